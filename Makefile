@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint demo bench servers schema system-packages
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: .venv-demo/.installed
+	.venv-demo/bin/python scripts/demo.py
+
+bench: .venv/.installed .venv-peers/.installed
+	$(BIN)/python -m benchmarks $(JOBS)
+
+servers: .venv/.installed
+	$(BIN)/python -m tests.support.serve
+
+schema: .venv/.installed
+	$(BIN)/python -m airflow_streams_provider.config.json_schema > airflow_streams_provider/config/stream.schema.json
+
+system-packages:
+	scripts/install-servers
+
+# uv resolves Airflow's dependencies in seconds, where pip takes minutes.
+install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q uv && $(@D)/bin/uv pip install -q -p $(@D) $(1) && touch $@
+
+.venv/.installed: pyproject.toml | system-packages
+	$(call install,-e '.[mysql$(comma)dev]')
+
+.venv-demo/.installed: pyproject.toml
+	$(call install,-e .)
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(call install,-r $<)
+
+comma := ,

@@ -1,0 +1,232 @@
+"""The `airflow-streams` command. Results go to standard output; logs and progress to standard error."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import partial, reduce
+from operator import add
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from .core.errors import ConfigError, StreamError
+from .core.spec import Database, SchemaPolicy, WriteMode
+from .stream import Stream
+
+if TYPE_CHECKING:
+    from .transfer.progress import Progress as RunProgress
+    from .transfer.progress import Watcher
+
+T = TypeVar("T")
+app = typer.Typer(
+    help="Move tables between databases. Exit status: 0 done, 1 refused or failed, 2 wrong usage.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, passwords among them
+)
+
+File = Annotated[Path, typer.Argument(help="A stream file, JSON or YAML.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Moment = Annotated[str | None, typer.Option(help="For tables with a window: an ISO date or time.")]
+FullRefresh = Annotated[list[str] | None, typer.Option(help="Read this table afresh, and reset its cursor.")]
+Place = Annotated[str, typer.Argument(help="A connection id, a URL, or the path of a SQLite file.", show_default=False)]
+
+
+@app.command()
+def plan(
+    file: File,
+    as_json: Json = False,
+    window_start: Moment = None,
+    window_end: Moment = None,
+    full_refresh: FullRefresh = None,
+) -> None:
+    """Show what a run would do and destroy, and why it would be refused. Changes nothing."""
+    _plan(
+        Stream.all_from_file(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json
+    )
+
+
+@app.command()
+def run(
+    file: File,
+    as_json: Json = False,
+    window_start: Moment = None,
+    window_end: Moment = None,
+    full_refresh: FullRefresh = None,
+) -> None:
+    """Run a stream file."""
+    _run(
+        Stream.all_from_file(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json
+    )
+
+
+@app.command()
+def copy(
+    source: Place,
+    target: Place,
+    table: Annotated[
+        list[str] | None, typer.Option("--table", "-t", help="A name or pattern. By default, all.")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="A name or pattern to leave out.")] = None,
+    schema_policy: Annotated[str, typer.Option(help=", ".join(SchemaPolicy))] = "fail_if_exists",
+    write_mode: Annotated[str, typer.Option(help=", ".join(WriteMode))] = "fail_if_not_empty",
+    source_schema: str | None = None,
+    target_schema: str | None = None,
+    option: Annotated[list[str] | None, typer.Option("--set", help="Any other option, as in zero_dates=null.")] = None,
+    dry_run: Annotated[bool, typer.Option("--plan", help="Only show the plan.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Copy tables from one database to another, with no stream file."""
+    options: dict[str, Any] = {
+        name.replace("-", "_"): value for name, _, value in (text.partition("=") for text in option or ())
+    }
+    options |= {"tables": table, "exclude": exclude, "schema_policy": schema_policy, "write_mode": write_mode}
+    with _as_usage_error():
+        places = {
+            "source": _database(source, "source", source_schema),
+            "target": _database(target, "target", target_schema),
+        }
+        stream = Stream(**options | places)
+    (_plan if dry_run else _run)([stream], as_json)
+
+
+@app.command()
+def status(
+    where: Annotated[str, typer.Argument(metavar="FILE | [SOURCE] TARGET", help="A stream file, or connections.")],
+    target: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Only this stream. By default, all that write to the target.")
+    ] = None,
+    schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show each table's last run and cursor, from the target's ledger."""
+    if Path(where).suffix.lower() in (".json", ".yaml", ".yml"):
+        tables = [table for stream in Stream.all_from_file(where, name=name) for table in _quietly(stream.status)]
+    else:
+        place = _database(target or where, "target", schema)
+        tables = _quietly(lambda: Stream(source=place, target=place).runner().status(None, name))
+    if as_json:
+        _print_json({"tables": tables})
+        return
+    for table in tables:
+        print(table["target"] + " (created, and not finished)" * (not table["finished"]))
+        if last := table["last_run"]:
+            print(f"  last run  {last['ended']}  {last['run']}  {last['write_mode']} {last['range'] or ''}".rstrip())
+            print(f"  rows      {last['rows_read']:,} read, {last['rows_written']:,} written")
+        for cursor in table["cursors"]:
+            print(f"  cursor    {cursor['column']} at {cursor['position']}  ({cursor['stream']})")
+    if not tables:
+        print("The ledger records no run.")
+
+
+def _database(given: str, role: str, schema: str | None) -> Database:
+    def resolve() -> str:
+        from .connections import connection_id
+
+        return connection_id(given, role)
+
+    return Database(_quietly(resolve), schema=schema)
+
+
+def _plan(streams: Sequence[Stream], as_json: bool) -> None:
+    reviews = [_quietly(stream.plan) for stream in streams]
+    if as_json:
+        _print_json(_merged([review.as_dict() for review in reviews]))
+    else:
+        text = Text("\n\n".join(map(str, reviews)))
+        styles = {
+            r"ERROR|Refused.*|DESTROYS.*": "bold red",
+            "warning": "yellow",
+            "Ready.*": "bold green",
+            r"\S.* -> .*": "bold",
+        }
+        for words, style in styles.items():
+            text.highlight_regex(rf"(?m)^ {{0,2}}({words})", style)
+        text.highlight_regex(r"(?m)^ {13}.*", "dim")
+        Console(soft_wrap=True).print(text)
+    if any(review.errors for review in reviews):
+        raise typer.Exit(1)
+
+
+def _run(streams: Sequence[Stream], as_json: bool) -> None:
+    with _progress_bar() as watch:
+        report = _merged([_quietly(partial(stream.run, watch)) for stream in streams])
+    if as_json:
+        _print_json(report)
+        return
+    from .transfer.report import summary
+
+    width = max(len(table["target"]) for table in report["tables"])
+    for table in report["tables"]:
+        print(f"{table['target']:{width}}  {table['action']:8}  {summary(table)}")
+    print(
+        f"Done: {sum(table['rows_written'] for table in report['tables']):,} rows written in {report['seconds']:.2f} s."
+    )
+
+
+def _merged(results: Sequence[Any]) -> dict[str, Any]:
+    return {key: reduce(add, (result[key] for result in results)) for key in results[0]}
+
+
+def _print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def _quietly(work: Callable[[], T]) -> T:
+    """Airflow logs to standard output from the moment that it is imported."""
+    with redirect_stdout(sys.stderr):
+        import airflow  # noqa: F401
+
+        logging.getLogger().setLevel(logging.WARNING)
+        return work()
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+@contextmanager
+def _progress_bar() -> "Iterator[Watcher | None]":
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with Progress(
+        BarColumn(), TextColumn("{task.description}", markup=False), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("Connecting", total=None)
+
+        def watch(progress: "RunProgress") -> None:
+            bar.tasks[0].total = progress.expected and max(progress.expected, progress.rows)
+            bar.update(task, description=str(progress), completed=progress.rows)
+
+        yield watch
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the progress bar stands in for it while it shows.
+        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger(__package__)
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except StreamError as error:
+        sys.exit(f"Error: {error}")

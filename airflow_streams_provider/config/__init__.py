@@ -1,0 +1,1 @@
+"""Stream files, translated into options."""

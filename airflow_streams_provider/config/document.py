@@ -1,0 +1,57 @@
+"""Reads a JSON or YAML file into plain data."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+
+from ..core.errors import ConfigError
+
+MAX_BYTES: Final = 16 * 2**20
+
+
+def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    for key, count in Counter(str(key) for key, _ in pairs).items():
+        if count > 1:
+            raise ConfigError(f"the key {key!r} stands twice in one block. Keep one.")
+    return {str(key): value for key, value in pairs}
+
+
+class _Loader(yaml.BaseLoader):
+    """Scalars stay text, so that a table named `no` or `007` keeps its name. Options convert their own."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value in ("", "~", "null", "Null", "NULL") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        own = _unique(self.construct_pairs(node, deep))
+        return merged | own if isinstance(merged := own.get("<<"), dict) and own.pop("<<") else own
+
+
+def read_document(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError(f"a stream file may have {MAX_BYTES // 2**20} MiB at most. Select tables by pattern.")
+        if path.suffix.lower() == ".json":
+            return json.loads(data, object_pairs_hook=_unique)
+        return yaml.load(data, _Loader)
+    except OSError as error:
+        raise ConfigError(f"it can't be read: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        hint = "JSON takes no comments, single quotes or trailing commas."
+        raise ConfigError(f"line {error.lineno}, column {error.colno}: {error.msg}. {hint}") from None
+    except yaml.MarkedYAMLError as error:
+        place = (
+            f"line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}: "
+            if error.problem_mark
+            else ""
+        )
+        raise ConfigError(f"{place}{error.problem}. Check the indentation and the quotes.") from None
+    except (UnicodeDecodeError, yaml.reader.ReaderError):
+        raise ConfigError("it is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError("it is nested hundreds of levels deep, and a stream file has at most eight.") from None

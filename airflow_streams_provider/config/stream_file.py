@@ -1,0 +1,103 @@
+"""Our stream file format, which is a superset of DBConvert Streams'."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Final
+
+from pydantic.alias_generators import to_camel
+
+from ..core.errors import ConfigError, suggest
+from ..core.spec import Database, StreamSpec, Table
+from .document import read_document
+
+log = logging.getLogger(__name__)
+
+STREAM_KEYS: Final = {
+    to_camel(name): name for name in StreamSpec.model_fields if name not in ("source", "target", "tables")
+}
+TABLE_KEYS: Final = {to_camel(name): name for name in Table.model_fields}
+DB_KEYS: Final = {"schemaPolicy": "schema_policy", "writeMode": "write_mode", "skipData": "structure_only"}
+STRUCTURE_KEYS: Final = {"indexes": "indexes", "foreignKeys": "foreign_keys"}
+NOTES: Final = ("$schema", "id", "description", "created")
+TUNING: Final = ("dataBundleSize", "reportingInterval", "reportingIntervals", "workerPoolSize")
+_UNSUPPORTED: Final = {
+    "limits": "a run that stops early would leave a partial table",
+    "initialLoad": "it applies to change data capture",
+    "operations": "it applies to change data capture",
+    "filter": "write the condition as `where` and the columns as `columns`",
+    "queries": "give each query as a table with a `name` and a `query`",
+    "files": "the target must be a database",
+}
+
+
+def read_streams(path: Path) -> list[dict[str, Any]]:
+    """The options of each stream in the file: one for each source connection."""
+    top = _block(read_document(path), "the top level", [*STREAM_KEYS, "source", "target", *NOTES])
+    source = _block(_required(top, "source", "the top level"), "source", ["connections", "options"])
+    _block(source.get("options") or {}, "source.options", [])
+    target = _block(_required(top, "target", "the top level"), "target", ["id", "spec"])
+    db = _block(target.get("spec") or {}, "target.spec", ["db"]).get("db") or {}
+    db = _block(db, "target.spec.db", [*DB_KEYS, "database", "schema", "structureOptions"])
+    structure = _block(db.get("structureOptions") or {}, "target.spec.db.structureOptions", STRUCTURE_KEYS)
+
+    if "zeroDates" in top and top["zeroDates"] is None:  # the value "null", without its quotes
+        top["zeroDates"] = "null"
+    if top.get("mode") == "convert":  # DBConvert's earlier name for it
+        top["mode"] = "load"
+    options: dict[str, Any] = {}
+    for block, keys in ((top, STREAM_KEYS), (db, DB_KEYS), (structure, STRUCTURE_KEYS)):
+        for key in (key for key in keys if block.get(key) is not None):
+            if options.setdefault(keys[key], block[key]) != block[key]:
+                raise ConfigError(f"{key} contradicts the same option at the top level. Keep one.")
+    options["target"] = _database(target, "id", db, "target")
+
+    connections = _required(source, "connections", "source")
+    if not isinstance(connections, list) or not connections:
+        raise ConfigError("source.connections must be a list, with at least one connection.")
+    return [options | _source(found, f"source.connections[{at}]") for at, found in enumerate(connections)]
+
+
+def _source(value: Any, place: str) -> dict[str, Any]:
+    block = _block(value, place, ["connectionId", "database", "schema", "tables", "alias"])
+    options: dict[str, Any] = {"source": _database(block, "connectionId", block, place)}
+    if "tables" in block:
+        if not isinstance(block["tables"], list):
+            raise ConfigError(f"{place}.tables must be a list. Leave it out to select all tables.")
+        options["tables"] = [_table(table, f"{place}.tables[{at}]") for at, table in enumerate(block["tables"])]
+    return options
+
+
+def _table(value: Any, place: str) -> Table:
+    block = _block({"name": value} if isinstance(value, str) else value, place, TABLE_KEYS)
+    try:
+        return Table(**{TABLE_KEYS[key]: option for key, option in block.items()})
+    except ConfigError as error:
+        raise ConfigError(f"{place}: {error}") from None
+
+
+def _database(block: dict[str, Any], id_key: str, location: dict[str, Any], place: str) -> Database:
+    parts = {id_key: _required(block, id_key, place), **{key: location.get(key) for key in ("database", "schema")}}
+    for key, part in parts.items():
+        if not isinstance(part, str | None):
+            raise ConfigError(f"{key} in {place} must be text.")
+    return Database(*parts.values())
+
+
+def _required(block: dict[str, Any], key: str, place: str) -> Any:
+    if block.get(key) is None:
+        raise ConfigError(f"{place} lacks the key {key!r}.")
+    return block[key]
+
+
+def _block(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ConfigError(f'{place} must be a block of keys and values, such as {{"{next(iter(known), "key")}": ...}}.')
+    for key in (key for key in value if key not in known):
+        if key in TUNING:
+            log.warning("%s in %s has no meaning here, and is ignored.", key, place)
+        elif key in _UNSUPPORTED:
+            raise ConfigError(f"{key} in {place} is not supported: {_UNSUPPORTED[key]}.")
+        else:
+            raise ConfigError(f"{place} has the unknown key {key!r}. {suggest(key, known)}")
+    return {key: item for key, item in value.items() if key in known}

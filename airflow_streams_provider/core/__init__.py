@@ -1,0 +1,1 @@
+"""Options, schemas and the plan. Pure: no I/O and no driver."""

@@ -1,0 +1,128 @@
+"""Cuts the source's tables down to what was selected, before an engine designs their copies."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from .errors import ConfigError, suggest
+from .names import derived
+from .plan import Draft, Finding, Severity
+from .schema import Column, ForeignKey, Index, TableName, TableSchema, index_on
+from .selection import Selected
+from .spec import StreamSpec, WriteMode
+from .sqltext import mentioned
+from .types import Trait
+
+
+def resolve_columns(item: Selected, source: TableSchema) -> Selected:
+    """The selection with each column spelled as the source spells it."""
+    options = item.table
+
+    def spell(option: str, name: str, among: TableSchema = source) -> str:
+        if column := among.column(name):
+            return column.name
+        if source.column(name):
+            raise ConfigError(f"{source.name}: {option} names {name!r}, which columns leaves out. Add it there.")
+        raise ConfigError(f"{source.name}: {option} names no column {name!r}. {suggest(name, source.by_name)}")
+
+    if len(source.by_name) < len(source.columns):
+        raise ConfigError(f"{source.name}: the query gives two columns the same name. Rename one with AS.")
+    if not source.columns:
+        raise ConfigError(f"{source.name} has no columns. Leave it out with exclude.")
+    columns = options.columns and tuple(dict.fromkeys(spell("columns", name) for name in options.columns))
+    kept = replace(source, columns=tuple(source.by_name[name] for name in columns)) if columns else source
+    spelled = {
+        "columns": columns,
+        "primary_key": tuple(dict.fromkeys(spell("primary_key", name, kept) for name in options.primary_key)),
+        "types": {spell("types", name, kept): native for name, native in options.types.items()},
+        "window": options.window and spell("window", options.window, kept),
+        "version": options.version and spell("version", options.version, kept),
+        "cursor": options.cursor and spell("cursor", options.cursor),
+    }
+    return replace(item, table=options.model_copy(update=spelled))
+
+
+def make_drafts(spec: StreamSpec, pairs: Sequence[tuple[Selected, TableSchema]]) -> tuple[list[Draft], list[Finding]]:
+    findings: list[Finding] = []
+    tables = {item.target: _project(spec, item, source, findings) for item, source in pairs}
+    copies = {item.source.name: item for item, _ in pairs if not item.table.query}
+    drafts = []
+    for item, source in pairs:
+        keys = []
+        for key in source.foreign_keys if spec.foreign_keys else ():
+            if reason := _why_not(spec, key, item, copies.get(key.parent), tables):
+                findings.append(Finding(Severity.WARNING, item.target, f"The {key} is left out: {reason}."))
+            else:
+                keys.append(replace(key, table=item.target, parent=copies[key.parent].target))
+        drafts.append(Draft(replace(tables[item.target], foreign_keys=tuple(keys)), source.name, item.table.types))
+    return drafts, findings
+
+
+def _project(spec: StreamSpec, item: Selected, source: TableSchema, findings: list[Finding]) -> TableSchema:
+    options = item.table
+    kept = options.columns or tuple(source.by_name)
+    omitted = source.by_name.keys() - kept
+
+    def warn(message: str) -> None:
+        findings.append(Finding(Severity.WARNING, item.target, message))
+
+    def fits(*expressions: str | None) -> bool:
+        """Whether these stay valid without the omitted columns, and with the overridden types."""
+        return not any(sql and mentioned(sql, source.engine, omitted | options.types.keys()) for sql in expressions)
+
+    def index_fits(index: Index) -> bool:
+        if omitted & set(index.columns) or (index.definition and mentioned(index.definition, source.engine, omitted)):
+            return False
+        return fits(index.where, *(part.expression for part in index.parts))
+
+    indexes = [index for index in source.indexes if index.unique or spec.indexes]
+    lost = [f"index {index.name}" for index in indexes if not index_fits(index)]
+    lost += [f"check {check.name or check.sql}" for check in source.checks if not fits(check.sql)]
+    for what in lost:
+        warn(f"The {what} is left out: it uses a column that columns omits or types changes.")
+    for what in (*source.left_behind, *(f"trigger {trigger.name}" for trigger in source.triggers)):
+        warn(f"The {what} is not copied.")
+    indexes = _with_primary_key(filter(index_fits, indexes), options.primary_key)
+    if options.window and spec.indexes and not any(i.parts[0].column == options.window for i in indexes):
+        indexes.append(index_on(derived(item.target.name, options.window), [options.window]))
+    key = next((index.columns for index in indexes if index.primary), ())
+
+    def project(column: Column) -> Column:
+        if column.generated and (column.name in options.types or not fits(column.generated.sql)):
+            column = replace(column, generated=None, clause="")
+        nulled = spec.zero_dates == "null" and Trait.ZERO_DATES in column.type.traits
+        return replace(column, nullable=(column.nullable or nulled) and column.name not in key)
+
+    return replace(
+        source,
+        name=item.target,
+        columns=tuple(project(source.by_name[name]) for name in kept),
+        indexes=tuple(indexes),
+        checks=tuple(check for check in source.checks if fits(check.sql)),
+        triggers=(),
+        partitioned=False,
+        transactional=True,
+    )
+
+
+def _with_primary_key(indexes: Iterable[Index], key: tuple[str, ...]) -> list[Index]:
+    found = list(indexes)
+    if not key or any(index.primary and set(index.columns) == set(key) for index in found):
+        return found
+    others = [replace(i, name="", primary=False, definition=None) if i.primary else i for i in found]
+    return [index_on("", key, primary=True), *(i for i in others if not (i.is_key and i.columns == key))]
+
+
+def _why_not(
+    spec: StreamSpec, key: ForeignKey, child: Selected, parent: Selected | None, tables: Mapping[TableName, TableSchema]
+) -> str | None:
+    if parent is None:
+        return "that table is not selected"
+    if not set(key.columns) <= tables[child.target].by_name.keys():
+        return "its columns are not selected"
+    if not tables[parent.target].is_unique(key.parent_columns):
+        return "the columns that it refers to are not a unique key of the copy"
+    if parent.table.where or parent.table.window:
+        return "only some rows of that table are copied"
+    if spec.mode_of(parent.table) is WriteMode.TRUNCATE_AND_LOAD is not spec.mode_of(child.table):
+        return "each run empties that table and not this one"
+    return None

@@ -1,0 +1,35 @@
+"""The errors that a stream raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class StreamError(Exception):
+    """The base of every error. Its message names the cause and the remedy."""
+
+
+class PolicyError(StreamError):
+    """A refusal. Nothing was changed, and a retry would be refused again."""
+
+
+class ConfigError(PolicyError):
+    """An option, a name or a stream file is wrong."""
+
+
+class DataError(StreamError):
+    """A row can't arrive exactly. The write was rolled back."""
+
+
+class TransientError(StreamError):
+    """A lost connection, a deadlock or a lock time-out. A retry may succeed."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists a few."""
+    names = {name.casefold(): name for name in known}
+    folded = wrong.casefold()
+    near = [name for name in names if name.endswith(f".{folded}")] or get_close_matches(folded, names, n=1)
+    if near:
+        return f"Did you mean {names[near[0]]!r}?"
+    shown = sorted(names.values())
+    return f"Choose from: {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}." if shown else "There are none."

@@ -1,0 +1,41 @@
+"""Order and reach along foreign keys."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+
+from .schema import ForeignKey, TableName
+
+Edge = tuple[TableName, TableName]
+
+
+def reach(start: Iterable[TableName], edges: Iterable[Edge]) -> set[TableName]:
+    """The tables of `start`, and all that edges lead to from them."""
+    following = defaultdict(list)
+    for origin, end in edges:
+        following[origin].append(end)
+    return _reach(start, following)
+
+
+def _reach(start: Iterable[TableName], following: dict[TableName, list[TableName]]) -> set[TableName]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        new = set(following.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def parents_first(tables: Sequence[TableName], keys: Iterable[ForeignKey]) -> list[tuple[TableName, ...]]:
+    """The tables in groups, each after the groups that it refers to. A cycle is one group."""
+    parents: dict[TableName, list[TableName]] = {table: [] for table in tables}
+    for key in keys:
+        if key.table in parents and key.parent in parents:
+            parents[key.table].append(key.parent)
+    ancestors = {table: _reach([table], parents) for table in tables}
+    group = {table: tuple(sorted(other for other in ancestors[table] if table in ancestors[other])) for table in tables}
+    order: TopologicalSorter[tuple[TableName, ...]] = TopologicalSorter()
+    for table in tables:
+        order.add(group[table], *(group[parent] for parent in parents[table] if group[parent] != group[table]))
+    return list(order.static_order())

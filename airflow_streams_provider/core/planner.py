@@ -1,0 +1,57 @@
+"""The one place where policies are decided: (source, target, options) in, plan out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .draft import make_drafts, resolve_columns
+from .plan import Dialect, Finding, Plan, Severity, Step
+from .safety import check_safety, collateral, destruction
+from .schema import TableSchema
+from .selection import Selected
+from .state import Job, TargetState
+from .steps import StepPlanner
+from .table_plan import TablePlanner
+
+
+def make_plan(
+    job: Job,
+    sources: Sequence[tuple[Selected, TableSchema]],
+    state: TargetState,
+    dialect: Dialect,
+    warnings: Sequence[str] = (),
+    creation_warnings: Sequence[str] = (),
+) -> Plan:
+    sources = [(resolve_columns(item, source), source) for item, source in sources]
+    drafts, draft_findings = make_drafts(job.spec, sources)
+    designs, design_findings = dialect.design(drafts, state)
+    findings = [Finding(Severity.WARNING, None, warning) for warning in warnings]
+    if job.spec.write_sql and len(sources) > 1:
+        findings.append(Finding(Severity.ERROR, None, "write_sql takes the rows of one table. Name it in tables."))
+
+    # A foreign key to a table that is copied in part is not ours to create, nor to miss.
+    whole = {item.target for item, _ in sources if not (item.table.where or item.table.window or item.table.query)}
+    tables = []
+    for (item, source), draft, wanted in zip(sources, drafts, designs, strict=True):
+        planner = TablePlanner(job, state, dialect, item, source, draft)
+        tables.append(planner.plan(wanted, whole))
+        findings += planner.findings
+        if not source.transactional and job.plans_rows:
+            unsafe = "The source's storage engine has no snapshots, so it is read as it stands at that moment."
+            findings.append(Finding(Severity.WARNING, item.target, unsafe))
+
+    # What a copy would lack matters only when it is made.
+    new = {table.name for table in tables if table.is_new}
+    findings += [f for f in (*draft_findings, *design_findings) if f.table in new or f.severity is Severity.ERROR]
+    findings += [Finding(Severity.WARNING, None, warning) for warning in creation_warnings if new]
+
+    work = StepPlanner(job, state, dialect, tables)
+    steps: tuple[Step, ...] = tuple(work.steps())
+    findings += check_safety(work, steps)
+    if job.spec.fail_on_warning:
+        findings = [_as_error(finding) if finding.severity is Severity.DRIFT else finding for finding in findings]
+    destroys = (*destruction(work), *dict.fromkeys(collateral(work)))
+    return Plan(tuple(tables), tuple(dict.fromkeys(findings)), steps, destroys)
+
+
+def _as_error(finding: Finding) -> Finding:
+    return replace(finding, severity=Severity.ERROR, message=f"{finding.message} (fail_on_warning is set.)")

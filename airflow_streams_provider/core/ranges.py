@@ -1,0 +1,85 @@
+"""The part of a table that a window or a cursor reads."""
+
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from typing import Final
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from .errors import ConfigError
+from .plan import Range
+from .schema import Column, TableName
+from .state import Job
+from .types import MOMENTS, Kind
+
+DEFAULT_LOOKBACK: Final = timedelta(minutes=5)
+
+
+def time_zone(job: Job) -> tzinfo:
+    name = job.spec.window_timezone
+    try:
+        return ZoneInfo(name) if name else job.attempt.timezone
+    except (ZoneInfoNotFoundError, ValueError):
+        raise ConfigError(f"window_timezone {name!r} is unknown. Give a name such as 'Europe/Berlin'.") from None
+
+
+def window(job: Job, table: TableName, column: Column) -> Range:
+    if column.type.kind not in MOMENTS:
+        raise ConfigError(f"{table}: the window column {column.name!r} is {column.type}. Choose a date or timestamp.")
+    zone = time_zone(job)
+    run_start, run_end = job.attempt.interval or (None, None)
+    start = _moment("window_start", job.spec.window_start or run_start, zone)
+    end = _moment("window_end", job.spec.window_end or run_end, zone)
+    remedy = (
+        "Schedule the DAG with CronDataIntervalTimetable, since a plain cron string gives each run an interval "
+        "of no width, or set window_start and window_end (--window-start and --window-end)."
+    )
+    if start is None or end is None:
+        raise ConfigError(f"{table} is read by window, and this run has no data interval. {remedy}")
+    if start >= end:
+        raise ConfigError(f"{table}: the window from {start} to {end} holds no time. {remedy}")
+    return Range(column, bound(start, column, zone), bound(end, column, zone))
+
+
+def _moment(option: str, value: str | date | None, zone: tzinfo) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(value.strip() if isinstance(value, str) else value.isoformat())
+    except ValueError:
+        raise ConfigError(f"{option} {value!r} is no date or time. Write it as 2027-01-31T06:00:00+00:00.") from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+
+
+def bound(moment: datetime, column: Column, zone: tzinfo) -> str:
+    """The first value of the column that is not before `moment`. A date counts as its midnight."""
+    local = moment.astimezone(UTC if column.type.kind is Kind.INSTANT else zone).replace(tzinfo=None)
+    if column.type.kind is Kind.DATE:
+        return str(local.date() + timedelta(days=local.time() != time()))
+    return str(local)
+
+
+def since(table: TableName, column: Column, position: str | None, lookback: timedelta | int | None) -> Range | None:
+    """What a cursor reads: from a little before its position, ties included, and rows that have no value."""
+    if column.type.kind in MOMENTS:
+        span = timedelta(seconds=lookback) if isinstance(lookback, int) else lookback
+        if position is None:
+            return None
+        start = datetime.fromisoformat(position)
+        start -= min(DEFAULT_LOOKBACK if span is None else span, start - datetime.min)
+        return Range(column, str(start.date() if column.type.kind is Kind.DATE else start), nulls=column.nullable)
+    if column.type.kind not in (Kind.INTEGER, Kind.DECIMAL):
+        raise ConfigError(f"{table}: the cursor {column.name!r} is {column.type}. Choose a time or a whole number.")
+    if isinstance(lookback, timedelta):
+        raise ConfigError(f"{table}: the cursor {column.name!r} is a number, so its lookback must be one too.")
+    return (
+        None
+        if position is None
+        else Range(column, str(int(Decimal(position)) - (lookback or 0)), None, column.nullable)
+    )
+
+
+def later(column: Column, first: str | None, second: str | None) -> str | None:
+    known = [position for position in (first, second) if position is not None]
+    if column.type.kind in MOMENTS:
+        return max(known, key=datetime.fromisoformat, default=None)
+    return max(known, key=Decimal, default=None)

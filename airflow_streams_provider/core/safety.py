@@ -1,0 +1,191 @@
+"""Looks at the ordered steps as a whole: what they destroy, what they set off, and which rights they take."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from . import plan as p
+from .graph import reach
+from .schema import Event, Right, TableName
+from .spec import Phase, WriteMode
+from .sqltext import tokens
+from .steps import StepPlanner
+
+_ENDS_TRANSACTION: Final = frozenset({"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "PREPARE"})
+_STAYS_IN_TRANSACTION: Final = frozenset({"SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "DO", "("})
+
+
+def _error(table: TableName | None, message: str) -> p.Finding:
+    return p.Finding(p.Severity.ERROR, table, message)
+
+
+def destruction(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
+    """What the selected tables lose."""
+    for name, table in work.tables.items():
+        load = table.load
+        if table.action is p.Action.RECREATE:
+            triggers = "".join(f", and its trigger {t.name}" for t in work.state.tables[name].schema.triggers)
+            yield name, f"the table{' and all its rows' * table.had_rows}{triggers}"
+        elif load and table.had_rows and load.empties:
+            yield name, "all its rows"
+        elif load and table.had_rows and load.removal:
+            which = {p.Removal.MATCHED: " whose keys the source holds", p.Removal.MISSING: " that the source lacks"}
+            scope = " and ".join(str(part) for part in (load.scope.range, load.scope.where) if part)
+            bounded = scope and load.removal is not p.Removal.MATCHED
+            yield name, f"its rows{which.get(load.removal, '')}{f', within {scope}' if bounded else ''}"
+
+
+def collateral(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
+    """What else would be lost, by the table that it depends on."""
+    for key in work.severed:
+        yield key.parent, f"the foreign key of {key.table} ({', '.join(key.columns)})"
+    for name in work.dropped:
+        yield from ((name, f"the {view}") for view in work.state.tables[name].views)
+    reloaded = {name for name, load in work.loads.items() if load.empties}
+    for key in work.keys:
+        if key.parent in work.emptied and key.table not in reloaded:
+            yield key.parent, f"all rows of {key.table}, which refers to it"
+    cascading = [key for key in work.keys if key.cascades]
+    # A child that is itself made equal to its source gets back whatever a cascade takes by mistake.
+    in_step = {n for n, x in work.loads.items() if x.empties or (x.removal and not x.scope.range and not x.scope.where)}
+    for name, load in work.loads.items():
+        if not load.fresh and (load.removal or load.mode is WriteMode.REPLACE):
+            reached = reach([name], ((key.parent, key.table) for key in cascading))
+            for key in cascading:
+                if key.parent in reached and (key.table not in in_step or name not in in_step):
+                    yield name, f"rows of {key.table}, through ON DELETE {key.on_delete}"
+
+
+def check_safety(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+    for name, what in dict.fromkeys(collateral(work)):
+        if work.spec.cascade:
+            yield p.Finding(p.Severity.WARNING, name, f"cascade=True takes {what}.")
+        else:
+            remedy = "Treat the dependant in the same way, use a mode that deletes nothing, or set cascade=True."
+            yield _error(name, f"This run would also take {what}. {remedy}")
+    for name, _ in destruction(work):
+        if work.state.tables[name].has_hidden_dependants:
+            remedy = "Grant it SELECT on that table, or use a mode that deletes nothing."
+            yield _error(name, f"A table that the account can't see refers to it. {remedy}")
+    if work.state.protected:
+        yield from _protection(work)
+    yield from _atomicity(work, steps)
+    yield from _triggers(work, steps)
+    yield from _rights(work, steps)
+
+
+def _protection(work: StepPlanner) -> Iterator[p.Finding]:
+    spec = work.spec
+    asked = [option for option in ("pre_sql", "check_sql", "write_sql", "delete_missing") if getattr(spec, option)]
+    asked += ["triggers='disable'"] * (spec.triggers == "disable") + ["drop_and_recreate"] * bool(work.dropped)
+    deleting = {WriteMode.TRUNCATE_AND_LOAD, WriteMode.DELETE, WriteMode.REPLACE, WriteMode.REPLACE_WINDOW}
+    asked += sorted({WriteMode.TRUNCATE_AND_LOAD if x.empties else x.mode for x in work.loads.values()} & deleting)
+    if asked:
+        yield _error(
+            None,
+            f"The connection {spec.target.conn_id!r} has streams_protected set, so it refuses {', '.join(asked)}. "
+            "Use append or upsert, or ask the connection's owner.",
+        )
+
+
+def _atomicity(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+    for step in steps:
+        if isinstance(step, p.RunSql | p.WriteSql):
+            verb = next((token.word for token in tokens(step.sql, work.dialect.engine)), "")
+            commits = not work.can.transactional_ddl and work.spec.atomic and verb not in _STAYS_IN_TRANSACTION
+            if commits or verb in _ENDS_TRANSACTION:
+                yield _error(
+                    None,
+                    f"{step.sql!r} could commit in the middle of the write. "
+                    "Use DELETE in place of TRUNCATE, or run the statement in a task of its own.",
+                )
+    if work.swapping or not work.spec.atomic:
+        return
+    for name, load in work.loads.items():
+        if not load.target.transactional:
+            yield _error(name, "Its storage engine can't roll back. Convert it to InnoDB, or set atomic=False.")
+    if work.dropped and work.loads and Phase.WRITE in work.job.phases and not work.can.transactional_ddl:
+        yield _error(
+            None,
+            "This target can't roll back a drop, so pre_sql and check_sql can't go with drop_and_recreate. "
+            "Use truncate_and_load, or set atomic=False.",
+        )
+
+
+def _events(steps: Sequence[p.Step]) -> dict[TableName, Event]:
+    events: dict[TableName, Event] = defaultdict(lambda: Event.NONE)
+    for step in steps:
+        match step:
+            case p.Empty():
+                for tables, event in ((step.truncated, Event.TRUNCATE), (step.deleted, Event.DELETE)):
+                    for table in tables:
+                        events[table.name] |= event
+            case p.Copy(temporary=False):
+                events[step.load.name] |= Event.INSERT
+            case p.Merge():
+                for load in step.loads:
+                    events[load.name] |= Event(Event.INSERT.value * load.inserts + Event.UPDATE.value * load.updates)
+            case p.Remove():
+                for load in step.loads:
+                    events[load.name] |= Event.DELETE
+    return events
+
+
+def _triggers(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+    choice, events = work.spec.triggers, _events(steps)
+    for name, load in work.loads.items():
+        if not work.tables[name].is_new and not work.state.may(Right.SEE_TRIGGERS, name) and choice != "fire":
+            grant = work.state.grants[Right.SEE_TRIGGERS, name]
+            yield p.Finding(p.Severity.WARNING, name, f"The account can't see its triggers, if it has any: {grant}")
+        for trigger in load.target.triggers:
+            fired = trigger.events & events[name]
+            if not fired or choice == "fire" or (choice == "disable" and trigger.switch):
+                continue
+            if choice == "disable":
+                yield _error(name, f"This target can't disable the trigger {trigger.name}. Drop it, or let it fire.")
+            elif trigger.rewrites:
+                off = ", or triggers='disable' to turn it off for the write" if trigger.switch else ""
+                remedy = f"Set triggers='fire' to accept that{off}."
+                yield _error(name, f"The trigger {trigger.name} runs before each row and could rewrite it. {remedy}")
+            else:
+                yield p.Finding(p.Severity.DRIFT, name, f"The trigger {trigger.name} will fire.")
+
+
+def _needed_rights(steps: Sequence[p.Step]) -> Iterator[tuple[Right, TableName]]:
+    for name, events in _events(steps).items():
+        yield from ((Right[event.name], name) for event in events if event.name)
+    for step in steps:
+        match step:
+            case p.Drop():
+                yield from ((right, name) for name in step.tables for right in (Right.DROP, Right.SELECT))
+            case p.Create():
+                yield from ((Right.CREATE, table.name) for table in step.tables)
+            case p.Stage():
+                rights = (Right.CREATE, Right.DROP, Right.ALTER)
+                yield from ((right, name) for s in step.swaps for name in (s.table.name, s.staged) for right in rights)
+            case p.Alter() | p.Extend():
+                yield Right.ALTER, step.table.name
+            case p.Copy():
+                yield Right.SELECT, step.load.name
+                yield from [(Right.TEMPORARY, step.load.name)] * step.temporary
+            case p.AdvanceCounters():
+                yield from ((Right.SEQUENCES, load.name) for load in step.loads)
+
+
+def _rights(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+    state = work.state
+    needed = list(_needed_rights(steps))
+    if work.spec.triggers == "disable":
+        needed += [(Right.ALTER, name) for name, load in work.loads.items() if load.target.triggers]
+    for grant in dict.fromkeys(state.grants[right] for right in needed if right in state.grants):
+        yield _error(None, f"The account lacks a right. Run on the target: {grant}")
+    users = ["creating tables"] * any(table.is_new for table in work.tables.values())
+    users += ["append"] * any(x.mode is WriteMode.APPEND and not x.skips_present for x in work.loads.values())
+    users += ["a cursor"] * any(load.cursor for load in work.loads.values())
+    if users and state.ledger_grants:
+        remedy = " ".join(state.ledger_grants if state.has_ledger else [work.dialect.ledger_setup(state.ledger)])
+        yield _error(
+            None,
+            f"The ledger {state.ledger} is needed for {' and '.join(users)}, and the account can't "
+            f"{'write' if state.has_ledger else 'create'} it. Set ledger_schema, or run on the target: {remedy}",
+        )

@@ -1,0 +1,201 @@
+"""The neutral model of a catalog. SQL fragments in it are in the dialect of `TableSchema.engine`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Flag, StrEnum, auto
+from functools import cached_property
+from typing import NamedTuple
+
+from .types import DataType
+
+
+class TableName(NamedTuple):
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+class Folding(Flag):
+    """The differences between two texts that a collation overlooks."""
+
+    NONE = 0
+    SPACES = auto()
+    LETTERS = auto()
+
+
+@dataclass(frozen=True)
+class Need:
+    """An object that a definition refers to, such as an enum, a sequence or a function."""
+
+    kind: str
+    name: TableName
+    spelling: str  # as it stands in the definitions
+    definition: str | None = None  # what follows the name in its CREATE; None if we can't create it
+    extension: str | None = None
+    owned: bool = False  # a sequence that belongs to its column
+    needs: tuple["Need", ...] = ()
+
+
+@dataclass(frozen=True)
+class Default:
+    sql: str
+    literal: str | None = None
+    clock: bool = False  # the current date or time
+    needs: tuple[Need, ...] = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: DataType
+    nullable: bool = True
+    default: Default | None = None
+    counter: bool = False  # an identity, serial or auto-increment column
+    generated: Default | None = None
+    clause: str = ""  # the engine's own words for identity, storage or ON UPDATE
+    collation: str | None = None
+    folding: Folding = Folding.NONE
+    comment: str | None = None
+    needs: tuple[Need, ...] = ()
+
+
+@dataclass(frozen=True)
+class IndexPart:
+    column: str | None = None
+    expression: str | None = None
+    prefix: int | None = None
+    descending: bool = False
+    collation: str | None = None
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    parts: tuple[IndexPart, ...]
+    unique: bool = False
+    primary: bool = False
+    where: str | None = None
+    method: str | None = None  # None is a B-tree
+    definition: str | None = None  # the engine's own, where the fields above don't say it all
+    constraint: bool = False
+    needs: tuple[Need, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(part.column for part in self.parts if part.column is not None)
+
+    @property
+    def is_key(self) -> bool:
+        return self.unique and self.where is None and len(self.columns) == len(self.parts)
+
+
+def index_on(name: str, columns: Iterable[str], *, primary: bool = False) -> Index:
+    return Index(name, tuple(map(IndexPart, columns)), unique=primary, primary=primary)
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    table: TableName
+    columns: tuple[str, ...]
+    parent: TableName
+    parent_columns: tuple[str, ...]
+    on_delete: str = "NO ACTION"
+    on_update: str = "NO ACTION"
+    match_full: bool = False
+    deferral: str = ""
+    validated: bool = True
+
+    @property
+    def cascades(self) -> bool:
+        return self.on_delete not in ("NO ACTION", "RESTRICT")
+
+    @property
+    def link(self) -> tuple[object, ...]:
+        return self.columns, self.parent, self.parent_columns
+
+    def __str__(self) -> str:
+        return f"foreign key ({', '.join(self.columns)}) to {self.parent}"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    sql: str
+    validated: bool = True
+    needs: tuple[Need, ...] = ()
+
+
+class Event(Flag):
+    NONE = 0
+    INSERT = auto()
+    UPDATE = auto()
+    DELETE = auto()
+    TRUNCATE = auto()
+
+
+@dataclass(frozen=True)
+class Trigger:
+    name: str
+    events: Event
+    rewrites: bool  # it runs before each row
+    switch: tuple[str, str] | None = None  # the statements that turn it off and on again
+
+
+@dataclass(frozen=True)
+class TableSchema:
+    name: TableName
+    engine: str
+    columns: tuple[Column, ...]
+    indexes: tuple[Index, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    checks: tuple[Check, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
+    comment: str | None = None
+    options: str = ""
+    loose: bool = False  # the declared types and nullability are no promise
+    partitioned: bool = False
+    transactional: bool = True
+    left_behind: tuple[str, ...] = ()  # what no copy carries
+    estimated_rows: int | None = field(default=None, compare=False)
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    def column(self, name: str) -> Column | None:
+        """The column of this name, or else the only one that differs from it by case."""
+        if name in self.by_name:
+            return self.by_name[name]
+        similar = [column for column in self.columns if column.name.casefold() == name.casefold()]
+        return similar[0] if len(similar) == 1 else None
+
+    @property
+    def primary_key(self) -> tuple[str, ...]:
+        return next((index.columns for index in self.indexes if index.primary), ())
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The primary key, else the first unique key without NULLs."""
+        unique = (index.columns for index in self.indexes if index.is_key)
+        return self.primary_key or next((key for key in unique if not any(self.by_name[c].nullable for c in key)), ())
+
+    def is_unique(self, columns: Iterable[str]) -> bool:
+        wanted = set(columns)
+        return any(index.is_key and set(index.columns) == wanted for index in self.indexes)
+
+
+class Right(StrEnum):
+    SELECT = auto()
+    INSERT = auto()
+    UPDATE = auto()
+    DELETE = auto()
+    TRUNCATE = auto()
+    CREATE = auto()
+    ALTER = auto()
+    DROP = auto()
+    TEMPORARY = auto()
+    SEQUENCES = auto()
+    SEE_TRIGGERS = auto()

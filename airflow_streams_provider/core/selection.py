@@ -1,0 +1,177 @@
+"""Which tables a stream reads, and what they are called in the target."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .errors import ConfigError, suggest
+from .names import OWN_PREFIX
+from .schema import TableName
+from .spec import StreamSpec, Table
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Something in the source that has rows."""
+
+    name: TableName
+    kind: str = "table"  # only tables are discovered; a view or a partition must be named
+    grant: str | None = None  # the statement that would let the account read it
+    visible: bool = True
+
+
+@dataclass(frozen=True)
+class Listing:
+    relations: tuple[Relation, ...]
+    default_schema: str  # the connection's own; its tables go to the target's default
+    schema: str | None  # the one that discovery is confined to
+    routines: tuple[TableName, ...] = ()
+
+
+@dataclass(frozen=True)
+class Naming:
+    """The target's rules for names."""
+
+    default_schema: str
+    keeps_schemas: bool
+    fit: Callable[[str], str]  # a name cut to the engine's limit
+    fold: Callable[[str], str]  # equal for two names that mean the same table
+
+
+@dataclass(frozen=True)
+class Selected:
+    table: Table
+    source: Relation
+    target: TableName
+    full_refresh: bool = False
+
+
+def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[list[Selected], list[str]]:
+    """The selected tables, and warnings about what is left out."""
+    finder = _Finder(listing)
+    problems: list[str] = []
+
+    def find(option: str, name: str) -> list[Relation]:
+        if not (found := finder.find(name)):
+            problems.append(f"{option}: nothing in {spec.source} matches {name!r}. {suggest(name, finder.spellings)}")
+        return found
+
+    excluded = {relation.name for name in spec.exclude for relation in find("exclude", name)}
+    named: list[tuple[Table, Relation]] = []
+    matched: dict[Relation, Table] = {}
+    for table in spec.tables or ():
+        if table.query:
+            named.append((table, Relation(finder.place(table.name), "query")))
+        elif finder.is_pattern(table.name):
+            matched = dict.fromkeys(find("tables", table.name), table) | matched
+        else:
+            named += [(table, relation) for relation in find("tables", table.name)]
+    if spec.tables is None:
+        matched = dict.fromkeys(finder.discovered(), Table("*"))
+    # A table that is both named and matched by a pattern takes the options that stand beside its name.
+    taken = {relation.name for _, relation in named}
+    matched = {relation: table for relation, table in matched.items() if relation.name not in taken | excluded}
+    chosen = [(table, relation) for table, relation in named if relation.name not in excluded]
+    chosen += [(table, relation) for relation, table in matched.items() if relation.visible]
+
+    unseen = [relation for relation in matched if not relation.visible]
+    warnings = [f"{r.name} is left out, as the account may not read it. To copy it: {r.grant}" for r in unseen]
+    if not chosen and not problems:
+        problems += [f"No table of {spec.source} is selected. Check its database, schema and rights.", *warnings]
+    problems += [f"The account may not read {r.name}. Run on the source: {r.grant}" for _, r in chosen if r.grant]
+
+    among_chosen = _Finder(Listing(tuple(r for _, r in chosen), listing.default_schema, listing.schema))
+    refreshed: set[TableName] = set()
+    for name in spec.full_refresh:
+        refreshed |= (found := {relation.name for relation in among_chosen.find(name)})
+        if not found and not finder.find(name):  # another task of the DAG may have the table
+            problems.append(f"full_refresh: nothing matches {name!r}. {suggest(name, among_chosen.spellings)}")
+
+    selected = [
+        Selected(table, relation, _target_name(spec, table, relation, listing, naming), relation.name in refreshed)
+        for table, relation in chosen
+    ]
+    warnings += [
+        f"{item.source.name} is named {item.target.name!r} in the target, whose names are shorter."
+        for item in selected
+        if not item.table.target_name and item.target.name != item.source.name.name
+    ]
+    if problems := problems + _collisions(selected, naming):
+        raise ConfigError("\n".join(problems))
+    return selected, warnings
+
+
+def not_copied(spec: StreamSpec, listing: Listing) -> list[str]:
+    """Warnings about the views and routines that a copy of a whole database lacks."""
+    if spec.tables is not None:
+        return []
+    left = {"Views": [r.name for r in listing.relations if r.kind == "view"], "Routines": list(listing.routines)}
+    names = {kind: [str(n) for n in found if listing.schema in (None, n.schema)] for kind, found in left.items()}
+    return [f"{kind} are not copied: {', '.join(sorted(set(found)))}." for kind, found in names.items() if found]
+
+
+class _Finder:
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._home = listing.schema or listing.default_schema
+        self._relations = sorted(
+            (r for r in listing.relations if not r.name.name.startswith(OWN_PREFIX)), key=lambda r: r.name
+        )
+        self.spellings = {str(r.name): r for r in self._relations}
+        self.spellings |= {r.name.name: r for r in self._relations if r.name.schema == self._home}
+
+    def discovered(self) -> list[Relation]:
+        return [r for r in self._relations if r.kind == "table" and self._listing.schema in (None, r.name.schema)]
+
+    def is_pattern(self, name: str) -> bool:
+        return name not in self.spellings and ("*" in name or "?" in name)
+
+    def find(self, name: str) -> list[Relation]:
+        if name in self.spellings:
+            return [self.spellings[name]]
+        if not self.is_pattern(name):
+            similar = {r for spelling, r in self.spellings.items() if spelling.casefold() == name.casefold()}
+            return list(similar) if len(similar) == 1 else []
+        pattern = re.compile(re.escape(name).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+        if "." in name:
+            return [r for r in self._relations if r.kind in ("table", "query") and pattern.fullmatch(str(r.name))]
+        at_home = (r for r in self._relations if r.name.schema == self._home)
+        return [r for r in at_home if r.kind in ("table", "query") and pattern.fullmatch(r.name.name)]
+
+    def place(self, name: str) -> TableName:
+        schema, table = split_name(name)
+        return TableName(schema or self._home, table)
+
+
+def split_name(name: str) -> tuple[str | None, str]:
+    """Read `table` or `schema.table`. Double quotes keep a dot inside a name."""
+    match = re.fullmatch(r'(?:("[^"]+"|[^."]+)\.)?(.+)', name, re.DOTALL)
+    assert match
+    schema, table = (part and re.sub(r'^"([^"]+)"$', r"\1", part) for part in match.groups())
+    return schema, table
+
+
+def _target_name(spec: StreamSpec, table: Table, source: Relation, listing: Listing, naming: Naming) -> TableName:
+    schema, name = split_name(table.target_name) if table.target_name else (None, source.name.name)
+    if schema and not naming.default_schema:
+        schema, name = None, f"{schema}.{name}"
+    keeps = naming.keeps_schemas and not spec.target.schema and source.name.schema != listing.default_schema
+    return TableName(naming.fit(schema or (source.name.schema if keeps else naming.default_schema)), naming.fit(name))
+
+
+def _collisions(selected: Iterable[Selected], naming: Naming) -> list[str]:
+    by_target = defaultdict(list)
+    for item in selected:
+        by_target[tuple(map(naming.fold, item.target))].append(item)
+    problems = [
+        f"{' and '.join(str(item.source.name) for item in items)} would share the target table {items[0].target}. "
+        "Give each its own Table(..., target_name=)."
+        for items in by_target.values()
+        if len(items) > 1
+    ]
+    return problems + [
+        f"{items[0].target}: names that start with {OWN_PREFIX} are reserved. Choose another target_name."
+        for items in by_target.values()
+        if items[0].target.name.startswith(OWN_PREFIX)
+    ]

@@ -1,0 +1,285 @@
+"""What a user declares: the endpoints, the tables, the policies and the options."""
+
+import re
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    NonNegativeInt,
+    ValidationError,
+    model_validator,
+)
+
+from .errors import ConfigError, suggest
+
+
+class SchemaPolicy(StrEnum):
+    """What happens to the target's tables."""
+
+    FAIL_IF_EXISTS = "fail_if_exists"
+    VALIDATE_EXISTING = "validate_existing"
+    CREATE_MISSING_ONLY = "create_missing_only"
+    DROP_AND_RECREATE = "drop_and_recreate"
+    EVOLVE = "evolve"
+    IGNORE = "ignore"
+
+
+class WriteMode(StrEnum):
+    """What happens to the target's rows."""
+
+    FAIL_IF_NOT_EMPTY = "fail_if_not_empty"
+    APPEND = "append"
+    TRUNCATE_AND_LOAD = "truncate_and_load"
+    UPSERT = "upsert"
+    REPLACE = "replace"
+    UPDATE = "update"
+    DELETE = "delete"
+    REPLACE_WINDOW = "replace_window"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "WriteMode | None":
+        return cls.APPEND if value == "insert" else None
+
+
+class Phase(StrEnum):
+    VALIDATE = "validate"
+    CREATE = "create"
+    TRUNCATE = "truncate"
+    WRITE = "write"
+    FINALIZE = "finalize"
+
+
+def member(choices: type[StrEnum]) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        text = value if isinstance(value, str) else reprlib.repr(value)
+        try:
+            return choices(text)
+        except ValueError:
+            raise ValueError(f"{text!r} is unknown. {suggest(text, choices)}") from None
+
+    return parse
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | Table) else value
+
+
+def _rendered_list(value: Any) -> Any:
+    """Read what a template makes of a list: "['a', 'b']", "a, b", or nothing."""
+    if not isinstance(value, str) or "{{" in value or "{%" in value:
+        return _listed(value or ())
+    names = (name.strip(" '\"") for name in value.strip().strip("[]").split(","))
+    return [name for name in names if name not in ("", "None")]
+
+
+def _table_list(value: Any) -> Any:
+    return _rendered_list(value) if isinstance(value, str) and value.startswith("[") else _listed(value)
+
+
+def _type_name(spelling: str) -> str:
+    # The spelling goes into DDL, so it may hold nothing that ends a column definition.
+    if not re.fullmatch(r"""(?:[\w .]|"\w+"|\[\d*\]|\((?:[\w ,]|'[^'\\]*')*\))+""", spelling.strip()):
+        raise ValueError(f"{spelling!r} is not a type name. Give one such as 'varchar(40)'.")
+    return spelling.strip()
+
+
+Text = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Mode = Annotated[WriteMode, BeforeValidator(member(WriteMode))]
+
+
+@dataclass(frozen=True)
+class Database:
+    """An Airflow connection, optionally pointed at another database or schema. All three are templated."""
+
+    conn_id: str
+    database: str | None = None
+    schema: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.conn_id, str) or not self.conn_id:
+            raise ConfigError(f"A connection id is needed, not {self.conn_id!r}.")
+        if "://" in self.conn_id:
+            raise ConfigError(
+                "A URL was given where a connection id belongs, and its password would show in Airflow's UI. "
+                "Store it as an Airflow connection or in AIRFLOW_CONN_<ID>, and give the id."
+            )
+
+    def __str__(self) -> str:
+        return "/".join(part for part in (self.conn_id, self.database, self.schema) if part)
+
+    def rendered(self, render: Callable[[Any], Any]) -> Self:
+        return replace(self, **{name: render(value) for name, value in vars(self).items()})
+
+
+Endpoint = Annotated[InstanceOf[Database], BeforeValidator(lambda v: Database(v) if isinstance(v, str) else v)]
+
+
+class Options(BaseModel):
+    """Frozen, validated options. A mistake raises `ConfigError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+    templated: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as invalid:
+            problems = dict.fromkeys(self._explain(error) for error in invalid.errors())
+            raise ConfigError(f"{type(self).__name__}: {' '.join(problems)}") from None
+
+    @classmethod
+    def _explain(cls, error: Mapping[str, Any]) -> str:
+        option = str(error["loc"][0]) if error["loc"] else ""
+        match error["type"]:
+            case "extra_forbidden":
+                return f"There is no option {option!r}. {suggest(option, cls.model_fields)}"
+            case "missing":
+                return f"{option} is required."
+            case "value_error":
+                return f"{option} {error['ctx']['error']}".strip()
+        return f"{option}: {error['msg'].lower()}, not {reprlib.repr(error['input'])}."
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+
+    def replace(self, **options: Any) -> Self:
+        """A validated copy with these options changed."""
+        return type(self)(**self.given() | options)
+
+    def rendered(self, render: Callable[[Any], Any]) -> Self:
+        """A copy with its templates filled in. The original may be shared by tasks, so it stays as it is."""
+        return self.replace(**{name: render(value) for name, value in self.given().items() if name in self.templated})
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return [(name, str(value) if isinstance(value, StrEnum) else value) for name, value in self.given().items()]
+
+
+class Table(Options):
+    """One table, pattern or query of the source, with the options that apply to it alone."""
+
+    templated = ("name", "target_name", "columns", "where", "query", "primary_key", "window", "cursor", "version")
+
+    name: Text
+    target_name: Text | None = None
+    columns: Annotated[Texts, Field(min_length=1)] | None = None
+    where: Text | None = None
+    query: Text | None = None
+    primary_key: Texts = ()
+    types: dict[str, Annotated[str, AfterValidator(_type_name)]] = Field(default_factory=dict)
+    write_mode: Mode | None = None
+    window: Text | None = None
+    cursor: Text | None = None
+    lookback: (
+        Annotated[NonNegativeInt | Annotated[timedelta, Field(ge=timedelta())], Field(union_mode="left_to_right")]
+        | None
+    ) = None
+    version: Text | None = None
+    allow_empty: bool | None = None
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
+        super().__init__(name=name, **options)
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.window and self.cursor:
+            raise ValueError(f"{self.name} has both a window and a cursor. Keep one.")
+        if self.lookback is not None and not self.cursor:
+            raise ValueError(f"{self.name} has a lookback but no cursor. Add cursor=, or remove lookback.")
+        return self
+
+
+Selection = Annotated[InstanceOf[Table], BeforeValidator(lambda v: Table(v) if isinstance(v, str) else v)]
+
+
+class StreamSpec(Options):
+    templated = (
+        *("source", "target", "tables", "name", "exclude", "ledger_schema", "full_refresh"),
+        *("pre_sql", "check_sql", "write_sql", "window_start", "window_end", "window_timezone"),
+    )
+
+    source: Endpoint
+    target: Endpoint
+    tables: Annotated[tuple[Selection, ...], BeforeValidator(_table_list)] | None = None
+    mode: Literal["load"] = "load"
+    name: Text | None = None
+    schema_policy: Annotated[SchemaPolicy, BeforeValidator(member(SchemaPolicy))] = SchemaPolicy.FAIL_IF_EXISTS
+    write_mode: Mode = WriteMode.FAIL_IF_NOT_EMPTY
+    exclude: Texts = ()
+    structure_only: bool = False
+    indexes: bool = True
+    foreign_keys: bool = True
+    atomic: bool = True
+    keep_readable: bool = False
+    cascade: bool = False
+    triggers: Literal["fire", "disable"] | None = None
+    allow_empty: bool = False
+    max_shrink: Annotated[float, Field(ge=0, le=1)] | None = None
+    fail_on_warning: bool = False
+    zero_dates: Literal["fail", "null"] = "fail"
+    delete_missing: bool = False
+    pre_sql: Texts = ()
+    check_sql: Texts = ()
+    write_sql: Text | None = None
+    window_start: str | datetime | date | None = None
+    window_end: str | datetime | date | None = None
+    window_timezone: Text | None = None
+    full_refresh: Annotated[tuple[str, ...], BeforeValidator(_rendered_list)] = ()
+    ledger_schema: Text | None = None
+
+    @property
+    def state_name(self) -> str:
+        """What the stream's state is kept under."""
+        return self.name or f"{self.source} to {self.target}"
+
+    def mode_of(self, table: Table) -> WriteMode:
+        return table.write_mode or self.write_mode
+
+    @property
+    def modes(self) -> set[WriteMode]:
+        return {self.mode_of(table) for table in self.tables} if self.tables else {self.write_mode}
+
+    def rendered(self, render: Callable[[Any], Any]) -> Self:
+        # One template may stand for several names, so each is read as a list again.
+        refresh = [name for template in self.full_refresh for name in _rendered_list(render(template))]
+        done = Options.rendered(self.replace(full_refresh=None), render)
+        return done.replace(full_refresh=refresh) if refresh else done
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.tables == ():
+            raise ValueError("tables is empty. Name a table, or leave the option out to select all of them.")
+        if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
+            raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
+        if self.delete_missing and WriteMode.UPSERT not in self.modes:
+            raise ValueError("delete_missing needs write_mode='upsert'.")
+        if self.keep_readable and not self.atomic:
+            raise ValueError("keep_readable can't go with atomic=False, which shows readers an empty table.")
+        if (self.window_start or self.window_end) and not any(table.window for table in self.tables or ()):
+            raise ValueError("window_start and window_end need a table with a window: Table(name, window='column').")
+        for table in self.tables or [Table("*")]:
+            self._check_partial_read(table)
+        return self
+
+    def _check_partial_read(self, table: Table) -> None:
+        mode = self.mode_of(table)
+        if mode is WriteMode.REPLACE_WINDOW and not table.window:
+            raise ValueError(f"replace_window needs Table({table.name!r}, window='column').")
+        if table.cursor and self.delete_missing and mode is WriteMode.UPSERT:
+            raise ValueError(f"delete_missing would delete every row that the cursor of {table.name} does not read.")
+        for wiper in (WriteMode.TRUNCATE_AND_LOAD, SchemaPolicy.DROP_AND_RECREATE):
+            if (table.window or table.cursor) and wiper in (mode, self.schema_policy):
+                raise ValueError(
+                    f"{table.name} is read by {'window' if table.window else 'cursor'}, so {wiper} would wipe its "
+                    f"history. Use create_missing_only with {'replace_window' if table.window else 'upsert'}."
+                )

@@ -1,0 +1,113 @@
+"""Just enough lexing to take SQL apart without being misled by quotes, comments or brackets."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Final, NamedTuple
+
+from .errors import ConfigError
+
+_PLAIN_STRING: Final = r"'[^']*(?:''[^']*)*'"
+_ESCAPED_STRING: Final = r"'[^'\\]*(?:(?:''|\\.)[^'\\]*)*'"
+_MYSQL: Final = (r"--\s[^\n]*|\#[^\n]*", rf"(?:[bBxX]|_\w+ ?)?{_ESCAPED_STRING}")
+_COMMENTS_AND_QUOTES: Final = {
+    "postgres": (r"--[^\n]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)"),
+    "sqlite": (r"--[^\n]*", rf"[xX]?{_PLAIN_STRING}|\[[^\]]*\]"),
+    "mysql": _MYSQL,
+    "mariadb": _MYSQL,
+}
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def word(self) -> str:
+        return self.text.upper()
+
+    @property
+    def name(self) -> str:
+        """The text without its quotes."""
+        quote = self.text[0]
+        return self.text[1:-1].replace(quote * 2, quote) if quote in "\"`'[" else self.text
+
+    @property
+    def is_group(self) -> bool:
+        return self.text[0] == "("
+
+
+@cache
+def _lexer(engine: str) -> re.Pattern[str]:
+    comments, quoted = _COMMENTS_AND_QUOTES[engine]
+    names = r'"[^"]*(?:""[^"]*)*"|`[^`]*(?:``[^`]*)*`'
+    number = r"\d+\.?\d*(?:[eE][-+]?\d+)?(?!\w)"
+    return re.compile(rf"\s+|{comments}|/\*.*?\*/|(?P<token>{quoted}|{names}|{number}|[\w$]+|::|[<>]=|<>|.)", re.DOTALL)
+
+
+def tokens(sql: str, engine: str) -> Iterator[Token]:
+    return (Token(match["token"], match.start()) for match in _lexer(engine).finditer(sql) if match["token"])
+
+
+def split(sql: str, engine: str, separator: str = ",") -> list[list[Token]]:
+    """The tokens of each item of a list. Whatever stands in parentheses is one token."""
+    items: list[list[Token]] = [[]]
+    opened: list[int] = []
+    for token in tokens(sql, engine):
+        if token.text == "(":
+            opened.append(token.start)
+        elif token.text == ")" and opened:
+            start = opened.pop()
+            if not opened:
+                items[-1].append(Token(sql[start : token.end], start))
+        elif not opened and token.text == separator:
+            items.append([])
+        elif not opened:
+            items[-1].append(token)
+    if opened:
+        items[-1].append(Token(sql[opened[0] :], opened[0]))
+    return [item for item in items if item]
+
+
+def span(sql: str, item: list[Token]) -> str:
+    return sql[item[0].start : item[-1].end]
+
+
+def statements(scripts: Iterable[str], engine: str) -> list[str]:
+    return [span(script, item) for script in scripts for item in split(script, engine, ";")]
+
+
+def mentioned(sql: str, engine: str, columns: Iterable[str]) -> set[str]:
+    """Those of `columns` that the expression names."""
+    found = list(tokens(sql, engine))
+    words = {
+        token.name.casefold()
+        for at, token in enumerate(found)
+        if token.text[-1] != "'" and not (at and found[at - 1].text == "::")
+    }
+    return {column for column in columns if column.casefold() in words}
+
+
+def signature(sql: str, engine: str, columns: Iterable[str]) -> frozenset[str]:
+    """An expression's columns, constants and comparisons: what stays when a server prints it in its own way."""
+    marks = {column.casefold() for column in mentioned(sql, engine, columns)}
+    for token in tokens(sql, engine):
+        if token.text[-1] == "'":
+            marks.add(token.text.partition("'")[2][:-1].lstrip("-"))
+        elif token.text[0].isdigit() or token.text in ("<", ">", "<=", ">="):
+            marks.add(token.text)
+        elif token.word == "BETWEEN":
+            marks |= {"<=", ">="}
+    return frozenset(marks)
+
+
+def enclosed(sql: str, engine: str) -> str:
+    """A user's condition or query in parentheses that it can't reach out of."""
+    items = split(sql, engine, ";")
+    if len(items) != 1 or any(token.text == ")" for token in items[0]):
+        raise ConfigError(f"{sql!r} must be one condition or one SELECT. Look for a stray ; or ).")
+    return f"({span(sql, items[0])})"

@@ -1,0 +1,231 @@
+"""Puts the work on all tables in an order that keys, locks and transactions allow."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from . import plan as p
+from .compare import lacking_checks, lacking_foreign_keys, lacking_indexes
+from .graph import parents_first, reach
+from .names import scratch
+from .schema import ForeignKey, Right, TableName, TableSchema
+from .spec import Phase
+from .sqltext import statements
+from .state import Job, TargetState
+
+
+def temporary_name(load: p.Load) -> TableName:
+    return TableName("", scratch(TableName("", str(load.name)), "rows").name)
+
+
+class StepPlanner:
+    def __init__(self, job: Job, state: TargetState, dialect: p.Dialect, tables: Sequence[p.TablePlan]) -> None:
+        self.job, self.spec, self.state, self.dialect = job, job.spec, state, dialect
+        self.can = dialect.capabilities
+        self.tables = {table.name: table for table in tables}
+        self.loads = {table.name: table.load for table in tables if table.load}
+        self.dropped = [table.name for table in tables if table.action is p.Action.RECREATE]
+        gone = set(self.dropped)
+        self.severed = [key for key in state.foreign_keys if key.parent in gone and key.table not in gone]
+        # The foreign keys that stand while rows are written.
+        self.keys = [key for key in state.foreign_keys if not {key.table, key.parent} & gone]
+        self.keys += [key for table in tables if table.is_new and table.built for key in table.built.foreign_keys]
+        self.groups = parents_first(list(self.loads), self.keys)
+        self._self_referring = {key.table for key in self.keys if key.table == key.parent}
+        self._undisturbed = not self.spec.pre_sql and not any(load.target.triggers for load in self.loads.values())
+        emptied = [name for name, load in self.loads.items() if load.empties]
+        self.emptied = reach(emptied, ((key.parent, key.table) for key in self.keys))
+        self.swapping = self._can_swap()
+
+    def steps(self) -> Iterator[p.Step]:
+        yield from (table.guard for table in self.tables.values() if table.guard)
+        if not self.swapping:
+            yield from self._create()
+        if Phase.TRUNCATE in self.job.phases and self.emptied:
+            yield self._empty(Phase.TRUNCATE, self.emptied if self.can.truncates else set())
+        if self.loads:
+            yield from self._swap() if self.swapping else self._write()
+        yield from self._finalize()
+
+    def _create(self) -> Iterator[p.Step]:
+        if self.dropped:
+            yield p.Drop(Phase.CREATE, tuple(self.dropped), tuple(self.severed), self.spec.cascade)
+        if new := tuple(table.target for table in self.tables.values() if table.is_new):
+            yield p.Create(Phase.CREATE, new)
+        for table in self.tables.values():
+            if table.changes:
+                yield p.Alter(Phase.CREATE, self.state.tables[table.name].schema, table.changes)
+
+    # Staging and swapping, where DDL can't be rolled back
+
+    def _can_swap(self) -> bool:
+        """All tables or none, since a swap and a transaction could not commit together."""
+        spec = self.spec
+        if self.can.transactional_ddl or not self.loads or len(self.loads) < len(self.tables):
+            return False
+        if spec.pre_sql or spec.check_sql or spec.write_sql or Phase.TRUNCATE in self.job.phases:
+            return False
+        if any(table.is_new for table in self.tables.values()) and Phase.WRITE not in self.job.phases:
+            return False
+        linked = {name for key in self.keys for name in (key.table, key.parent)}
+
+        def swappable(table: p.TablePlan) -> bool:
+            if table.is_new:
+                return table.action is p.Action.RECREATE or self._may_swap(table.name)
+            if table.changes or table.name in linked or table.name not in self.state.tables or spec.keep_readable:
+                return False
+            replaced = self.loads[table.name].empties or (table.built is not None and not table.had_rows)
+            return replaced and self.state.tables[table.name].swappable and self._may_swap(table.name)
+
+        return all(map(swappable, self.tables.values()))
+
+    def _may_swap(self, name: TableName) -> bool:
+        rights = (Right.CREATE, Right.DROP, Right.ALTER, Right.INSERT)
+        return all(self.state.may(right, table) for right in rights for table in (name, scratch(name, "")))
+
+    def _swap(self) -> Iterator[p.Step]:
+        token = self.job.attempt.token
+        swaps = tuple(
+            p.Swap(
+                table.target,
+                scratch(name, token),
+                retired=None if table.action is p.Action.CREATE else scratch(name, f"{token}_old"),
+                created=table.is_new,
+                expect_empty=table.action is p.Action.KEEP and not self.loads[name].empties,
+            )
+            for name, table in self.tables.items()
+        )
+        yield p.Stage(Phase.WRITE, swaps)
+        for swap in swaps:
+            load = self.loads[swap.table.name]
+            if self._goes_straight(load):
+                yield p.Copy(Phase.WRITE, load, swap.staged, private=True)
+            else:
+                yield p.Copy(Phase.WRITE, load, temporary_name(load), temporary=True)
+                yield p.Merge(Phase.WRITE, (replace(load, stand_in=swap.staged),), cyclic=False)
+        if keys := tuple(key for swap in swaps for key in swap.table.foreign_keys):
+            yield p.CheckReferences(Phase.WRITE, keys, {swap.table.name: swap.staged for swap in swaps})
+        yield p.Publish(Phase.WRITE, swaps)
+
+    # Writing in place, in one transaction
+
+    def _is_cyclic(self, group: tuple[TableName, ...]) -> bool:
+        return len(group) > 1 or group[0] in self._self_referring
+
+    def _goes_straight(self, load: p.Load) -> bool:
+        """Whether rows can skip the temporary table: there are none to match, and the key finds repeats."""
+        if not load.key:
+            return True
+        plain = load.inserts and not load.version and not any(column.generated for column in load.columns)
+        return plain and load.fresh and not load.may_repeat_keys and self._undisturbed
+
+    def _write(self) -> Iterator[p.Step]:
+        spec, engine = self.spec, self.dialect.engine
+        if spec.write_sql:
+            yield from (p.WriteSql(Phase.WRITE, load, spec.write_sql) for load in self.loads.values())
+        else:
+            triggers = tuple(t for load in self.loads.values() for t in load.target.triggers if t.switch)
+            switched = triggers and spec.triggers == "disable"
+            yield from (p.RunSql(Phase.WRITE, sql) for sql in statements(spec.pre_sql, engine))
+            yield from [p.SwitchTriggers(Phase.WRITE, triggers, on=False)] if switched else []
+            yield from self._move_rows()
+            yield from [p.SwitchTriggers(Phase.WRITE, triggers, on=True)] if switched else []
+            for table in self.tables.values():
+                if table.load and (keys := tuple(index for index in self._lacking(table).indexes if index.unique)):
+                    yield p.Extend(Phase.WRITE, table.target, keys)
+        yield from (p.RunSql(Phase.WRITE, sql, is_check=True) for sql in statements(spec.check_sql, engine))
+        if counted := tuple(x for x in self.loads.values() if x.inserts and any(c.counter for c in x.target.columns)):
+            yield p.AdvanceCounters(Phase.WRITE, counted)
+
+    def _move_rows(self) -> Iterator[p.Step]:
+        late = self.can.checks_references_late
+        staged = {name for name, load in self.loads.items() if not self._goes_straight(load)}
+        for group in self.groups:
+            if len(group) > 1 and (late or staged & set(group)):
+                staged |= set(group)
+        cyclic = {name for group in self.groups if self._is_cyclic(group) for name in group}
+        fresh = {name for name, load in self.loads.items() if load.fresh and name not in staged}
+        unchecked = set() if late else cyclic | fresh if self.can.checks_references else set(self.loads)
+        changed = {name for name in unchecked if self.loads[name].updates or self.loads[name].removal}
+        verified = tuple(key for key in self.keys if key.table in unchecked or key.parent in changed)
+        truncated = self._truncated(staged)
+
+        for name, load in self.loads.items():
+            if name in staged:
+                yield p.Copy(Phase.WRITE, load, temporary_name(load), temporary=True)
+        if self.emptied:
+            yield self._empty(Phase.WRITE, truncated)
+        if standing := tuple(key for key in verified if key.table not in fresh):
+            yield p.CheckReferences(Phase.WRITE, standing, baseline=True)
+        # Rows go first, to free their unique values. Those still referred to go last, once their children have moved.
+        yield from self._removals(staged, early=True)
+        for group in self.groups:
+            if group[0] not in staged:
+                for name in group:
+                    private = name in truncated or (self.tables[name].is_new and self.can.transactional_ddl)
+                    yield p.Copy(Phase.WRITE, self.loads[name], name, private=private, unchecked=name in unchecked)
+            elif merged := tuple(x for x in map(self.loads.__getitem__, group) if x.inserts or x.updates):
+                yield p.Merge(Phase.WRITE, merged, self._is_cyclic(group))
+        yield from self._removals(staged, early=False)
+        if verified:
+            yield p.CheckReferences(Phase.WRITE, verified)
+
+    def _removals(self, staged: set[TableName], *, early: bool) -> Iterator[p.Step]:
+        for group in reversed(self.groups):
+            loads = [x for x in map(self.loads.__getitem__, group) if x.removal and (x.name in staged or not x.key)]
+            sparing = {load.name for load in loads if load.removal is p.Removal.MISSING}
+            keys = tuple(key for key in self.keys if key.parent in sparing and key.table in self.loads)
+            referred = {key.parent for key in keys}
+            if not early:
+                loads = [load for load in loads if load.name in referred]
+            elif self._is_cyclic(group):
+                loads, keys = [load for load in loads if load.name not in referred], ()
+            if loads:
+                yield p.Remove(Phase.WRITE, tuple(loads), self._is_cyclic(group), keys if early else ())
+
+    def _truncated(self, staged: set[TableName]) -> set[TableName]:
+        """An older snapshot finds a truncated table empty, unless its rows are then copied in frozen."""
+        if not (self.can.truncates and self.can.transactional_ddl) or self.spec.keep_readable:
+            return set()
+
+        def freezes(name: TableName) -> bool:
+            load = self.loads.get(name)
+            return bool(load and load.empties and name not in staged and not load.target.partitioned)
+
+        deleted = [name for name in self.emptied if not freezes(name) or not self.state.may(Right.TRUNCATE, name)]
+        # A table can be truncated only together with all that refer to it.
+        return self.emptied - reach(deleted, ((key.table, key.parent) for key in self.keys))
+
+    def _empty(self, phase: Phase, truncated: set[TableName]) -> p.Empty:
+        def schema(name: TableName) -> TableSchema:
+            known = self.state.tables.get(name)
+            return known.schema if known else TableSchema(name, self.dialect.engine, (), partitioned=True)
+
+        order = [name for group in reversed(parents_first(sorted(self.emptied), self.keys)) for name in group]
+        return p.Empty(
+            phase,
+            tuple(schema(name) for name in order if name in truncated),
+            tuple(schema(name) for name in order if name not in truncated),
+        )
+
+    # Finishing new tables
+
+    def _lacking(self, table: p.TablePlan) -> p.Extend:
+        wanted, built = table.target, table.built or table.target
+        lacking = lacking_indexes(wanted, built), lacking_checks(wanted, built), lacking_foreign_keys(wanted, built)
+        return p.Extend(Phase.FINALIZE, wanted, *lacking)
+
+    def _finalize(self) -> Iterator[p.Step]:
+        unfinished = [t for t in self.tables.values() if t.built and (t.is_new or t.name in self.state.tables)]
+        lacking = [self._lacking(table) for table in unfinished]
+        for table, step in zip(unfinished, lacking, strict=True):
+            keyed = table.load and not self.swapping and Phase.WRITE in self.job.phases
+            indexes = tuple(index for index in step.indexes if not (index.unique and keyed))
+            if indexes or step.checks:
+                yield replace(step, indexes=indexes, foreign_keys=())
+        keys: tuple[ForeignKey, ...] = tuple(key for step in lacking for key in step.foreign_keys)
+        if keys and not self.can.checks_references_late and not self.swapping:
+            yield p.CheckReferences(Phase.FINALIZE, keys)
+        yield from (replace(step, indexes=(), checks=()) for step in lacking if step.foreign_keys)
+        # Statistics of an empty table would mislead the planner once it is filled.
+        if filled := tuple(table.name for table in unfinished if table.load or (table.had_rows and not table.is_new)):
+            yield p.Analyze(Phase.FINALIZE, filled)

@@ -1,0 +1,363 @@
+"""Applies the schema policy and the write mode to one table."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import datetime
+from typing import Final
+
+from . import ranges
+from .compare import (
+    Pair,
+    compare_columns,
+    compare_constraints,
+    compare_unwritten,
+    merges_keys,
+    pair_columns,
+    too_narrow,
+)
+from .errors import PolicyError
+from .names import digest
+from .plan import Action, Cursor, Dialect, Draft, Finding, Guard, Load, Read, Removal, Severity, TablePlan
+from .schema import Column, TableName, TableSchema
+from .selection import Selected
+from .spec import Phase, SchemaPolicy, WriteMode
+from .state import Job, Record, TargetState
+from .types import holds
+
+KEYED: Final = frozenset({WriteMode.UPSERT, WriteMode.REPLACE, WriteMode.UPDATE, WriteMode.DELETE})
+ADDING: Final = frozenset({WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY})
+
+
+class TablePlanner:
+    def __init__(
+        self, job: Job, state: TargetState, dialect: Dialect, item: Selected, source: TableSchema, draft: Draft
+    ) -> None:
+        self.job, self.spec, self.state, self.dialect = job, job.spec, state, dialect
+        self.item, self.options, self.source = item, item.table, source
+        self.selected_source = replace(source, columns=tuple(source.by_name[c.name] for c in draft.table.columns))
+        self.source_key = draft.table.key
+        self.name = item.target
+        self.mode = job.spec.mode_of(item.table)
+        self.existing = state.tables.get(self.name)
+        self.has_rows = bool(self.existing and self.existing.has_rows)
+        record = state.records.get(self.name, Record())
+        self.record = record if self.existing and record.identity in ("", self.existing.identity) else Record()
+        self.receipt = state.receipts.get(self.name)
+        self.findings: list[Finding] = []
+        self._rereads = bool(self.options.cursor or (self.options.window and item.full_refresh))
+
+    def plan(self, wanted: TableSchema, selected: Collection[TableName]) -> TablePlan:
+        self._refuse_stale_attempt()
+        if self.spec.write_sql:
+            return self._plan_write_sql()
+        self._check_identity()
+        action = self._action(wanted)
+        if action in (Action.CREATE, Action.RECREATE) or not self.existing:
+            plan = TablePlan(self.source.name, wanted, action, built=self.dialect.bare(wanted))
+        else:
+            plan = self._keep(wanted, self.existing.schema, selected)
+        plan = replace(plan, had_rows=self.has_rows)
+        pairs = pair_columns(self.selected_source, wanted, plan.target)
+        if self.job.plans_rows and not self._is_retry():
+            plan = replace(plan, load=self._load(plan, pairs))
+        if (done := self._earlier_write(plan)) is not None:
+            return replace(plan, load=None, done=done, done_within=self._rows_of(plan.load) if plan.load else None)
+        self._check_emptiness(plan)
+        return replace(plan, guard=self._guard(plan))
+
+    def _report(self, message: str, severity: Severity = Severity.ERROR) -> None:
+        self.findings.append(Finding(severity, self.name, message))
+
+    # Earlier tries
+
+    def _refuse_stale_attempt(self) -> None:
+        attempt, receipt = self.job.attempt, self.receipt
+        if receipt and receipt.number > attempt.number and datetime.fromisoformat(receipt.started) > attempt.started:
+            raise PolicyError(f"{self.name}: try {receipt.number} of this task has committed, so this older try stops.")
+
+    def _is_retry(self) -> bool:
+        """Whether this task committed, and has not been cleared since."""
+        attempt, receipt = self.job.attempt, self.receipt
+        if not receipt or not self.existing or receipt.generation != attempt.generation:
+            return False
+        return receipt.number <= attempt.number and (receipt.counts is not None or Phase.WRITE not in self.job.phases)
+
+    def _earlier_write(self, plan: TablePlan) -> dict[str, int] | None:
+        if not self.receipt or self.receipt.counts is None or Phase.WRITE not in self.job.phases:
+            return None
+        if self._is_retry():
+            self._report("An earlier try of this task committed its rows, so none are written now.", Severity.WARNING)
+            return dict(self.receipt.counts)
+        only_adds = plan.load and self.mode in ADDING and not (plan.load.fresh or plan.load.skips_present)
+        if only_adds and self.receipt.epoch == self.record.epoch and self.receipt.counts["rows_written"]:
+            self._report(
+                "The rows that this task added in this run are still there, and adding them again would double "
+                "them, so none are written. To reload them, delete them first, or use replace_window or upsert.",
+                Severity.WARNING,
+            )
+            return dict(self.receipt.counts)
+        return None
+
+    def _rows_of(self, load: Load) -> Read:
+        """Where in the target a load's rows are, as nearly as can be said."""
+        where = self.options.where and self.dialect.translate_filter(self.options.where, self.source, load.target)
+        return replace(load.scope, where=where)
+
+    # The schema policy
+
+    def _check_identity(self) -> None:
+        if kind := self.state.others.get(self.name):
+            self._report(f"It is a {kind} in the target, not a table. Choose another target_name.")
+        destructive = self.spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE or self.spec.delete_missing
+        destructive |= self.mode in (WriteMode.TRUNCATE_AND_LOAD, WriteMode.REPLACE_WINDOW)
+        if self.name in self.state.own_sources or (destructive and self.name in self.state.read_by_source):
+            self._report("The source and the target are the same table. Set another target, schema or target_name.")
+
+    def _action(self, wanted: TableSchema) -> Action:
+        policy, job, record = self.spec.schema_policy, self.job, self.record
+        creates = job.applies_policy and policy not in (SchemaPolicy.VALIDATE_EXISTING, SchemaPolicy.IGNORE)
+        if not self.existing:
+            if not creates and not (policy is SchemaPolicy.IGNORE and not job.plans_rows):
+                remedy = "use schema_policy='create_missing_only'" if job.applies_policy else "run the create phase"
+                self._report(f"The table is missing in the target. Create it, or {remedy}.")
+            return Action.CREATE if creates else Action.KEEP
+        if not creates or self._is_retry():
+            return Action.KEEP
+        ours = record.created_by == job.attempt.run
+        if policy is SchemaPolicy.DROP_AND_RECREATE:
+            by_earlier_task = ours and not record.writes and not self.has_rows and not self.receipt
+            return Action.KEEP if by_earlier_task else Action.RECREATE
+        abandoned = record.unfinished and not self.has_rows
+        ours &= bool(self.receipt) or not record.writes or Phase.WRITE not in job.phases
+        if policy is SchemaPolicy.FAIL_IF_EXISTS and not (ours or abandoned):
+            self._report(
+                "The table exists, and schema_policy is fail_if_exists. "
+                "Use create_missing_only to keep it, or drop_and_recreate to replace it."
+            )
+        elif abandoned and not ours and not self.state.protected:
+            # A run that failed may have been mended with other types, which the table it left can't take.
+            pairs = pair_columns(self.selected_source, wanted, self.existing.schema)
+            if any(f.severity is Severity.ERROR for f in compare_columns(self.name, pairs, loose=False)):
+                return Action.RECREATE
+        return Action.KEEP
+
+    def _keep(self, wanted: TableSchema, found: TableSchema, selected: Collection[TableName]) -> TablePlan:
+        policy = self.spec.schema_policy
+        changes = self._evolution(wanted, found) if policy is SchemaPolicy.EVOLVE and self.job.applies_policy else ()
+        if changes:
+            found = replace(found, columns=tuple((found.by_name | {c.name: c for _, c in changes}).values()))
+        plan = TablePlan(self.source.name, found, Action.EVOLVE if changes else Action.KEEP, changes=changes)
+        if self.record.unfinished:
+            finished = replace(found, indexes=wanted.indexes, checks=wanted.checks, foreign_keys=wanted.foreign_keys)
+            plan = replace(plan, target=finished, built=found)
+        if self.findings or (self.job.phases == {Phase.FINALIZE} and not plan.built):
+            return plan
+        pairs = pair_columns(self.selected_source, wanted, found)
+        if self.job.plans_rows and self.mode is WriteMode.DELETE:
+            key = self._key_names(pairs, plan.target)
+            self.findings += compare_columns(self.name, [p for p in pairs if p.source.name in key], loose=wanted.loose)
+        elif policy is SchemaPolicy.IGNORE:
+            self.findings += compare_columns(self.name, [pair for pair in pairs if not pair.found], loose=True)
+        else:
+            self.findings += compare_columns(self.name, pairs, loose=wanted.loose)
+            self.findings += compare_unwritten(found, pairs, inserts=self.mode is not WriteMode.UPDATE)
+            self.findings += compare_constraints(
+                wanted, plan.target, selected, indexes=self.spec.indexes, foreign_keys=self.spec.foreign_keys
+            )
+        return plan
+
+    def _evolution(self, wanted: TableSchema, found: TableSchema) -> tuple[tuple[Column | None, Column], ...]:
+        changes: list[tuple[Column | None, Column]] = []
+        for pair in pair_columns(self.selected_source, wanted, found):
+            new, old = pair.wanted, pair.found
+            if old is None:
+                # The rows that are there have no value for it, and one that a clock or counter made up would be wrong.
+                default = new.default if new.default and new.default.literal is not None else None
+                nullable = new.nullable or (default is None and self.has_rows)
+                added = replace(new, default=default, nullable=nullable, counter=False, generated=None, clause="")
+                changes.append((None, added))
+                continue
+            after = replace(old, nullable=old.nullable or (new.nullable and old.name not in found.primary_key))
+            if too_narrow(pair) and holds(new.type, old.type):
+                after = replace(after, type=new.type, needs=new.needs)
+                if new.type.charset != old.type.charset:
+                    after = replace(after, collation=new.collation, folding=new.folding)
+            if after != old and not old.generated and self.dialect.can_alter(old, after):
+                changes.append((old, after))
+        return tuple(changes)
+
+    # The write mode
+
+    def _key_names(self, pairs: list[Pair], target: TableSchema) -> tuple[str, ...]:
+        """The key, as the source names it."""
+        source_names = {pair.found.name: pair.source.name for pair in pairs if pair.found}
+        of_target = target.key if set(target.key) <= source_names.keys() else ()
+        return self.source_key or tuple(source_names[name] for name in of_target)
+
+    def _load(self, plan: TablePlan, pairs: list[Pair]) -> Load | None:
+        mode, options, target = self.mode, self.options, plan.target
+        by_source = {pair.source.name: pair for pair in pairs}
+        key_pairs = [by_source[name] for name in self._key_names(pairs, target)]
+        if mode is WriteMode.DELETE:
+            pairs = key_pairs
+        needed = [*pairs, *(by_source[name] for name in (options.window, options.version) if name)]
+        found = {pair.source.name: pair.found for pair in needed if pair.found}
+        if any(not pair.found for pair in needed):
+            return None
+        label = tuple(found[pair.source.name].name for pair in key_pairs)
+        key = label if self._matches_by_key(key_pairs, label, target) else ()
+        version = found[options.version].name if options.version and mode is not WriteMode.DELETE else None
+        # A generated column is computed by the target, but a staged row needs it to be matched.
+        pairs = [p for p in pairs if not found[p.source.name].generated or found[p.source.name].name in (*key, version)]
+        written = tuple(found[pair.source.name] for pair in pairs)
+
+        empties = not plan.is_new and (mode is WriteMode.TRUNCATE_AND_LOAD or self._outlived_drop())
+        fresh = plan.is_new or empties or not self.has_rows
+        read = Read(self.source, tuple(pair.source for pair in pairs), options.query, options.where)
+        scope, cursor = Read(target), None
+        if options.window and not self.item.full_refresh:
+            read = replace(read, range=ranges.window(self.job, self.source.name, self.source.by_name[options.window]))
+            scope = replace(scope, range=replace(read.range, column=found[options.window])) if read.range else scope
+        if options.cursor:
+            cursor = self._cursor(self.source.by_name[options.cursor], reset=fresh or self.item.full_refresh)
+            read = replace(read, range=ranges.since(self.source.name, cursor.column, cursor.position, options.lookback))
+        removal = self._removal(bool(key), scope, fresh)
+        if removal in (Removal.MISSING, Removal.SCOPE):
+            scope = self._filtered(scope)
+
+        replaces = mode in (WriteMode.REPLACE, WriteMode.REPLACE_WINDOW)
+        return Load(
+            read,
+            target,
+            written,
+            mode,
+            scope,
+            key=key,
+            label=label if set(label) <= {column.name for column in written} else (),
+            version=version,
+            may_repeat_keys=bool(key) and not self._source_is_unique(key_pairs),
+            empties=empties,
+            fresh=fresh,
+            inserts=mode not in (WriteMode.UPDATE, WriteMode.DELETE),
+            updates=bool(key) and (replaces or mode in (WriteMode.UPSERT, WriteMode.UPDATE)),
+            skips_present=bool(key) and (mode not in ADDING or self._rereads),
+            resets=tuple(c for c in target.columns if replaces and not (c in written or c.generated or c.counter)),
+            removal=removal,
+            cursor=cursor,
+            nulls_zero_dates=self.spec.zero_dates == "null",
+        )
+
+    def _outlived_drop(self) -> bool:
+        """Whether rows came between this run's drop and its write, from another run or from before a Clear."""
+        if self.spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE or not self.has_rows:
+            return False
+        own_rows = bool(self.receipt and self.receipt.epoch == self.record.epoch and self.record.writes == 1)
+        return own_rows or (self.record.writes > 0 and self.record.last_run.get("run") != self.job.attempt.run)
+
+    def _matches_by_key(self, pairs: list[Pair], key: tuple[str, ...], target: TableSchema) -> bool:
+        options, mode = self.options, self.mode
+        if not (mode in KEYED or self._rereads or options.version):
+            if mode is not WriteMode.REPLACE_WINDOW or not key or not target.is_unique(key):
+                return False
+        elif not key:
+            needs = f"write_mode {mode}" if mode in KEYED else "A table with a cursor, a version or a full refresh"
+            self._report(f"{needs} needs a key, and the table has none. Set Table(..., primary_key=[...]).")
+        elif not target.is_unique(key):
+            self._report(
+                f"Rows are matched by ({', '.join(key)}), which is no primary or unique key of the target. "
+                "Add that key, or name one that it has in Table(..., primary_key=[...])."
+            )
+        for pair in filter(merges_keys, pairs):
+            assert pair.found
+            self._report(
+                f"The key column {pair.found.name!r} ({pair.found.collation or pair.found.type}) would merge keys "
+                "that the source keeps apart, such as 'a', 'A' and 'a '. Give it a binary collation without padding."
+            )
+        return bool(key)
+
+    def _source_is_unique(self, key: list[Pair]) -> bool:
+        exact = not self.source.loose and all(p.found and holds(p.found.type, p.source.type) for p in key)
+        return exact and self.source.is_unique(pair.source.name for pair in key)
+
+    def _removal(self, keyed: bool, scope: Read, fresh: bool) -> Removal | None:
+        if self.mode is WriteMode.DELETE:
+            return Removal.MATCHED
+        if self.mode is WriteMode.REPLACE_WINDOW and scope.range:
+            if not fresh and not any(index.parts[0].column == scope.range.column.name for index in scope.table.indexes):
+                slow = f"No index starts with {scope.range.column.name!r}, so each window scans the table. Add one."
+                self._report(slow, Severity.WARNING)
+            # With a key, a row that stays is replaced in place, so nothing that refers to it is disturbed.
+            return Removal.MISSING if keyed else Removal.SCOPE
+        whole_history = self.options.window and not scope.range
+        missing = self.spec.delete_missing and self.mode is WriteMode.UPSERT and not whole_history
+        return Removal.MISSING if missing else None
+
+    def _filtered(self, scope: Read) -> Read:
+        """Confine a delete to the rows that the source's filter stands for."""
+        if not self.options.where:
+            return scope
+        where = self.dialect.translate_filter(self.options.where, self.source, scope.table)
+        if where is None:
+            self._report(
+                f"Rows are deleted only within where={self.options.where!r}, which the target can't evaluate as the "
+                "source does. Use plain comparisons of copied columns, or move the filter into a query if the "
+                "target holds no other rows."
+            )
+        return replace(scope, where=where)
+
+    def _cursor(self, column: Column, *, reset: bool) -> Cursor:
+        mark = digest(self.source.name, column.name, column.type.kind, self.options.where, self.options.query)
+        saved = self.record.cursors.get(self.spec.state_name, {})
+        return Cursor(column, mark, None if reset or saved.get("signature") != mark else saved["position"])
+
+    def _check_emptiness(self, plan: TablePlan) -> None:
+        if not plan.load or plan.load.fresh:
+            return
+        own_run = self.record.last_run.get("run") == self.job.attempt.run and Phase.WRITE not in self.job.phases
+        if self.mode is WriteMode.FAIL_IF_NOT_EMPTY and not own_run:
+            self._report(
+                "The table has rows, and write_mode is fail_if_not_empty. "
+                "Use upsert or append to keep them, or truncate_and_load to replace them."
+            )
+        elif (
+            self.mode is WriteMode.APPEND and not plan.load.skips_present and any(i.unique for i in plan.target.indexes)
+        ):
+            self._report("The table has rows and a unique key, so a repeated key fails the append.", Severity.WARNING)
+
+    def _guard(self, plan: TablePlan) -> Guard | None:
+        options, load = self.options, plan.load
+        wipes = plan.action is Action.RECREATE or bool(load and load.empties)
+        destructive = self.spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE or (
+            self.job.plans_rows and self.mode is WriteMode.TRUNCATE_AND_LOAD
+        )
+        own_target = options.name in self.job.attempt.templated_targets
+        if destructive and self.job.attempt.backfill and (options.where or options.query) and not own_target:
+            self._report(
+                "This backfill run reads part of the source and would replace the whole table with it. "
+                "Use Table(..., window=) with replace_window, or put the date in target_name."
+            )
+        if not self.existing or not self.has_rows or self.spec.structure_only:
+            return None
+        if not wipes and not (load and load.removal in (Removal.MISSING, Removal.SCOPE)):
+            return None
+        allow_empty = self.spec.allow_empty if options.allow_empty is None else options.allow_empty
+        allow_empty |= bool(options.window)
+        if allow_empty and self.spec.max_shrink is None:
+            return None
+        read = load.read if load else Read(self.source, (), options.query, options.where)
+        scope = replace(load.scope, table=self.existing.schema) if load and not wipes else Read(self.existing.schema)
+        return Guard(Phase.VALIDATE, read, scope, allow_empty, self.spec.max_shrink)
+
+    def _plan_write_sql(self) -> TablePlan:
+        """The user's statement may write anywhere, so no table is looked at."""
+        source, options = self.selected_source, self.options
+        target = TableSchema(self.name, self.dialect.engine, source.columns)
+        plan = TablePlan(self.source.name, target, Action.KEEP)
+        if options.cursor:
+            self._report("A cursor reads rows again, which write_sql would write twice. Use a window.")
+        if self.receipt and self.receipt.counts is not None and self.receipt.generation == self.job.attempt.generation:
+            return replace(plan, done=self.receipt.counts)
+        window = ranges.window(self.job, source.name, source.by_name[options.window]) if options.window else None
+        read = Read(self.source, source.columns, options.query, options.where, window)
+        load = Load(read, target, source.columns, WriteMode.APPEND, Read(target), label=self.source_key)
+        return replace(plan, load=load if self.job.plans_rows else None)

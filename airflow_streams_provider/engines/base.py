@@ -1,0 +1,113 @@
+"""What `transfer` asks of a source and of a target."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from ..core.plan import Copy, Dialect, Read, Step, WriteSql
+from ..core.schema import Column, TableName, TableSchema
+from ..core.selection import Listing, Naming, Selected
+from ..core.state import Job, TargetState
+
+BATCH_BYTES = 2**20
+Counts = Mapping[TableName, Counter[str]]
+LedgerKey = tuple[str, str]  # the table, and which of its entries
+
+
+class Chunk(NamedTuple):
+    """Rows in an engine's own format."""
+
+    data: Any
+    rows: int
+
+
+@dataclass(frozen=True)
+class RawRows:
+    chunks: Iterator[Chunk]
+
+
+# A column of a batch has its kind's Arrow type, or is that kind's canonical text: see `values.forms`.
+Rows = Iterator[pa.RecordBatch] | RawRows
+
+
+class Connected(Protocol):
+    def count(self, read: Read, limit: int | None = None) -> int: ...
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
+        """Where a source and a target give equal formats, rows pass between them unparsed."""
+
+    def cancel(self) -> None:
+        """Interrupt the running statement. Called from another thread."""
+
+    def close(self) -> None:
+        """Give up locks, and whatever is not committed."""
+
+
+class Source(Connected, Protocol):
+    def list_tables(self) -> Listing: ...
+
+    def is_in(self, target: "Target") -> bool:
+        """Whether both reach one database, as the servers see it."""
+
+    def open_snapshot(self, selected: Sequence[Selected]) -> None: ...
+
+    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]: ...
+
+    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+        """With those behind views and queries."""
+
+    def highest(self, read: Read) -> str | None:
+        """The greatest value of the read's one column, as canonical text."""
+
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]: ...
+
+    def read_raw(self, read: Read) -> Iterator[Chunk]: ...
+
+
+class LedgerStore(Protocol):
+    def create(self) -> None: ...
+
+    def get(self, subjects: Collection[str] | None, entries: Collection[str] | None) -> dict[LedgerKey, str]:
+        """The entries that match both; None matches all."""
+
+    def put(self, values: Mapping[LedgerKey, str]) -> None: ...
+
+    def delete(self, subject: str, entries: Collection[str]) -> None: ...
+
+
+class Target(Connected, Protocol):
+    @property
+    def dialect(self) -> Dialect: ...
+
+    def naming(self) -> Naming: ...
+
+    def identity(self) -> str: ...
+
+    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+        """End what earlier tries of the task still hold, then wait for the turn to write these tables."""
+
+    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState: ...
+
+    def ledger_name(self, schema: str | None) -> TableName: ...
+
+    def ledger(self, name: TableName) -> LedgerStore: ...
+
+    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
+        """What tells each table from a later one of the same name, where the engine knows."""
+
+    def exists(self, table: TableName) -> bool: ...
+
+    def execute(self, step: Step) -> Counts: ...
+
+    def write(self, step: Copy | WriteSql, rows: Rows) -> int:
+        """Returns the number of rows that the server took."""
+
+    def discard(self, tables: Collection[TableName]) -> None:
+        """Drop our own staging tables."""
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Engines without a bulk protocol, each a dialect on DB-API."""

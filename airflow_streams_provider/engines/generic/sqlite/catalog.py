@@ -1,0 +1,162 @@
+"""Reads SQLite's catalog: the pragmas, and the stored statements for what they omit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, Final
+
+from ....core.schema import (
+    Check,
+    Column,
+    Default,
+    Event,
+    Folding,
+    ForeignKey,
+    Index,
+    IndexPart,
+    TableName,
+    TableSchema,
+    Trigger,
+    index_on,
+)
+from ....core.sqltext import Token, span, split
+from .session import SqliteSession, SqliteSyntax
+from .types import parse_type
+
+_SYNTAX: Final = SqliteSyntax()
+_FOLDING: Final = {"NOCASE": Folding.LETTERS, "RTRIM": Folding.SPACES}
+_CLOCK: Final = re.compile(r"CURRENT_TIMESTAMP|CURRENT_DATE|date(time)?\('now'\)", re.IGNORECASE)
+
+
+def relation_kinds(session: SqliteSession) -> dict[str, str]:
+    rows = session.rows(
+        "SELECT name, type FROM pragma_table_list WHERE schema = 'main' AND name NOT LIKE 'sqlite|_%' ESCAPE '|'"
+    )
+    return dict(rows)
+
+
+def definition_items(sql: str) -> tuple[Token, list[list[Token]]]:
+    """The parenthesized list of a CREATE statement, and its items."""
+    group = next((token for item in split(sql, "sqlite", ";") for token in item if token.is_group), Token("()", 0))
+    return group, split(group.text[1:-1], "sqlite")
+
+
+class Catalog:
+    def __init__(self, session: SqliteSession, names: Collection[TableName] = ()) -> None:
+        """Names are given as `names` spells them, since SQLite ignores their case."""
+        self._session = session
+        self._spelling = {name.name.lower(): name for name in names}
+        self.kinds = {self.name(name): kind for name, kind in relation_kinds(session).items()}
+        self.sql: dict[TableName, str] = {}
+        self.owners: dict[TableName, TableName] = {}
+        self._triggers = defaultdict(list)
+        for kind, name, table, sql in session.rows("SELECT type, name, tbl_name, sql FROM sqlite_master"):
+            if kind == "trigger":
+                self._triggers[self.name(table)].append(_trigger(name, sql))
+            else:
+                self.sql[self.name(name)] = sql or ""
+                self.owners[TableName("", name)] = self.name(table) if kind == "index" else TableName("", "")
+
+    def name(self, spelled: str) -> TableName:
+        return self._spelling.setdefault(spelled.lower(), TableName("", spelled))
+
+    def table(self, name: TableName) -> TableSchema:
+        is_plain = self.kinds[name] == "table"
+        sql = self.sql[name] if is_plain else ""
+        group, items = definition_items(sql)
+        defined = {item[0].name.lower(): item for item in reversed(items)}
+        rows = self._pragma("table_xinfo", name.name, "name, type, `notnull`, dflt_value, pk, hidden")
+        key = [row[0] for row in sorted((row for row in rows if row[4]), key=lambda row: row[4])]
+        without_rowid = "ROWID" in sql[group.end :].upper()
+        columns = []
+        for column, native, not_null, default, in_key, hidden in rows:
+            is_rowid = key == [column] and native.upper() == "INTEGER" and not without_rowid
+            plain = Column(column, parse_type(native), not (not_null or is_rowid or (in_key and without_rowid)))
+            plain = replace(plain, default=_default(default), counter=is_rowid)
+            columns += [_with_definition(plain, defined.get(column.lower(), []))] if hidden != 1 else []
+        return TableSchema(
+            name,
+            _SYNTAX.engine,
+            tuple(columns),
+            (*([index_on("", key, primary=True)] if key else []), *self._indexes(name)),
+            tuple(self.foreign_keys(name)),
+            tuple(check for item in items for check in _checks(item)),
+            tuple(self._triggers[name]),
+            options=sql[group.end :].strip(),
+            loose=True,
+            left_behind=("virtual table's module",) * (self.kinds[name] == "virtual"),
+        )
+
+    def _pragma(self, pragma: str, name: str, columns: str) -> list[tuple[Any, ...]]:
+        return self._session.rows(f"SELECT {columns} FROM pragma_{pragma}({_SYNTAX.literal(name)}, 'main')")
+
+    def _indexes(self, table: TableName) -> Iterator[Index]:
+        for name, unique, origin in reversed(self._pragma("index_list", table.name, "name, `unique`, origin")):
+            if origin == "pk":
+                continue
+            sql = self.sql.get(self.name(name), "")
+            group, items = definition_items(sql)
+            parts = []
+            for at, (column, descending, collation, is_key) in enumerate(
+                self._pragma("index_xinfo", name, "name, `desc`, coll, key")
+            ):
+                if is_key:
+                    terms = [] if column else [token for token in items[at] if token.word not in ("ASC", "DESC")]
+                    expression = span(group.text[1:-1], terms) if terms else None
+                    parts.append(IndexPart(column, expression, None, bool(descending), collation))
+            where = re.match(r"\s*WHERE\b(.*)", sql[group.end :], re.IGNORECASE | re.DOTALL)
+            definition = sql[group.start :] if sql else None
+            yield Index(
+                name if sql else "", tuple(parts), bool(unique), False, where and where[1].strip(), None, definition
+            )
+
+    def foreign_keys(self, table: TableName) -> Iterator[ForeignKey]:
+        grouped = defaultdict(list)
+        for number, *row in self._pragma(
+            "foreign_key_list", table.name, "id, `table`, `from`, `to`, on_delete, on_update"
+        ):
+            grouped[number].append(row)
+        for _, rows in sorted(grouped.items(), reverse=True):
+            parent, _, _, on_delete, on_update = rows[0]
+            declared = self._pragma("table_info", parent, "name, pk")
+            spelled = {name.lower(): name for name, _ in declared}
+            implied = [name for name, place in sorted(declared, key=lambda row: row[1]) if place]
+            referred = [spelled.get(row[2].lower(), row[2]) for row in rows if row[2]] or implied
+            if declared and len(referred) == len(rows):
+                columns = tuple(row[1] for row in rows)
+                yield ForeignKey("", table, columns, self.name(parent), tuple(referred), on_delete, on_update)
+
+
+def _with_definition(column: Column, item: list[Token]) -> Column:
+    words = [token.word for token in item]
+    for token, following in pairwise(item[1:]):
+        if token.word == "COLLATE" and following.name.upper() in _FOLDING:
+            column = replace(column, collation=following.name.upper(), folding=_FOLDING[following.name.upper()])
+        elif token.word == "AS" and following.is_group:
+            clause = "STORED" if "STORED" in words else "VIRTUAL"
+            column = replace(column, generated=Default(following.text[1:-1]), clause=clause)
+    return replace(column, clause="AUTOINCREMENT") if "AUTOINCREMENT" in words else column
+
+
+def _checks(item: list[Token]) -> Iterator[Check]:
+    for at, (token, following) in enumerate(pairwise(item)):
+        if token.word == "CHECK" and following.is_group:
+            named = at >= 2 and item[at - 2].word == "CONSTRAINT"
+            yield Check(item[at - 1].name if named else "", following.text[1:-1])
+
+
+def _default(sql: str | None) -> Default | None:
+    if sql is None or sql.upper() == "NULL":
+        return None
+    if re.fullmatch(r"""'([^']|'')*'|"[^"]*\"""", sql):
+        return Default(_SYNTAX.literal(Token(sql, 0).name), Token(sql, 0).name)
+    literal = re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", sql, re.IGNORECASE)
+    return Default(sql if literal else f"({sql})", literal and sql, bool(_CLOCK.fullmatch(sql)))
+
+
+def _trigger(name: str, sql: str) -> Trigger:
+    words = [token.word for token in split(sql, "sqlite", ";")[0]]
+    at = next(at for at, word in enumerate(words) if word in ("INSERT", "UPDATE", "DELETE"))
+    return Trigger(name, Event[words[at]], rewrites=words[at - 1] != "AFTER")

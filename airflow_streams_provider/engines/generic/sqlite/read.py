@@ -1,0 +1,109 @@
+"""SQLite as a source."""
+
+import re
+import sys
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ....core.errors import ConfigError
+from ....core.plan import Read
+from ....core.schema import Column, TableName, TableSchema
+from ....core.selection import Listing, Relation, Selected
+from ....core.types import Kind, Trait
+from ...base import Chunk, Target
+from ...sql.session import Endpoint
+from ...sql.source import SqlSource
+from ...values.forms import batch_of, bounded_fetches
+from . import types
+from .catalog import Catalog, relation_kinds
+from .session import SqliteSession, SqliteSyntax, file_identity
+from .write import SqliteTarget, row_format
+
+
+class SqliteSource(SqlSource):
+    session: SqliteSession
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        if not Path(endpoint.path or "").is_file():
+            raise ConfigError(f"There is no SQLite database at {endpoint.path}. Correct the path of the source.")
+        self.session = SqliteSession(endpoint)
+        self.syntax = SqliteSyntax()
+        self._borrowed = False
+
+    def list_tables(self) -> Listing:
+        kinds = relation_kinds(self.session).items()
+        return Listing(tuple(Relation(TableName("", n), k.replace("virtual", "table")) for n, k in kinds), "", None)
+
+    def is_in(self, target: Target) -> bool:
+        same = target.identity() == file_identity(self.session.endpoint.path)
+        if same and isinstance(target, SqliteTarget):  # a second connection's read would block the write
+            self.session.close()
+            self.session, self._borrowed = target.session, True
+        return same
+
+    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+        if not self._borrowed:
+            self.session.run("BEGIN")
+            self.session.rows("SELECT count(*) FROM sqlite_master")
+
+    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
+        return [self._typed(item, table) for item, table in zip(selected, super().describe(selected), strict=True)]
+
+    def _typed(self, item: Selected, table: TableSchema) -> TableSchema:
+        """Give undeclared columns a type, and mark all types as promises that each value is held to."""
+        by_name = {column.name: column.type for column in table.columns}
+        if undeclared := [name for name, of in by_name.items() if of.kind is Kind.OTHER]:
+            classes = ", ".join(f"group_concat(DISTINCT typeof({self.syntax.quote(name)}))" for name in undeclared)
+            (found,) = self.session.rows(self.syntax.select(Read(table, (), item.table.query), classes))
+            for name, listed in zip(undeclared, found, strict=True):
+                by_name[name] = types.inferred(by_name[name], set((listed or "null").split(",")) - {"null"})
+        loose = {name: replace(of, traits=of.traits | Trait.LOOSE) for name, of in by_name.items()}
+        return replace(table, columns=tuple(replace(column, type=loose[column.name]) for column in table.columns))
+
+    def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
+        catalog = Catalog(self.session, names)
+        return {name: catalog.table(name) for name in names}
+
+    def describe_query(self, query: str) -> Sequence[Column]:
+        # Only a view tells the declared types of a query's columns.
+        self.session.run(f"CREATE TEMP VIEW _streams_query AS SELECT * FROM {query}")
+        try:
+            rows = self.session.rows("SELECT name, type FROM pragma_table_info('_streams_query')")
+        finally:
+            self.session.run("DROP VIEW _streams_query")
+        return [Column(re.sub(r":\d+$", "", name), types.parse_type(native)) for name, native in rows]
+
+    def view_definitions(self) -> Mapping[TableName, str]:
+        rows = self.session.rows("SELECT name, sql FROM sqlite_master WHERE type = 'view'")
+        return {TableName("", name): sql for name, sql in rows}
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable:
+        return row_format(columns)
+
+    def read_raw(self, read: Read) -> Iterator[Chunk]:
+        with self.session.about(f"{read.table.name} in the source"), self.session.guarded():
+            cursor = self.session.connection.execute(self.syntax.select(read))
+            # A declared length is no limit here.
+            unbounded = [replace(column, type=replace(column.type, length=None)) for column in read.columns]
+            yield from (Chunk(rows, len(rows)) for rows in bounded_fetches(cursor.fetchmany, unbounded, sys.getsizeof))
+
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        return (batch_of(list(map(_array, zip(*chunk.data, strict=True)))) for chunk in self.read_raw(read))
+
+    def close(self) -> None:
+        if not self._borrowed:
+            super().close()
+
+
+def _array(values: Sequence[Any]) -> pa.Array:
+    """A column whose values differ in type becomes their text, and bytes if any is."""
+    classes = set(map(type, values)) - {type(None)}
+    if len(classes) > 1:
+        values = [repr(value) if isinstance(value, int | float) else value for value in values]
+    if classes in ({int}, {float}):
+        return pa.array(values, pa.int64() if int in classes else pa.float64())
+    return pa.array(values, pa.binary() if bytes in classes else pa.string())

@@ -1,0 +1,106 @@
+"""A SQLite connection."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Final
+
+from ....core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
+from ....core.plan import Range
+from ....core.types import MOMENTS, DataType, Kind
+from ...sql.session import BAD_ROW, LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
+from ...sql.syntax import Syntax
+
+_MISTAKES: Final = ("no such", "syntax error", "ambiguous", "unrecognized", "incomplete")
+
+
+class SqliteSyntax(Syntax):
+    engine = "sqlite"
+    name_quote = "`"  # a name in double quotes that matches no column is taken for a string
+
+    def constant(self, text: str, of: DataType) -> str:
+        if of.kind is Kind.DECIMAL and "TEXT" in of.native.upper():
+            return self.literal(text)
+        return self.literal(f"{text}+00:00") if of.kind is Kind.INSTANT else super().constant(text, of)
+
+    def ordered(self, sql: str, of: DataType) -> str:
+        if of.kind in MOMENTS:
+            return f"streams_moment({sql})"
+        return f"CAST({sql} AS TEXT) COLLATE streams_decimal" if of.kind is Kind.DECIMAL else sql
+
+    def in_range(self, within: Range) -> str:
+        exact = super().in_range(within)
+        if within.column.type.kind not in MOMENTS or within.start is None:
+            return exact
+        # Times are text in many spellings, so an index can narrow them only to the day. Numbers sort before all text.
+        name, start = self.quote(within.column.name), datetime.fromisoformat(within.start)
+        near = f"{name} >= '{(start - min(timedelta(days=1), start - datetime.min)).date()}'"
+        if within.end and within.end < "9999":
+            near += f" AND {name} < '{(datetime.fromisoformat(within.end) + timedelta(days=2)).date()}'"
+        return f"({near} OR {name} < '') AND {exact}"
+
+
+def _moment(text: str | None) -> str | None:
+    if text is None:
+        return None
+    moment = datetime.fromisoformat(text)
+    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat(" ", "microseconds")
+
+
+def _compare_decimals(first: str, second: str) -> int:
+    return int(Decimal(first).compare(Decimal(second)))
+
+
+def file_identity(path: str | None) -> str | None:
+    with suppress(OSError):
+        status = Path(path or "").stat()
+        return f"{status.st_dev}:{status.st_ino}"
+    return None
+
+
+class SqliteSession(Session):
+    driver_error = sqlite3.Error
+
+    def __init__(self, endpoint: Endpoint, *, in_memory: bool = False) -> None:
+        super().__init__(endpoint)
+        self.subject = f"{self.subject} ({endpoint.path})"
+        with self.guarded():
+            self.connection: sqlite3.Connection = sqlite3.connect(":memory:") if in_memory else endpoint.connect()
+        self.connection.isolation_level = None
+        self.connection.create_function("streams_moment", 1, _moment, deterministic=True)
+        self.connection.create_collation("streams_decimal", _compare_decimals)
+        self.run(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
+
+    def run(self, sql: str) -> int:
+        with self.guarded():
+            return self.connection.execute(sql).rowcount
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.guarded():
+            return self.connection.execute(sql).fetchall()
+
+    def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self.guarded():
+            self.connection.executemany(sql, rows)
+
+    def explain(self, error: sqlite3.Error) -> StreamError:
+        name, message = getattr(error, "sqlite_errorname", ""), f"{self.subject}: {error}."
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_INTERRUPT")):
+            return TransientError(f"{message} {RETRY}")
+        if name.startswith(("SQLITE_CONSTRAINT", "SQLITE_MISMATCH")) or "decode" in message:
+            return DataError(f"{message} {BAD_ROW}")
+        if "user-defined function" in message:
+            return DataError(f"{self.subject}: a window, cursor or version is not a date in ISO form. {BAD_ROW}")
+        if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")):
+            return PolicyError(f"{message} Check the path, and the rights on the file and its folder.")
+        return ConfigError(message) if any(mistake in message for mistake in _MISTAKES) else StreamError(message)
+
+    def interrupt(self) -> None:
+        with suppress(sqlite3.Error):
+            self.connection.interrupt()
+
+    def close(self) -> None:
+        self.connection.close()

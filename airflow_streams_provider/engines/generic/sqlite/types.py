@@ -1,0 +1,79 @@
+"""SQLite's declared types in the neutral model, and the reverse."""
+
+import re
+from typing import Final
+
+from ....core.types import DataType, Kind, Trait, holds, integer
+
+# A declared type that holds the word TEXT keeps SQLite from turning '1.10' into a float.
+_NATIVE_BY_KIND: Final = {
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.FLOAT: "REAL",
+    Kind.BYTES: "BLOB",
+    Kind.DATE: "DATE",
+    Kind.TIME: "TIME",
+    Kind.DURATION: "DURATION",
+    Kind.TIMESTAMP: "DATETIME",
+    Kind.INSTANT: "TIMESTAMPTZ",
+    Kind.UUID: "UUID_TEXT",
+    Kind.JSON: "JSON_TEXT",
+}
+_KIND_BY_NAME: Final = {name: kind for kind, name in _NATIVE_BY_KIND.items()} | {
+    "BOOL": Kind.BOOLEAN,
+    "TIMESTAMP": Kind.TIMESTAMP,
+    "TIMESTAMP WITHOUT TIME ZONE": Kind.TIMESTAMP,
+    "TIMESTAMP WITH TIME ZONE": Kind.INSTANT,
+    "UUID": Kind.UUID,
+}
+_WITH_SECONDS: Final = (Kind.TIME, Kind.DURATION, Kind.TIMESTAMP, Kind.INSTANT)
+
+
+def parse_type(native: str) -> DataType:
+    name = " ".join(re.sub(r"\(.*\)", " ", native).upper().split())
+    size, scale = (*map(int, re.findall(r"\d+", native.partition("(")[2])), None, None)[:2]
+    if name in ("DECIMAL_TEXT", "DECIMAL", "NUMERIC"):
+        traits = Trait.NAN | Trait.INFINITY if name == "DECIMAL_TEXT" else Trait.DOUBLES
+        return DataType(Kind.DECIMAL, native, precision=size, scale=size and (scale or 0), traits=traits)
+    if any(word in name for word in ("REAL", "FLOA", "DOUB")) and "INT" not in name:
+        return DataType(Kind.FLOAT, native, precision=64, traits=Trait.INFINITY)
+    if kind := _KIND_BY_NAME.get(name):
+        return DataType(kind, native, scale=6 if kind in _WITH_SECONDS else None)
+    if name in ("JSON", "JSONB"):  # a document that is one number is stored as that number
+        return DataType(Kind.JSON, native, base="numeric affinity")
+    if "INT" in name:
+        return integer(native, 64)
+    if any(word in name for word in ("CHAR", "CLOB", "TEXT")):
+        return DataType(Kind.TEXT, native, length=size, traits=Trait.NUL)
+    if "BLOB" in name:
+        return DataType(Kind.BYTES, native)
+    return DataType(Kind.OTHER, native, traits=Trait.NUL | (Trait.ANY if name in ("", "ANY") else Trait.DOUBLES))
+
+
+def map_type(source: DataType) -> DataType:
+    match source.kind:
+        case Kind.INTEGER:
+            return parse_type("INTEGER" if holds(integer("", 64), source) else "DECIMAL_TEXT(20,0)")
+        case Kind.DECIMAL if source.precision and 0 <= (source.scale or 0) <= source.precision:
+            return parse_type(f"DECIMAL_TEXT({source.precision},{source.scale})")
+        case Kind.DECIMAL:
+            return parse_type("DECIMAL_TEXT")
+        case Kind.TEXT if source.length and source.labels is None:
+            return parse_type(f"VARCHAR({source.length})")
+    return parse_type(_NATIVE_BY_KIND.get(source.kind, "TEXT"))
+
+
+def affinity(native: str) -> str:
+    """How SQLite converts the values that go into a column of this type."""
+    rules = {"INT": "INTEGER", "CHAR|CLOB|TEXT": "TEXT", "BLOB|^$": "BLOB", "REAL|FLOA|DOUB": "REAL"}
+    return next((found for words, found in rules.items() if re.search(words, native.upper())), "NUMERIC")
+
+
+def inferred(declared: DataType, classes: set[str]) -> DataType:
+    """The type of a column that declares none, from the storage classes of its values."""
+    if "blob" in classes:
+        return DataType(Kind.BYTES, declared.native)
+    if classes == {"integer"}:
+        return integer(declared.native, 64)
+    if classes and classes <= {"integer", "real"}:
+        return DataType(Kind.FLOAT, declared.native, precision=64, traits=Trait.INFINITY)
+    return DataType(Kind.TEXT, declared.native, traits=Trait.NUL)

@@ -1,0 +1,155 @@
+"""SQLite as a target. A task's whole work, DDL included, is one transaction."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise, takewhile
+from operator import length_hint
+from pathlib import Path
+from typing import Any, Final
+
+import pyarrow as pa
+
+from ....core import plan as p
+from ....core.errors import ConfigError, DataError, TransientError
+from ....core.schema import Column, TableName, TableSchema
+from ....core.selection import Naming
+from ....core.spec import SchemaPolicy
+from ....core.state import Job, TargetState, TargetTable
+from ....core.types import MOMENTS, Kind
+from ...base import Counts, RawRows, Rows
+from ...sql.session import LOCK_WAIT_SECONDS, Endpoint
+from ...sql.target import SqlTarget
+from ...values.forms import as_text, as_typed, join
+from ...values.misfit import shown
+from .catalog import Catalog, definition_items
+from .ddl import SqliteDialect
+from .session import SqliteSession, file_identity
+
+_CONSTRAINT_WORDS: Final = frozenset(
+    {"CONSTRAINT", "PRIMARY", "NOT", "NULL", "UNIQUE", "CHECK", "DEFAULT", "COLLATE", "REFERENCES", "GENERATED", "AS"}
+)
+
+
+def row_format(columns: Sequence[Column]) -> Hashable:
+    """Between columns of one declared type, values pass as they are stored."""
+    return "sqlite", tuple(column.type.native.upper() for column in columns)
+
+
+class SqliteTarget(SqlTarget):
+    session: SqliteSession
+    dialect: SqliteDialect
+    placeholder = "?"
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
+        path = Path(endpoint.path or "")
+        if not path.parent.is_dir():
+            raise ConfigError(f"There is no folder {path.parent} for the target database. Create it.")
+        self._endpoint = endpoint
+        # Opening a file creates it, which a plan or a refusal must not.
+        self._exists = path.exists()
+        self.session = SqliteSession(endpoint, in_memory=not self._exists)
+        self.syntax = self.dialect = SqliteDialect()
+
+    def default_schema(self) -> str:
+        return ""
+
+    def naming(self) -> Naming:
+        return Naming("", False, str, str.lower)
+
+    def identity(self) -> str:
+        return file_identity(self._endpoint.path) or "missing"
+
+    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+        # With foreign keys off nothing cascades, and references are checked by a step of the plan.
+        cascades = job.spec.cascade and job.spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE
+        if tables and not self._exists and job.may_create:
+            self.session, self._exists = SqliteSession(self._endpoint), True
+        self.session.run(f"PRAGMA foreign_keys = {int(cascades)}")
+        self.session.run("PRAGMA busy_timeout = 1000")  # a longer wait could not be cancelled
+        while True:
+            try:
+                self.session.run("BEGIN IMMEDIATE" if tables else "BEGIN")
+                break
+            except TransientError:
+                continue
+        self.session.run(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
+        self.session.run("PRAGMA defer_foreign_keys = 1")
+
+    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+        ledger = self.ledger_name(None)
+        catalog = Catalog(self.session, [*tables, ledger])
+        self.dialect.index_owners = catalog.owners
+        plain = {name for name, kind in catalog.kinds.items() if kind == "table"}
+        found = [catalog.table(name) for name in tables if name in plain]
+        filled = set(self.filled(found))
+        return TargetState(
+            {table.name: TargetTable(table, table.name in filled) for table in found},
+            ledger,
+            ledger in plain,
+            tuple(key for name in sorted(plain) for key in catalog.foreign_keys(name)),
+            {name: catalog.kinds.get(name, "index") for name in tables if name in catalog.sql and name not in plain},
+            protected=self._endpoint.protected,
+        )
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable:
+        return row_format(columns)
+
+    def copy(self, step: p.Copy, rows: Rows) -> int:
+        load, count = step.load, 0
+        if isinstance(rows, RawRows):
+            batches: Iterable[Sequence[Sequence[Any]]] = (chunk.data for chunk in rows.chunks)
+        else:
+            batches = (list(zip(*map(_stored, batch.columns, load.columns), strict=True)) for batch in rows)
+        for batch in batches:
+            pending = iter(batch)
+            try:
+                with self.session.guarded():
+                    count += self.session.connection.executemany(self.dialect.bulk_load(step), pending).rowcount
+            except DataError as error:
+                position = len(batch) - length_hint(pending) - 1
+                values = dict(zip((column.name for column in load.columns), batch[position], strict=True))
+                row = ", ".join(f"{name}={shown(values[name])}" for name in load.label) or count + position + 1
+                raise DataError(str(error).replace(":", f", row {row}:", 1)) from error
+        return count
+
+    def execute(self, step: p.Step) -> Counts:
+        if isinstance(step, p.Alter):
+            for before, after in step.changes:
+                if before:
+                    self._redefine(step.table.name, before, after)
+        return super().execute(step)
+
+    def _redefine(self, table: TableName, before: Column, after: Column) -> None:
+        """Edit the stored definition, as SQLite's manual prescribes for changes that leave the rows as they are."""
+        this = f"type = 'table' AND name = {self.dialect.literal(table.name)} COLLATE NOCASE"
+        sql = self.session.value(f"SELECT sql FROM sqlite_master WHERE {this}")
+        group, items = definition_items(sql)
+        name, *rest = next(item for item in items if item[0].name == before.name)
+        constraints = rest[len(list(takewhile(lambda token: token.word not in _CONSTRAINT_WORDS, rest))) :]
+        for at, (first, second) in enumerate(pairwise(constraints)):
+            if after.nullable and (first.word, second.word) == ("NOT", "NULL"):
+                conflict = [token.word for token in constraints[at + 2 : at + 4]] == ["ON", "CONFLICT"]
+                named = at >= 2 and constraints[at - 2].word == "CONSTRAINT"
+                constraints = constraints[: at - 2 * named] + constraints[at + 2 + 3 * conflict :]
+                break
+        definition = " ".join([name.text, after.type.native, *(token.text for token in constraints)])
+        start, end = (group.start + 1 + edge for edge in (name.start, [name, *rest][-1].end))
+        version = self.session.value("PRAGMA schema_version")
+        self.session.run("PRAGMA writable_schema = ON")
+        self.session.run(
+            f"UPDATE sqlite_master SET sql = {self.dialect.literal(sql[:start] + definition + sql[end:])} WHERE {this}"
+        )
+        self.session.run(f"PRAGMA schema_version = {version + 1}")
+        self.session.run("PRAGMA writable_schema = RESET")
+
+
+def _stored(array: pa.Array, column: Column) -> list[Any]:
+    of = column.type
+    if of.kind in MOMENTS:  # one spelling for each value, whatever the source's, since keys compare as text
+        array = as_text(as_typed(array, of))
+        array = join(array, "+00:00") if of.kind is Kind.INSTANT else array
+    elif of.kind in (Kind.INTEGER, Kind.FLOAT):
+        array = as_typed(array, of)
+    elif of.kind not in (Kind.BOOLEAN, Kind.BYTES, Kind.OTHER):
+        array = as_text(array)
+    return list(array.to_pylist())

@@ -1,0 +1,153 @@
+"""MySQL's statements."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from ...core import plan as p
+from ...core.schema import Column, Index, IndexPart, TableName, TableSchema
+from ...core.state import TargetState
+from ...core.steps import temporary_name
+from ...core.types import Kind
+from ..sql.dialect import SqlDialect
+from .design import MySqlDesigner, is_large
+from .session import MySqlSyntax
+
+
+class MySqlDialect(MySqlSyntax, SqlDialect):
+    capabilities = p.Capabilities(transactional_ddl=False, truncates=True, checks_references_late=False)
+    locking_read = " LOCK IN SHARE MODE"
+    ledger_types = ("varchar(32)", "longtext")
+    ledger_options = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
+    ledger_upsert = "ON DUPLICATE KEY UPDATE content = VALUES(content)"
+
+    schemas: Collection[str] = ()
+    collations: Collection[str] = ()
+    constraint_owners: Mapping[TableName, TableName] = {}
+
+    def designer(self, state: TargetState) -> MySqlDesigner:
+        return MySqlDesigner(self, state, self.constraint_owners, self.collations)
+
+    def bare(self, table: TableSchema) -> TableSchema:
+        """DDL would commit the rows, so the keys that they must obey come first."""
+        counters = {column.name for column in table.columns if column.counter}
+        indexes = tuple(index for index in table.indexes if index.unique or index.parts[0].column in counters)
+        return replace(table, indexes=indexes, foreign_keys=())
+
+    def _collated_type(self, column: Column) -> str:
+        if not column.collation:
+            return column.type.native
+        return f"{column.type.native} CHARACTER SET {column.collation.partition('_')[0]} COLLATE {column.collation}"
+
+    def column_definition(self, column: Column) -> str:
+        words = [self.quote(column.name), self._collated_type(column)]
+        if column.generated:
+            words += [f"GENERATED ALWAYS AS ({column.generated.sql})", column.clause]
+            words += ["NOT NULL"] * (not column.nullable and self.engine == "mysql")
+        else:
+            words.append("NULL" if column.nullable else "NOT NULL")
+            if default := column.default and column.default.sql:
+                words.append(
+                    f"DEFAULT ({default})" if is_large(column.type) and default[0] != "(" else f"DEFAULT {default}"
+                )
+            words += [column.clause, "AUTO_INCREMENT" * column.counter]
+        words += [f"COMMENT {self.literal(column.comment[:1024])}"] if column.comment else []
+        return " ".join(filter(None, words))
+
+    def index_part(self, part: IndexPart) -> str:
+        return super().index_part(part) + f"({part.prefix})" * bool(part.prefix)
+
+    def _index_clause(self, index: Index) -> str:
+        kind = "UNIQUE " if index.unique else f"{index.method.upper()} " if index.method else ""
+        return f"{'PRIMARY KEY' if index.primary else f'{kind}KEY {self.quote(index.name)}'} {self.index_parts(index)}"
+
+    def _create(self, table: TableSchema, name: TableName) -> str:
+        bare = self.bare(table)
+        items = [*map(self.column_definition, bare.columns), *map(self._index_clause, bare.indexes)]
+        comment = f" COMMENT={self.literal(table.comment[:2048])}" if table.comment else ""
+        options = f"ENGINE=InnoDB ROW_FORMAT=DYNAMIC {table.options}{comment}"
+        return self.create_table(name, [*items, *map(self.check_clause, bare.checks)], options)
+
+    def _create_schemas(self, tables: Sequence[TableSchema]) -> list[str]:
+        missing = {table.name.schema for table in tables} - set(self.schemas)
+        return [f"CREATE DATABASE IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing)]
+
+    def create(self, tables: Sequence[TableSchema]) -> list[str]:
+        return self._create_schemas(tables) + [self._create(table, table.name) for table in tables]
+
+    def drop(self, step: p.Drop) -> list[str]:
+        severed = [
+            f"ALTER TABLE {self.table(k.table)} DROP FOREIGN KEY {self.quote(k.name)}" for k in step.foreign_keys
+        ]
+        return [*severed, f"DROP TABLE {', '.join(map(self.table, step.tables))}"]
+
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        return [f"ALTER TABLE {self.table(table.name)} MODIFY COLUMN {self.column_definition(after)}"]
+
+    def extend(self, step: p.Extend) -> list[str]:
+        clauses = [self._index_clause(index) for index in step.indexes if not index.method]
+        clauses += [*map(self.check_clause, step.checks), *map(self.foreign_key_clause, step.foreign_keys)]
+        # InnoDB builds one full-text index at a time.
+        groups = [", ADD ".join(clauses), *(self._index_clause(index) for index in step.indexes if index.method)]
+        return [f"ALTER TABLE {self.table(step.table.name)} ADD {group}" for group in groups if group]
+
+    def analyze(self, tables: Sequence[TableName]) -> list[str]:
+        return [f"ANALYZE TABLE {', '.join(map(self.table, tables))}"]
+
+    def statements(self, step: p.Step) -> list[str]:
+        if isinstance(step, p.Stage):
+            return self._create_schemas([swap.table for swap in step.swaps]) + [
+                self._create(swap.table, swap.staged)
+                if swap.created
+                else f"CREATE TABLE {self.table(swap.staged)} LIKE {self.table(swap.table.name)}"
+                for swap in step.swaps
+            ]
+        return [self.rename(self.renames(step))] if isinstance(step, p.Publish) else super().statements(step)
+
+    def renames(self, step: p.Publish) -> list[tuple[TableName, TableName]]:
+        retiring = [(swap.table.name, swap.retired) for swap in step.swaps if swap.retired]
+        return retiring + [(swap.staged, swap.table.name) for swap in step.swaps]
+
+    def rename(self, pairs: Sequence[tuple[TableName, TableName]]) -> str:
+        return "RENAME TABLE " + ", ".join(f"{self.table(old)} TO {self.table(new)}" for old, new in pairs)
+
+    def create_temporary(self, load: p.Load) -> list[str]:
+        items = [
+            f"{self.quote(c.name)} {self._collated_type(c)} {'NOT ' * (c.name in load.key)}NULL" for c in load.columns
+        ]
+        keys = (index for index in load.target.indexes if index.is_key and set(index.columns) == set(load.key))
+        key = next(keys, None)
+        whole = key and not any(
+            part.prefix or is_large(load.target.by_name[part.column or ""].type) for part in key.parts
+        )
+        if key and whole and not load.may_repeat_keys:
+            items.append(f"PRIMARY KEY ({self.names(key.columns)})")
+        else:  # some servers require a primary key
+            items.append("_streams_row bigint AUTO_INCREMENT PRIMARY KEY")
+            if key and load.removal is p.Removal.MISSING:
+                items.append(f"KEY {self.index_parts(key)}")
+        sql = self.create_table(temporary_name(load), items, "ENGINE=InnoDB ROW_FORMAT=DYNAMIC")
+        return [sql.replace("CREATE", "CREATE TEMPORARY", 1)]
+
+    def bulk_load(self, step: p.Copy) -> str:
+        fields, decoded = [], []
+        for at, column in enumerate(step.load.columns):
+            name, in_hex = self.quote(column.name), column.type.kind in (Kind.BYTES, Kind.BITS)
+            fields.append(f"@hex{at}" if in_hex else name)
+            decoded += [f"{name} = UNHEX(@hex{at})"] * in_hex
+        into = f"INTO TABLE {self.table(step.into)} CHARACTER SET utf8mb4 ({', '.join(fields)})"
+        return f"LOAD DATA LOCAL INFILE 'batch' {into}" + f" SET {', '.join(decoded)}" * bool(decoded)
+
+    def differs(self, columns: Sequence[Column]) -> str:
+        def side(alias: str, column: Column) -> str:
+            value = f"{alias}.{self.quote(column.name)}"
+            return f"CAST({value} AS BINARY)" if column.type.kind in (Kind.TEXT, Kind.JSON) else value
+
+        return "NOT (" + " AND ".join(f"{side('t', column)} <=> {side('s', column)}" for column in columns) + ")"
+
+    def update(self, table: str, staged: str, assignments: Mapping[str, str], match: str, where: str) -> str:
+        changes = ", ".join(f"t.{name} = {value}" for name, value in assignments.items())
+        # Reading the staged rows first locks only the target's rows that they match.
+        return f"UPDATE {staged} AS s STRAIGHT_JOIN {table} AS t ON {match} SET {changes} WHERE {where}"
+
+    def delete(self, table: str) -> str:
+        return f"DELETE t FROM {table} AS t"

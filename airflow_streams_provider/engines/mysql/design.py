@@ -1,0 +1,273 @@
+"""Designs MySQL tables, within InnoDB's limits on keys and rows."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Final
+
+from ...core.names import derived
+from ...core.plan import Draft
+from ...core.schema import Check, Column, Default, ForeignKey, Index, TableName, TableSchema, index_on
+from ...core.sqltext import mentioned
+from ...core.state import TargetState
+from ...core.types import DataType, Kind, Trait
+from ..sql.design import Designer
+from . import types
+from .catalog import folding_of
+from .session import MySqlSyntax
+
+NAME_LENGTH: Final = 64
+_KEY_BYTES: Final = 3072
+_KEY_PARTS: Final = 16
+_ROW_BYTES: Final = 65_000
+_PAGE_BYTES: Final = 7_900
+_EXACT_NUMBERS: Final = frozenset({Kind.INTEGER, Kind.DECIMAL})
+
+
+def exact_collation(engine: str) -> str:
+    """It tells 'a', 'A' and 'a ' apart, as PostgreSQL and SQLite do."""
+    return "utf8mb4_nopad_bin" if engine == "mariadb" else "utf8mb4_0900_bin"
+
+
+def is_large(of: DataType) -> bool:
+    """Whether it is stored outside the row, so that it takes no whole index and no plain default."""
+    return of.kind is Kind.JSON or (of.kind in (Kind.TEXT, Kind.BYTES) and of.length is None)
+
+
+def _width(of: DataType) -> int:
+    """Bytes for each character."""
+    return (
+        {None: 4, "utf8mb3": 3, "utf8": 3, "latin1": 1, "ascii": 1}.get(of.charset, 4)
+        if of.kind is not Kind.BYTES
+        else 1
+    )
+
+
+def _bytes(of: DataType) -> int:
+    if is_large(of):
+        return 2**32
+    if of.kind in (Kind.TEXT, Kind.BYTES) and of.labels is None:
+        return (of.length or 0) * _width(of)
+    return (of.precision or 0) // 2 + 2 if of.kind is Kind.DECIMAL else 8
+
+
+class MySqlDesigner(Designer):
+    family = frozenset({"mysql", "mariadb"})
+    indexes_expressions = False
+
+    def __init__(
+        self,
+        syntax: MySqlSyntax,
+        state: TargetState,
+        owners: Mapping[TableName, TableName],
+        collations: Collection[str],
+    ) -> None:
+        super().__init__(syntax, state, owners)
+        self._collations = collations
+        self._rebuilt: set[tuple[TableName, str]] = set()  # columns whose size is ours to choose
+        self._foreign: set[TableName] = set()  # tables with such columns, or with overridden ones
+
+    def fit(self, name: str) -> str:
+        return name[:NAME_LENGTH].rstrip()
+
+    def parse_type(self, native: str) -> DataType:
+        return types.parse_type(native, self.syntax.engine)
+
+    def map_type(self, source: DataType) -> DataType:
+        return types.map_type(source, self.syntax.engine)
+
+    def clock(self, of: DataType) -> str:
+        return "(CURRENT_DATE)" if of.kind is Kind.DATE else f"CURRENT_TIMESTAMP({of.scale or 0})"
+
+    def literal_default(self, text: str, of: DataType) -> Default:
+        return Default(f"b'{text}'", text) if of.kind is Kind.BITS else super().literal_default(text, of)
+
+    def adjust_column(self, draft: Draft, column: Column) -> Column:
+        self._foreign.add(draft.table.name)
+        if column.name not in draft.types:
+            self._rebuilt.add((draft.table.name, column.name))
+        collation = exact_collation(self.syntax.engine) if column.type.kind is Kind.TEXT else None
+        counter = column.counter and column.type.kind is Kind.INTEGER and not column.nullable
+        return replace(column, collation=collation, counter=counter)
+
+    def keep_column(self, draft: Draft, column: Column) -> Column:
+        table, of = draft.table.name, column.type
+        if column.default and "\N{REPLACEMENT CHARACTER}" in column.default.sql:
+            column = replace(column, default=self.translated_default(table, column, of))
+        if not self.is_native(draft):
+            if of.kind in (Kind.UUID, Kind.OTHER, Kind.JSON):
+                return self.rebuilt(draft, column, self.map_type(of))
+            if column.generated:
+                plain = self.rebuilt(draft, column, of)
+                column = replace(plain, collation=column.collation, folding=column.folding)
+            elif column.default and column.default.literal is None:
+                column = replace(column, default=self.translated_default(table, column, of))
+            column = replace(column, clause=re.sub(r"SRID \d+", "", column.clause).strip())
+        if column.collation and column.collation not in self._collations:
+            nearest = self._nearest(column.collation)
+            self.warn(
+                table, f"The target lacks the collation {column.collation}; column {column.name!r} gets {nearest}."
+            )
+            column = replace(column, type=replace(of, charset=None), collation=nearest, folding=folding_of(nearest))
+        return column
+
+    def _nearest(self, collation: str) -> str:
+        if not collation.endswith("_ci"):
+            return exact_collation(self.syntax.engine)
+        return "utf8mb4_unicode_520_nopad_ci" if self.syntax.engine == "mariadb" else "utf8mb4_0900_ai_ci"
+
+    def keep_index(self, draft: Draft, index: Index) -> Index | None:
+        portable = len(index.columns) == len(index.parts) and index.method != "vector"
+        return index if self.is_native(draft) or portable else None
+
+    def adjust_index(self, index: Index, table: TableSchema) -> Index | None:
+        return index if len(index.parts) <= _KEY_PARTS else None
+
+    def index_name(self, draft: Draft, index: Index) -> str:
+        usable = index.name == self.fit(index.name) and index.name.upper() not in ("", "PRIMARY")
+        return "" if index.primary else index.name if usable else derived(index.name or "key", *index.columns)
+
+    def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
+        return self.free_name(draft, key.name, (*key.columns, key.parent.name))
+
+    def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
+        by_name = {table.name: self._bound_keys(table) for table in tables}
+        keys = [key for table in tables for key in table.foreign_keys]
+        for _ in range(3):  # a key's column may itself be referred to
+            for key in keys:
+                by_name[key.table] = self._match_parent(key, by_name)
+        return [self._finished(table, by_name) for table in by_name.values()]
+
+    def _resized(self, column: Column, length: int | None) -> Column:
+        binary = column.type.kind is Kind.BYTES
+        native = (
+            ("longblob" if binary else "longtext")
+            if length is None
+            else f"var{'binary' if binary else 'char'}({length})"
+        )
+        collation = None if binary else exact_collation(self.syntax.engine)
+        return replace(column, type=self.parse_type(native), collation=collation)
+
+    def _shares(self, index: Index, columns: Mapping[str, Column]) -> dict[str, int]:
+        """How many characters of each long column an index has room for."""
+        sizes = {
+            part.column: part.prefix * _width(columns[part.column].type)
+            if part.prefix
+            else _bytes(columns[part.column].type)
+            for part in index.parts
+            if part.column
+        }
+        room, shares = _KEY_BYTES, {}
+        for left, (name, size) in zip(range(len(sizes), 0, -1), sorted(sizes.items(), key=lambda x: x[1]), strict=True):
+            if size > room // left:
+                shares[name] = room // left // _width(columns[name].type)
+            room -= min(size, room // left)
+        return shares
+
+    def _bound_keys(self, table: TableSchema) -> TableSchema:
+        columns = dict(table.by_name)
+        for index in (index for index in table.indexes if index.unique):
+            for name, length in self._shares(index, columns).items():
+                if (table.name, name) in self._rebuilt:
+                    columns[name] = self._resized(columns[name], length)
+                    bounded = f"Column {name!r} is part of a key, so it becomes {columns[name].type}."
+                    self.warn(table.name, f"{bounded} A longer value fails the write.")
+        return replace(table, columns=tuple(columns.values()))
+
+    def _match_parent(self, key: ForeignKey, tables: Mapping[TableName, TableSchema]) -> TableSchema:
+        """MySQL joins only columns of one type."""
+        child, parent = tables[key.table], tables[key.parent]
+        columns = dict(child.by_name)
+        for name, referred in zip(key.columns, map(parent.by_name.__getitem__, key.parent_columns), strict=True):
+            of = columns[name].type
+            too_long = of.kind is referred.type.kind and _bytes(of) > _KEY_BYTES
+            # Even a narrower type loses nothing, since each value is one of the parent's.
+            if (key.table, name) in self._rebuilt and (too_long or {of.kind, referred.type.kind} <= _EXACT_NUMBERS):
+                columns[name] = replace(columns[name], type=referred.type, collation=referred.collation)
+        return replace(child, columns=tuple(columns.values()))
+
+    def _finished(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> TableSchema:
+        table = self._within_row_limits(table)
+        indexes = list(self._prefixed(table))
+        counters = [column.name for column in table.columns if column.counter]
+        counter = next((name for name in counters if name in table.primary_key), counters[0] if counters else None)
+        if counter and not any(index.parts[0].column == counter for index in indexes):
+            indexes.append(index_on(derived(counter), [counter]))
+        for name in set(counters) - {counter}:
+            self.warn(table.name, f"Column {name!r} does not count by itself here: a table has one such column.")
+        options = table.options if table.options.rpartition("COLLATE=")[2] in self._collations else ""
+        return replace(
+            table,
+            columns=tuple(replace(column, counter=column.name == counter) for column in table.columns),
+            indexes=tuple(indexes),
+            foreign_keys=tuple(self._joinable(table, tables)),
+            checks=tuple(self._named(check) for check in table.checks if self._allowed(check, table, counter)),
+            options=options or f"DEFAULT CHARSET=utf8mb4 COLLATE={exact_collation(self.syntax.engine)}",
+        )
+
+    def _named(self, check: Check) -> Check:
+        # In MySQL a check's name must be unique in the schema. The ones that it makes up follow a renamed table.
+        return check if self.syntax.engine == "mariadb" else replace(check, name="")
+
+    def _allowed(self, check: Check, table: TableSchema, counter: str | None) -> bool:
+        acting = [
+            key
+            for key in table.foreign_keys
+            if "SET NULL" in (key.on_delete, key.on_update) or key.on_update == "CASCADE"
+        ]
+        barred = [*filter(None, [counter]), *(name for key in acting for name in key.columns)]
+        if table.name in self._foreign and mentioned(check.sql, self.syntax.engine, barred):
+            self.warn(table.name, f"The check {check.name or check.sql} is left out: MySQL allows none on that column.")
+            return False
+        return True
+
+    def _prefixed(self, table: TableSchema) -> Iterator[Index]:
+        for index in table.indexes:
+            shares = {} if index.method or table.name not in self._foreign else self._shares(index, table.by_name)
+            parts = (replace(p, prefix=min(shares[p.column], 255)) if p.column in shares else p for p in index.parts)
+            yield replace(index, parts=tuple(parts))
+
+    def _joinable(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> Iterator[ForeignKey]:
+        for key in table.foreign_keys:
+            parent = tables[key.parent]
+            pairs = [
+                (table.by_name[a], parent.by_name[b]) for a, b in zip(key.columns, key.parent_columns, strict=True)
+            ]
+            alike = all(
+                a.type.kind is b.type.kind
+                and a.type.bounds == b.type.bounds
+                and a.collation == b.collation
+                and not is_large(a.type)
+                for a, b in pairs
+            )
+            nullable = "SET NULL" not in (key.on_delete, key.on_update) or all(a.nullable for a, _ in pairs)
+            ordered = any(index.columns[: len(pairs)] == key.parent_columns for index in parent.indexes)
+            if alike and nullable and ordered and "SET DEFAULT" not in (key.on_delete, key.on_update):
+                yield key
+            else:
+                self.warn(table.name, f"The {key} is left out: MySQL can't enforce it on these columns.")
+
+    def _within_row_limits(self, table: TableSchema) -> TableSchema:
+        """Move the widest text columns out of the row until the rest fits."""
+        columns = dict(table.by_name)
+        keyed = {name for index in table.indexes if index.unique for name in index.columns}
+        keyed |= {name for key in table.foreign_keys for name in key.columns}
+        movable = [c for c in table.columns if (table.name, c.name) in self._rebuilt and c.name not in keyed]
+        movable = [
+            c
+            for c in movable
+            if c.type.kind is Kind.TEXT and not is_large(c.type) and Trait.PADDED not in c.type.traits
+        ]
+        movable.sort(key=lambda column: _bytes(column.type))
+        while sum(12 if is_large(c.type) else _bytes(c.type) + 2 for c in columns.values()) > _ROW_BYTES and movable:
+            widest = movable.pop()
+            columns[widest.name] = self._resized(widest, None)
+        # InnoDB never moves a column of up to 255 bytes off its page.
+        outside = 21 if self.syntax.engine == "mariadb" else 41
+        movable = [column for column in movable if outside < _bytes(column.type) <= 255]
+        while (
+            movable and sum(outside if (n := _bytes(c.type)) > 255 else n + 1 for c in columns.values()) > _PAGE_BYTES
+        ):
+            widest = movable.pop()
+            columns[widest.name] = self._resized(widest, None)
+        return replace(table, columns=tuple(columns.values()))

@@ -1,0 +1,131 @@
+"""What a MySQL target holds, and what the account may do there."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Final
+
+from ...core.errors import StreamError
+from ...core.names import OWN_PREFIX, scratch, scratch_prefix
+from ...core.schema import ForeignKey, Right, TableName
+from ...core.sqltext import split
+from .catalog import foreign_keys, show_create
+from .session import MySqlSession, error_code
+
+_REFERRED_TO: Final = {1217, 1451, 3776}
+_PRIVILEGES: Final = {
+    **{
+        right: right.name for right in (Right.SELECT, Right.INSERT, Right.UPDATE, Right.DELETE, Right.ALTER, Right.DROP)
+    },
+    Right.CREATE: "CREATE",
+    Right.TRUNCATE: "DROP",
+    Right.TEMPORARY: "CREATE TEMPORARY TABLES",
+    Right.SEE_TRIGGERS: "TRIGGER",
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    privileges: frozenset[str]
+    schemas: re.Pattern[str]
+    table: str
+
+
+class Grants:
+    """The account's own, and those of its active roles."""
+
+    def __init__(self, session: MySqlSession) -> None:
+        self._session = session
+        lines = [line for (line,) in session.rows("SHOW GRANTS")]
+        self._grants = [grant for line in lines if line.startswith("GRANT ") and (grant := self._parse(line))]
+
+    def _parse(self, line: str) -> Grant | None:
+        (found,) = split(line, self._session.syntax.engine, ";")
+        words = [token.word for token in found]
+        if "ON" not in words or words[(on := words.index("ON")) + 2] != ".":
+            return None
+        privileges = " ".join(word for word in words[1:on] if word[0] != "(").split(" , ")
+        schema, table = found[on + 1].name, found[on + 3].name
+        wildcards = {"%": ".*", "_": "."} if table == "*" else {}
+        pattern = "".join(wildcards.get(c) or re.escape(c[-1]) for c in re.findall(r"\\?.", schema))
+        flags = re.IGNORECASE if self._session.folds_names else re.NOFLAG
+        return Grant(frozenset(privileges), re.compile(".*" if schema == "*" else pattern, flags), table)
+
+    def allow(self, privilege: str, name: TableName) -> bool:
+        return any(
+            grant.privileges & {privilege, "ALL PRIVILEGES"} and grant.schemas.fullmatch(name.schema)
+            for grant in self._grants
+            if grant.table.lower() in ("*", name.name.lower())
+        )
+
+    def see_everything(self) -> bool:
+        return self.allow("SELECT", TableName("\0", "\0"))
+
+    def remedy(self, privilege: str, name: TableName, *, exists: bool = True) -> str:
+        syntax = self._session.syntax
+        on = syntax.table(name) if exists and "CREATE" not in privilege else f"{syntax.quote(name.schema)}.*"
+        return syntax.grant(privilege, on)
+
+    def missing(
+        self, names: Collection[TableName], existing: Collection[TableName]
+    ) -> Iterator[tuple[tuple[Right, TableName], str]]:
+        for name in (*names, *(scratch(name, "") for name in names)):
+            for right, privilege in _PRIVILEGES.items():
+                where = TableName(self._session.database, "") if right is Right.TEMPORARY else name
+                if not self.allow(privilege, where):
+                    yield (right, name), self.remedy(privilege, where, exists=name in existing)
+
+
+def referring_keys(session: MySqlSession, tables: Collection[TableName], *, further: bool) -> Iterator[ForeignKey]:
+    """The foreign keys of other tables to these; with `further`, to those in turn."""
+    links = [
+        (TableName(*row[:2]), TableName(*row[2:]))
+        for row in session.rows(
+            "SELECT DISTINCT table_schema, table_name, referenced_table_schema, referenced_table_name "
+            "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
+            "AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
+        )
+    ]
+    reached = set(tables)
+    while children := {child for child, parent in links if parent in reached} - reached:
+        for child in sorted(children):
+            yield from foreign_keys(child, show_create(session, child), session.syntax.engine)
+        if not further:
+            return
+        reached |= children
+
+
+def is_referred_to(session: MySqlSession, table: TableName) -> bool:
+    """The catalog hides the foreign keys of tables that the account can't see, but an error gives them away.
+
+    No server can change a table's engine in place, so this ALTER always fails, and it looks at foreign keys first.
+    """
+    try:
+        session.run(f"ALTER TABLE {session.syntax.table(table)} ENGINE = MEMORY, ALGORITHM = INSTANT")
+    except StreamError as error:
+        return error_code(error) in _REFERRED_TO
+    return False
+
+
+def leftovers(session: MySqlSession, tables: Collection[TableName]) -> set[TableName]:
+    """The staging tables that killed writers of these tables left behind."""
+    prefixes = {(name.schema, scratch_prefix(name)) for name in tables}
+    size = len(scratch_prefix(TableName("", "")))
+    query = "SELECT table_name FROM information_schema.tables WHERE table_schema = {} AND table_name LIKE {}"
+    return {
+        TableName(schema, table)
+        for schema in {name.schema for name in tables}
+        for (table,) in session.rows(query.format(*map(session.syntax.literal, (schema, f"{OWN_PREFIX}%"))))
+        if (schema, table[:size]) in prefixes
+    }
+
+
+def constraint_owners(session: MySqlSession, schemas: Collection[str]) -> dict[TableName, TableName]:
+    query = "SELECT constraint_name, table_name FROM information_schema.key_column_usage WHERE table_schema = {}"
+    return {
+        TableName(schema, name): TableName(schema, table)
+        for schema in schemas
+        for name, table in session.rows(
+            query.format(session.syntax.literal(schema)) + " AND referenced_table_name > ''"
+        )
+    }

@@ -1,0 +1,285 @@
+"""MySQL as a target. DDL commits at once there, so new contents are staged and then swapped in."""
+
+import logging
+import re
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from queue import SimpleQueue
+from typing import Final
+from uuid import uuid4
+
+from ...core import plan as p
+from ...core.errors import ConfigError, StreamError, TransientError
+from ...core.names import OWN_PREFIX, digest
+from ...core.schema import Right, TableName, TableSchema
+from ...core.selection import Naming
+from ...core.spec import SchemaPolicy, WriteMode
+from ...core.state import Job, TargetState, TargetTable
+from ..base import Counts, RawRows, Rows
+from ..sql.session import Endpoint
+from ..sql.target import SqlTarget, attempt_locks
+from . import catalog, state
+from .bulk import BulkLoader, Parcel
+from .ddl import MySqlDialect
+from .design import NAME_LENGTH
+from .session import DEADLOCK, LOCK_TIMEOUT, MySqlSession, error_code
+
+log = logging.getLogger(__name__)
+_KEEPING_ROWS: Final = {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY, WriteMode.UPSERT, WriteMode.UPDATE}
+_FILLERS: Final = 2  # connections that fill one staging table
+
+
+class MySqlTarget(SqlTarget):
+    session: MySqlSession
+    dialect: MySqlDialect
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
+        self.session = MySqlSession(endpoint)
+        self.syntax = self.dialect = MySqlDialect(self.session.syntax.engine, self.session.syntax.account)
+        if not self.session.database:
+            raise ConfigError(f"{self.session.subject} names no database. Set its schema, or Database(..., database=).")
+        self._attempt = ""
+        self._fillers: list[MySqlSession] = []
+        if not self.session.local_infile:
+            log.info("local_infile is off on the target, so rows go in as INSERT statements, which is slower.")
+
+    def default_schema(self) -> str:
+        return self._folded(self.session.database)
+
+    def _folded(self, name: str) -> str:
+        return name.lower() if self.session.folds_names else name
+
+    def naming(self) -> Naming:
+        return Naming(self.default_schema(), False, lambda name: self._folded(name[:NAME_LENGTH].rstrip()), str)
+
+    @cached_property
+    def _mark(self) -> str:
+        """Host names and server ids repeat, but only a connection to this very server sees this lock."""
+        name = f"{OWN_PREFIX}{uuid4().hex}"
+        self.session.rows(f"SELECT GET_LOCK('{name}', 0)")
+        return name
+
+    def identity(self) -> str:
+        return self._mark
+
+    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+        if not tables:
+            return
+        self._attempt, earlier = attempt_locks(job.attempt, tables)
+        holders = [f"IS_USED_LOCK('{OWN_PREFIX}{name}{n}')" for name in earlier for n in range(_FILLERS + 1)]
+        for holder in filter(None, self.session.rows(f"SELECT {', '.join(holders)}")[0] if holders else ()):
+            with suppress(StreamError):  # it may have ended meanwhile
+                self.session.run(f"KILL {int(holder)}")
+        self._claim(self.session, 0)
+        names = sorted(OWN_PREFIX + digest(*name) for name in tables)
+        while names:
+            # Each lock is tried only once all before it are held, so that two writers can't deadlock.
+            tries = " ".join(
+                f"WHEN COALESCE(GET_LOCK('{name}', 5), 0) = 0 THEN {at}" for at, name in enumerate(names[:100])
+            )
+            names = names[int(self.session.value(f"SELECT CASE {tries} ELSE 100 END")) :]
+        self.session.run("COMMIT")
+
+    def _claim(self, session: MySqlSession, number: int) -> None:
+        session.rows(f"SELECT GET_LOCK('{OWN_PREFIX}{self._attempt}{number}', 0)")
+
+    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+        session, dialect, spec = self.session, self.dialect, job.spec
+        ledger = self.ledger_name(spec.ledger_schema)
+        dialect.schemas = {name for (name,) in session.rows("SHOW DATABASES")}
+        if self.default_schema() in dialect.schemas:
+            session.run(f"USE {dialect.quote(self.default_schema())}")
+        described = catalog.describe(session, [*tables, ledger])
+        account = state.Grants(session)
+        grants = dict(account.missing([*tables, ledger], described))
+        found = [described[name] for name in tables if name in described and not described[name].loose]
+        keys = [key for table in found for key in table.foreign_keys]
+        only_adds = spec.modes <= {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
+        keeps = spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE
+        if found and not (only_adds and keeps):
+            keys += state.referring_keys(session, [table.name for table in found], further=True)
+        if any(source.foreign_keys for source in sources):
+            dialect.constraint_owners = state.constraint_owners(session, {name.schema for name in tables})
+        if any(source.engine in ("mysql", "mariadb") for source in sources):
+            dialect.collations = self._collations()
+        filled = set(self.filled([table for table in found if (Right.SELECT, table.name) not in grants]))
+        session.run("COMMIT")  # frees the metadata locks, and the snapshot that the probes opened
+
+        def swappable(table: TableSchema) -> bool:
+            # CREATE TABLE ... LIKE copies neither triggers, foreign keys nor history, and MySQL renames checks.
+            renamed = dialect.engine == "mysql" and any(not re.search(r"_chk_\d+$", c.name) for c in table.checks)
+            lacks = table.triggers or table.foreign_keys or renamed or "system versioning" in table.left_behind
+            return not lacks and (Right.SEE_TRIGGERS, table.name) not in grants
+
+        linked = {name for key in keys for name in (key.table, key.parent)}
+        deletes = not (keeps and spec.modes <= _KEEPING_ROWS) or spec.delete_missing
+        blind = [
+            table.name
+            for table in found
+            if table.name not in linked and table.transactional and not account.see_everything()
+        ]
+        hidden = {name for name in blind if deletes and state.is_referred_to(session, name)}
+        return TargetState(
+            {
+                table.name: TargetTable(
+                    table, table.name in filled, swappable=swappable(table), has_hidden_dependants=table.name in hidden
+                )
+                for table in found
+            },
+            ledger,
+            ledger in described,
+            tuple(key for key in keys if not key.table.name.startswith(OWN_PREFIX)),
+            {name: "view" for name, table in described.items() if table.loose},
+            grants,
+            frozenset(state.leftovers(session, tables)),
+            session.endpoint.protected,
+        )
+
+    def _collations(self) -> set[str]:
+        mariadb = self.dialect.engine == "mariadb"
+        rows = self.session.rows("SELECT * FROM information_schema.collation_character_set_applicability")
+        # MariaDB 10.10 and later give some collations their full name in a third column only.
+        return {row[2] if mariadb and row[2:] else row[0] for row in rows}
+
+    def create_ledger(self, name: TableName) -> None:
+        if name.schema not in self.dialect.schemas:
+            self.session.run(f"CREATE DATABASE IF NOT EXISTS {self.dialect.quote(name.schema)}")
+        super().create_ledger(name)
+
+    @contextmanager
+    def without_reference_checks(self) -> Iterator[None]:
+        self.session.run("SET foreign_key_checks = 0")
+        try:
+            yield
+        finally:
+            with suppress(StreamError):
+                self.session.run("SET foreign_key_checks = 1")
+
+    def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
+        if isinstance(step, p.Copy) and step.temporary:  # it lives in the default database, which may be new
+            self.session.run(f"USE {self.dialect.quote(self.default_schema())}")
+        return super().write(step, rows)
+
+    def copy(self, step: p.Copy, rows: Rows) -> int:
+        assert not isinstance(rows, RawRows)
+        loader = BulkLoader(self.session, self.dialect, step)
+        idle: SimpleQueue[MySqlSession] = SimpleQueue()
+
+        def send(parcel: Parcel) -> int:
+            session = idle.get()
+            try:
+                return self._fill(loader, session, parcel) if step.private else loader.send(session, parcel)
+            finally:
+                idle.put(session)
+
+        # The next batch is read and encoded while the server takes this one.
+        lanes, count = _FILLERS if step.private else 1, 0
+        sending: set[Future[int]] = set()
+        with ThreadPoolExecutor(lanes) as pool:
+            for number, parcel in enumerate(loader.encode(rows)):
+                if number < lanes:
+                    idle.put(self._filler(number) if number else self.session)
+                if len(sending) > lanes:
+                    sent, sending = wait(sending, return_when=FIRST_COMPLETED)
+                    count += sum(future.result() for future in sent)
+                sending.add(pool.submit(send, parcel))
+            return count + sum(future.result() for future in sending)
+
+    def _filler(self, number: int) -> MySqlSession:
+        if len(self._fillers) < number:
+            self._fillers.append(MySqlSession(self.session.endpoint))
+            self._claim(self._fillers[-1], number)
+        self._fillers[number - 1].subject = self.session.subject
+        return self._fillers[number - 1]
+
+    def _fill(self, loader: BulkLoader, session: MySqlSession, parcel: Parcel, tries: int = 5) -> int:
+        """No one sees a staging table, so each batch commits, and never waits long for the other connection's."""
+        try:
+            count = loader.send(session, parcel)
+        except StreamError as error:
+            with suppress(StreamError):
+                session.run("ROLLBACK")
+            if error_code(error) != DEADLOCK or not tries:
+                raise
+            return self._fill(loader, session, parcel, tries - 1)
+        session.run("COMMIT")
+        return count
+
+    def execute(self, step: p.Step) -> Counts:
+        if not isinstance(step, p.Publish):
+            return super().execute(step)
+        self._keep_counters(step.swaps)
+        renames = self.dialect.renames(step)
+        self._rename(renames)
+        if obstacle := self._obstacle(step.swaps):
+            self._rename([(new, old) for old, new in reversed(renames)])
+            raise TransientError(obstacle)
+        return {}
+
+    def _keep_counters(self, swaps: Sequence[p.Swap]) -> None:
+        """An id that was once given out is not given out again."""
+        for swap in swaps:
+            if not swap.created and any(column.counter for column in swap.table.columns):
+                ddl = catalog.show_create(self.session, swap.table.name)
+                for reached in re.findall(r"^\) ENGINE=\w+ AUTO_INCREMENT=(\d+)", ddl, re.MULTILINE):
+                    self.session.run(f"ALTER TABLE {self.dialect.table(swap.staged)} AUTO_INCREMENT = {reached}")
+
+    def _rename(self, pairs: Sequence[tuple[TableName, TableName]]) -> None:
+        """New readers queue behind a waiting RENAME, so it waits a second at a time."""
+        deadline = time.monotonic() + self.session.lock_wait
+        self.session.run("SET lock_wait_timeout = 1")
+        try:
+            while True:
+                try:
+                    self.session.run(self.dialect.rename(pairs))
+                    return
+                except TransientError as error:
+                    if error_code(error) not in (LOCK_TIMEOUT, DEADLOCK) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.2)
+        finally:
+            with suppress(StreamError):
+                self.session.run(f"SET lock_wait_timeout = {self.session.lock_wait}")
+
+    def _obstacle(self, swaps: Sequence[p.Swap]) -> str | None:
+        for swap in swaps:
+            if (
+                swap.retired
+                and swap.expect_empty
+                and self.session.rows(f"SELECT 1 FROM {self.dialect.table(swap.retired)} LIMIT 1")
+            ):
+                self.session.run("COMMIT")
+                return (
+                    f"{swap.table.name}: someone else added rows during the load, so it was not published. Try again."
+                )
+        return None
+
+    def discard(self, tables: Collection[TableName]) -> None:
+        """A foreign key follows a renamed table, so those that `cascade` let go are dropped here."""
+        if not tables:
+            return
+        listed = ", ".join(map(self.dialect.table, sorted(tables)))
+        try:
+            self.session.run(f"DROP TABLE IF EXISTS {listed}")
+        except StreamError as error:
+            if isinstance(error, TransientError):
+                raise
+            for key in state.referring_keys(self.session, tables, further=False):
+                if key.parent in tables:
+                    self.session.run(
+                        f"ALTER TABLE {self.dialect.table(key.table)} DROP FOREIGN KEY {self.dialect.quote(key.name)}"
+                    )
+            with self.without_reference_checks():
+                self.session.run(f"DROP TABLE IF EXISTS {listed}")
+
+    def cancel(self) -> None:
+        for session in (self.session, *self._fillers):
+            session.cancel()
+
+    def close(self) -> None:
+        for session in (*self._fillers, self.session):
+            session.close()

@@ -1,0 +1,126 @@
+"""Encodes batches in COPY's binary format, a column at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, Final
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.schema import Column
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
+from ..values.forms import arrow_type, as_text, as_typed, from_hex, join, offsets, payload
+
+_HEADER: Final = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_TRAILER: Final = b"\xff\xff"
+_DAYS_TO_2000: Final = 10_957
+_NEGATIVE: Final = 0x4000
+_ENCODED: Final = MOMENTS | NUMBERS | {Kind.BOOLEAN, Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.UUID}
+
+Piece = Any  # bytes for each row: a numpy array where they have one width, else an Arrow array
+
+
+def can_encode(sources: Sequence[Column], targets: Sequence[Column]) -> bool:
+    """Arrow's dates and decimals lack infinity and NaN, so a source that may hold them needs text."""
+    for source, target in zip((c.type for c in sources), (c.type for c in targets), strict=True):
+        special = source.traits & (Trait.NAN | Trait.INFINITY | Trait.LOOSE) or source.kind is Kind.TEXT
+        if target.kind is Kind.DECIMAL and (special or not pa.types.is_decimal(arrow_type(target))):
+            return False
+        if target.kind not in _ENCODED or (target.kind in MOMENTS and Trait.INFINITY in source.traits):
+            return False
+    return True
+
+
+def encode(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iterator[bytes | memoryview]:
+    yield _HEADER
+    for batch in batches:
+        pieces: list[Piece] = [np.full(batch.num_rows, len(columns), ">i2")]
+        for array, column in zip(batch.columns, columns, strict=True):
+            pieces += _field(array, column.type)
+        yield payload(pc.binary_join_element_wise(*_merged(pieces), b"", null_handling="replace"))
+    yield _TRAILER
+
+
+def _field(array: pa.Array, of: DataType) -> list[Piece]:
+    """Each value's length, which is -1 for NULL, and its bytes."""
+    value = _value(array, of)
+    lengths = np.full(len(array), value.itemsize) if isinstance(value, np.ndarray) else np.diff(offsets(value))
+    if not array.null_count:
+        return [lengths.astype(">i4"), value]
+    valid = array.is_valid()
+    lengths = np.where(valid.to_numpy(zero_copy_only=False), lengths, -1).astype(">i4")
+    return [lengths, _as_binary(value, valid.buffers()[1]) if isinstance(value, np.ndarray) else value]
+
+
+def _value(array: pa.Array, of: DataType) -> Piece:
+    match of.kind:
+        case Kind.BOOLEAN:
+            return _raw(array.cast(pa.uint8()), "u1")
+        case Kind.INTEGER:
+            assert of.bounds
+            return _raw(as_typed(array, of), "i8").astype(f">i{(of.bounds[1].bit_length() + 1) // 8}")
+        case Kind.FLOAT:
+            with np.errstate(all="ignore"):  # the slots of NULLs hold anything
+                return _raw(as_typed(array, of), "f8").astype(">f4" if of.precision == 32 else ">f8")
+        case Kind.DATE:
+            return (_raw(as_typed(array, of), "i4") - _DAYS_TO_2000).astype(">i4")
+        case Kind.TIMESTAMP | Kind.INSTANT:
+            return (_raw(as_typed(array, of), "i8") - _DAYS_TO_2000 * 86_400 * 10**6).astype(">i8")
+        case Kind.DECIMAL:
+            return _numeric(as_typed(array, of), of.scale or 0)
+        case Kind.UUID:
+            return from_hex(pc.replace_substring(array, "-", ""))
+        case Kind.JSON if Trait.NORMALIZED in of.traits:
+            array = join("\x01", array)  # the version of jsonb's format
+    return (array if of.kind is Kind.BYTES else as_text(array)).view(pa.binary())
+
+
+def _raw(array: pa.Array, dtype: str) -> npt.NDArray[Any]:
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
+
+
+def _numeric(array: pa.Array, scale: int) -> npt.NDArray[Any]:
+    """Digits in base 10,000. Every row gets as many as the widest, and the server strips the zeros."""
+    halves = _raw(array, "2i8")
+    negative = halves[:, 1] < 0
+    rest: npt.NDArray[Any]
+    if np.all((halves[:, 1] == 0) | ((halves[:, 1] == -1) & (halves[:, 0] < 0))):
+        rest = np.where(negative, -halves[:, 0], halves[:, 0]).view("u8")
+    else:
+        rest = abs(np.array([(high << 64) + (low % 2**64) for low, high in halves.tolist()], object))
+    digits = []
+    if last := scale % 4:
+        digits.append(rest % 10**last * 10 ** (4 - last))
+        rest = rest // 10**last
+    after_point = -(-scale // 4)
+    while len(digits) <= after_point or rest.any():
+        digits.append(rest % 10_000)
+        rest = rest // 10_000
+    fields = np.empty((len(array), 4 + len(digits)), ">i2")
+    fields[:, :4] = len(digits), len(digits) - after_point - 1, 0, scale
+    fields[:, 2] = negative * _NEGATIVE
+    for at, digit in enumerate(reversed(digits), 4):
+        fields[:, at] = digit
+    return fields.view(f"V{fields.shape[1] * 2}").ravel()
+
+
+def _as_binary(values: npt.NDArray[Any], validity: pa.Buffer | None = None) -> pa.Array:
+    ends = np.arange(0, (len(values) + 1) * values.itemsize, values.itemsize, dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.binary(), len(values), [validity, pa.py_buffer(ends), pa.py_buffer(values.view("u1"))]
+    )
+
+
+def _merged(pieces: Iterable[Piece]) -> Iterator[pa.Array]:
+    """Joining costs by the piece, so neighbours of fixed width become one."""
+    for fixed, neighbours in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
+        if not fixed:
+            yield from neighbours
+            continue
+        fields = list(neighbours)
+        records = np.empty(len(fields[0]), [(str(at), field.dtype) for at, field in enumerate(fields)])
+        for at, field in enumerate(fields):
+            records[str(at)] = field
+        yield _as_binary(records)

@@ -1,0 +1,259 @@
+"""Reads PostgreSQL's catalog, in a few queries however many tables there are."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final
+
+from ...core.schema import (
+    Check,
+    Column,
+    Default,
+    Event,
+    Folding,
+    ForeignKey,
+    Index,
+    IndexPart,
+    Need,
+    TableName,
+    TableSchema,
+    Trigger,
+)
+from ...core.types import DataType, Kind, Trait
+from .objects import SEQUENCE_OPTIONS, Objects, oid_list
+from .session import PostgresSession, PostgresSyntax
+
+_SYNTAX: Final = PostgresSyntax()
+USER_SCHEMAS: Final = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+# Each table with itself and its partitions.
+MEMBERS: Final = """(SELECT root, relid::oid AS member FROM unnest(ARRAY[{oids}]::oid[]) root, pg_partition_tree(root)
+    UNION SELECT root, root FROM unnest(ARRAY[{oids}]::oid[]) root) members"""
+
+_TABLES: Final = """
+SELECT c.oid, n.nspname, c.relname, c.relkind::text, c.reltuples::bigint, obj_description(c.oid, 'pg_class'),
+    c.relrowsecurity, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) AND NOT c.relispartition
+FROM {names} given JOIN pg_namespace n ON n.nspname = given.schema
+JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = given.name"""
+
+_COLUMNS: Final = f"""
+SELECT a.attrelid, a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod), a.attnotnull, d.oid,
+    pg_get_expr(d.adbin, d.adrelid), a.attgenerated::text,
+    CASE WHEN a.attidentity <> '' THEN (
+        SELECT concat('GENERATED ', CASE a.attidentity WHEN 'a' THEN 'ALWAYS' ELSE 'BY DEFAULT' END,
+            ' AS IDENTITY (', {SEQUENCE_OPTIONS}, ')')
+        FROM pg_depend JOIN pg_sequence ON seqrelid = objid WHERE classid = 'pg_class'::regclass
+            AND refclassid = classid AND refobjid = a.attrelid AND refobjsubid = a.attnum AND deptype = 'i') END,
+    nullif(a.attcollation, t.typcollation), c.description
+FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+LEFT JOIN pg_description c ON c.objoid = a.attrelid AND c.classoid = 'pg_class'::regclass AND c.objsubid = a.attnum
+WHERE a.attrelid IN ({{oids}}) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attrelid, a.attnum"""
+
+_INDEXES: Final = """
+SELECT i.indrelid, i.indexrelid, k.oid, c.relname, i.indisunique, i.indisprimary, m.amname,
+    pg_get_expr(i.indpred, i.indrelid), coalesce(pg_get_constraintdef(k.oid), pg_get_indexdef(i.indexrelid)),
+    i.indrelid::regclass::text,
+    ARRAY(SELECT ARRAY[a.attname::text, CASE WHEN a.attname IS NULL THEN pg_get_indexdef(i.indexrelid, n, false) END,
+            (i.indoption[n - 1] & 1)::text]
+        FROM generate_series(1, i.indnkeyatts) n
+        LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[n - 1] ORDER BY n)
+FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
+LEFT JOIN pg_constraint k ON k.conrelid = i.indrelid AND k.conindid = i.indexrelid AND k.contype IN ('p', 'u', 'x')
+WHERE i.indrelid IN ({oids}) AND i.indisvalid ORDER BY NOT i.indisprimary, i.indexrelid"""
+
+_CHECKS: Final = """
+SELECT conrelid, oid, conname, pg_get_expr(conbin, conrelid), convalidated
+FROM pg_constraint WHERE conrelid IN ({oids}) AND contype = 'c' ORDER BY conname"""
+
+_NAMES_OF: Final = """ARRAY(SELECT attname::text FROM unnest({}) WITH ORDINALITY u (number, place)
+    JOIN pg_attribute ON attrelid = {} AND attnum = number ORDER BY place)"""
+
+# A key on or to a partition counts for the partition's root, unless the partition itself is selected.
+_FOREIGN_KEYS: Final = f"""
+SELECT k.conname, cn.nspname, c.relname, {_NAMES_OF.format("k.conkey", "k.conrelid")},
+    pn.nspname, p.relname, {_NAMES_OF.format("k.confkey", "k.confrelid")},
+    pg_get_constraintdef(k.oid), k.convalidated, c.oid <> k.conrelid
+FROM pg_constraint k
+JOIN pg_class c ON c.oid = CASE WHEN k.conrelid IN ({{oids}}) THEN k.conrelid
+    ELSE coalesce(pg_partition_root(k.conrelid), k.conrelid) END
+JOIN pg_class p ON p.oid = CASE WHEN k.confrelid IN ({{oids}}) THEN k.confrelid
+    ELSE coalesce(pg_partition_root(k.confrelid), k.confrelid) END
+JOIN pg_namespace cn ON cn.oid = c.relnamespace JOIN pg_namespace pn ON pn.oid = p.relnamespace
+WHERE k.contype = 'f' AND k.conparentid = 0 ORDER BY k.oid"""
+
+_TRIGGERS: Final = f"""
+SELECT root, 'TRIGGER', tgname, tgtype::int, tgenabled::text, member::regclass::text
+FROM {MEMBERS} JOIN pg_trigger ON tgrelid = member WHERE NOT tgisinternal AND tgenabled IN ('O', 'A')
+UNION ALL
+SELECT ev_class, 'RULE', rulename, 3 + CASE ev_type WHEN '2' THEN 16 WHEN '3' THEN 4 ELSE 8 END, ev_enabled::text,
+    ev_class::regclass::text
+FROM pg_rewrite WHERE ev_class IN ({{oids}}) AND ev_type <> '1' AND ev_enabled IN ('O', 'A') ORDER BY 3"""
+
+_EVENT_BITS: Final = {4: Event.INSERT, 8: Event.DELETE, 16: Event.UPDATE, 32: Event.TRUNCATE}
+_BEFORE_EACH_ROW: Final = 3
+_LITERAL: Final = re.compile(r"""\(?(?:'((?:[^']|'')*)'|(-?[\d.]+|true|false))\)?(?:::[\w ."(),\[\]]+)?""", re.DOTALL)
+_CLOCK: Final = re.compile(
+    r"\(?(now\(\)|(statement|transaction|clock)_timestamp\(\)|(CURRENT_TIMESTAMP|LOCALTIMESTAMP)(\(\d\))?|CURRENT_DATE"
+    r"|'now'::text)\)?(::[\w ]+)?"
+)
+
+
+@contextmanager
+def qualified_names(session: PostgresSession) -> Iterator[None]:
+    """Have the server print each name with its schema."""
+    path = session.value("SELECT current_setting('search_path')")
+    session.run("SET LOCAL search_path = ''")
+    yield
+    session.run(f"SELECT set_config('search_path', {_SYNTAX.literal(path)}, true)")
+
+
+class Catalog:
+    """The relations of these names that exist. Needs `qualified_names`."""
+
+    def __init__(self, session: PostgresSession, names: Sequence[TableName]) -> None:
+        found = session.rows(_TABLES.format(names=_SYNTAX.name_list(names)))
+        self.oids: dict[TableName, int] = {TableName(row[1], row[2]): row[0] for row in found}
+        self.kinds: dict[TableName, str] = {TableName(row[1], row[2]): row[3] for row in found}
+        oids = oid_list(self.oids.values())
+
+        def by_table(query: str) -> dict[int, list[tuple[Any, ...]]]:
+            grouped = defaultdict(list)
+            for oid, *row in session.rows(query.format(oids=oids)) if found else ():
+                grouped[oid].append(tuple(row))
+            return grouped
+
+        columns, indexes, checks, triggers = map(by_table, (_COLUMNS, _INDEXES, _CHECKS, _TRIGGERS))
+        all_columns = [row for rows in columns.values() for row in rows]
+        owners = [("pg_attrdef", row[4]) for row in all_columns if row[4]]
+        owners += [address for rows in indexes.values() for row in rows for address in _index_addresses(row)]
+        owners += [("pg_constraint", row[0]) for rows in checks.values() for row in rows]
+        self._objects = Objects(session, {r[1] for r in all_columns}, owners, {r[8] for r in all_columns if r[8]})
+
+        keys = [
+            (_foreign_key(row), row[-1]) for row in (session.rows(_FOREIGN_KEYS.format(oids=oids)) if found else ())
+        ]
+        self.foreign_keys = tuple(key for key, _ in keys)
+        own_keys = defaultdict(list)
+        for key, on_partition in keys:
+            own_keys[key.table].append((key, on_partition))
+
+        self.tables: dict[TableName, TableSchema] = {}
+        for oid, schema, table, kind, estimate, comment, secured, inherits in found:
+            name = TableName(schema, table)
+            left_behind = ["partitioning"] * (kind == "p") + ["row security"] * secured + ["inheritance"] * inherits
+            left_behind += [f"{key} of some partitions" for key, on_partition in own_keys[name] if on_partition]
+            self.tables[name] = TableSchema(
+                name,
+                _SYNTAX.engine,
+                tuple(map(self._column, columns[oid])),
+                tuple(map(self._index, indexes[oid])),
+                tuple(key for key, on_partition in own_keys[name] if not on_partition),
+                tuple(
+                    Check(row[1], row[2], row[3], self._objects.needs(("pg_constraint", row[0]))) for row in checks[oid]
+                ),
+                tuple(map(_trigger, triggers[oid])),
+                comment,
+                loose=kind in "vmf",
+                partitioned=kind == "p",
+                left_behind=tuple(dict.fromkeys(left_behind)),
+                estimated_rows=estimate if estimate > 0 else None,
+            )
+
+    def _column(self, row: tuple[Any, ...]) -> Column:
+        name, type_oid, native, not_null, default_oid, sql, generated, identity, collation_oid, comment = row
+        of = self._objects.data_type(type_oid, native)
+        default = _default(sql, self._objects.needs(("pg_attrdef", default_oid))) if sql else None
+        collation, exact = self._objects.collations.get(collation_oid, (None, True))
+        return Column(
+            name,
+            of,
+            nullable=not (not_null or self._objects.forbids_null(type_oid)),
+            default=None if generated else default,
+            counter=bool(identity or (sql and re.fullmatch(r"nextval\('.*'::regclass\)", sql) and _counts(of))),
+            generated=default if generated else None,
+            clause=identity or {"s": "STORED", "v": "VIRTUAL"}.get(generated, ""),
+            collation=collation.spelling if collation else None,
+            folding=folding_of(of) if exact else Folding.LETTERS,
+            comment=comment,
+            needs=self._objects.type_needs(type_oid) + ((collation,) if collation else ()),
+        )
+
+    def _index(self, row: tuple[Any, ...]) -> Index:
+        _, constraint, name, unique, primary, method, where, definition, table, parts = row
+        return Index(
+            name,
+            tuple(IndexPart(column, expression, descending=order == "1") for column, expression, order in parts),
+            unique,
+            primary,
+            where,
+            None if method == "btree" else method,
+            definition if constraint else definition.partition(f" {table} ")[2],
+            bool(constraint),
+            self._objects.needs(*_index_addresses(row)),
+        )
+
+
+def describe_query(session: PostgresSession, query: str) -> list[Column]:
+    found = session.result_columns(f"SELECT * FROM {query} AS q LIMIT 0")
+    with qualified_names(session):
+        natives = session.value(f"SELECT ARRAY[{', '.join(f'format_type({o}, {m})' for _, o, m in found)}]::text[]")
+        objects = Objects(session, {oid for _, oid, _ in found}, [])
+    types = [objects.data_type(oid, native) for (_, oid, _), native in zip(found, natives, strict=True)]
+    return [
+        Column(name, of, folding=folding_of(of), needs=objects.type_needs(oid))
+        for (name, oid, _), of in zip(found, types, strict=True)
+    ]
+
+
+def folding_of(of: DataType) -> Folding:
+    if of.base == "citext":
+        return Folding.LETTERS
+    return Folding.SPACES if of.kind is Kind.TEXT and Trait.PADDED in of.traits else Folding.NONE
+
+
+def _counts(of: DataType) -> bool:
+    return of.kind in (Kind.INTEGER, Kind.DECIMAL)
+
+
+def _index_addresses(row: tuple[Any, ...]) -> list[tuple[str, int]]:
+    return [("pg_class", row[0])] + [("pg_constraint", row[1])] * bool(row[1])
+
+
+def _default(sql: str, needs: tuple[Need, ...]) -> Default | None:
+    if sql.startswith("NULL::"):
+        return None
+    match = _LITERAL.fullmatch(sql)
+    literal = match and (match[2] or match[1].replace("''", "'"))
+    clock = bool(_CLOCK.fullmatch(sql))
+    return Default(sql, None if clock else literal, clock, needs)
+
+
+def _foreign_key(row: tuple[Any, ...]) -> ForeignKey:
+    name, schema, table, columns, parent_schema, parent, parent_columns, definition, validated, _ = row
+
+    def action(event: str) -> str:
+        found = re.search(rf" ON {event} (CASCADE|RESTRICT|SET (?:NULL|DEFAULT)(?: \(.*?\))?)", definition)
+        return found[1] if found else "NO ACTION"
+
+    deferral = re.search(r" (DEFERRABLE(?: INITIALLY DEFERRED)?)(?: NOT VALID)?$", definition)
+    return ForeignKey(
+        name,
+        TableName(schema, table),
+        tuple(columns),
+        TableName(parent_schema, parent),
+        tuple(parent_columns),
+        action("DELETE"),
+        action("UPDATE"),
+        ") MATCH FULL" in definition,
+        deferral[1] if deferral else "",
+        validated,
+    )
+
+
+def _trigger(row: tuple[Any, ...]) -> Trigger:
+    kind, name, bits, enabled, table = row
+    events = Event(sum(event.value for bit, event in _EVENT_BITS.items() if bits & bit))
+    on = "ENABLE ALWAYS" if enabled == "A" else "ENABLE"
+    off, back = (f"ALTER TABLE ONLY {table} {verb} {kind} {_SYNTAX.quote(name)}" for verb in ("DISABLE", on))
+    return Trigger(name, events, bits & _BEFORE_EACH_ROW == _BEFORE_EACH_ROW, (off, back))

@@ -1,0 +1,147 @@
+"""PostgreSQL's statements."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+from ...core import plan as p
+from ...core.schema import Column, Need, TableName, TableSchema
+from ...core.state import TargetState
+from ...core.steps import temporary_name
+from ...core.types import Kind
+from ..sql.dialect import SqlDialect
+from .design import PostgresDesigner
+from .session import PostgresSyntax
+from .state import Surroundings, needs_of
+
+_CREATED_AS: Final = {
+    "pg_type": "TYPE",
+    "domain": "DOMAIN",
+    "pg_class": "SEQUENCE IF NOT EXISTS",
+    "pg_collation": "COLLATION IF NOT EXISTS",
+}
+
+
+class Shared(str):
+    """A statement that creates something which a concurrent task may be creating too."""
+
+
+@dataclass
+class PostgresDialect(PostgresSyntax, SqlDialect):
+    account: str
+    around: Surroundings = field(default_factory=Surroundings)
+
+    capabilities = p.Capabilities(transactional_ddl=True, truncates=True, checks_references_late=True)
+    overriding = " OVERRIDING SYSTEM VALUE"
+
+    def designer(self, state: TargetState) -> PostgresDesigner:
+        return PostgresDesigner(self, state, self.around)
+
+    def column_definition(self, column: Column) -> str:
+        words = [self.quote(column.name), self._collated_type(column)]
+        words += [f"GENERATED ALWAYS AS ({column.generated.sql})"] if column.generated else []
+        words += [f"DEFAULT {column.default.sql}"] if column.default else []
+        return " ".join(filter(None, [*words, column.clause, "NOT NULL" * (not column.nullable)]))
+
+    def _collated_type(self, column: Column) -> str:
+        return column.type.native + f" COLLATE {column.collation}" * bool(column.collation)
+
+    def create(self, tables: Sequence[TableSchema]) -> list[str]:
+        needs = [need for table in tables for need in needs_of(table)]
+        statements = self._provide(needs, [table.name.schema for table in tables])
+        for table in tables:
+            statements.append(self.create_table(table.name, list(map(self.column_definition, table.columns))))
+            statements += self._annotate(table)
+        return statements
+
+    def _provide(self, needs: Sequence[Need], schemas: Iterable[str] = ()) -> list[str]:
+        lacking = [need for need in needs if need.definition or need.extension]
+        missing = {*schemas, *(need.name.schema for need in lacking)} - self.around.schemas
+        statements = [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing)]
+        for need in lacking:
+            if need.extension:
+                extension = f"{self.quote(need.extension)} SCHEMA {self.quote(need.name.schema)}"
+                statements.append(f"CREATE EXTENSION IF NOT EXISTS {extension} CASCADE")
+            else:
+                statements.append(f"CREATE {_CREATED_AS[need.kind]} {need.spelling} {need.definition}")
+        private = {need.spelling for need in lacking if need.owned}
+        return [sql if any(own in sql for own in private) else Shared(sql) for sql in dict.fromkeys(statements)]
+
+    def _annotate(self, table: TableSchema) -> Iterator[str]:
+        name = self.table(table.name)
+        if table.comment:
+            yield f"COMMENT ON TABLE {name} IS {self.literal(table.comment)}"
+        for column in table.columns:
+            if column.comment:
+                yield f"COMMENT ON COLUMN {name}.{self.quote(column.name)} IS {self.literal(column.comment)}"
+            for need in column.default.needs if column.default else ():
+                if need.owned:
+                    yield f"ALTER SEQUENCE {need.spelling} OWNED BY {name}.{self.quote(column.name)}"
+
+    def drop(self, step: p.Drop) -> list[str]:
+        return [f"DROP TABLE {', '.join(map(self.table, step.tables))}{' CASCADE' * step.cascade}"]
+
+    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        needs = (
+            []
+            if before and before.type == after.type
+            else list(needs_of(replace(table, columns=(after,), indexes=(), checks=())))
+        )
+        return self._provide(needs) + super().change(table, before, after)
+
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        name, changes = self.quote(after.name), []
+        if before.type != after.type:
+            default = after.default and not after.counter and after.default.literal
+            through = "integer" if before.type.kind is Kind.BOOLEAN else "text"
+            direct = before.type.kind is after.type.kind and before.type.labels is None
+            changes += ["DROP DEFAULT"] if default else []
+            changes.append(
+                f"TYPE {self._collated_type(after)}" + f" USING {name}::{through}::{after.type.native}" * (not direct)
+            )
+            changes += [f"SET DEFAULT {self.literal(default)}"] if default else []
+        changes += ["DROP NOT NULL"] * (after.nullable and not before.nullable)
+        return [f"ALTER TABLE {self.table(table.name)} " + ", ".join(f"ALTER COLUMN {name} {c}" for c in changes)]
+
+    def extend(self, step: p.Extend) -> list[str]:
+        name = step.table.name
+        clauses = [
+            self.constraint(index.name, index.definition or f"PRIMARY KEY ({self.names(index.columns)})")
+            for index in step.indexes
+            if index.primary or index.constraint
+        ]
+        clauses += [self.check_clause(check) + " NOT VALID" * (not check.validated) for check in step.checks]
+        clauses += [self.foreign_key_clause(key) + " NOT VALID" * (not key.validated) for key in step.foreign_keys]
+        statements = [f"ALTER TABLE {self.table(name)} ADD {', ADD '.join(clauses)}"] if clauses else []
+        return statements + [self.create_index(name, i) for i in step.indexes if not (i.primary or i.constraint)]
+
+    def analyze(self, tables: Sequence[TableName]) -> list[str]:
+        return [f"ANALYZE {', '.join(map(self.table, tables))}"]
+
+    def truncate(self, tables: Sequence[TableSchema]) -> list[str]:
+        return [f"TRUNCATE {', '.join(map(self.relation, tables))}"] if tables else []
+
+    def together(self, statements: list[str]) -> list[str]:
+        if len(statements) < 2:
+            return statements
+        parts = ",\n".join(f"w{at} AS ({sql} RETURNING 1)" for at, sql in enumerate(statements))
+        return [f"WITH {parts}\nSELECT {', '.join(f'(SELECT count(*) FROM w{at})' for at in range(len(statements)))}"]
+
+    def create_temporary(self, load: p.Load) -> list[str]:
+        columns = self.names(column.name for column in load.columns)
+        table = self.table(temporary_name(load))
+        return [
+            f"CREATE TEMP TABLE {table} ON COMMIT DROP AS SELECT {columns} FROM {self.table(load.name)} WITH NO DATA"
+        ]
+
+    def bulk_load(self, step: p.Copy, form: str = "binary") -> str:
+        columns = self.names(column.name for column in step.load.columns)
+        return f"COPY {self.table(step.into)} ({columns}) FROM STDIN (FORMAT {form}{', FREEZE' * step.private})"
+
+    def differs(self, columns: Sequence[Column]) -> str:
+        # This operator compares stored bytes, so it serves every type, and tells 1.0 from 1.00.
+        ours, theirs = (f"ROW({self.names((c.name for c in columns), alias)})::record" for alias in "ts")
+        return f"{ours} *<> {theirs}"
+
+    def can_update(self, column: Column) -> bool:
+        return not column.clause.startswith("GENERATED ALWAYS")

@@ -1,0 +1,146 @@
+"""PostgreSQL as a source."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from ...core.plan import Read
+from ...core.schema import Column, TableName, TableSchema
+from ...core.selection import Listing, Relation, Selected
+from ...core.types import DataType, Kind
+from ..base import Chunk, Target
+from ..sql.session import Endpoint
+from ..sql.source import SqlSource
+from ..values.forms import batch_of, from_hex, occurring
+from .catalog import USER_SCHEMAS, Catalog, describe_query, qualified_names
+from .session import PostgresSession, PostgresSyntax
+from .types import copy_format
+
+_NOT_IN_EXTENSION: Final = (
+    "NOT EXISTS (SELECT FROM pg_depend WHERE classid = '{}'::regclass AND objid = {} AND deptype = 'e')"
+)
+_RELATIONS: Final = f"""
+SELECT n.nspname, c.relname,
+    CASE WHEN c.relispartition THEN 'partition'
+        WHEN NOT {_NOT_IN_EXTENSION.format("pg_class", "c.oid")} THEN 'extension'
+        WHEN c.relkind IN ('r', 'p') THEN 'table' ELSE 'view' END,
+    has_schema_privilege(n.oid, 'USAGE'), has_any_column_privilege(c.oid, 'SELECT'),
+    c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT')
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND {USER_SCHEMAS}"""
+_ROUTINES: Final = f"""
+SELECT n.nspname, p.proname FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+WHERE p.oid >= 16384 AND {USER_SCHEMAS} AND {_NOT_IN_EXTENSION.format("pg_proc", "p.oid")}"""
+_LOCKED: Final = f"""
+SELECT n.nspname, c.relname FROM pg_locks l JOIN pg_class c ON c.oid IN (l.relation, pg_partition_root(l.relation))
+JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND {USER_SCHEMAS}"""
+_UNESCAPED: Final = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\v": "\v"}
+
+
+class PostgresSource(SqlSource):
+    session: PostgresSession
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.session = PostgresSession(endpoint)
+        self.syntax = PostgresSyntax()
+        self.syntax.account = self.session.account
+        self._lockable: set[TableName] = set()
+
+    def list_tables(self) -> Listing:
+        self.session.begin("READ ONLY")
+        relations = []
+        for schema, table, kind, usage, readable, lockable in self.session.rows(_RELATIONS):
+            name = TableName(schema, table)
+            grants = [self.syntax.grant("USAGE", f"SCHEMA {self.syntax.quote(schema)}")] * (not usage)
+            grants += [self.syntax.grant("SELECT", self.syntax.table(name))] * (not readable)
+            relations.append(Relation(name, kind, " ".join(grants) or None, visible=not grants))
+            self._lockable |= {name} if lockable else set()
+        routines = tuple(TableName(*row) for row in self.session.rows(_ROUTINES))
+        self.session.script("COMMIT")
+        return Listing(tuple(relations), self.session.current_schema, self.session.endpoint.database.schema, routines)
+
+    def is_in(self, target: Target) -> bool:
+        return bool(target.identity() == self.session.identity)
+
+    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+        self.session.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        # LOCK takes no snapshot. Were the snapshot older than the lock, a table truncated in between would look empty.
+        names = {item.source.name for item in selected if item.source.kind != "query"} & self._lockable
+        if names:
+            self.session.run(f"LOCK TABLE {', '.join(map(self.syntax.table, sorted(names)))} IN ACCESS SHARE MODE")
+        if schema := self.session.endpoint.database.schema:
+            path = self.syntax.literal(f"{self.syntax.quote(schema)}, {self.session.search_path}")
+            self.session.run(f"SELECT set_config('search_path', {path}, true)")
+
+    def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
+        with qualified_names(self.session):
+            return Catalog(self.session, names).tables
+
+    def describe_query(self, query: str) -> Sequence[Column]:
+        return describe_query(self.session, query)
+
+    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+        return {TableName(*row) for row in self.session.rows(_LOCKED)}
+
+    def as_text(self, sql: str) -> str:
+        return f"{sql}::text"
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable:
+        return copy_format(columns)
+
+    def _copy(self, read: Read, form: str) -> Iterator[Chunk]:
+        table = read.table
+        plain = not (read.query or read.where or read.range or table.loose or table.partitioned)
+        if plain and not any(column.generated for column in read.columns):  # a tenth faster than a query
+            rows = f"{self.syntax.table(table.name)} ({self.syntax.names(column.name for column in read.columns)})"
+        else:
+            rows = f"({self.syntax.select(read)})"
+        with self.session.about(f"{table.name} in the source"):
+            yield from self.session.copy_out(f"COPY {rows} TO STDOUT (FORMAT {form})")
+
+    def read_raw(self, read: Read) -> Iterator[Chunk]:
+        return self._copy(read, copy_format(read.columns)[0])
+
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        return (decode_text(chunk.data, read.columns) for chunk in self._copy(read, "text"))
+
+
+def decode_text(lines: bytearray, columns: Sequence[Column]) -> pa.RecordBatch:
+    """Whole lines of COPY's text format."""
+    names = [str(at) for at in range(len(columns))]
+    # The header keeps the parser from taking a first value that starts with U+FEFF for a byte order mark.
+    data = "\t".join(names).encode() + b"\n" + lines
+    table = csv.read_csv(
+        pa.py_buffer(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=["\\N"],
+            strings_can_be_null=True,
+        ),
+    )
+    arrays = (array.chunk(0) if array.num_chunks == 1 else array.combine_chunks() for array in table.columns)
+    return batch_of([_canonical(array, column.type) for array, column in zip(arrays, columns, strict=True)])
+
+
+def _canonical(text: pa.Array, of: DataType) -> pa.Array:
+    match of.kind:
+        case Kind.BOOLEAN:
+            return pc.equal(text, "t")
+        case Kind.FLOAT if of.precision == 32:  # its shortest digits are not those of the same value in 64 bits
+            return text.cast(pa.float32())
+        case Kind.BYTES:
+            return from_hex(pc.binary_slice(text.view(pa.binary()), len(r"\\x"), 2**31 - 1))
+        case Kind.INSTANT:
+            return pc.replace_substring(text, "+00", "")
+    if of.kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER) or not occurring(text, "\\"):
+        return text
+    # PostgreSQL's text never holds NUL, so it can stand in for a backslash meanwhile.
+    for escape, character in {"\\\\": "\0", **_UNESCAPED, "\0": "\\"}.items():
+        text = pc.replace_substring(text, escape, character)
+    return text

@@ -1,0 +1,154 @@
+"""What a PostgreSQL target holds, and what the account may do there."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from ...core.schema import Need, Right, TableName, TableSchema
+from .catalog import MEMBERS, Catalog
+from .objects import find_existing, oid_list
+from .session import PostgresSession, PostgresSyntax
+
+_TABLE_RIGHTS: Final = (Right.SELECT, Right.INSERT, Right.UPDATE, Right.DELETE, Right.TRUNCATE)
+_RIGHTS: Final = f"""
+SELECT given.schema, given.name, n.oid IS NOT NULL, has_schema_privilege(n.oid, 'USAGE'),
+    coalesce(has_schema_privilege(n.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE')),
+    has_database_privilege(current_database(), 'TEMP'), c.oid IS NOT NULL, pg_has_role(c.relowner, 'USAGE'),
+    ARRAY[{", ".join(f"has_table_privilege(c.oid, '{right}')" for right in _TABLE_RIGHTS)}]
+FROM {{names}} given LEFT JOIN pg_namespace n ON n.nspname = given.schema
+LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = given.name"""
+
+_COUNTERS: Final = """
+WITH uses (relation, number, sequence) AS (
+    SELECT refobjid, refobjsubid, objid FROM pg_depend
+    WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype = 'i' AND refobjid IN ({oids})
+    UNION
+    SELECT adrelid, adnum, refobjid FROM pg_attrdef a JOIN pg_depend ON objid = a.oid
+    WHERE classid = 'pg_attrdef'::regclass AND refclassid = 'pg_class'::regclass AND adrelid IN ({oids}))
+SELECT relation, attname, (pg_identify_object('pg_class'::regclass, sequence, 0)).identity, seqincrement > 0,
+    seqmin, seqmax, has_sequence_privilege(sequence, 'SELECT') AND has_sequence_privilege(sequence, 'UPDATE')
+FROM uses JOIN pg_sequence ON seqrelid = sequence JOIN pg_attribute ON attrelid = relation AND attnum = number"""
+
+# What DROP TABLE would refuse to take along, other than foreign keys, and then what depends on those in turn.
+_DEPENDANTS: Final = f"""
+WITH RECURSIVE taken (root, class, object) AS (
+    SELECT root, 'pg_class'::regclass::oid, member FROM {MEMBERS}
+    UNION
+    SELECT root, CASE WHEN r.ev_type = '1' THEN 'pg_class'::regclass::oid ELSE d.classid END,
+        CASE WHEN r.ev_type = '1' THEN r.ev_class ELSE d.objid END
+    FROM taken JOIN pg_depend d ON d.refclassid = class AND d.refobjid = object
+    LEFT JOIN pg_rewrite r ON d.classid = 'pg_rewrite'::regclass AND r.oid = d.objid
+    WHERE d.objsubid = 0 AND d.classid IN ('pg_rewrite'::regclass, 'pg_class'::regclass, 'pg_proc'::regclass,
+        'pg_type'::regclass, 'pg_attrdef'::regclass))
+SELECT DISTINCT root, o.type || ' ' || o.identity FROM taken, pg_identify_object(class, object, 0) o
+WHERE o.type IN ('view', 'materialized view', 'function', 'procedure')
+    OR o.type = 'table' AND object NOT IN (SELECT member FROM {MEMBERS})
+    OR o.type = 'default value' AND (SELECT adrelid FROM pg_attrdef WHERE oid = object)
+        NOT IN (SELECT member FROM {MEMBERS})
+ORDER BY 2"""
+
+_NAMES: Final = """
+SELECT nspname, c.relname, coalesce(t.relname, '') FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_index ON indexrelid = c.oid
+LEFT JOIN pg_depend d ON c.relkind = 'S' AND classid = 'pg_class'::regclass AND objid = c.oid AND refclassid = classid
+LEFT JOIN pg_class t ON t.oid = coalesce(indrelid, d.refobjid) WHERE nspname IN ({schemas})"""
+
+_EXTENSIONS: Final = """
+SELECT e.name, (SELECT nspname FROM pg_extension x JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = e.name),
+    (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
+        OR v.trusted AND has_database_privilege(current_database(), 'CREATE'), v.schema
+FROM pg_available_extensions e
+JOIN pg_available_extension_versions v ON v.name = e.name AND v.version = e.default_version WHERE e.name IN ({names})"""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What exists beside the selected tables, as far as designing them depends on it."""
+
+    schemas: frozenset[str] = frozenset()
+    owners: Mapping[TableName, TableName] = field(default_factory=dict)
+    objects: Mapping[tuple[str, TableName], str | None] = field(default_factory=dict)
+    extensions: Mapping[str, tuple[str, bool]] = field(default_factory=dict)  # its schema; whether it is installed
+
+
+@dataclass(frozen=True)
+class Counter:
+    column: str
+    sequence: str
+    ascends: bool
+    low: int
+    high: int
+    may_set: bool
+
+
+def counters(session: PostgresSession, oids: Mapping[TableName, int]) -> dict[TableName, list[Counter]]:
+    names = {oid: name for name, oid in oids.items()}
+    found = defaultdict(list)
+    for oid, *row in session.rows(_COUNTERS.format(oids=oid_list(names))) if names else ():
+        found[names[oid]].append(Counter(*row))
+    return found
+
+
+def dependants(session: PostgresSession, catalog: Catalog) -> dict[int, list[str]]:
+    found = defaultdict(list)
+    for oid, description in session.rows(_DEPENDANTS.format(oids=oid_list(catalog.oids.values()))):
+        found[oid].append(description)
+    return found
+
+
+def missing_rights(
+    session: PostgresSession, syntax: PostgresSyntax, names: Sequence[TableName], catalog: Catalog
+) -> Iterator[tuple[tuple[Right, TableName], str]]:
+    for schema, table, has_schema, usage, create, temporary, exists, owner, held in session.rows(
+        _RIGHTS.format(names=syntax.name_list(names))
+    ):
+        name, in_schema, in_database = TableName(schema, table), f"SCHEMA {syntax.quote(schema)}", session.database
+        if not create:
+            yield (Right.CREATE, name), syntax.grant("CREATE", in_schema if has_schema else f"DATABASE {in_database}")
+        if not temporary:
+            yield (Right.TEMPORARY, name), syntax.grant("TEMPORARY", f"DATABASE {in_database}")
+        for right, has in zip(_TABLE_RIGHTS, held, strict=True):
+            grants = [syntax.grant("USAGE", in_schema)] if has_schema and not usage else []
+            if grants := grants + ([syntax.grant(right.name, syntax.table(name))] if exists and not has else []):
+                yield (right, name), " ".join(grants)
+        for right in (Right.ALTER, Right.DROP) if exists and not owner else ():
+            yield (right, name), f"ALTER TABLE {syntax.table(name)} OWNER TO {syntax.account};"
+    for name, found in counters(session, catalog.oids).items():
+        if locked := [counter.sequence for counter in found if not counter.may_set]:
+            yield (Right.SEQUENCES, name), syntax.grant("SELECT, UPDATE", f"SEQUENCE {', '.join(locked)}")
+
+
+def needs_of(table: TableSchema) -> Iterator[Need]:
+    """All of them, each after those that it needs itself."""
+
+    def closure(needs: Sequence[Need]) -> Iterator[Need]:
+        for need in needs:
+            yield from closure(need.needs)
+            yield need
+
+    for column in table.columns:
+        yield from closure(column.needs + tuple(n for x in (column.default, column.generated) if x for n in x.needs))
+    for needs in [index.needs for index in table.indexes] + [check.needs for check in table.checks]:
+        yield from closure(needs)
+
+
+def surroundings(session: PostgresSession, names: Sequence[TableName], sources: Sequence[TableSchema]) -> Surroundings:
+    syntax = PostgresSyntax()
+    needs = {need for source in sources for need in needs_of(source)}
+    schemas = frozenset(session.value("SELECT array_agg(nspname::text) FROM pg_namespace"))
+    taken = session.rows(_NAMES.format(schemas=syntax.literals({name.schema for name in names})))
+    wanted = {need.extension for need in needs if need.extension}
+    home = "public" if "public" in schemas else names[0].schema  # where applications look for its operators
+    return Surroundings(
+        schemas,
+        {TableName(schema, name): TableName(schema, owner) for schema, name, owner in taken},
+        find_existing(session, needs),
+        {
+            name: (installed or fixed or home, bool(installed))
+            for name, installed, allowed, fixed in (
+                session.rows(_EXTENSIONS.format(names=syntax.literals(wanted))) if wanted else ()
+            )
+            if installed or allowed
+        },
+    )

@@ -1,0 +1,120 @@
+"""PostgreSQL's types in the neutral model, and the reverse."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from ...core.schema import Column
+from ...core.types import DataType, Kind, Trait, holds, integer
+
+_ALIASES: Final = {
+    "int": "integer",
+    "int2": "smallint",
+    "int4": "integer",
+    "int8": "bigint",
+    "bool": "boolean",
+    "decimal": "numeric",
+    "float": "double precision",
+    "float4": "real",
+    "float8": "double precision",
+    "varchar": "character varying",
+    "char": "character",
+    "varbit": "bit varying",
+    "timestamp": "timestamp without time zone",
+    "timestamptz": "timestamp with time zone",
+    "time": "time without time zone",
+}
+_NON_FINITE: Final = Trait.NAN | Trait.INFINITY
+_PLAIN: Final = {
+    "boolean": DataType(Kind.BOOLEAN, ""),
+    "smallint": integer("", 16),
+    "integer": integer("", 32),
+    "bigint": integer("", 64),
+    "real": DataType(Kind.FLOAT, "", precision=32, traits=_NON_FINITE),
+    "double precision": DataType(Kind.FLOAT, "", precision=64, traits=_NON_FINITE),
+    "numeric": DataType(Kind.DECIMAL, "", traits=_NON_FINITE),
+    "text": DataType(Kind.TEXT, ""),
+    "character varying": DataType(Kind.TEXT, ""),
+    "bpchar": DataType(Kind.TEXT, "", traits=Trait.PADDED),
+    "character": DataType(Kind.TEXT, "", length=1, traits=Trait.PADDED),
+    "citext": DataType(Kind.TEXT, "", base="citext"),
+    "name": DataType(Kind.TEXT, "", max_bytes=63),
+    "bytea": DataType(Kind.BYTES, ""),
+    "bit": DataType(Kind.BITS, "", length=1, traits=Trait.PADDED),
+    "bit varying": DataType(Kind.BITS, ""),
+    "date": DataType(Kind.DATE, "", traits=Trait.INFINITY),
+    "time without time zone": DataType(Kind.TIME, "", scale=6),
+    "timestamp without time zone": DataType(Kind.TIMESTAMP, "", scale=6, traits=Trait.INFINITY),
+    "timestamp with time zone": DataType(Kind.INSTANT, "", scale=6, traits=Trait.INFINITY),
+    "interval": DataType(Kind.INTERVAL, "", scale=6),
+    "uuid": DataType(Kind.UUID, ""),
+    "json": DataType(Kind.JSON, ""),
+    "jsonb": DataType(Kind.JSON, "", traits=Trait.NORMALIZED),
+}
+_BUILT_IN: Final = (_PLAIN.keys() - {"citext"}) | {"tsvector", "inet", "cidr", "macaddr"}
+_NATIVE_BY_KIND: Final = {
+    Kind.BOOLEAN: "boolean",
+    Kind.BYTES: "bytea",
+    Kind.DATE: "date",
+    Kind.DURATION: "interval",
+    Kind.INTERVAL: "interval",
+    Kind.UUID: "uuid",
+}
+
+
+def unqualified(spelling: str) -> str:
+    return re.sub(r'^(?:"(?:[^"]|"")+"|[\w$]+)\.', "", spelling)
+
+
+def parse_type(native: str) -> DataType:
+    spelling = unqualified(native)
+    sizes = [int(n) for found in re.findall(r"\(([-\d, ]+)\)", spelling) for n in found.split(",")]
+    name = " ".join(re.sub(r"\([-\d, ]+\)", " ", spelling).lower().split())
+    plain = _PLAIN.get(_ALIASES.get(name, name))
+    if plain is None:
+        return DataType(Kind.OTHER, native, base=spelling)
+    plain = replace(plain, native=native)
+    if not sizes:
+        return plain
+    if plain.kind is Kind.DECIMAL:
+        return replace(plain, precision=sizes[0], scale=sizes[1] if sizes[1:] else 0, traits=Trait.NAN)
+    if plain.kind is Kind.FLOAT:
+        return replace(plain, precision=32 if sizes[0] <= 24 else 64)
+    return replace(plain, length=sizes[0]) if plain.kind in (Kind.TEXT, Kind.BITS) else replace(plain, scale=sizes[0])
+
+
+def map_type(source: DataType) -> DataType:
+    return parse_type(_native_for(source))
+
+
+def _native_for(source: DataType) -> str:
+    seconds = "" if source.scale in (None, 6) else f"({source.scale})"
+    match source.kind:
+        case Kind.INTEGER:
+            fitting = (name for name in ("smallint", "integer", "bigint") if holds(_PLAIN[name], source))
+            return next(fitting, "numeric(20,0)")
+        case Kind.DECIMAL:
+            return f"numeric({source.precision},{source.scale})" if source.precision else "numeric"
+        case Kind.FLOAT:
+            return "real" if source.precision == 32 else "double precision"
+        case Kind.TEXT if source.length and source.length <= 10_485_760 and source.labels is None:
+            return f"varchar({source.length})"  # not char(n), which would add spaces that the source does not show
+        case Kind.BITS:
+            return f"bit({source.length})"
+        case Kind.TIME:
+            return f"time{seconds}"
+        case Kind.TIMESTAMP:
+            return f"timestamp{seconds}"
+        case Kind.INSTANT:
+            return f"timestamptz{seconds}"
+        case Kind.JSON:
+            return "jsonb" if Trait.NORMALIZED in source.traits else "json"
+    return _NATIVE_BY_KIND.get(source.kind, "text")
+
+
+def copy_format(columns: Sequence[Column]) -> tuple[str, tuple[DataType, ...]]:
+    """Binary is faster, but the binary form of a user's or an extension's type can embed OIDs, or not exist."""
+    types = tuple(column.type for column in columns)
+    binary = all(of.kind is not Kind.OTHER or of.base.removesuffix("[]") in _BUILT_IN for of in types)
+    return "binary" if binary else "text", types

@@ -1,0 +1,237 @@
+"""PostgreSQL as a target. A task's whole work, DDL included, is one transaction."""
+
+import time
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import closing
+from typing import Final
+
+import pyarrow as pa
+from psycopg import errors
+
+from ...core import plan as p
+from ...core.errors import StreamError, TransientError
+from ...core.names import cut, digest
+from ...core.schema import Column, Right, TableName, TableSchema
+from ...core.selection import Naming
+from ...core.spec import SchemaPolicy
+from ...core.state import Job, TargetState, TargetTable
+from ...core.steps import temporary_name
+from ...core.types import Kind
+from ..base import Counts, RawRows, Rows
+from ..sql.session import Endpoint
+from ..sql.target import SqlTarget, attempt_locks
+from ..values.forms import as_text, join, tab_separated, to_hex
+from . import binary, state
+from .catalog import Catalog, qualified_names
+from .ddl import PostgresDialect, Shared
+from .design import NAME_BYTES
+from .session import PostgresSession
+from .types import copy_format
+
+_KINDS: Final = {"v": "view", "m": "materialized view", "f": "foreign table", "S": "sequence", "c": "type"}
+_DUPLICATES: Final = (errors.DuplicateObject, errors.DuplicateSchema, errors.DuplicateTable, errors.UniqueViolation)
+
+
+def _lock_id(name: str) -> int:
+    return int(digest("streams", name), 16) >> 1
+
+
+class PostgresTarget(SqlTarget):
+    session: PostgresSession
+    dialect: PostgresDialect
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__()
+        self.session = PostgresSession(endpoint)
+        self.syntax = self.dialect = PostgresDialect(self.session.account)
+        self._wrote = False
+
+    def default_schema(self) -> str:
+        return str(self.session.endpoint.database.schema or self.session.current_schema)
+
+    def naming(self) -> Naming:
+        return Naming(self.default_schema(), True, lambda name: cut(name, NAME_BYTES), str)
+
+    def identity(self) -> str:
+        return str(self.session.identity)
+
+    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+        self.session.begin("ISOLATION LEVEL READ COMMITTED")
+        # An extension's operators must be found, or a citext key would be compared as text.
+        path = self.dialect.literal(f"{self.dialect.quote(self.default_schema())}, {self.session.search_path}, ")
+        self.session.script(
+            f"SELECT set_config('search_path', {path} || string_agg(DISTINCT extnamespace::regnamespace::text, ', '), "
+            "true) FROM pg_extension; SELECT set_config(name, '65536', true) FROM pg_settings "
+            "WHERE name = 'work_mem' AND setting::int < 65536; SET CONSTRAINTS ALL DEFERRED"
+        )
+        if not tables:
+            return
+        mine, earlier = attempt_locks(job.attempt, tables)
+        if earlier:
+            self.session.rows(
+                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
+                "AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) "
+                f"AND (classid::bigint << 32 | objid::bigint) IN ({', '.join(str(_lock_id(n)) for n in earlier)})"
+            )
+        locks = [_lock_id(mine), *sorted(_lock_id(self.dialect.table(name)) for name in tables)]
+        self.session.script(
+            f"SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(id) FROM unnest(ARRAY{locks}::bigint[]) id; "
+            f"SET LOCAL lock_timeout = {self.session.lock_wait_ms}"
+        )
+
+    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+        ledger = self.ledger_name(job.spec.ledger_schema)
+        with qualified_names(self.session):
+            catalog = Catalog(self.session, [*tables, ledger])
+            grants = dict(state.missing_rights(self.session, self.dialect, [*tables, ledger], catalog))
+            drops = job.spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE
+            dependants = state.dependants(self.session, catalog) if drops else {}
+            self.dialect.around = state.surroundings(self.session, tables, sources)
+        found = [catalog.tables[name] for name in tables if catalog.kinds.get(name) in ("r", "p")]
+        filled = set(self.filled([table for table in found if (Right.SELECT, table.name) not in grants]))
+        return TargetState(
+            {
+                table.name: TargetTable(table, table.name in filled, str(oid), tuple(dependants.get(oid, ())))
+                for table in found
+                for oid in [catalog.oids[table.name]]
+            },
+            ledger,
+            ledger in catalog.oids,
+            catalog.foreign_keys,
+            {name: _KINDS.get(kind, "index") for name, kind in catalog.kinds.items() if kind not in "rp"},
+            grants,
+            protected=self.session.endpoint.protected,
+        )
+
+    def create_ledger(self, name: TableName) -> None:
+        """On a connection of its own: inside the load's transaction, it would hold up writers of other tables."""
+        with closing(PostgresSession(self.session.endpoint)) as other:
+            other.begin("")
+            if name.schema not in self.dialect.around.schemas:
+                _create_shared(other, f"CREATE SCHEMA IF NOT EXISTS {self.dialect.quote(name.schema)}")
+            _create_shared(other, self.dialect.ledger_ddl(name))
+            other.script("COMMIT")
+
+    def _oids(self, tables: Collection[TableName]) -> dict[TableName, int]:
+        rows = self.session.rows(
+            f"SELECT schema, name, to_regclass(format('%I.%I', schema, name))::oid "
+            f"FROM {self.dialect.name_list(tables)} t"
+        )
+        return {TableName(schema, name): oid for schema, name, oid in rows if oid}
+
+    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
+        return {name: str(oid) for name, oid in self._oids(tables).items()} if tables else {}
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable:
+        return copy_format(columns)
+
+    def copy(self, step: p.Copy, rows: Rows) -> int:
+        load = step.load
+        self._wrote = True
+        if isinstance(rows, RawRows):
+            form, data = copy_format(load.columns)[0], (chunk.data for chunk in rows.chunks)
+        elif binary.can_encode(load.read.columns, load.columns):
+            form, data = "binary", (chunk for chunk in binary.encode(rows, load.columns))
+        else:
+            form, data = "text", (tab_separated([_as_copy_text(array) for array in batch.columns]) for batch in rows)
+        return self.session.copy_in(self.dialect.bulk_load(step, form), data)
+
+    def prepare_staged(self, load: p.Load) -> None:
+        if load.key:  # nothing analyzes a temporary table, and the join's plan depends on its size
+            self._analyze_quickly(
+                f"ANALYZE {self.dialect.table(temporary_name(load))} ({self.dialect.names(load.key)})"
+            )
+        super().prepare_staged(load)
+
+    def _analyze_quickly(self, sql: str) -> None:
+        self.session.script(
+            f"SET LOCAL default_statistics_target = 5; {sql}; SET LOCAL default_statistics_target TO DEFAULT"
+        )
+
+    def execute(self, step: p.Step) -> Counts:
+        match step:
+            case p.Drop():
+                self._lock_exclusively(map(self.dialect.table, step.tables))
+            case p.Alter():
+                self._lock_exclusively([self.dialect.table(step.table.name)])
+            case p.Empty() if step.truncated:
+                self._lock_exclusively(map(self.dialect.relation, step.truncated))
+            case p.SwitchTriggers() | p.Extend() if self._wrote:  # ALTER TABLE refuses while checks are pending
+                self._check_deferred()
+            case p.AdvanceCounters():
+                self._advance_counters(step.loads)
+                return {}
+            case p.Analyze() if self._wrote:
+                # The rows commit after this, so autovacuum will still follow with a full sample.
+                self._analyze_quickly(*self.dialect.statements(step))
+                return {}
+        self._wrote |= isinstance(step, p.Merge | p.Remove | p.Empty | p.RunSql)
+        return super().execute(step)
+
+    def _check_deferred(self) -> None:
+        self.session.script("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+
+    def run_statements(self, step: p.Step) -> None:
+        for sql in self.dialect.statements(step):
+            if isinstance(sql, Shared):
+                _create_shared(self.session, sql)
+            else:
+                self.session.run(sql)
+
+    def _lock_exclusively(self, relations: Iterable[str]) -> None:
+        """All at once, giving way before the deadlock detector could pick a reader to kill."""
+        names = ", ".join(relations)
+        patience = self.session.value("SELECT setting::int FROM pg_settings WHERE name = 'deadlock_timeout'") // 2
+        deadline = time.monotonic() + self.session.lock_wait_ms / 1000
+        while True:
+            try:
+                # lock_timeout would start anew for each table.
+                self.session.script(f"SAVEPOINT locking; SET LOCAL statement_timeout = {max(patience, 1)}")
+                with self.session.about(names):
+                    self.session.run(f"LOCK TABLE {names} IN ACCESS EXCLUSIVE MODE")
+                self.session.script("SET LOCAL statement_timeout = 0; RELEASE locking")
+                return
+            except TransientError as error:
+                if not isinstance(error.__cause__, errors.QueryCanceled | errors.LockNotAvailable):
+                    raise
+                if time.monotonic() > deadline:
+                    raise TransientError(
+                        f"Other transactions kept using {names} for {self.session.lock_wait_ms / 1000:g} s. "
+                        "Try again, or set keep_readable=True to refresh without waiting for readers."
+                    ) from error
+                self.session.script("ROLLBACK TO locking; RELEASE locking")
+                time.sleep(0.1)
+
+    def _advance_counters(self, loads: Sequence[p.Load]) -> None:
+        counters = state.counters(self.session, self._oids([load.name for load in loads]))
+        statements = []
+        for load in loads:
+            for counter in counters[load.name]:
+                column = load.target.by_name[counter.column]
+                if column not in load.columns or column.type.kind not in (Kind.INTEGER, Kind.DECIMAL):
+                    continue
+                extreme, beyond = ("max", ">") if counter.ascends else ("min", "<")
+                rows = self.dialect.relation(load.target)
+                statements.append(
+                    f"SELECT setval({self.dialect.literal(counter.sequence)}, reached) FROM {counter.sequence}, "
+                    f"(SELECT {extreme}({self.dialect.quote(column.name)})::bigint AS reached FROM {rows} "
+                    f"WHERE {self.dialect.quote(column.name)} BETWEEN {counter.low} AND {counter.high}) AS loaded "
+                    f"WHERE reached {beyond} last_value OR (reached = last_value AND NOT is_called)"
+                )
+        if statements:
+            self.session.script("; ".join(statements))
+
+
+def _as_copy_text(array: pa.Array) -> pa.Array:
+    return join("\\x", to_hex(array)) if pa.types.is_binary(array.type) else as_text(array)
+
+
+def _create_shared(session: PostgresSession, sql: str) -> None:
+    session.script("SAVEPOINT shared")
+    try:
+        session.run(sql)
+    except StreamError as error:
+        if not isinstance(error.__cause__, _DUPLICATES):
+            raise
+        session.script("ROLLBACK TO shared")
+    session.script("RELEASE shared")

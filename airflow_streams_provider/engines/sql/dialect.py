@@ -1,0 +1,145 @@
+"""The SQL of each step. An engine overrides only what it spells differently."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from ...core import plan as p
+from ...core.schema import Check, Column, ForeignKey, Index, IndexPart, TableName, TableSchema
+from ...core.sqltext import mentioned, tokens
+from ...core.state import TargetState
+from .design import Designer
+from .keyed import KeyedSql
+
+
+class SqlDialect(KeyedSql):
+    capabilities: ClassVar[p.Capabilities]
+    ledger_types = ("varchar(32)", "text")
+    ledger_options = ""
+    ledger_upsert = "ON CONFLICT (subject, entry) DO UPDATE SET content = excluded.content"
+
+    @abstractmethod
+    def designer(self, state: TargetState) -> Designer: ...
+
+    @abstractmethod
+    def column_definition(self, column: Column) -> str: ...
+
+    @abstractmethod
+    def create(self, tables: Sequence[TableSchema]) -> list[str]: ...
+
+    @abstractmethod
+    def drop(self, step: p.Drop) -> list[str]: ...
+
+    @abstractmethod
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]: ...
+
+    @abstractmethod
+    def extend(self, step: p.Extend) -> list[str]: ...
+
+    @abstractmethod
+    def bulk_load(self, step: p.Copy) -> str: ...
+
+    @abstractmethod
+    def analyze(self, tables: Sequence[TableName]) -> list[str]: ...
+
+    def design(self, drafts: Sequence[p.Draft], state: TargetState) -> tuple[list[TableSchema], list[p.Finding]]:
+        designer = self.designer(state)
+        return designer.design(drafts), designer.findings
+
+    def bare(self, table: TableSchema) -> TableSchema:
+        return replace(table, indexes=(), checks=(), foreign_keys=())
+
+    def can_alter(self, before: Column, after: Column) -> bool:
+        return True
+
+    def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None:
+        from .expressions import translate  # sqlglot is slow to import
+
+        def alike(name: str) -> bool:
+            ours, theirs = source.by_name[name], target.by_name.get(name)
+            return bool(theirs and ours.type.kind is theirs.type.kind and ours.folding == theirs.folding)
+
+        # A subquery or the clock would give the target another answer than it gave the source.
+        words = {token.word for token in tokens(where, source.engine)}
+        local = not any(
+            w in ("SELECT", "NOW", "'NOW'") or w.startswith(("CUR", "LOCALT", "UTC_", "SYSD")) for w in words
+        )
+        if source.engine == self.engine and local and all(map(alike, mentioned(where, self.engine, source.by_name))):
+            return where
+        return translate(where, source, target, self, exact=False)
+
+    def statements(self, step: p.Step) -> list[str]:
+        match step:
+            case p.Drop():
+                return self.drop(step)
+            case p.Create():
+                return self.create(step.tables)
+            case p.Alter():
+                return [sql for before, after in step.changes for sql in self.change(step.table, before, after)]
+            case p.Empty():
+                deletes = [f"DELETE FROM {self.relation(table)}" for table in step.deleted]
+                return self.truncate(step.truncated) + self.together(deletes)
+            case p.Copy():
+                return [*(self.create_temporary(step.load) if step.temporary else ()), self.bulk_load(step)]
+            case p.Merge() | p.Remove():
+                statements = [change.sql for change in self.changes(step)]
+                return self.together(statements) if step.cyclic else statements
+            case p.SwitchTriggers():
+                return [trigger.switch[step.on] for trigger in step.triggers if trigger.switch]
+            case p.RunSql() | p.WriteSql():
+                return [step.sql]
+            case p.Extend():
+                return self.extend(step)
+            case p.Analyze():
+                return self.analyze(step.tables)
+        return []
+
+    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        if before:
+            return self.alter_column(table, before, after)
+        return [f"ALTER TABLE {self.table(table.name)} ADD COLUMN {self.column_definition(after)}"]
+
+    def truncate(self, tables: Sequence[TableSchema]) -> list[str]:
+        return [f"TRUNCATE TABLE {self.relation(table)}" for table in tables]
+
+    def together(self, statements: list[str]) -> list[str]:
+        """The statements, such that foreign keys are checked only after the last."""
+        return statements
+
+    def create_table(self, name: TableName, items: Sequence[str], options: str = "") -> str:
+        return f"CREATE TABLE {self.table(name)} (\n  " + ",\n  ".join(items) + f"\n) {options}".rstrip()
+
+    def index_parts(self, index: Index) -> str:
+        return f"({', '.join(self.index_part(part) + ' DESC' * part.descending for part in index.parts)})"
+
+    def index_part(self, part: IndexPart) -> str:
+        return self.quote(part.column) if part.column else f"({part.expression})"
+
+    def create_index(self, table: TableName, index: Index) -> str:
+        definition = index.definition or self.index_parts(index) + f" WHERE {index.where}" * bool(index.where)
+        return f"CREATE {'UNIQUE ' * index.unique}INDEX {self.quote(index.name)} ON {self.table(table)} {definition}"
+
+    def constraint(self, name: str, definition: str) -> str:
+        return f"CONSTRAINT {self.quote(name)} {definition}" if name else definition
+
+    def check_clause(self, check: Check) -> str:
+        return self.constraint(check.name, f"CHECK ({check.sql})")
+
+    def foreign_key_clause(self, key: ForeignKey) -> str:
+        actions = (("DELETE", key.on_delete), ("UPDATE", key.on_update))
+        return self.constraint(
+            key.name,
+            f"FOREIGN KEY ({self.names(key.columns)}) REFERENCES {self.table(key.parent)} "
+            f"({self.names(key.parent_columns)}){' MATCH FULL' * key.match_full}"
+            + "".join(f" ON {event} {action}" for event, action in actions if action != "NO ACTION")
+            + f" {key.deferral}".rstrip(),
+        )
+
+    def ledger_ddl(self, name: TableName) -> str:
+        key, text = self.ledger_types
+        columns = f"subject {key} NOT NULL, entry {key} NOT NULL, content {text} NOT NULL, PRIMARY KEY (subject, entry)"
+        return f"CREATE TABLE IF NOT EXISTS {self.table(name)} ({columns}) {self.ledger_options}".rstrip()
+
+    def ledger_setup(self, name: TableName) -> str:
+        return f"{self.ledger_ddl(name)}; {self.grant('SELECT, INSERT, UPDATE, DELETE', self.table(name))}"

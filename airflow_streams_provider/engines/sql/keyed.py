@@ -1,0 +1,126 @@
+"""Every keyed mode, composed from three statements: update what changed, insert what is missing, delete."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ...core.plan import Load, Merge, Removal, Remove
+from ...core.schema import Column, ForeignKey, TableName
+from ...core.steps import temporary_name
+from .syntax import Syntax
+
+
+class Change(NamedTuple):
+    table: TableName
+    counts_as: str
+    sql: str
+
+
+class KeyedSql(Syntax):
+    """In these statements `t` is the target table, and `s` the rows from the source."""
+
+    overriding = ""  # what lets an INSERT set an identity column
+    locking_read = ""  # what makes a SELECT see, and hold, the latest rows
+
+    @abstractmethod
+    def create_temporary(self, load: Load) -> list[str]: ...
+
+    @abstractmethod
+    def differs(self, columns: Sequence[Column]) -> str:
+        """Whether `t` and `s` differ in any bit, whatever a collation or `=` would say."""
+
+    def update(self, table: str, staged: str, assignments: Mapping[str, str], match: str, where: str) -> str:
+        changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
+        return f"UPDATE {table} AS t SET {changes} FROM {staged} AS s WHERE {match} AND {where}"
+
+    def delete(self, table: str) -> str:
+        return f"DELETE FROM {table} AS t"
+
+    def default_of(self, column: Column) -> str:
+        return "DEFAULT"
+
+    def can_update(self, column: Column) -> bool:
+        return True
+
+    def changes(self, step: Merge | Remove) -> Iterator[Change]:
+        for load in step.loads:
+            if isinstance(step, Remove):
+                yield Change(load.name, "deleted", self._delete(load, step.spare))
+                continue
+            if load.updates and (sql := self._update_changed(load)):
+                yield Change(load.name, "updated", sql)
+            if load.inserts:
+                yield Change(load.name, "inserted", self._insert_missing(load))
+
+    def staged(self, load: Load) -> str:
+        """The source's rows; of those that share a key, the ones with the highest version."""
+        rows = self.table(temporary_name(load))
+        if not (load.version and load.may_repeat_keys):
+            return rows
+        version = self._version(load, "r")
+        rank = f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {version} IS NULL, {version} DESC)"
+        return f"(SELECT * FROM (SELECT r.*, {rank} AS _streams_rank FROM {rows} AS r) AS r WHERE _streams_rank = 1)"
+
+    def repeated_key(self, load: Load) -> str:
+        key = self.names(load.key)
+        return f"SELECT {key} FROM {self.staged(load)} AS s GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
+
+    def unchangeable(self, load: Load, column: Column) -> str:
+        """The key of a row whose value differs in a column that no UPDATE may set."""
+        joined = f"{self._written(load)} AS t JOIN {self.staged(load)} AS s ON {self._match(load)}"
+        return f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])} LIMIT 1"
+
+    def orphans(self, key: ForeignKey, stand_ins: Mapping[TableName, TableName], select: str) -> str:
+        child, parent = (self.table(stand_ins.get(name, name)) for name in (key.table, key.parent))
+        present = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
+        missing = f"NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {self._refers(key)}{self.locking_read})"
+        return f"SELECT {select} FROM {child} AS c WHERE {present} AND {missing} LIMIT 1{self.locking_read}"
+
+    def _refers(self, key: ForeignKey) -> str:
+        pairs = zip(key.parent_columns, key.columns, strict=True)
+        return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
+
+    def _written(self, load: Load) -> str:
+        return self.table(load.stand_in) if load.stand_in else self.relation(load.target)
+
+    def _match(self, load: Load) -> str:
+        return " AND ".join(f"t.{name} = s.{name}" for name in map(self.quote, load.key))
+
+    def _version(self, load: Load, alias: str) -> str:
+        assert load.version
+        return self.ordered(f"{alias}.{self.quote(load.version)}", load.target.by_name[load.version].type)
+
+    def _update_changed(self, load: Load) -> str | None:
+        # A key that matches under its collation may still be spelled differently.
+        columns = [c for c in load.columns if (c.name not in load.key or c.folding) and not c.generated]
+        columns = list(filter(self.can_update, columns))
+        assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in columns}
+        assignments |= {self.quote(column.name): self.default_of(column) for column in load.resets}
+        if not assignments:
+            return None
+        where = "TRUE" if load.resets else self.differs(columns)
+        if load.version:
+            ours, theirs = self._version(load, "t"), self._version(load, "s")
+            where += f" AND ({ours} IS NULL OR {theirs} >= {ours})"
+        return self.update(self._written(load), self.staged(load), assignments, self._match(load), where)
+
+    def _insert_missing(self, load: Load) -> str:
+        names = [column.name for column in load.columns if not column.generated]
+        into = f"INSERT INTO {self.table(load.stand_in or load.name)} ({self.names(names)}){self.overriding}"
+        absent = f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} AS t WHERE {self._match(load)})"
+        return f"{into} SELECT {self.names(names, 's')} FROM {self.staged(load)} AS s{absent * load.skips_present}"
+
+    def _delete(self, load: Load, spare: Sequence[ForeignKey]) -> str:
+        rows = self.table(temporary_name(load))
+        if load.removal is Removal.MATCHED:
+            conditions = [f"({self.names(load.key, 't')}) IN (SELECT {self.names(load.key, 's')} FROM {rows} AS s)"]
+        else:
+            conditions = self.conditions(load.scope)
+        if load.removal is Removal.MISSING:
+            conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} AS s WHERE {self._match(load)})")
+        conditions += [
+            f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} AS c WHERE {self._refers(key)})"
+            for key in spare
+            if key.parent == load.name
+        ]
+        return f"{self.delete(self._written(load))} WHERE {' AND '.join(conditions)}"

@@ -1,0 +1,190 @@
+"""Runs a plan's steps on a SQL database."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
+
+from ...core import plan as p
+from ...core.errors import ConfigError, DataError
+from ...core.names import LEDGER, digest
+from ...core.schema import ForeignKey, TableName, TableSchema
+from ...core.state import Attempt
+from ..base import Counts, RawRows, Rows
+from ..values.misfit import shown
+from .dialect import SqlDialect
+from .ledger import SqlLedger
+from .source import SqlEndpoint
+from .user_sql import bind_marks, python_rows
+
+
+def attempt_locks(attempt: Attempt, tables: Sequence[TableName]) -> tuple[str, list[str]]:
+    """The lock by which a later try finds this one, and those of the earlier tries."""
+
+    def name(number: int) -> str:
+        return digest(attempt.run, attempt.task, min(tables), number)
+
+    return name(attempt.number), [name(number) for number in range(max(1, attempt.number - 20), attempt.number)]
+
+
+def _pairs(names: Sequence[str], values: Sequence[object]) -> str:
+    return ", ".join(f"{name}={shown(value)}" for name, value in zip(names, values, strict=True))
+
+
+class SqlTarget(SqlEndpoint, ABC):
+    dialect: SqlDialect
+    placeholder = "%s"
+
+    def __init__(self) -> None:
+        self._orphans_before: dict[ForeignKey, int] = {}
+
+    @abstractmethod
+    def default_schema(self) -> str: ...
+
+    @abstractmethod
+    def copy(self, step: p.Copy, rows: Rows) -> int: ...
+
+    def without_reference_checks(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def create_ledger(self, name: TableName) -> None:
+        self.session.run(self.dialect.ledger_ddl(name))
+
+    def ledger_name(self, schema: str | None) -> TableName:
+        return TableName(self.default_schema() and (schema or self.default_schema()), LEDGER)
+
+    def ledger(self, name: TableName) -> SqlLedger:
+        return SqlLedger(self.session, self.dialect, name, self.create_ledger)
+
+    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
+        return {}
+
+    def exists(self, table: TableName) -> bool:
+        """Ends the transaction."""
+        try:
+            self.session.rows(f"SELECT 1 FROM {self.dialect.table(table)} WHERE FALSE")
+        except ConfigError:
+            return False
+        finally:
+            self.rollback()
+        return True
+
+    def discard(self, tables: Collection[TableName]) -> None:
+        for name in tables:
+            self.session.run(f"DROP TABLE IF EXISTS {self.dialect.table(name)}")
+
+    def commit(self) -> None:
+        self.session.run("COMMIT")
+
+    def rollback(self) -> None:
+        self.session.cancelled = False
+        self.session.run("ROLLBACK")
+
+    def filled(self, tables: Sequence[TableSchema]) -> Iterator[TableName]:
+        """Those that have a row."""
+        probes = (
+            f"SELECT {at} WHERE EXISTS (SELECT 1 FROM {self.dialect.relation(table)})"
+            for at, table in enumerate(tables)
+        )
+        while some := " UNION ALL ".join(islice(probes, 50)):
+            yield from (tables[int(at)].name for (at,) in self.session.rows(some))
+
+    def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
+        with self.session.about(step.load.name):
+            if isinstance(step, p.WriteSql):
+                return self._write_with_user_sql(step, rows)
+            for sql in self.dialect.create_temporary(step.load) if step.temporary else ():
+                self.session.run(sql)
+            with self.without_reference_checks() if step.unchecked else nullcontext():
+                count = self.copy(step, rows)
+            if step.temporary:
+                self.prepare_staged(step.load)
+            return count
+
+    def prepare_staged(self, load: p.Load) -> None:
+        if not load.may_repeat_keys or load.removal is p.Removal.MATCHED:
+            return
+        for key in self.session.rows(self.dialect.repeated_key(load)):
+            remedy = f"and the same {load.version}" if load.version else "and no Table(..., version=) says which wins"
+            raise DataError(f"{load.name}: several source rows have the key {_pairs(load.key, key)}, {remedy}.")
+
+    def _write_with_user_sql(self, step: p.WriteSql, rows: Rows) -> int:
+        assert not isinstance(rows, RawRows)
+        columns, count = step.load.columns, 0
+        sql, order = bind_marks(step.sql, self.dialect.engine, [c.name for c in columns], self.placeholder)
+        for batch in rows:
+            self.session.run_each(sql, python_rows(batch, columns, order))
+            count += batch.num_rows
+        return count
+
+    def execute(self, step: p.Step) -> Counts:
+        match step:
+            case p.Merge() | p.Remove():
+                with self.session.about(", ".join(str(load.name) for load in step.loads)):
+                    return self._change_rows(step)
+            case p.CheckReferences():
+                self._check_references(step)
+            case p.RunSql():
+                self._run_user_sql(step)
+            case p.Empty() | p.Drop():
+                with self.without_reference_checks():
+                    self.run_statements(step)
+            case p.Extend() | p.Alter():
+                with self.session.about(step.table.name), self.without_reference_checks():
+                    self.run_statements(step)
+            case _:
+                self.run_statements(step)
+        return {}
+
+    def run_statements(self, step: p.Step) -> None:
+        for sql in self.dialect.statements(step):
+            self.session.run(sql)
+
+    def _change_rows(self, step: p.Merge | p.Remove) -> Counts:
+        for load in step.loads if isinstance(step, p.Merge) else ():
+            self._check_unchangeable(load)
+        changes = list(self.dialect.changes(step))
+        together = self.dialect.statements(step)
+        with self.without_reference_checks() if step.cyclic else nullcontext():
+            if len(together) < len(changes):
+                numbers = list(self.session.rows(together[0])[0])
+            else:
+                numbers = [self.session.run(change.sql) for change in changes]
+        counts: dict[TableName, Counter[str]] = defaultdict(Counter)
+        for change, number in zip(changes, numbers, strict=True):
+            counts[change.table][change.counts_as] += number
+        return counts
+
+    def _check_unchangeable(self, load: p.Load) -> None:
+        for column in load.columns:
+            if load.updates and column.name not in load.key and not self.dialect.can_update(column):
+                for key in self.session.rows(self.dialect.unchangeable(load, column)):
+                    raise DataError(
+                        f"{load.name}, column {column.name!r}, row {_pairs(load.key, key)}: the value differs, and "
+                        "the column is GENERATED ALWAYS. Make it BY DEFAULT, or leave it out with columns."
+                    )
+
+    def _check_references(self, step: p.CheckReferences) -> None:
+        for key in step.foreign_keys:
+            with self.session.about(key.table):
+                broken = int(self.session.value(self.dialect.orphans(key, step.stand_ins, "count(*)")))
+                if step.baseline:
+                    self._orphans_before[key] = broken
+                elif broken > self._orphans_before.get(key, 0):
+                    sql = self.dialect.orphans(key, step.stand_ins, self.dialect.names(key.columns, "c"))
+                    raise DataError(
+                        f"{key.table}: {broken} of its rows would refer to no row of {key.parent}, such as "
+                        f"{_pairs(key.columns, self.session.rows(sql)[0])}. Load that table too, correct the rows, "
+                        "or create the tables with foreign_keys=False."
+                    )
+
+    def _run_user_sql(self, step: p.RunSql) -> None:
+        with self.session.about("check_sql" if step.is_check else "pre_sql"):
+            if not step.is_check:
+                self.session.run(step.sql)
+                return
+            rows = self.session.rows(step.sql)
+        if not rows or not all(value and str(value).lower() not in ("0", "false") for row in rows for value in row):
+            found = f"returned {', '.join(map(shown, rows[0]))}" if len(rows) == 1 else "did not return only true"
+            raise DataError(f"check_sql {step.sql!r} {found}, so the write was rolled back.")

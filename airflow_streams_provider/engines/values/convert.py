@@ -1,0 +1,109 @@
+"""Makes a source's batches fit a target's columns, or fails naming table, column and row."""
+
+from collections.abc import Callable, Mapping
+from typing import Final
+
+import pyarrow as pa
+
+from ...core.errors import DataError
+from ...core.plan import Load
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
+from . import numbers, texts, times
+from .forms import batch_of
+from .misfit import Misfit, cast, reject, row_name, shown
+
+Converter = Callable[[pa.Array], pa.Array]
+
+_FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] = {
+    Kind.BOOLEAN: numbers.fit_boolean,
+    Kind.INTEGER: numbers.fit_integer,
+    Kind.DECIMAL: numbers.fit_decimal,
+    Kind.FLOAT: numbers.fit_float,
+    Kind.TEXT: texts.fit_text,
+    Kind.BYTES: texts.fit_bytes,
+    Kind.BITS: texts.fit_bits,
+    Kind.UUID: texts.fit_uuid,
+    Kind.JSON: texts.fit_json,
+    Kind.OTHER: texts.fit_other,
+    **dict.fromkeys(MOMENTS, times.fit_moment),
+    **dict.fromkeys((Kind.TIME, Kind.DURATION, Kind.INTERVAL), times.fit_time),
+}
+
+
+def converter(source: DataType, target: DataType) -> Converter:
+    """The least work that makes sure of every value: none where the declared types do."""
+    lost = source.traits & ~target.traits
+    alike = source.kind is target.kind or {source.kind, target.kind} == {Kind.INSTANT, Kind.TIMESTAMP}
+    if source == target and Trait.LOOSE not in source.traits:
+        return _same
+    if alike and Trait.LOOSE not in source.traits and _holds_in_utc(target, source):
+        if source.kind in NUMBERS:
+            return (lambda a: numbers.reject_non_finite(a, target)) if lost & (Trait.NAN | Trait.INFINITY) else _same
+        if source.kind in MOMENTS and Trait.ZERO_DATES in lost:
+            return lambda array: times.parse_real_dates(array, source.kind)
+        if source.kind in MOMENTS:
+            return times.reject_unusual_years if Trait.INFINITY in lost else _same
+        if source.kind is Kind.TEXT and Trait.PADDED not in target.traits:
+            return texts.reject_nul if Trait.NUL in lost else _same
+
+    def fit(array: pa.Array) -> pa.Array:
+        if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES and Trait.ANY not in target.traits:
+            array = cast(array, pa.string(), "is not UTF-8 text")
+        return _FIT[target.kind](array, source, target)
+
+    return fit
+
+
+def _same(array: pa.Array) -> pa.Array:
+    return array
+
+
+def _holds_in_utc(target: DataType, source: DataType) -> bool:
+    if source.kind is target.kind:
+        return holds(target, source)
+    return holds(target, DataType(target.kind, "", source.bounds, scale=source.scale))
+
+
+class Conformer:
+    """Converts the batches of one load, in order."""
+
+    def __init__(self, load: Load) -> None:
+        self._load = load
+        pairs = list(zip(load.read.columns, load.columns, strict=True))
+        self._converters = [converter(source.type, target.type) for source, target in pairs]
+        self._nulled = [load.nulls_zero_dates and Trait.ZERO_DATES in source.type.traits for source, _ in pairs]
+        self._required = [not target.nullable or target.name in load.key for _, target in pairs]
+        # A server may put a value in place of NULL, or let it into a key.
+        self.is_needed = any(self._nulled) or any(
+            required and source.nullable for required, (source, _) in zip(self._required, pairs, strict=True)
+        )
+        self._rows = 0
+        self.zero_dates = 0
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = []
+        for at, array in enumerate(batch.columns):
+            try:
+                arrays.append(self._convert(at, array))
+            except Misfit as misfit:
+                raise self._error(batch, at, misfit) from None
+        self._rows += batch.num_rows
+        return batch_of(arrays)
+
+    def _convert(self, at: int, array: pa.Array) -> pa.Array:
+        if self._nulled[at]:
+            nulls, array = array.null_count, times.zero_dates_to_null(array)
+            self.zero_dates += array.null_count - nulls
+        if self._required[at] and array.null_count:
+            is_key = self._load.columns[at].name in self._load.key
+            reject(array.is_null(), "can't be NULL in a key" if is_key else "can't be NULL in this column")
+        return self._converters[at](array)
+
+    def _error(self, batch: pa.RecordBatch, at: int, misfit: Misfit) -> DataError:
+        load, column = self._load, self._load.columns[at]
+        row = row_name(batch, misfit.position, [c.name for c in load.columns], load.label, self._rows)
+        return DataError(
+            f"{load.name}, column {column.name!r} ({column.type}), {row}: "
+            f"{shown(batch.column(at)[misfit.position].as_py())} {misfit.reason}. "
+            "Correct the value, leave the row out with where, or give the column another type (types=)."
+        )

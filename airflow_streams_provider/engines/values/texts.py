@@ -1,0 +1,112 @@
+"""Fits values into text, binary, JSON and other types that travel as text."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.types import DataType, Kind, Trait
+from .forms import as_text, each, is_text, join, occurring
+from .misfit import reject, require
+from .numbers import NUMBER, survives_double
+
+
+def _spelled(array: pa.Array, source: DataType) -> pa.Array:
+    text = as_text(array)
+    if source.kind is Kind.INSTANT and Trait.LOOSE not in source.traits:
+        return pc.if_else(pc.match_substring_regex(text, r"\d$"), join(text, "+00:00"), text)
+    return text
+
+
+def reject_nul(text: pa.Array) -> pa.Array:
+    if occurring(text, "\0"):
+        reject(pc.match_substring(text, "\0"), "holds a NUL character, which only a binary type can keep")
+    return text
+
+
+def reject_trailing_spaces(text: pa.Array) -> pa.Array:
+    reject(pc.ends_with(text, " "), "ends in a space, which the type does not keep")
+    return text
+
+
+def fit_text(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    text = _spelled(array, source)
+    if Trait.NUL not in target.traits:
+        reject_nul(text)
+    if Trait.PADDED in target.traits:
+        text = pc.utf8_rtrim(text, " ") if Trait.PADDED in source.traits else reject_trailing_spaces(text)
+    if (labels := target.labels) is not None and Trait.SET in target.traits:
+        as_stored = each(text, lambda value: ",".join(x for x in labels if x in value.split(",")), pa.string())
+        reject(pc.not_equal(text, as_stored), "is not a list of the type's labels, in their order")
+    elif labels is not None:
+        known = pc.is_in(text, pa.array([*labels, None], pa.string()))
+        reject(pc.invert(known), "is not one of the type's labels")
+    elif target.length is not None:
+        reject(pc.greater(pc.utf8_length(text), target.length), "is too long")
+    if target.max_bytes is not None and target.charset is None:
+        reject(pc.greater(pc.binary_length(text), target.max_bytes), "is too long")
+    return text
+
+
+def fit_bytes(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    data = array if pa.types.is_binary(array.type) else _spelled(array, source).cast(pa.binary())
+    if target.characters is not None:
+        reject(pc.greater(pc.binary_length(data), target.characters), "is too long")
+    if Trait.PADDED in target.traits:
+        reject(pc.less(pc.binary_length(data), target.length), "would be padded")
+    return data
+
+
+def fit_bits(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    text = as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
+    require(text, "[01]*", "is not a string of bits")
+    return fit_bytes(text, source, target).cast(pa.string())
+
+
+def fit_uuid(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    text = as_text(array)
+    require(text, r"(?i:[\da-f]{8}(?:-?[\da-f]{4}){3}-?[\da-f]{12})", "is not a UUID")
+    return text
+
+
+def _json_survives(document: str, traits: Trait) -> bool:
+    def number(digits: str) -> None:
+        if Trait.DOUBLES in traits and not survives_double(digits):
+            raise ValueError(digits)
+
+    def members(pairs: list[tuple[str, Any]]) -> None:
+        if Trait.NORMALIZED in traits and len(dict(pairs)) < len(pairs):
+            raise ValueError(pairs)
+
+    try:
+        json.loads(document, parse_float=number, parse_int=number, object_pairs_hook=members)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def fit_json(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    text = reject_nul(as_text(array))
+    if target.base:
+        _reject_numbers(text)
+    if changes := target.traits & (Trait.DOUBLES | Trait.NORMALIZED) & ~source.traits:
+        survives = each(text, lambda document: _json_survives(document, changes), pa.bool_())
+        reject(pc.invert(survives), "is not JSON, or has a repeated key or a number that the type would round")
+    return text
+
+
+def fit_other(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    if Trait.ANY in target.traits and not is_text(array) and not pa.types.is_temporal(array.type):
+        return array
+    text = _spelled(array, source)
+    if Trait.DOUBLES in target.traits:
+        _reject_numbers(text)
+    return text if Trait.NUL in target.traits else reject_nul(text)
+
+
+def _reject_numbers(text: pa.Array) -> None:
+    """For a column that turns text into a number where it can. Only a plain integer reads the same afterwards."""
+    numeric = pc.match_substring_regex(text, rf"^\s*{NUMBER}\s*$")
+    plain = pc.match_substring_regex(text, r"^(?:0|-?[1-9]\d{0,17})$")
+    reject(pc.and_not(numeric, plain), "would be turned into a number")

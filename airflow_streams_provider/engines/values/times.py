@@ -1,0 +1,90 @@
+"""Fits values into date and time types."""
+
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.types import DataType, Kind, Trait
+from .forms import MICROSECONDS, as_text, each, is_text, join
+from .misfit import Misfit, cast, reject, require
+
+_YEARS_1_TO_9999: Final = (-62_135_596_800, 253_402_300_799)
+_OFFSET: Final = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
+_MOMENT: Final = rf"\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?{_OFFSET}?)?"
+_OUT_OF_RANGE: Final = "is outside the years 1 to 9999"
+ZERO_DATE: Final = "is not a real date; zero_dates='null' writes NULL for such values"
+
+
+def reject_unusual_years(array: pa.Array) -> pa.Array:
+    if is_text(array):
+        # PostgreSQL prints them as "infinity", with " BC", or with a longer year.
+        reject(pc.or_(pc.not_equal(pc.find_substring(array, "-"), 4), pc.ends_with(array, "C")), _OUT_OF_RANGE)
+    return array
+
+
+def _is_real_date(text: str) -> bool:
+    try:
+        parse_real_dates(pa.array([text]), Kind.DATE)
+    except Misfit:
+        return False
+    return True
+
+
+def zero_dates_to_null(text: pa.Array) -> pa.Array:
+    """Also the dates that no calendar has, such as 30 February, which MySQL can be made to store."""
+    days = pc.utf8_slice_codeunits(text, 0, 10)
+    doubtful = pc.unique(days.filter(pc.match_substring_regex(days, "^0000|-00|-02-(29|3)|-(04|06|09|11)-31")))
+    unreal = doubtful.filter(pc.invert(each(doubtful, _is_real_date, pa.bool_())))
+    return pc.if_else(pc.is_in(days, unreal), None, text) if len(unreal) else text
+
+
+def parse_real_dates(text: pa.Array, kind: Kind) -> pa.Array:
+    reject(pc.starts_with(text, "0000"), ZERO_DATE)
+    return cast(text, pa.date32() if kind is Kind.DATE else MICROSECONDS, ZERO_DATE)
+
+
+def _parse(array: pa.Array, target: DataType) -> pa.Array:
+    text = as_text(array)
+    require(text, _MOMENT, "is not a date in ISO form")
+    reject_finer(text, 6)
+    text = pc.replace_substring_regex(text, r"(\.\d{6})0+", r"\1")
+    if target.kind is not Kind.INSTANT:
+        text = pc.replace_substring_regex(text, r"(:[\d.]+) ?(?:Z|[-+]00(?::?00)?)$", r"\1")
+        reject(pc.match_substring_regex(text, f":.*{_OFFSET}$"), "has a time zone, which the type does not keep")
+        return cast(text, MICROSECONDS, "is not a real date")
+    text = pc.if_else(pc.equal(pc.binary_length(text), 10), join(text, " 00:00"), text)
+    text = pc.if_else(pc.match_substring_regex(text, f":.*{_OFFSET}$"), text, join(text, "Z"))
+    text = pc.replace_substring_regex(text, f" ({_OFFSET})$", r"\1")
+    return cast(text, pa.timestamp("us", "UTC"), "is not a real date").cast(MICROSECONDS)
+
+
+def fit_moment(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    if Trait.INFINITY in source.traits:
+        reject_unusual_years(array)
+    if pa.types.is_temporal(array.type):
+        moments = array.cast(MICROSECONDS)
+    elif Trait.ZERO_DATES in source.traits:
+        moments = parse_real_dates(array, Kind.TIMESTAMP)
+    else:
+        moments = _parse(array, target)
+    ticks = moments.cast(pa.int64())
+    first, last = target.bounds or _YEARS_1_TO_9999
+    reject(pc.or_(pc.less(ticks, first * 10**6), pc.greater_equal(ticks, (last + 1) * 10**6)), "is out of range")
+    unit = 86_400 * 10**6 if target.kind is Kind.DATE else 10 ** (6 - (6 if target.scale is None else target.scale))
+    reject(pc.not_equal(pc.multiply(pc.divide(ticks, unit), unit), ticks), "would be rounded")
+    return moments.cast(pa.date32()) if target.kind is Kind.DATE else moments
+
+
+def reject_finer(text: pa.Array, scale: int) -> None:
+    reject(pc.match_substring_regex(text, rf"\.\d{{{scale}}}0*[1-9]"), "would be rounded")
+
+
+def fit_time(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    text, minutes = as_text(array), r":[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+    if target.kind is Kind.TIME:
+        require(text, rf"(?:[01]?\d|2[0-3]){minutes}|24:00:00(?:\.0+)?", "is not a time of day")
+    elif target.kind is Kind.DURATION:
+        require(text, rf"-?\d+{minutes}", "is not hours, minutes and seconds")
+    reject_finer(text, 6 if target.scale is None else target.scale)
+    return text

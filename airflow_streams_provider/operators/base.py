@@ -1,0 +1,134 @@
+"""What all operators share."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context, XComArg
+from airflow.sdk.exceptions import AirflowFailException
+
+from ..core.errors import ConfigError, PolicyError, suggest
+from ..core.spec import Database, Options, Phase, SchemaPolicy, Table, WriteMode
+from ..stream import Stream
+
+if TYPE_CHECKING:
+    from ..core.state import Attempt
+    from ..transfer.report import Report
+    from ..transfer.runner import Runner
+
+ARGUMENTS = ("source", "target", "tables", "name", "schema_policy", "write_mode")
+
+
+class Refusal(PolicyError, AirflowFailException):
+    """Airflow does not retry it."""
+
+
+def _is_deferred(value: object) -> bool:
+    return isinstance(value, XComArg) or (isinstance(value, list | tuple) and any(map(_is_deferred, value)))
+
+
+def declared_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> Stream:
+    """The stream that some arguments describe. What another task has yet to return gets a stand-in."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    windowed = given.get("write_mode", getattr(stream, "write_mode", None)) == WriteMode.REPLACE_WINDOW
+    stand_ins = {"source": "later", "target": "later", "tables": Table("later", window="later" if windowed else None)}
+    given = {name: stand_ins.get(name) if _is_deferred(value) else value for name, value in given.items()}
+    if stream is not None and not isinstance(stream, Stream):
+        raise ConfigError(f"stream must be a Stream, not {type(stream).__name__}. For a file, use Stream.from_file.")
+    return stream.replace(**given) if stream else Stream(**{**defaults, **given})
+
+
+class StreamOperator(BaseOperator):
+    """
+    Runs some phases of a stream.
+
+    :param source: An Airflow connection id or a ``Database``. (templated)
+    :param target: The same, for the target. (templated)
+    :param tables: Names, patterns or ``Table`` objects. By default, every table. (templated)
+    :param name: What the stream's state is kept under. (templated)
+    :param schema_policy: What happens to the target's tables.
+    :param write_mode: What happens to its rows.
+    :param stream: A ``Stream``, for all other options. An argument beside it overrides it. (templated)
+    :param phase: The one phase to run.
+    """
+
+    template_fields: Sequence[str] = ("source", "target", "tables", "name", "stream")
+    template_ext: Sequence[str] = (".sql",)
+    default_options: ClassVar[Mapping[str, Any]] = {}
+    own_phases: ClassVar[Sequence[Phase]]  # what `phase` may be
+    all_phases: ClassVar[Sequence[Phase]]  # what runs without it
+
+    def __init__(
+        self,
+        *,
+        source: str | Database | XComArg | None = None,
+        target: str | Database | XComArg | None = None,
+        tables: str | Sequence[str | Table] | XComArg | None = None,
+        name: str | None = None,
+        schema_policy: SchemaPolicy | str | None = None,
+        write_mode: WriteMode | str | None = None,
+        stream: Stream | None = None,
+        phase: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source, self.target, self.tables, self.name = source, target, tables, name
+        self.schema_policy, self.write_mode, self.stream, self.phase = schema_policy, write_mode, stream, phase
+        self._runner: Runner | None = None
+        if phase is not None and phase not in self.own_phases:
+            raise ConfigError(f"{type(self).__name__} has no phase {phase!r}. {suggest(phase, self.own_phases)}")
+        self._declared = self._stream()  # a wrong literal fails here, when the DAG is parsed
+
+    def _stream(self) -> Stream:
+        return declared_stream(self.stream, {name: getattr(self, name) for name in ARGUMENTS}, self.default_options)
+
+    def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
+        if isinstance(content, Options | Database) and id(content) not in (seen_oids or ()):
+            return content.rendered(lambda value: self.render_template(value, context, jinja_env, seen_oids))
+        return super().render_template(content, context, jinja_env, seen_oids)
+
+    def knows_write_mode(self) -> bool:
+        return True
+
+    def execute(self, context: Context) -> "Report":
+        from ..core.state import Job
+        from ..transfer.report import summary
+
+        try:
+            stream = self._stream()
+            phases = frozenset([Phase(self.phase)] if self.phase else self.all_phases)
+            self._runner = stream.runner()
+            report = self._runner.run(Job(stream, self._attempt(context, stream), phases, self.knows_write_mode()))
+        except PolicyError as error:
+            raise Refusal(str(error)) from None
+        finally:
+            self._runner = None
+        for table in report["tables"]:
+            self.log.info("%s: %s%s", table["target"], table["action"], f"; {summary(table)}" * (Phase.WRITE in phases))
+        return report
+
+    def on_kill(self) -> None:
+        if self._runner:
+            self._runner.cancel()
+
+    def _attempt(self, context: Context, stream: Stream) -> "Attempt":
+        from ..core.state import Attempt
+
+        instance, run = context["ti"], context["dag_run"]
+        start, end = context.get("data_interval_start"), context.get("data_interval_end")
+        pairs = zip(self._declared.tables or (), stream.tables or (), strict=False)
+        own_targets = {
+            now.name for then, now in pairs if "{{" in f"{self._declared.target}{then.target_name or then.name}"
+        }
+        return Attempt(
+            run=f"{instance.dag_id}/{instance.run_id}",
+            task=instance.task_id + (f"[{instance.map_index}]" if instance.map_index not in (None, -1) else ""),
+            number=instance.try_number,
+            # Clear rewrites max_tries, and a retry does not. The start tells apart two runs that share an id.
+            generation=f"{instance.max_tries} {run.start_date}",
+            started=instance.start_date or datetime.now(UTC),
+            backfill=getattr(run.run_type, "value", run.run_type) == "backfill",
+            interval=(start, end) if start and end else None,
+            timezone=self.dag.timezone,
+            templated_targets=frozenset(own_targets),
+        )

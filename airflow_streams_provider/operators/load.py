@@ -1,0 +1,20 @@
+"""The operator that moves rows."""
+
+from types import MappingProxyType
+
+from ..core.spec import Phase, SchemaPolicy
+from .base import StreamOperator
+
+
+class LoadOperator(StreamOperator):
+    """
+    Moves rows under a write mode. The defaults are ``validate_existing`` and ``fail_if_not_empty``.
+
+    ``phase`` is ``truncate`` or ``write``. Without it, the task does all of the stream that this DAG run has not yet
+    done for these tables, so it works alone or after a ``SchemaPolicyOperator``.
+    """
+
+    ui_color = "#cfe8d5"
+    default_options = MappingProxyType({"schema_policy": SchemaPolicy.VALIDATE_EXISTING})
+    own_phases = (Phase.TRUNCATE, Phase.WRITE)
+    all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE)

@@ -1,0 +1,19 @@
+"""The operator for structure."""
+
+from ..core.spec import Phase
+from .base import StreamOperator
+
+
+class SchemaPolicyOperator(StreamOperator):
+    """
+    Applies a schema policy, by default ``fail_if_exists``, and moves no rows.
+
+    ``phase`` is ``validate`` (read-only), ``create`` or ``finalize``. Without it, the task runs all three.
+    Given a write mode or a stream, it also refuses what the write would refuse.
+    """
+
+    ui_color = "#dbe7f6"
+    own_phases = all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.FINALIZE)
+
+    def knows_write_mode(self) -> bool:
+        return self.write_mode is not None or self.stream is not None

@@ -1,0 +1,61 @@
+"""The facade that the operators and the command line call."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from .core.errors import ConfigError
+from .core.spec import StreamSpec
+
+if TYPE_CHECKING:
+    from .core.review import Review
+    from .transfer.progress import Watcher
+    from .transfer.report import Report
+    from .transfer.runner import Runner
+
+
+class Stream(StreamSpec):
+    """The one validated description of a job. Making one opens no connection and imports no driver."""
+
+    if TYPE_CHECKING:
+
+        def __init__(self, /, **options: Any) -> None: ...
+
+    @classmethod
+    def all_from_file(cls, path: str | Path, **overrides: Any) -> list[Self]:
+        """A stream for each source connection of a JSON or YAML file."""
+        from .config.stream_file import read_streams
+
+        given = {name: value for name, value in overrides.items() if value is not None}
+        try:
+            return [cls(**options | given) for options in read_streams(Path(path))]
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    @classmethod
+    def from_file(cls, path: str | Path, **overrides: Any) -> Self:
+        stream, *others = cls.all_from_file(path, **overrides)
+        if others:
+            raise ConfigError(f"{path} has several source connections, which make several streams. Use all_from_file.")
+        return stream
+
+    def plan(self) -> "Review":
+        """What `run` would do, and every reason for which it would refuse. Changes nothing."""
+        from .core.state import Job
+
+        return self.runner().plan(Job(self))
+
+    def run(self, watch: "Watcher | None" = None) -> "Report":
+        """Run every phase. Each call is a new run."""
+        from .core.state import Job
+
+        return self.runner(watch).run(Job(self))
+
+    def status(self) -> list[dict[str, Any]]:
+        """The last run and the cursor of each table, from the target's ledger."""
+        return self.runner().status(self.ledger_schema, self.state_name)
+
+    def runner(self, watch: "Watcher | None" = None) -> "Runner":
+        from .connections import engine_for
+        from .transfer.runner import Runner
+
+        return Runner(engine_for(self.source)[0], engine_for(self.target)[1], watch)

@@ -1,0 +1,1 @@
+"""Runs plans. Names no engine."""

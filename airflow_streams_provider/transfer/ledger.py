@@ -1,0 +1,184 @@
+"""What later tasks and tries must know, kept in the target and committed with the rows."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from typing import Any, Final
+
+from ..core.errors import PolicyError
+from ..core.names import digest
+from ..core.plan import Swap, TablePlan
+from ..core.schema import TableName
+from ..core.state import Job, Receipt, Record, TargetState
+from ..engines.base import LedgerKey, LedgerStore, Target
+
+FORMAT: Final = 1
+RECEIPTS_KEPT: Final = 1000  # for each table
+_PRUNE_EVERY: Final = 100
+RECORD: Final = "table"
+_INTENT: Final = "intent"
+
+
+def _subject(table: TableName) -> str:
+    return digest(*table, length=32)
+
+
+def decode(content: str) -> dict[str, Any]:
+    entry: dict[str, Any] = json.loads(content)
+    if entry["format"] > FORMAT:
+        raise PolicyError(f"The ledger has format {entry['format']}, from a later release. Upgrade the provider.")
+    return entry
+
+
+def _encode(table: TableName, value: Any) -> str:
+    return json.dumps({"format": FORMAT, "table": str(table), "value": value})
+
+
+class Ledger:
+    """The entries of the tables that this task has locked. Changes are kept until `save`."""
+
+    def __init__(self, job: Job, target: Target, state: TargetState, tables: Collection[TableName]) -> None:
+        self._job, self._target, self._state = job, target, state
+        self._usable = not state.ledger_grants
+        self._store: LedgerStore = target.ledger(state.ledger)
+        self._receipt_entry = digest(job.attempt.run, job.attempt.task, length=32)
+        self._names = {_subject(table): table for table in tables}
+        self._values: dict[LedgerKey, Any] = {}
+        self._changed: set[LedgerKey] = set()
+        self._intents: set[str] = set()
+        self._due: set[TableName] = set()  # for pruning
+        if state.has_ledger and self._usable:
+            stored = self._store.get(self._names, (RECORD, _INTENT, self._receipt_entry))
+            self._values = {key: decode(content)["value"] for key, content in stored.items()}
+        for subject, table in self._names.items():
+            if intent := self._values.pop((subject, _INTENT), None):
+                self._intents.add(subject)
+                if TableName(table.schema, intent["staged"]) not in state.leftovers:  # the swap took place
+                    for entry, value in intent["entries"].items():
+                        self._set((subject, entry), value)
+
+    def with_history(self) -> TargetState:
+        records = {table: self._record(table) for table in self._names.values()}
+        found = {table: self._values.get((subject, self._receipt_entry)) for subject, table in self._names.items()}
+        receipts = {table: Receipt(**value) for table, value in found.items() if value}
+        return replace(self._state, records=records, receipts=receipts)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return bool(self._intents or self._state.leftovers)
+
+    def open(self) -> None:
+        """Create the ledger, and settle what a killed swap left."""
+        if self._usable and not self._state.has_ledger:
+            self._store.create()
+        if self._intents:
+            self.save()
+            self._target.commit()
+        self._target.discard(self._state.leftovers)
+
+    def created(self, table: TablePlan) -> None:
+        parents = tuple(str(key.parent) for key in table.target.foreign_keys)
+        record = Record(True, parents, "", self._job.attempt.run, commits=self._record(table.name).commits)
+        self._commit(table.name, self._new_epoch(record), None)
+
+    def emptied(self, table: TableName) -> None:
+        self._commit(table, self._new_epoch(self._record(table)), None)
+
+    def written(self, table: TablePlan, counts: Mapping[str, int], position: str | None) -> None:
+        load, attempt, stream = table.load, self._job.attempt, self._job.spec.state_name
+        assert load
+        record = self._new_epoch(self._record(table.name)) if load.fresh else self._record(table.name)
+        cursors = dict(record.cursors)
+        if load.cursor:
+            cursors.pop(stream, None)
+        if load.cursor and position is not None:
+            cursors[stream] = {
+                "column": load.cursor.column.name,
+                "signature": load.cursor.signature,
+                "position": position,
+            }
+        last_run = {
+            "stream": stream,
+            "run": attempt.run,
+            "task": attempt.task,
+            "write_mode": str(load.mode),
+            "range": load.read.range and str(load.read.range),
+            "ended": datetime.now(UTC).isoformat(timespec="seconds"),
+            **counts,
+        }
+        self._commit(table.name, replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors), counts)
+
+    def finished(self, table: TablePlan) -> None:
+        # A task that selects fewer tables than the one that created them can't add all foreign keys.
+        record = self._record(table.name)
+        if set(record.parents) <= {str(key.parent) for key in table.target.foreign_keys}:
+            self._set(
+                (_subject(table.name), RECORD), asdict(replace(record, unfinished=False, parents=(), identity=""))
+            )
+
+    def save(self) -> None:
+        if not self._usable:
+            return
+        records = {self._names[subject]: self._values[subject, RECORD] for subject, e in self._changed if e == RECORD}
+        for table, identity in self._target.identify(
+            [t for t, value in records.items() if value["unfinished"]]
+        ).items():
+            records[table]["identity"] = identity
+        self._store.put({key: _encode(self._names[key[0]], self._values[key]) for key in self._changed})
+        while self._due:
+            self._prune(self._due.pop())
+        self._changed.clear()
+        self._forget_intents()
+
+    def intend(self, swaps: Iterable[Swap]) -> None:
+        """A swap commits by itself. So record what will hold after it: if the staged table is gone, it took place."""
+        if not self._usable:
+            return
+        intents = {}
+        for swap in swaps:
+            subject = _subject(swap.table.name)
+            keys = self._changed & {(subject, RECORD), (subject, self._receipt_entry)}
+            intent = {"staged": swap.staged.name, "entries": {key[1]: self._values[key] for key in keys}}
+            intents[subject, _INTENT] = _encode(swap.table.name, intent)
+            self._intents.add(subject)
+        self._store.put(intents)
+
+    def abandon(self, swaps: Collection[Swap]) -> None:
+        """Clear up after a swap that failed, unless it took place after all."""
+        staged = [swap.staged for swap in swaps]
+        if not self._intents or self._target.exists(staged[0]):
+            self._forget_intents()
+            self._target.commit()
+            self._target.discard(staged)
+
+    def _forget_intents(self) -> None:
+        for subject in sorted(self._intents):
+            self._store.delete(subject, [_INTENT])
+        self._intents.clear()
+
+    def _record(self, table: TableName) -> Record:
+        return Record(**self._values.get((_subject(table), RECORD), {}))
+
+    def _set(self, key: LedgerKey, value: Any) -> None:
+        self._values[key] = value
+        self._changed.add(key)
+
+    def _new_epoch(self, record: Record) -> Record:
+        return replace(record, epoch=digest(self._job.attempt.token, record.commits), writes=0, cursors={})
+
+    def _commit(self, table: TableName, record: Record, counts: Mapping[str, int] | None) -> None:
+        attempt, record = self._job.attempt, replace(record, commits=record.commits + 1)
+        self._set((_subject(table), RECORD), asdict(record))
+        if record.commits % _PRUNE_EVERY == 0 and record.commits > RECEIPTS_KEPT:
+            self._due.add(table)
+        if attempt.task:
+            started = attempt.started.isoformat()
+            receipt = Receipt(attempt.number, attempt.generation, started, record.epoch, record.commits, counts)
+            self._set((_subject(table), self._receipt_entry), asdict(receipt))
+
+    def _prune(self, table: TableName) -> None:
+        before = self._record(table).commits - RECEIPTS_KEPT
+        stored = self._store.get([_subject(table)], None).items()
+        receipts = {entry: decode(content)["value"] for (_, entry), content in stored if entry not in (RECORD, _INTENT)}
+        self._store.delete(_subject(table), [entry for entry, value in receipts.items() if value["commit"] <= before])

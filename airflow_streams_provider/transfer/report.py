@@ -1,0 +1,49 @@
+"""What a run returns: plain data, fit for XCom and JSON."""
+
+from collections import Counter
+from typing import Any, TypedDict
+
+from ..core.plan import Load, Removal
+
+TableReport = dict[str, Any]
+
+
+class Report(TypedDict):
+    tables: list[TableReport]
+    warnings: list[str]
+    seconds: float
+
+
+def row_counts(counts: Counter[str], load: Load | None) -> dict[str, int]:
+    """Each row that was read is either written or skipped, as unchanged, unmatched or outdated."""
+    by_key = counts["deleted"] if load and load.removal is Removal.MATCHED else 0
+    written = counts["inserted"] + counts["updated"] + by_key
+    return {
+        "rows_read": counts["read"],
+        "rows_written": written,
+        "rows_skipped": counts["read"] - written,
+        "rows_inserted": counts["inserted"],
+        "rows_updated": counts["updated"],
+        "rows_deleted": counts["deleted"],
+        "zero_dates": counts["zero_dates"],
+    }
+
+
+def combined(first: Report, second: Report) -> Report:
+    """The report of a run that was done in two commits."""
+    tables = [
+        later | {"action": earlier["action"]} for earlier, later in zip(first["tables"], second["tables"], strict=False)
+    ]
+    warnings = list(dict.fromkeys(first["warnings"] + second["warnings"]))
+    return Report(tables=tables, warnings=warnings, seconds=round(first["seconds"] + second["seconds"], 3))
+
+
+def summary(table: TableReport) -> str:
+    parts = [
+        f"{table[f'rows_{what}']:,} {what}"
+        for what in ("inserted", "updated", "deleted", "skipped")
+        if table[f"rows_{what}"]
+    ]
+    return ", ".join([f"{table['rows_read']:,} rows read", *parts]) + " (by an earlier try)" * bool(
+        table["already_written"]
+    )

@@ -1,0 +1,93 @@
+"""Does a job's work on a thread of its own, so that the caller can show progress and be interrupted."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..core.errors import StreamError
+from ..core.review import Review, review
+from ..core.spec import Phase
+from ..core.state import Job
+from ..engines.base import Connected, Source, Target
+from .execute import Execution
+from .prepare import prepare
+from .progress import Progress, Watcher, log_lines
+from .report import Report, combined
+from .status import read_status
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Connected)
+
+
+class Runner:
+    def __init__(
+        self, open_source: Callable[[], Source], open_target: Callable[[], Target], watch: Watcher | None = None
+    ) -> None:
+        self._open_source, self._open_target = open_source, open_target
+        self._watch = watch or log_lines()
+        self._progress = Progress()
+        self._connected: list[Connected] = []
+        self._cancelled = False
+
+    def plan(self, job: Job) -> Review:
+        def work(stack: ExitStack) -> Review:
+            source, target = self._connect(stack, self._open_source), self._connect(stack, self._open_target)
+            return review(job.spec, prepare(job, source, target, self._progress, lock=False).plan, target.dialect)
+
+        return self._supervise(work)
+
+    def run(self, job: Job) -> Report:
+        if job.spec.atomic or not {Phase.CREATE, Phase.WRITE} <= job.phases:
+            return self._run(job)
+        emptying = self._run(replace(job, phases=frozenset({Phase.VALIDATE, Phase.CREATE, Phase.TRUNCATE})))
+        return combined(emptying, self._run(replace(job, phases=frozenset({Phase.WRITE, Phase.FINALIZE}))))
+
+    def _run(self, job: Job) -> Report:
+        def work(stack: ExitStack) -> Report:
+            source, target = self._connect(stack, self._open_source), self._connect(stack, self._open_target)
+            prepared = prepare(job, source, target, self._progress, lock=True)
+            return Execution(job, prepared, source, target, self._progress).run()
+
+        started = time.monotonic()
+        report = self._supervise(work)
+        report["seconds"] = round(time.monotonic() - started, 3)
+        return report
+
+    def status(self, ledger_schema: str | None, stream: str | None) -> list[dict[str, Any]]:
+        return self._supervise(
+            lambda stack: read_status(self._connect(stack, self._open_target), ledger_schema, stream)
+        )
+
+    def cancel(self) -> None:
+        """Interrupt the statements that are running. The work then fails, and is rolled back."""
+        self._cancelled = True
+        for connected in list(self._connected):
+            connected.cancel()
+
+    def _connect(self, stack: ExitStack, connect: Callable[[], C]) -> C:
+        connected = stack.enter_context(closing(connect()))
+        self._connected.append(connected)
+        stack.callback(self._connected.remove, connected)
+        if self._cancelled:
+            raise StreamError("The run was stopped.")
+        return connected
+
+    def _supervise(self, work: Callable[[ExitStack], T]) -> T:
+        def contained() -> T:
+            with ExitStack() as stack:
+                return work(stack)
+
+        # Python runs signal handlers only on the main thread, and only while that is not inside a driver.
+        with ThreadPoolExecutor(1, "streams") as pool:
+            future = pool.submit(copy_context().run, contained)
+            try:
+                while wait([future], timeout=0.2).not_done:
+                    self._watch(self._progress)
+            except BaseException:
+                self.cancel()
+                raise
+            return future.result()

@@ -1,0 +1,86 @@
+import json
+import os
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.databases import ENGINES, KINDS
+from tests.support.servers import MariaDb, MySql, Postgres
+
+PORTS = "STREAMS_TEST_PORTS"  # set by the main process for its workers, or by `make servers` for many runs
+_cleanup = ExitStack()
+
+
+def start_servers(stack):
+    """Their zones and formats are unusual, so that nothing can depend on a server's defaults."""
+    unsafe_but_fast = (
+        "innodb-flush-log-at-trx-commit=0",
+        "sync-binlog=0",
+        "innodb-doublewrite=0",
+        "innodb-flush-method=nosync",
+    )
+    servers = {
+        "postgres": Postgres(
+            *("fsync=off", "wal_level=logical", "max_connections=200", "timezone=Asia/Kathmandu", "datestyle=SQL,DMY"),
+            *("extra_float_digits=-3", "bytea_output=escape", "intervalstyle=sql_standard"),
+        ),
+        "mariadb": MariaDb(*unsafe_but_fast, "default-time-zone=-09:30", "sql-mode="),
+        "mysql": MySql(*unsafe_but_fast, "default-time-zone=+05:45"),
+    }
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(stack.enter_context, servers.values()))
+    return {engine: server.port for engine, server in servers.items()}
+
+
+def pytest_configure(config):
+    os.environ["TZ"] = "America/New_York"
+    time.tzset()
+    os.environ["AIRFLOW_HOME"] = _cleanup.enter_context(tempfile.TemporaryDirectory(prefix="streams-airflow-"))
+    os.environ["AIRFLOW__CORE__LOAD_EXAMPLES"] = "False"
+    config.add_cleanup(_cleanup.close)
+    if PORTS not in os.environ and not config.option.collectonly:
+        os.environ[PORTS] = json.dumps(start_servers(_cleanup))
+
+
+@pytest.fixture(scope="session")
+def places(tmp_path_factory):
+    return json.loads(os.environ[PORTS]) | {"sqlite": tmp_path_factory.mktemp("sqlite")}
+
+
+def _databases(places):
+    with ExitStack() as stack:
+
+        def new(engine):
+            db = KINDS[engine](engine, places[engine])
+            stack.callback(db.close)
+            return db
+
+        yield new
+
+
+@pytest.fixture
+def new_db(places):
+    yield from _databases(places)
+
+
+@pytest.fixture(scope="module")
+def new_shared_db(places):
+    yield from _databases(places)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def source(new_db, engine):
+    return new_db(engine)
+
+
+@pytest.fixture
+def target(new_db, engine):
+    return new_db(engine)

@@ -1,0 +1,162 @@
+"""Starts real servers on loopback, on free ports, with their data in a temporary folder."""
+
+import getpass
+import os
+import platform
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "airflow-streams"
+MYSQL_HOME = Path(os.environ.get("STREAMS_MYSQL_HOME", CACHE / "mysql-8.4"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def program(name):
+    folders = [
+        *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)),
+        os.environ["PATH"],
+        "/usr/sbin",
+    ]
+    found = shutil.which(name, path=os.pathsep.join(folders))
+    if not found:
+        raise RuntimeError(f"{name} is not installed. Run scripts/install-servers.")
+    return found
+
+
+class Server:
+    user = None  # whom to run as, for servers that refuse root
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, *options):
+        self.options = options
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix=f"streams-{type(self).__name__.lower()}-"))
+        self.as_user = {"user": self.user, "cwd": self.folder} if self.user and os.geteuid() == 0 else {}
+        if self.as_user:
+            shutil.chown(self.folder, self.user)
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.initialize()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def initialize(self):
+        pass
+
+    def call(self, *command):
+        done = subprocess.run(command, capture_output=True, text=True, **self.as_user)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("a") as output:
+            self.process = subprocess.Popen(self.command(), stdout=output, stderr=output, **self.as_user)
+        deadline = time.monotonic() + 180
+        while not self.is_ready():
+            assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait()
+
+
+class Postgres(Server):
+    user = "postgres"
+    stop_signal = signal.SIGQUIT
+
+    def initialize(self):
+        self.call(
+            program("initdb"), "-N", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", self.folder / "data"
+        )
+
+    def command(self):
+        settings = [f"--{option}" for option in ("listen_addresses=127.0.0.1", *self.options)]
+        return [program("postgres"), "-D", self.folder / "data", "-p", str(self.port), "-k", self.folder, *settings]
+
+    def is_ready(self):
+        probe = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"]
+        return subprocess.run(probe).returncode == 0
+
+
+class PgBouncer(Postgres):
+    """In transaction mode, in front of the PostgreSQL server on the given port."""
+
+    stop_signal = signal.SIGKILL
+
+    def initialize(self):
+        (self.folder / "users").write_text('"postgres" ""\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.options[0]}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {self.port}\nunix_socket_dir =\nauth_type = trust\nauth_file = {self.folder}/users\n"
+            "pool_mode = transaction\nserver_round_robin = 1\nserver_reset_query_always = 1\n"
+        )
+
+    def command(self):
+        return [program("pgbouncer"), self.folder / "ini"]
+
+
+class MariaDb(Server):
+    def common(self):
+        return ["--no-defaults", f"--datadir={self.folder}/data", f"--user={getpass.getuser()}"]
+
+    def initialize(self):
+        self.call(
+            program("mariadb-install-db"), *self.common(), "--auth-root-authentication-method=normal", "--skip-test-db"
+        )
+
+    def daemon(self):
+        return [program("mariadbd"), *self.common()]
+
+    def command(self):
+        return [
+            *self.daemon(),
+            *(f"--port={self.port}", "--bind-address=127.0.0.1", f"--socket={self.folder}/socket", "--server-id=1"),
+            *("--log-bin=binlog", "--binlog-format=ROW", "--binlog-row-metadata=FULL"),
+            *(f"--{option}" for option in self.options),
+        ]
+
+    def is_ready(self):
+        import MySQLdb
+
+        try:
+            MySQLdb.connect(host="127.0.0.1", port=self.port, user="root").close()
+        except MySQLdb.OperationalError:
+            return False
+        return True
+
+
+class MySql(MariaDb):
+    def daemon(self):
+        emulator = [] if platform.machine() == "x86_64" else [program("qemu-x86_64"), "-L", "/usr/x86_64-linux-gnu"]
+        lean = (
+            "--innodb-use-native-aio=0",
+            "--mysqlx=0",
+            "--performance-schema=0",
+            "--tls-version=",
+            "--auto-generate-certs=0",
+        )
+        return [*emulator, MYSQL_HOME / "bin/mysqld", *self.common(), *lean]
+
+    def initialize(self):
+        self.call(*self.daemon(), "--initialize-insecure")
