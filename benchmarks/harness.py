@@ -66,8 +66,6 @@ class Bench(ExitStack):
         for tool, runs in results.items():
             seconds = statistics.median(seconds for seconds, _ in runs)
             memory = "" if runs[0][1] is None else f"{max(memory for _, memory in runs):.0f}"
-            print(
-                f"| {'' if ours else job} | {tool} | {seconds:.2f} | {memory} | {f'{seconds / ours:.2f}x' if ours else ''} |",
-                flush=True,
-            )
+            ratio = f"{seconds / ours:.2f}x" if ours else ""
+            print(f"| {'' if ours else job} | {tool} | {seconds:.2f} | {memory} | {ratio} |", flush=True)
             ours = ours or seconds

@@ -6,9 +6,8 @@ COLUMNS = """id bigint PRIMARY KEY, customer_id integer NOT NULL, status varchar
 
 
 def create(db, table="orders"):
-    db.run(
-        f"CREATE TABLE {table} ({COLUMNS.format(timestamp='timestamp(6)' if db.engine == 'postgres' else 'datetime(6)')})"
-    )
+    columns = COLUMNS.format(timestamp="timestamp(6)" if db.engine == "postgres" else "datetime(6)")
+    db.run(f"CREATE TABLE {table} ({columns})")
 
 
 def rows_from(db, first, last):
@@ -39,8 +38,8 @@ def fingerprint(db, table="orders"):
     """The row count and a sum over every value, computed alike on both engines."""
     if db.engine == "postgres":
         moment = "to_char(updated_at::timestamp, 'YYYY-MM-DD HH24:MI:SS.US')"
-        values = f"id, customer_id, status, amount::numeric(12, 2), floor(ratio * 1e15)::bigint, is_gift::int, placed_on, {moment}"
-        mark = f"('x' || left(md5(concat_ws('|', {values}, email, note)), 8))::bit(32)::bigint"
+        values = "id, customer_id, status, amount::numeric(12, 2), floor(ratio * 1e15)::bigint, is_gift::int"
+        mark = f"('x' || left(md5(concat_ws('|', {values}, placed_on, {moment}, email, note)), 8))::bit(32)::bigint"
     else:
         values = "id, customer_id, status, amount, CAST(floor(ratio * 1e15) AS SIGNED), is_gift, placed_on, updated_at"
         mark = f"CAST(conv(left(md5(concat_ws('|', {values}, email, note)), 8), 16, 10) AS UNSIGNED)"

@@ -29,7 +29,7 @@ from .session import DEADLOCK, LOCK_TIMEOUT, MySqlSession, error_code
 
 log = logging.getLogger(__name__)
 _KEEPING_ROWS: Final = {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY, WriteMode.UPSERT, WriteMode.UPDATE}
-_FILLERS: Final = 2  # connections that fill one staging table
+_FILLERS: Final = 3  # connections that fill one staging table; while one waits for its commit, two work
 
 
 class MySqlTarget(SqlTarget):

@@ -139,9 +139,36 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return f"COPY {self.table(step.into)} ({columns}) FROM STDIN (FORMAT {form}{', FREEZE' * step.private})"
 
     def differs(self, columns: Sequence[Column]) -> str:
-        # This operator compares stored bytes, so it serves every type, and tells 1.0 from 1.00.
-        ours, theirs = (f"ROW({self.names((c.name for c in columns), alias)})::record" for alias in "ts")
-        return f"{ours} *<> {theirs}"
+        exact = [self.quote(column.name) for column in columns if _equals_exactly(column)]
+        tests = [f"t.{name} IS DISTINCT FROM s.{name}" for name in exact]
+        if others := [column.name for column in columns if not _equals_exactly(column)]:
+            # This operator is slower, but compares stored bytes: it serves every type, and tells 1.0 from 1.00.
+            tests.append(" *<> ".join(f"ROW({self.names(others, alias)})::record" for alias in "ts"))
+        return f"({' OR '.join(tests)})"
+
+    def _narrows(self, load: p.Load) -> bool:
+        return load.inserts and not load.fresh and not load.resets and bool(load.updates and self.updated_columns(load))
+
+    def pending(self, load: p.Load) -> str:
+        return self.quote(f"{temporary_name(load).name}_changed") if self._narrows(load) else self.staged(load)
+
+    def narrow(self, load: p.Load) -> list[str]:
+        """Most rows are unchanged, and one join with the whole table can set them aside for both statements."""
+        if not self._narrows(load):
+            return []
+        joined = f"{self.staged(load)} AS s LEFT JOIN {self.relation(load.target)} AS t ON {self.match(load)}"
+        changed = f"t.{self.quote(load.key[0])} IS NULL OR {self.differs(self.updated_columns(load))}"
+        return [
+            f"CREATE TEMP TABLE {self.pending(load)} ON COMMIT DROP AS SELECT s.* FROM {joined} WHERE {changed}",
+            f"ANALYZE {self.pending(load)} ({self.names(load.key)})",
+        ]
 
     def can_update(self, column: Column) -> bool:
         return not column.clause.startswith("GENERATED ALWAYS")
+
+
+def _equals_exactly(column: Column) -> bool:
+    of = column.type
+    if of.kind is Kind.DECIMAL:
+        return of.scale is not None
+    return not column.folding and of.kind not in (Kind.FLOAT, Kind.JSON, Kind.INTERVAL, Kind.OTHER)

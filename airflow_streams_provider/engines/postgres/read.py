@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Final
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
@@ -37,6 +37,7 @@ WHERE p.oid >= 16384 AND {USER_SCHEMAS} AND {_NOT_IN_EXTENSION.format("pg_proc",
 _LOCKED: Final = f"""
 SELECT n.nspname, c.relname FROM pg_locks l JOIN pg_class c ON c.oid IN (l.relation, pg_partition_root(l.relation))
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND {USER_SCHEMAS}"""
+_TAB, _NEWLINE = b"\t\n"
 _UNESCAPED: Final = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\v": "\v"}
 
 
@@ -109,23 +110,23 @@ class PostgresSource(SqlSource):
 
 
 def decode_text(lines: bytearray, columns: Sequence[Column]) -> pa.RecordBatch:
-    """Whole lines of COPY's text format."""
-    names = [str(at) for at in range(len(columns))]
-    # The header keeps the parser from taking a first value that starts with U+FEFF for a byte order mark.
-    data = "\t".join(names).encode() + b"\n" + lines
-    table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=["\\N"],
-            strings_can_be_null=True,
-        ),
-    )
-    arrays = (array.chunk(0) if array.num_chunks == 1 else array.combine_chunks() for array in table.columns)
-    return batch_of([_canonical(array, column.type) for array, column in zip(arrays, columns, strict=True)])
+    """Whole lines of COPY's text format, in which a raw tab or newline always ends a value."""
+    data = np.frombuffer(lines, np.uint8)
+    ends = np.flatnonzero(data <= _NEWLINE)
+    ends = ends[data[ends] >= _TAB]
+    # An array over the lines as they are, with values and separators in turn.
+    edges = np.zeros(2 * len(ends) + 1, np.int32)
+    edges[1::2], edges[2::2] = ends, ends + 1
+    cells = pa.Array.from_buffers(pa.string(), 2 * len(ends), [None, pa.py_buffer(edges), pa.py_buffer(lines)])
+    arrays, step = [], 2 * len(columns)
+    for at, column in enumerate(columns):
+        starts = edges[2 * at : -1 : step]
+        null = edges[2 * at + 1 :: step] - starts == 2
+        if null.any():
+            null[null] = (data[starts[null]] == ord("\\")) & (data[starts[null] + 1] == ord("N"))
+        positions = pa.array(np.arange(2 * at, len(cells), step, dtype=np.int32), mask=null if null.any() else None)
+        arrays.append(_canonical(pc.take(cells, positions, boundscheck=False), column.type))
+    return batch_of(arrays)
 
 
 def _canonical(text: pa.Array, of: DataType) -> pa.Array:

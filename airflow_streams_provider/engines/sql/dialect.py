@@ -83,8 +83,7 @@ class SqlDialect(KeyedSql):
             case p.Copy():
                 return [*(self.create_temporary(step.load) if step.temporary else ()), self.bulk_load(step)]
             case p.Merge() | p.Remove():
-                statements = [change.sql for change in self.changes(step)]
-                return self.together(statements) if step.cyclic else statements
+                return self.preparation(step) + self.changing(step)
             case p.SwitchTriggers():
                 return [trigger.switch[step.on] for trigger in step.triggers if trigger.switch]
             case p.RunSql() | p.WriteSql():
@@ -94,6 +93,13 @@ class SqlDialect(KeyedSql):
             case p.Analyze():
                 return self.analyze(step.tables)
         return []
+
+    def preparation(self, step: p.Merge | p.Remove) -> list[str]:
+        return [sql for load in step.loads for sql in self.narrow(load)] if isinstance(step, p.Merge) else []
+
+    def changing(self, step: p.Merge | p.Remove) -> list[str]:
+        statements = [change.sql for change in self.changes(step)]
+        return self.together(statements) if step.cyclic else statements
 
     def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
         if before:

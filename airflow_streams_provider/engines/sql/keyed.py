@@ -61,13 +61,21 @@ class KeyedSql(Syntax):
         rank = f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {version} IS NULL, {version} DESC)"
         return f"(SELECT * FROM (SELECT r.*, {rank} AS _streams_rank FROM {rows} AS r) AS r WHERE _streams_rank = 1)"
 
+    def pending(self, load: Load) -> str:
+        """The staged rows that an update or an insert looks at."""
+        return self.staged(load)
+
+    def narrow(self, load: Load) -> list[str]:
+        """The statements that prepare `pending`."""
+        return []
+
     def repeated_key(self, load: Load) -> str:
         key = self.names(load.key)
         return f"SELECT {key} FROM {self.staged(load)} AS s GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
 
     def unchangeable(self, load: Load, column: Column) -> str:
         """The key of a row whose value differs in a column that no UPDATE may set."""
-        joined = f"{self._written(load)} AS t JOIN {self.staged(load)} AS s ON {self._match(load)}"
+        joined = f"{self._written(load)} AS t JOIN {self.staged(load)} AS s ON {self.match(load)}"
         return f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])} LIMIT 1"
 
     def orphans(self, key: ForeignKey, stand_ins: Mapping[TableName, TableName], select: str) -> str:
@@ -83,17 +91,20 @@ class KeyedSql(Syntax):
     def _written(self, load: Load) -> str:
         return self.table(load.stand_in) if load.stand_in else self.relation(load.target)
 
-    def _match(self, load: Load) -> str:
+    def match(self, load: Load) -> str:
         return " AND ".join(f"t.{name} = s.{name}" for name in map(self.quote, load.key))
 
     def _version(self, load: Load, alias: str) -> str:
         assert load.version
         return self.ordered(f"{alias}.{self.quote(load.version)}", load.target.by_name[load.version].type)
 
-    def _update_changed(self, load: Load) -> str | None:
+    def updated_columns(self, load: Load) -> list[Column]:
         # A key that matches under its collation may still be spelled differently.
-        columns = [c for c in load.columns if (c.name not in load.key or c.folding) and not c.generated]
-        columns = list(filter(self.can_update, columns))
+        columns = (c for c in load.columns if (c.name not in load.key or c.folding) and not c.generated)
+        return list(filter(self.can_update, columns))
+
+    def _update_changed(self, load: Load) -> str | None:
+        columns = self.updated_columns(load)
         assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in columns}
         assignments |= {self.quote(column.name): self.default_of(column) for column in load.resets}
         if not assignments:
@@ -102,13 +113,13 @@ class KeyedSql(Syntax):
         if load.version:
             ours, theirs = self._version(load, "t"), self._version(load, "s")
             where += f" AND ({ours} IS NULL OR {theirs} >= {ours})"
-        return self.update(self._written(load), self.staged(load), assignments, self._match(load), where)
+        return self.update(self._written(load), self.pending(load), assignments, self.match(load), where)
 
     def _insert_missing(self, load: Load) -> str:
         names = [column.name for column in load.columns if not column.generated]
         into = f"INSERT INTO {self.table(load.stand_in or load.name)} ({self.names(names)}){self.overriding}"
-        absent = f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} AS t WHERE {self._match(load)})"
-        return f"{into} SELECT {self.names(names, 's')} FROM {self.staged(load)} AS s{absent * load.skips_present}"
+        absent = f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} AS t WHERE {self.match(load)})"
+        return f"{into} SELECT {self.names(names, 's')} FROM {self.pending(load)} AS s{absent * load.skips_present}"
 
     def _delete(self, load: Load, spare: Sequence[ForeignKey]) -> str:
         rows = self.table(temporary_name(load))
@@ -117,7 +128,7 @@ class KeyedSql(Syntax):
         else:
             conditions = self.conditions(load.scope)
         if load.removal is Removal.MISSING:
-            conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} AS s WHERE {self._match(load)})")
+            conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} AS s WHERE {self.match(load)})")
         conditions += [
             f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} AS c WHERE {self._refers(key)})"
             for key in spare

@@ -145,7 +145,9 @@ class SqlTarget(SqlEndpoint, ABC):
         for load in step.loads if isinstance(step, p.Merge) else ():
             self._check_unchangeable(load)
         changes = list(self.dialect.changes(step))
-        together = self.dialect.statements(step)
+        together = self.dialect.changing(step)
+        for sql in self.dialect.preparation(step):
+            self.session.run(sql)
         with self.without_reference_checks() if step.cyclic else nullcontext():
             if len(together) < len(changes):
                 numbers = list(self.session.rows(together[0])[0])
