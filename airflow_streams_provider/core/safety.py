@@ -63,15 +63,24 @@ def check_safety(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Findi
         else:
             remedy = "Treat the dependant in the same way, use a mode that deletes nothing, or set cascade=True."
             yield _error(name, f"This run would also take {what}. {remedy}")
-    for name, _ in destruction(work):
-        if work.state.tables[name].has_hidden_dependants:
-            remedy = "Grant it SELECT on that table, or use a mode that deletes nothing."
-            yield _error(name, f"A table that the account can't see refers to it. {remedy}")
+    yield from _unseen_dependants(work)
     if work.state.protected:
         yield from _protection(work)
     yield from _atomicity(work, steps)
     yield from _triggers(work, steps)
     yield from _rights(work, steps)
+
+
+def _unseen_dependants(work: StepPlanner) -> Iterator[p.Finding]:
+    for name, _ in destruction(work):
+        if (grant := work.state.tables[name].blind_without) and not work.spec.cascade:
+            # Emptying a table sets off no cascade, but deleting some of its rows does.
+            cascades = name in work.loads and work.loads[name].removal
+            yield p.Finding(
+                p.Severity.ERROR if cascades else p.Severity.WARNING,
+                name,
+                f"The account can't see which tables refer to it. Set cascade=True, or run on the target: {grant}",
+            )
 
 
 def _protection(work: StepPlanner) -> Iterator[p.Finding]:

@@ -82,7 +82,7 @@ class TargetTable:
     identity: str = ""
     views: tuple[str, ...] = ()  # and whatever else a drop would take with it
     swappable: bool = False  # an empty likeness of it would lack nothing
-    has_hidden_dependants: bool = False  # a table that the account can't see refers to it
+    blind_without: str | None = None  # the grant that would show the account which tables refer to it
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,17 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Final
 
-from ...core.errors import StreamError
 from ...core.names import OWN_PREFIX, scratch, scratch_prefix
 from ...core.schema import ForeignKey, Right, TableName
 from ...core.sqltext import split
 from .catalog import foreign_keys, show_create
-from .session import MySqlSession, error_code
+from .session import MySqlSession
 
-_REFERRED_TO: Final = {1217, 1451, 3776}
+_LINKS: Final = (
+    "SELECT DISTINCT {}table_schema, table_name, referenced_table_schema, referenced_table_name "
+    "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
+    "AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
+)
 _PRIVILEGES: Final = {
     **{
         right: right.name for right in (Right.SELECT, Right.INSERT, Right.UPDATE, Right.DELETE, Right.ALTER, Right.DROP)
@@ -58,8 +61,10 @@ class Grants:
             if grant.table.lower() in ("*", name.name.lower())
         )
 
-    def see_everything(self) -> bool:
-        return self.allow("SELECT", TableName("\0", "\0"))
+    def to_see(self, schema: str) -> str | None:
+        """The grant without which the catalog hides some tables of this database, and their foreign keys."""
+        every = TableName(schema, "*")
+        return None if self.allow("SELECT", every) else self.remedy("SELECT", every, exists=False)
 
     def remedy(self, privilege: str, name: TableName, *, exists: bool = True) -> str:
         syntax = self._session.syntax
@@ -76,35 +81,20 @@ class Grants:
                     yield (right, name), self.remedy(privilege, where, exists=name in existing)
 
 
-def referring_keys(session: MySqlSession, tables: Collection[TableName], *, further: bool) -> Iterator[ForeignKey]:
-    """The foreign keys of other tables to these; with `further`, to those in turn."""
-    links = [
-        (TableName(*row[:2]), TableName(*row[2:]))
-        for row in session.rows(
-            "SELECT DISTINCT table_schema, table_name, referenced_table_schema, referenced_table_name "
-            "FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL "
-            "AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
-        )
-    ]
+def referring_keys(session: MySqlSession, tables: Collection[TableName]) -> Iterator[ForeignKey]:
+    """The foreign keys of other tables to these, and to those in turn."""
+    links = [(TableName(*row[:2]), TableName(*row[2:])) for row in session.rows(_LINKS.format(""))]
     reached = set(tables)
     while children := {child for child, parent in links if parent in reached} - reached:
         for child in sorted(children):
             yield from foreign_keys(child, show_create(session, child), session.syntax.engine)
-        if not further:
-            return
         reached |= children
 
 
-def is_referred_to(session: MySqlSession, table: TableName) -> bool:
-    """The catalog hides the foreign keys of tables that the account can't see, but an error gives them away.
-
-    No server can change a table's engine in place, so this ALTER always fails, and it looks at foreign keys first.
-    """
-    try:
-        session.run(f"ALTER TABLE {session.syntax.table(table)} ENGINE = MEMORY, ALGORITHM = INSTANT")
-    except StreamError as error:
-        return error_code(error) in _REFERRED_TO
-    return False
+def constraints_on(session: MySqlSession, tables: Collection[TableName]) -> list[tuple[TableName, str]]:
+    """The table and name of each foreign key that refers to one of these."""
+    rows = session.rows(_LINKS.format("constraint_name, "))
+    return [(TableName(*row[1:3]), row[0]) for row in rows if TableName(*row[3:]) in tables]
 
 
 def leftovers(session: MySqlSession, tables: Collection[TableName]) -> set[TableName]:

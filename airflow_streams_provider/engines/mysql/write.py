@@ -28,7 +28,7 @@ from .design import NAME_LENGTH
 from .session import DEADLOCK, LOCK_TIMEOUT, MySqlSession, error_code
 
 log = logging.getLogger(__name__)
-_KEEPING_ROWS: Final = {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY, WriteMode.UPSERT, WriteMode.UPDATE}
+_STILL_REFERRED_TO: Final = {1217, 1451, 3730}
 _FILLERS: Final = 3  # connections that fill one staging table; while one waits for its commit, two work
 
 
@@ -101,7 +101,7 @@ class MySqlTarget(SqlTarget):
         only_adds = spec.modes <= {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
         keeps = spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE
         if found and not (only_adds and keeps):
-            keys += state.referring_keys(session, [table.name for table in found], further=True)
+            keys += state.referring_keys(session, [table.name for table in found])
         if any(source.foreign_keys for source in sources):
             dialect.constraint_owners = state.constraint_owners(session, {name.schema for name in tables})
         if any(source.engine in ("mysql", "mariadb") for source in sources):
@@ -115,18 +115,13 @@ class MySqlTarget(SqlTarget):
             lacks = table.triggers or table.foreign_keys or renamed or "system versioning" in table.left_behind
             return not lacks and (Right.SEE_TRIGGERS, table.name) not in grants
 
-        linked = {name for key in keys for name in (key.table, key.parent)}
-        deletes = not (keeps and spec.modes <= _KEEPING_ROWS) or spec.delete_missing
-        blind = [
-            table.name
-            for table in found
-            if table.name not in linked and table.transactional and not account.see_everything()
-        ]
-        hidden = {name for name in blind if deletes and state.is_referred_to(session, name)}
         return TargetState(
             {
                 table.name: TargetTable(
-                    table, table.name in filled, swappable=swappable(table), has_hidden_dependants=table.name in hidden
+                    table,
+                    table.name in filled,
+                    swappable=swappable(table),
+                    blind_without=account.to_see(table.name.schema),
                 )
                 for table in found
             },
@@ -262,19 +257,25 @@ class MySqlTarget(SqlTarget):
         """A foreign key follows a renamed table, so those that `cascade` let go are dropped here."""
         if not tables:
             return
-        listed = ", ".join(map(self.dialect.table, sorted(tables)))
+        if self._drop(tables):
+            return
+        for child, key in state.constraints_on(self.session, tables):
+            self.session.run(f"ALTER TABLE {self.dialect.table(child)} DROP FOREIGN KEY {self.dialect.quote(key)}")
+        if not self._drop(tables):
+            raise StreamError(
+                "A table in a database that the account can't see has a foreign key to rows that were replaced, so "
+                f"those are kept in {', '.join(str(name) for name in sorted(tables) if self.exists(name))}. "
+                "Point that key at the new table or drop it, and grant the account SELECT on its table."
+            )
+
+    def _drop(self, tables: Collection[TableName]) -> bool:
         try:
-            self.session.run(f"DROP TABLE IF EXISTS {listed}")
+            self.session.run(f"DROP TABLE IF EXISTS {', '.join(map(self.dialect.table, sorted(tables)))}")
         except StreamError as error:
-            if isinstance(error, TransientError):
+            if error_code(error) not in _STILL_REFERRED_TO:
                 raise
-            for key in state.referring_keys(self.session, tables, further=False):
-                if key.parent in tables:
-                    self.session.run(
-                        f"ALTER TABLE {self.dialect.table(key.table)} DROP FOREIGN KEY {self.dialect.quote(key.name)}"
-                    )
-            with self.without_reference_checks():
-                self.session.run(f"DROP TABLE IF EXISTS {listed}")
+            return False
+        return True
 
     def cancel(self) -> None:
         for session in (self.session, *self._fillers):
