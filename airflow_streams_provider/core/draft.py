@@ -100,7 +100,6 @@ def _project(spec: StreamSpec, item: Selected, source: TableSchema, findings: li
         checks=tuple(check for check in source.checks if fits(check.sql)),
         triggers=(),
         partitioned=False,
-        transactional=True,
     )
 
 

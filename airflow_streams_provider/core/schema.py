@@ -41,7 +41,7 @@ class Need:
 @dataclass(frozen=True)
 class Default:
     sql: str
-    literal: str | None = None
+    literal: str | None = None  # its value as text; bytes as \x and hex digits
     clock: bool = False  # the current date or time
     needs: tuple[Need, ...] = ()
 

@@ -9,6 +9,9 @@ from .errors import ConfigError
 
 _PLAIN_STRING: Final = r"'[^']*(?:''[^']*)*'"
 _ESCAPED_STRING: Final = r"'[^'\\]*(?:(?:''|\\.)[^'\\]*)*'"
+_NUMBER: Final = r"\d+\.?\d*(?:[eE][-+]?\d+)?"
+# A server may print NOT (a < b) as a >= b, so each comparison counts as its negation does.
+_ORDERINGS: Final = {"<": "<", ">=": "<", ">": ">", "<=": ">", "BETWEEN": "<>"}
 _MYSQL: Final = (r"--\s[^\n]*|\#[^\n]*", rf"(?:[bBxX]|_\w+ ?)?{_ESCAPED_STRING}")
 _COMMENTS_AND_QUOTES: Final = {
     "postgres": (r"--[^\n]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)"),
@@ -45,7 +48,7 @@ class Token(NamedTuple):
 def _lexer(engine: str) -> re.Pattern[str]:
     comments, quoted = _COMMENTS_AND_QUOTES[engine]
     names = r'"[^"]*(?:""[^"]*)*"|`[^`]*(?:``[^`]*)*`'
-    number = r"\d+\.?\d*(?:[eE][-+]?\d+)?(?!\w)"
+    number = rf"{_NUMBER}(?!\w)"
     return re.compile(rf"\s+|{comments}|/\*.*?\*/|(?P<token>{quoted}|{names}|{number}|[\w$]+|::|[<>]=|<>|.)", re.DOTALL)
 
 
@@ -98,11 +101,13 @@ def signature(sql: str, engine: str, columns: Iterable[str]) -> frozenset[str]:
     for token in tokens(sql, engine):
         if token.text[-1] == "'":
             marks.add(token.text.partition("'")[2][:-1].lstrip("-"))
-        elif token.text[0].isdigit() or token.text in ("<", ">", "<=", ">="):
+        elif token.text[0].isdigit():
             marks.add(token.text)
-        elif token.word == "BETWEEN":
-            marks |= {"<=", ">="}
-    return frozenset(marks)
+        elif token.word in ("TRUE", "FALSE"):
+            marks.add(str(int(token.word == "TRUE")))
+        else:
+            marks.update(_ORDERINGS.get(token.word, ""))
+    return frozenset(f"{float(mark):.15g}" if re.fullmatch(_NUMBER, mark) else mark for mark in marks)
 
 
 def enclosed(sql: str, engine: str) -> str:

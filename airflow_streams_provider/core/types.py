@@ -58,6 +58,8 @@ class DataType:
     charset: str | None = None  # None holds all of Unicode
     traits: Trait = Trait.NONE
     base: str = ""  # what tells two types apart when their kind does not
+    depth: int | None = None  # how deeply JSON may nest
+    element: "DataType | None" = None  # of an array
 
     def __str__(self) -> str:
         return f"{self.native} ({self.charset})" if self.charset else self.native

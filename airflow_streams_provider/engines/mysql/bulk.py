@@ -37,8 +37,8 @@ class BulkLoader:
         self._load, self._max_packet, self._infile = step.load, session.max_packet, session.local_infile
         names = dialect.names(column.name for column in step.load.columns)
         # IGNORE makes INSERT report as LOAD DATA LOCAL always does: in warnings, each with its row.
-        insert = f"INSERT IGNORE INTO {dialect.table(step.into)} ({names}) VALUES "
-        self._sql = (dialect.bulk_load(step) if self._infile else insert).encode()
+        self._insert = f"INSERT IGNORE INTO {dialect.table(step.into)} ({names}) VALUES ".encode()
+        self._load_data = dialect.bulk_load(step).encode()
 
     def encode(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
         before = 0
@@ -48,10 +48,12 @@ class BulkLoader:
 
     def _parcels(self, batch: pa.RecordBatch, before: int) -> Iterator[Parcel]:
         cells = [_cell(array, column) for array, column in zip(batch.columns, self._load.columns, strict=True)]
-        if self._infile:
-            yield Parcel(batch, before, self._sql, tab_separated(cells))
+        # LOAD DATA with a SET clause takes a counter's 0 as a request for the next number, whatever the SQL mode.
+        counters = (cell for cell, column in zip(cells, self._load.columns, strict=True) if column.counter)
+        if self._infile and not any(pc.any(pc.equal(cell, "0")).as_py() for cell in counters):
+            yield Parcel(batch, before, self._load_data, tab_separated(cells))
             return
-        sql = self._sql + _values(cells, self._load.columns)[:-1]
+        sql = self._insert + _values(cells, self._load.columns)[:-1]
         if len(sql) < self._max_packet:
             yield Parcel(batch, before, sql, None)
         elif half := batch.num_rows // 2:

@@ -193,6 +193,7 @@ def _defined_column(column: Column, body: str, item: list[Token], text: str, eng
     if "UPDATE" in words:
         clauses.append(f"ON UPDATE {value_after('UPDATE')}")
     clauses += re.findall(r"/\*!80003 (SRID \d+) \*/", text)
+    clauses += ["INVISIBLE"] * ("INVISIBLE" in words or "/*!80023 INVISIBLE */" in text)
     if "CHECK" in words and item[words.index("CHECK") + 1].text == f"(json_valid({item[0].text}))":
         column = replace(column, type=parse_type("json", engine), collation=None, folding=Folding.NONE)
     return replace(column, clause=" ".join(clauses))
@@ -205,8 +206,11 @@ def _default(sql: str, column: Column, engine: str) -> Default | None:
         return None
     if bits := re.fullmatch("b'([01]+)'", bare):
         return Default(sql, bits[1].zfill(column.type.length or 0))
+    binary = column.type.kind is Kind.BYTES
+    if binary and (digits := re.fullmatch(r"0x([\da-f]*)|x'([\da-f]*)'", bare, re.IGNORECASE)):
+        return Default(sql, f"\\x{(digits[1] or digits[2] or '').lower()}")
     if len(found) == 1 and bare.endswith("'") and bare[0] not in "xX" and "\N{REPLACEMENT CHARACTER}" not in bare:
-        return Default(sql, unquoted(bare))
+        return Default(sql, f"\\x{unquoted(bare).encode().hex()}" if binary else unquoted(bare))
     number = re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", bare)
     return Default(sql, number and bare, bool(_CLOCK.fullmatch(bare)))
 

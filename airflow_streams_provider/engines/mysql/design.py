@@ -7,10 +7,10 @@ from typing import Final
 
 from ...core.names import derived
 from ...core.plan import Draft
-from ...core.schema import Check, Column, Default, ForeignKey, Index, TableName, TableSchema, index_on
+from ...core.schema import Check, Column, Default, ForeignKey, Index, IndexPart, TableName, TableSchema, index_on
 from ...core.sqltext import mentioned
 from ...core.state import TargetState
-from ...core.types import DataType, Kind, Trait
+from ...core.types import DataType, Kind
 from ..sql.design import Designer
 from . import types
 from .catalog import folding_of
@@ -21,6 +21,7 @@ _KEY_BYTES: Final = 3072
 _KEY_PARTS: Final = 16
 _ROW_BYTES: Final = 65_000
 _PAGE_BYTES: Final = 7_900
+_CHARSET_OR_COLLATION: Final = re.compile(r"\s+(?:CHARACTER SET|CHARSET|COLLATE)\s+(\w+)(?=[^')]*$)", re.IGNORECASE)
 _EXACT_NUMBERS: Final = frozenset({Kind.INTEGER, Kind.DECIMAL})
 
 
@@ -54,6 +55,8 @@ def _bytes(of: DataType) -> int:
 class MySqlDesigner(Designer):
     family = frozenset({"mysql", "mariadb"})
     indexes_expressions = False
+    defers_references = False
+    keeps_comments = True
 
     def __init__(
         self,
@@ -65,13 +68,16 @@ class MySqlDesigner(Designer):
         super().__init__(syntax, state, owners)
         self._collations = collations
         self._rebuilt: set[tuple[TableName, str]] = set()  # columns whose size is ours to choose
+        self._moved: set[tuple[TableName, str]] = set()  # kept columns from a storage engine with other limits
         self._foreign: set[TableName] = set()  # tables with such columns, or with overridden ones
 
     def fit(self, name: str) -> str:
         return name[:NAME_LENGTH].rstrip()
 
     def parse_type(self, native: str) -> DataType:
-        return types.parse_type(native, self.syntax.engine)
+        named = _CHARSET_OR_COLLATION.search(native)
+        charset = named[1].lower().partition("_")[0] if named else None
+        return types.parse_type(_CHARSET_OR_COLLATION.sub("", native), self.syntax.engine, charset)
 
     def map_type(self, source: DataType) -> DataType:
         return types.map_type(source, self.syntax.engine)
@@ -87,11 +93,20 @@ class MySqlDesigner(Designer):
         if column.name not in draft.types:
             self._rebuilt.add((draft.table.name, column.name))
         collation = exact_collation(self.syntax.engine) if column.type.kind is Kind.TEXT else None
+        if named := _CHARSET_OR_COLLATION.findall(draft.types.get(column.name, "")):
+            last = named[-1].lower()
+            candidates = (last, f"{last}_nopad_bin", f"{last}_0900_bin")
+            collation = next((name for name in candidates if name in self._collations), f"{last}_bin")
         counter = column.counter and column.type.kind is Kind.INTEGER and not column.nullable
-        return replace(column, collation=collation, counter=counter)
+        if column.counter and not counter:
+            self.warn(draft.table.name, f"Column {column.name!r} does not count here: only a NOT NULL integer does.")
+        return replace(column, collation=collation, folding=folding_of(collation), counter=counter)
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
         table, of = draft.table.name, column.type
+        if not (self.is_native(draft) and draft.table.transactional):
+            self._moved.add((table, column.name))
+            self._foreign.add(table)
         if column.default and "\N{REPLACEMENT CHARACTER}" in column.default.sql:
             column = replace(column, default=self.translated_default(table, column, of))
         if not self.is_native(draft):
@@ -102,7 +117,9 @@ class MySqlDesigner(Designer):
                 column = replace(plain, collation=column.collation, folding=column.folding)
             elif column.default and column.default.literal is None:
                 column = replace(column, default=self.translated_default(table, column, of))
-            column = replace(column, clause=re.sub(r"SRID \d+", "", column.clause).strip())
+            for own in re.findall(r"SRID \d+|INVISIBLE", column.clause):
+                self.warn(table, f"Column {column.name!r} is copied without {own}.")
+                column = replace(column, clause=column.clause.replace(own, "").strip())
         if column.collation and column.collation not in self._collations:
             nearest = self._nearest(column.collation)
             self.warn(
@@ -121,7 +138,14 @@ class MySqlDesigner(Designer):
         return index if self.is_native(draft) or portable else None
 
     def adjust_index(self, index: Index, table: TableSchema) -> Index | None:
-        return index if len(index.parts) <= _KEY_PARTS else None
+        def part_for(part: IndexPart) -> IndexPart:
+            of = table.by_name[part.column or ""].type
+            whole = of.kind not in (Kind.TEXT, Kind.BYTES) or (of.length or 2**32) <= (part.prefix or 0)
+            return replace(part, prefix=None) if whole else part
+
+        if len(index.parts) > _KEY_PARTS:
+            return None
+        return replace(index, parts=tuple(map(part_for, index.parts)))
 
     def index_name(self, draft: Draft, index: Index) -> str:
         usable = index.name == self.fit(index.name) and index.name.upper() not in ("", "PRIMARY")
@@ -225,6 +249,8 @@ class MySqlDesigner(Designer):
         for index in table.indexes:
             shares = {} if index.method or table.name not in self._foreign else self._shares(index, table.by_name)
             parts = (replace(p, prefix=min(shares[p.column], 255)) if p.column in shares else p for p in index.parts)
+            if shares and index.unique:
+                self.warn(table.name, f"The unique index {index.name} compares only the start of {', '.join(shares)}.")
             yield replace(index, parts=tuple(parts))
 
     def _joinable(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> Iterator[ForeignKey]:
@@ -252,16 +278,14 @@ class MySqlDesigner(Designer):
         columns = dict(table.by_name)
         keyed = {name for index in table.indexes if index.unique for name in index.columns}
         keyed |= {name for key in table.foreign_keys for name in key.columns}
-        movable = [c for c in table.columns if (table.name, c.name) in self._rebuilt and c.name not in keyed]
+        resizable = {name for owner, name in self._rebuilt | self._moved if owner == table.name} - keyed
         movable = [
-            c
-            for c in movable
-            if c.type.kind is Kind.TEXT and not is_large(c.type) and Trait.PADDED not in c.type.traits
+            c for c in table.columns if c.name in resizable and c.type.native.startswith(("varchar", "varbinary"))
         ]
         movable.sort(key=lambda column: _bytes(column.type))
         while sum(12 if is_large(c.type) else _bytes(c.type) + 2 for c in columns.values()) > _ROW_BYTES and movable:
             widest = movable.pop()
-            columns[widest.name] = self._resized(widest, None)
+            columns[widest.name] = self._outside_row(widest)
         # InnoDB never moves a column of up to 255 bytes off its page.
         outside = 21 if self.syntax.engine == "mariadb" else 41
         movable = [column for column in movable if outside < _bytes(column.type) <= 255]
@@ -269,5 +293,11 @@ class MySqlDesigner(Designer):
             movable and sum(outside if (n := _bytes(c.type)) > 255 else n + 1 for c in columns.values()) > _PAGE_BYTES
         ):
             widest = movable.pop()
-            columns[widest.name] = self._resized(widest, None)
+            columns[widest.name] = self._outside_row(widest)
+        if moved := [name for name, column in columns.items() if column is not table.by_name[name]]:
+            self.warn(table.name, f"InnoDB's rows are too short for {', '.join(moved)}, which lose their length limit.")
         return replace(table, columns=tuple(columns.values()))
+
+    def _outside_row(self, column: Column) -> Column:
+        large = self._resized(column, None)
+        return replace(large, type=replace(large.type, charset=column.type.charset), collation=column.collation)

@@ -5,7 +5,7 @@ from typing import Final
 
 import pyarrow as pa
 
-from ...core.errors import ConfigError
+from ...core.errors import ConfigError, DataError
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
 from ...core.selection import Listing, Relation, Selected
@@ -14,10 +14,12 @@ from ..base import Target
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from ..values.forms import batch_of, bounded_fetches
+from ..values.misfit import row_name
 from . import catalog
 from .session import MySqlSession
 from .state import Grants
 
+_ALWAYS_CONVERTIBLE: Final = (None, "latin1", "utf8", "utf8mb3", "ucs2")
 _USER_SCHEMAS: Final = "NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
 
 
@@ -72,14 +74,42 @@ class MySqlSource(SqlSource):
         return {TableName(schema, name): sql for schema, name, sql in self.session.rows(query) if sql}
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
-        row = pa.struct([(str(at), pa.binary()) for at in range(len(read.columns))])
+        expressions = [*map(self.syntax.selected, read.columns), *self._first_unconvertible(read.columns)]
+        row = pa.struct([(str(at), pa.binary()) for at in range(len(expressions))])
+        before = 0
         with self.session.about(f"{read.table.name} in the source"), self.session.guarded():
-            self.session.connection.query(self.syntax.select(read).encode())
+            self.session.connection.query(self.syntax.select(read, ", ".join(expressions)).encode())
             result = self.session.connection.use_result()
             try:
                 for rows in bounded_fetches(result.fetch_row, read.columns):
-                    arrays = zip(pa.array(rows, row).flatten(), read.columns, strict=True)
-                    yield batch_of([a if c.type.kind is Kind.BYTES else a.view(pa.string()) for a, c in arrays])
+                    arrays = pa.array(rows, row).flatten()
+                    pairs = zip(arrays, read.columns, strict=False)
+                    batch = batch_of([a if c.type.kind is Kind.BYTES else a.view(pa.string()) for a, c in pairs])
+                    if len(arrays) > batch.num_columns and arrays[-1].null_count < len(rows):
+                        raise _unconvertible(read, batch, arrays[-1], before)
+                    before += len(rows)
+                    yield batch
             except BaseException:
                 self.session.disconnect()
                 raise
+
+    def _first_unconvertible(self, columns: Sequence[Column]) -> list[str]:
+        """The server sends '?' for a byte that its character set lacks. This gives the place of such a column."""
+        cases = []
+        for at, column in enumerate(columns):
+            if column.type.charset not in _ALWAYS_CONVERTIBLE:
+                name = self.syntax.quote(column.name)
+                sent = f"CONVERT({name} USING utf8mb4)"
+                changed = f"HEX(CONVERT({sent} USING {column.type.charset})) <> HEX({name})"
+                cases.append(f"WHEN INSTR(CAST({sent} AS BINARY), x'3f') AND {changed} THEN {at}")
+        return [f"CASE {' '.join(cases)} END"] if cases else []
+
+
+def _unconvertible(read: Read, batch: pa.RecordBatch, places: pa.Array, before: int) -> DataError:
+    position, at = next((position, int(at)) for position, at in enumerate(places.to_pylist()) if at is not None)
+    names, column = [column.name for column in read.columns], read.columns[at]
+    row = row_name(batch, position, names, read.table.key if set(read.table.key) <= set(names) else (), before)
+    return DataError(
+        f"{read.table.name}, column {column.name!r}, {row}: the value has bytes that are no characters of "
+        f"{column.type.charset}. Correct it, leave the row out with where, or CAST it AS BINARY in a query."
+    )

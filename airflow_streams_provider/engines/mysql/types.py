@@ -65,9 +65,9 @@ def parse_type(native: str, engine: str, charset: str | None = None) -> DataType
         case "time":
             return DataType(Kind.DURATION, native, scale=size or 0)
         case "json":  # MariaDB keeps the text, and MySQL a parsed form
-            return DataType(
-                Kind.JSON, native, traits=Trait.NORMALIZED | Trait.DOUBLES if engine == "mysql" else Trait.NONE
-            )
+            if engine == "mariadb":
+                return DataType(Kind.JSON, native, depth=31)
+            return DataType(Kind.JSON, native, traits=Trait.NORMALIZED | Trait.DOUBLES, depth=100)
         case "uuid":
             return DataType(Kind.UUID, native)
     if _SHAPES.fullmatch(name):

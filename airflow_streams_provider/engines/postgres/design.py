@@ -10,7 +10,7 @@ from ...core.plan import Draft
 from ...core.schema import Check, Column, Default, Index, IndexPart, Need, TableName, TableSchema
 from ...core.sqltext import mentioned
 from ...core.state import TargetState
-from ...core.types import DataType, Kind
+from ...core.types import MOMENTS, DataType, Kind
 from ..sql.design import Designer
 from . import types
 from .catalog import folding_of
@@ -18,12 +18,13 @@ from .session import PostgresSyntax
 from .state import Surroundings
 
 NAME_BYTES: Final = 63
-_INDEX_ENTRY_BYTES: Final = 2700
+_INDEX_ENTRY_BYTES: Final = 2600
 Moves = dict[str, Need]  # each need as the source spells it, and as the target will have it
 
 
 class PostgresDesigner(Designer):
     family = frozenset({"postgres"})
+    counts_decimals = keeps_comments = True
     parse_type = staticmethod(types.parse_type)
     map_type = staticmethod(types.map_type)
 
@@ -40,6 +41,18 @@ class PostgresDesigner(Designer):
 
     def clock(self, of: DataType) -> str:
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
+
+    def literal_default(self, text: str, of: DataType) -> Default:
+        return Default(self.syntax.literal(text), text) if of.kind is Kind.BYTES else super().literal_default(text, of)
+
+    def can_refer(self, child: Column, parent: Column) -> bool:
+        ours, theirs = child.type.kind, parent.type.kind
+        widening = [Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT]  # the casts that the server makes by itself
+        if ours in widening and theirs in widening:
+            return widening.index(ours) <= widening.index(theirs)
+        if ours is theirs is Kind.TEXT:
+            return child.type.labels == parent.type.labels
+        return ours is theirs or {ours, theirs} <= MOMENTS
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
         column = replace(column, folding=folding_of(column.type))
@@ -58,7 +71,8 @@ class PostgresDesigner(Designer):
             fits = size is not None and size * 4 * len(index.parts) <= _INDEX_ENTRY_BYTES
             if not (part.column and part.prefix) or index.primary or (fits and not index.unique):
                 return replace(part, prefix=None)
-            return IndexPart(None, f"substr({self.syntax.quote(part.column)}, 1, {part.prefix})", None, part.descending)
+            length = part.prefix if index.unique else min(part.prefix, _INDEX_ENTRY_BYTES // 4 // len(index.parts))
+            return IndexPart(None, f"substr({self.syntax.quote(part.column)}, 1, {length})", None, part.descending)
 
         if any(table.by_name[name].type == types.parse_type("json") for name in index.columns):
             return None

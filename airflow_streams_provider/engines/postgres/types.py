@@ -24,6 +24,7 @@ _ALIASES: Final = {
     "timestamp": "timestamp without time zone",
     "timestamptz": "timestamp with time zone",
     "time": "time without time zone",
+    "timetz": "time with time zone",
 }
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
 _PLAIN: Final = {
@@ -73,7 +74,13 @@ def parse_type(native: str) -> DataType:
     name = " ".join(re.sub(r"\([-\d, ]+\)", " ", spelling).lower().split())
     plain = _PLAIN.get(_ALIASES.get(name, name))
     if plain is None:
-        return DataType(Kind.OTHER, native, base=spelling)
+        element = parse_type(spelling.rstrip("[]")) if spelling.endswith("[]") else None
+        name = name.rstrip("[] ")
+        modifiers = f"({','.join(map(str, sizes))})" * bool(sizes)
+        base = spelling if '"' in spelling else _ALIASES.get(name, name) + modifiers + "[]" * bool(element)
+        scale = sizes[0] if sizes and name.startswith(("time", "interval")) else 2 if name == "money" else None
+        max_bytes = 1 if spelling == '"char"' else None
+        return DataType(Kind.OTHER, native, scale=scale, max_bytes=max_bytes, base=base, element=element)
     plain = replace(plain, native=native)
     if not sizes:
         return plain
@@ -95,7 +102,8 @@ def _native_for(source: DataType) -> str:
             fitting = (name for name in ("smallint", "integer", "bigint") if holds(_PLAIN[name], source))
             return next(fitting, "numeric(20,0)")
         case Kind.DECIMAL:
-            return f"numeric({source.precision},{source.scale})" if source.precision else "numeric"
+            bounded = source.precision and source.precision <= 1000
+            return f"numeric({source.precision},{source.scale})" if bounded else "numeric"
         case Kind.FLOAT:
             return "real" if source.precision == 32 else "double precision"
         case Kind.TEXT if source.length and source.length <= 10_485_760 and source.labels is None:

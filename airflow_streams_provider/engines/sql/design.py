@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
@@ -11,15 +12,16 @@ import pyarrow as pa
 
 from ...core.names import derived
 from ...core.plan import Draft, Finding, Severity
-from ...core.schema import Check, Column, Default, ForeignKey, Index, IndexPart, TableName, TableSchema
+from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
+from ...core.sqltext import tokens
 from ...core.state import TargetState
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
-from ..values.convert import converter
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer
+from ..values.convert import LOOSE_TEXT, converter
 from ..values.forms import as_text
 from ..values.misfit import Misfit
 from .syntax import Syntax
 
-_LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
+_INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
 
 
 class Designer(ABC):
@@ -27,6 +29,9 @@ class Designer(ABC):
 
     family: frozenset[str]  # the engines whose types are this one's
     indexes_expressions = True
+    defers_references = True
+    counts_decimals = False
+    keeps_comments = False
 
     def __init__(self, syntax: Syntax, state: TargetState, owners: Mapping[TableName, TableName]) -> None:
         """`owners` gives the table behind each name that an index or a constraint can't take."""
@@ -80,7 +85,23 @@ class Designer(ABC):
         for draft in drafts:
             self._owners[draft.table.name.schema, draft.table.name.name.casefold()] = TableName("", "")
         self._claimed: set[tuple[str, str]] = set()
-        return self.adjust_tables([self._table(draft) for draft in drafts])
+        tables = {draft.table.name: self._table(draft) for draft in drafts}
+        return self.adjust_tables([self._with_possible_keys(table, tables) for table in tables.values()])
+
+    def can_refer(self, child: Column, parent: Column) -> bool:
+        return True
+
+    def _with_possible_keys(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> TableSchema:
+        keys = []
+        for key in table.foreign_keys:
+            parent = tables[key.parent]
+            pairs = zip(key.columns, key.parent_columns, strict=True)
+            fitting = all(self.can_refer(table.by_name[a], parent.by_name[b]) for a, b in pairs)
+            if fitting and parent.is_unique(key.parent_columns):
+                keys.append(key)
+            else:
+                self.warn(table.name, f"The {key} is left out: the target can't enforce it on these columns.")
+        return replace(table, foreign_keys=tuple(keys))
 
     def warn(self, table: TableName, message: str) -> None:
         self.findings.append(Finding(Severity.WARNING, table, message))
@@ -106,7 +127,9 @@ class Designer(ABC):
                 problem = f"{count} columns would be named {name!r} in the target. Rename one in a query."
                 self.findings.append(Finding(Severity.ERROR, source.name, problem))
         options = source.options if source.engine in self.family else ""
-        table = replace(source, engine=self.syntax.engine, columns=columns, options=options)
+        table = replace(source, engine=self.syntax.engine, columns=columns, options=options, transactional=True)
+        if not self.keeps_comments and (source.comment or any(column.comment for column in columns)):
+            self.warn(source.name, "Its comments are not copied.")
         return replace(
             table,
             indexes=tuple(filter(None, (self._index(draft, table, index) for index in source.indexes))),
@@ -124,6 +147,13 @@ class Designer(ABC):
         if source.kind is Kind.OTHER or Trait.OPAQUE in source.traits or source.kind is Kind.INTERVAL:
             form = "bytes" if source.kind is Kind.BYTES else "text"
             self.warn(draft.table.name, f"{named} has no counterpart here, and travels as its {form}.")
+        elif column.counter and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
+            mapped = self.map_type(integer("", 64))
+            self.warn(draft.table.name, f"{named} becomes {mapped}, so that it counts. A larger value fails the write.")
+        elif Trait.ANY in source.traits:
+            self.warn(draft.table.name, f"Column {column.name!r} holds values of several types, which become {mapped}.")
+        elif any(need.kind == "domain" for need in column.needs):
+            self.warn(draft.table.name, f"{named} becomes {mapped}, without the domain's checks and default.")
         elif source.labels is not None:
             self.warn(draft.table.name, f"{named} becomes {mapped}, which takes other values than its labels too.")
         return self.rebuilt(draft, column, mapped)
@@ -146,15 +176,15 @@ class Designer(ABC):
             return None
         if default.clock and of.kind in MOMENTS:
             return Default(self.clock(of), clock=True)
-        if default.literal is not None and (of.kind is not Kind.BYTES or not default.literal.strip("\0")):
-            try:
-                return self.literal_default(_canonical(default.literal, of), of)
-            except Misfit:
-                pass
+        if default.literal is not None:
+            with suppress(Misfit):
+                return self.literal_default(_canonical(default.literal, column.type, of), of)
         self.warn(table, f"The default of column {column.name!r}, {default.sql}, has no translation and is left out.")
         return None
 
     def literal_default(self, text: str, of: DataType) -> Default:
+        if of.kind is Kind.BYTES:
+            return Default(f"x'{text[2:]}'", text)
         return Default(text.upper() if of.kind is Kind.BOOLEAN else self.syntax.constant(text, of), literal=text)
 
     def _translator(self, draft: Draft, table: TableSchema) -> Callable[..., str | None]:
@@ -186,7 +216,26 @@ class Designer(ABC):
             where = index.where and translate(index.where, exact=False)
             if (index.where and not where) or not all(part.column or part.expression for part in parts):
                 return None
-        return self.adjust_index(Index(index.name, tuple(parts), index.unique, index.primary, where), table)
+        rebuilt = self.adjust_index(Index(index.name, tuple(parts), index.unique, index.primary, where), table)
+        if rebuilt:
+            self._warn_of_lost_rules(draft, index, table)
+        return rebuilt
+
+    def _warn_of_lost_rules(self, draft: Draft, index: Index, table: TableSchema) -> None:
+        named = "primary key" if index.primary else f"index {index.name or ', '.join(index.columns)}"
+        words = " ".join(token.word for token in tokens(index.definition or "", draft.table.engine))
+        if lost := [rule for rule in _INDEX_RULES if f" {rule} " in f" {words} "]:
+            self.warn(table.name, f"The {named} is copied without {' and '.join(lost)}.")
+        folded = [
+            name
+            for part in index.parts
+            if (name := part.column)
+            and (Folding.LETTERS in draft.table.by_name[name].folding or (part.collation or "").upper() == "NOCASE")
+            and draft.table.by_name[name].type.labels is None
+            and not table.by_name[self.fit(name)].folding
+        ]
+        if index.unique and folded:
+            self.warn(table.name, f"The {named} tells 'a' from 'A' in {', '.join(folded)}; the source's does not.")
 
     def _check(self, draft: Draft, table: TableSchema, check: Check) -> Check | None:
         if self.is_native(draft):
@@ -207,14 +256,24 @@ class Designer(ABC):
         columns, parent_columns = (tuple(map(self.fit, names)) for names in (key.columns, key.parent_columns))
         delete, update = (re.sub(r" \(.*", "", action) for action in (key.on_delete, key.on_update))
         name = self.foreign_key_name(draft, key)
-        return ForeignKey(name, key.table, columns, key.parent, parent_columns, delete, update)
+        deferral = key.deferral if self.defers_references else ""
+        lost = [key.deferral] * (deferral != key.deferral) + ["MATCH FULL"] * (key.match_full and len(columns) > 1)
+        lost += ["its list of columns to set"] * (delete != key.on_delete)
+        if lost:
+            self.warn(key.table, f"The {key} is copied without {' and '.join(lost)}.")
+        return ForeignKey(name, key.table, columns, key.parent, parent_columns, delete, update, deferral=deferral)
 
     def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
         return self.fit(key.name) or derived(key.table.name, *key.columns, key.parent.name)
 
 
-def _canonical(literal: str, of: DataType) -> str:
+def _canonical(literal: str, source: DataType, of: DataType) -> str:
     """A default's value, checked like a row's."""
     if of.kind in NUMBERS:
         literal = {"true": "1", "false": "0"}.get(literal.lower(), literal)
-    return str(as_text(converter(_LOOSE_TEXT, of)(pa.array([literal])))[0].as_py())
+    is_hex = source.kind is Kind.BYTES and literal.startswith("\\x")
+    read_as = source if source.kind is Kind.BITS else LOOSE_TEXT
+    if source.kind is Kind.INSTANT:
+        read_as = replace(read_as, kind=Kind.INSTANT)
+    value = converter(read_as, of)(pa.array([bytes.fromhex(literal[2:]) if is_hex else literal]))
+    return f"\\x{value[0].as_py().hex()}" if of.kind is Kind.BYTES else str(as_text(value)[0].as_py())

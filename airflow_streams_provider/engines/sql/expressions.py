@@ -36,6 +36,7 @@ class _Term(NamedTuple):
     source: Column | None = None
     constant: str | None = None
     folds: bool = False  # the source's comparison overlooks case or spaces
+    recased: bool = False
 
 
 def parse(sql: str, engine: str) -> exp.Expr | None:
@@ -83,8 +84,9 @@ class _Translator:
             case exp.Column():
                 return self._column(node.name)
             case exp.Literal():
-                of = _TEXT if node.is_string else _NUMBER
-                return _Term(self.syntax.constant(node.name, of), of, constant=node.name)
+                if node.is_string:
+                    return _Term(self.syntax.constant(node.name, _TEXT), _TEXT, constant=node.name)
+                return _Term(node.name, _NUMBER, constant=node.name)
             case exp.Boolean():
                 return _Term(str(node.this).upper(), _CONDITION, constant=str(int(node.this)))
             case exp.Neg() if node.this.is_number:
@@ -92,12 +94,16 @@ class _Translator:
             case exp.Cast():
                 return self._cast(node)
             case exp.Lower() | exp.Upper() if not self.exact:  # engines fold letters beyond ASCII differently
-                return _Term(f"{node.key}({self._of(node.this, {Kind.TEXT}).sql})", _TEXT)
+                return _Term(f"{node.key}({self._of(node.this, {Kind.TEXT}).sql})", _TEXT, recased=True)
+            case exp.Coalesce():
+                return self._coalesce(node)
             case exp.Length() if not node.args.get("binary"):
                 length = "char_length" if self.syntax.engine != "sqlite" else "length"
                 return _Term(f"{length}({self._of(node.this, {Kind.TEXT}).sql})", _NUMBER)
             case exp.Add() | exp.Sub() | exp.Mul():
                 left, right = (self._of(side, {Kind.INTEGER}).sql for side in (node.this, node.expression))
+                if self.syntax.engine == "postgres":  # it alone computes in the narrow type of the operands
+                    left = f"CAST({left} AS bigint)"
                 return _Term(f"({left} {_ARITHMETIC[type(node)]} {right})", _NUMBER)
         return _Term(f"({self._predicate(node)})", _CONDITION)
 
@@ -106,6 +112,13 @@ class _Translator:
         if term.type.kind not in kinds or (term.source and Trait.PADDED in term.source.type.traits):
             raise _Untranslatable
         return term
+
+    def _coalesce(self, node: exp.Coalesce) -> _Term:
+        first = self._of(node.this, {Kind.INTEGER, Kind.TEXT})
+        terms = [first, *(self._of(other, {first.type.kind}) for other in node.expressions)]
+        if any(term.folds or term.recased for term in terms) or any(c.folding for c in self._in_target(*terms)):
+            raise _Untranslatable
+        return _Term(f"coalesce({', '.join(term.sql for term in terms)})", first.type)
 
     def _column(self, name: str) -> _Term:
         source, target = self.source.column(name), self.target.column(name)
@@ -120,9 +133,15 @@ class _Translator:
         """PostgreSQL prints the casts that it implies. Any that changes a value is untranslatable."""
         term = self.term(node.this)
         is_text = node.to.is_type(*exp.DataType.TEXT_TYPES) and not node.to.expressions
+        if node.to.is_type("float") or (node.to.is_type("date") and len(term.constant or "") > len("2027-01-31")):
+            raise _Untranslatable
         if term.constant is not None and not node.to.expressions:
             return _Term(term.constant, _NUMBER, constant=term.constant) if _is_number_cast(node, term) else term
         if is_text and term.type.kind is Kind.TEXT:
+            return term
+        bounds = term.source and term.source.type.kind is Kind.INTEGER and term.source.type.bounds
+        widths = (("int", 31), ("bigint", 63), ("decimal", 64))
+        if bounds and not node.to.expressions and any(node.to.is_type(to) and bounds[1] < 2**n for to, n in widths):
             return term
         raise _Untranslatable
 
@@ -139,12 +158,16 @@ class _Translator:
                 return f"{self._compare(node.this, '>=', low)} AND {self._compare(node.this, '<=', high)}"
             case exp.In() if node.expressions:
                 return " OR ".join(self._compare(node.this, "=", choice) for choice in node.expressions)
+            case exp.Is() if isinstance(node.expression, exp.Boolean) and not node.args.get("negate"):
+                exact = _Translator(self.source, self.target, self.syntax, exact=True)
+                return f"{exact.condition(node.this)} IS {str(node.expression.this).upper()}"
             case exp.EQ() if isinstance(node.expression, exp.Any):
-                array = node.expression.this
-                while isinstance(array, exp.Paren | exp.Cast):
-                    array = array.this
-                if isinstance(array, exp.Array) and array.expressions:
-                    return " OR ".join(self._compare(node.this, "=", choice) for choice in array.expressions)
+                return " OR ".join(self._compare(node.this, "=", one) for one in _elements(node.expression.this))
+            case exp.NEQ() if isinstance(node.expression, exp.All):
+                return " AND ".join(self._compare(node.this, "<>", one) for one in _elements(node.expression.this))
+            case exp.NEQ() if isinstance(node.expression, exp.Anonymous) and node.expression.name.upper() == "ALL":
+                others = _elements(node.expression.expressions[0])
+                return " AND ".join(self._compare(node.this, "<>", one) for one in others)
             case _ if type(node) in _COMPARISONS:
                 return self._compare(node.this, _COMPARISONS[type(node)], node.expression)
         raise _Untranslatable
@@ -157,13 +180,24 @@ class _Translator:
             folded = any(self.target.by_name[c.name].folding for c in self._in_target(left, right))
             same = not folded and (not (left.folds or right.folds) or (operator == "=" and not self.exact))
             agrees = same and operator in ("=", "<>")
+            if left.recased or right.recased:
+                agrees &= operator == "=" and any(
+                    t.constant is not None and t.constant.isascii() for t in (left, right)
+                )
         elif kinds <= MOMENTS:  # SQLite compares their text, and "2027-01-01" sorts before its own midnight
             agrees = len(kinds) == 1 and (not self.source.loose or operator in (">=", "<"))
         else:
             agrees = kinds <= NUMBERS or kinds == {Kind.BOOLEAN}
+            agrees &= not any(self._compared_as_float(term) for term in (left, right) if term.source) or any(
+                term.constant == "0" for term in (left, right)
+            )
         if not agrees or any(t.source and t.source.type.kind is Kind.OTHER for t in (left, right)):
             raise _Untranslatable
         return f"{left.sql} {operator} {right.sql}"
+
+    def _compared_as_float(self, term: _Term) -> bool:
+        """SQLite has no other way to compare a decimal, and it merges values of more than 15 digits."""
+        return self.syntax.engine == "sqlite" and term.type.kind is Kind.DECIMAL and (term.type.precision or 16) > 15
 
     def _in_target(self, *terms: _Term) -> list[Column]:
         return [column for term in terms if term.source and (column := self.target.column(term.source.name))]
@@ -186,6 +220,14 @@ class _Translator:
                 raise _Untranslatable
             return _Term(self.syntax.constant(text, other.type), other.type)
         return term
+
+
+def _elements(array: exp.Expr) -> list[exp.Expr]:
+    while isinstance(array, exp.Paren | exp.Cast):
+        array = array.this
+    if not (isinstance(array, exp.Array) and array.expressions):
+        raise _Untranslatable
+    return array.expressions
 
 
 def _is_number_cast(node: exp.Cast, term: _Term) -> bool:

@@ -4,16 +4,19 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
 from . import numbers, texts, times
-from .forms import batch_of
+from .forms import batch_of, unmixed
 from .misfit import Misfit, cast, reject, row_name, shown
 
 Converter = Callable[[pa.Array], pa.Array]
 
+LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
+_ROUNDING: Final = NUMBERS | MOMENTS | {Kind.TIME, Kind.INTERVAL}
 _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] = {
     Kind.BOOLEAN: numbers.fit_boolean,
     Kind.INTEGER: numbers.fit_integer,
@@ -47,11 +50,29 @@ def converter(source: DataType, target: DataType) -> Converter:
             return texts.reject_nul if Trait.NUL in lost else _same
 
     def fit(array: pa.Array) -> pa.Array:
-        if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES and Trait.ANY not in target.traits:
-            array = cast(array, pa.string(), "is not UTF-8 text")
-        return _FIT[target.kind](array, source, target)
+        if Trait.ANY not in target.traits:
+            array = unmixed(array)
+            if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
+                array = cast(array, pa.string(), "is not UTF-8 text")
+        fitted = _FIT[target.kind](array, source, target)
+        if target.element and target.element.kind in _ROUNDING:
+            _check_elements(fitted, target.element)
+        return fitted
 
     return fit
+
+
+def _check_elements(arrays: pa.Array, of: DataType) -> None:
+    """A server rounds the elements of an array as silently as it does lone values."""
+    lists = pc.split_pattern_regex(pc.replace_substring_regex(arrays, r"^[^{]*=", ""), r'\s*[{},"]\s*')
+    elements = pc.list_flatten(lists)
+    try:
+        converter(LOOSE_TEXT, of)(
+            pc.if_else(pc.is_in(pc.ascii_upper(elements), pa.array(["", "NULL"])), None, elements)
+        )
+    except Misfit as misfit:
+        position = pc.list_parent_indices(lists)[misfit.position].as_py()
+        raise Misfit(position, f"has an element that {misfit.reason}") from None
 
 
 def _same(array: pa.Array) -> pa.Array:
@@ -75,7 +96,10 @@ class Conformer:
         self._required = [not target.nullable or target.name in load.key for _, target in pairs]
         # A server may put a value in place of NULL, or let it into a key.
         self.is_needed = any(self._nulled) or any(
-            required and source.nullable for required, (source, _) in zip(self._required, pairs, strict=True)
+            required
+            and source.nullable
+            and (Trait.LOOSE not in source.type.traits or target.nullable or target.counter)
+            for required, (source, target) in zip(self._required, pairs, strict=True)
         )
         self._rows = 0
         self.zero_dates = 0
@@ -94,9 +118,9 @@ class Conformer:
         if self._nulled[at]:
             nulls, array = array.null_count, times.zero_dates_to_null(array)
             self.zero_dates += array.null_count - nulls
-        if self._required[at] and array.null_count:
+        if self._required[at] and (array.null_count or pa.types.is_union(array.type)):
             is_key = self._load.columns[at].name in self._load.key
-            reject(array.is_null(), "can't be NULL in a key" if is_key else "can't be NULL in this column")
+            reject(unmixed(array).is_null(), "can't be NULL in a key" if is_key else "can't be NULL in this column")
         return self._converters[at](array)
 
     def _error(self, batch: pa.RecordBatch, at: int, misfit: Misfit) -> DataError:

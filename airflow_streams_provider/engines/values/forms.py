@@ -2,7 +2,7 @@
 
 Text is what the servers print and parse, and it holds what Arrow's types can't, such as NaN in a decimal. It is
 ISO for dates and times, UTC without an offset for instants, and the shortest digits of the 64-bit value for floats.
-Booleans and bytes are always typed.
+Booleans and bytes are always typed. A loose source's column may also be mixed: see `as_mixed`.
 """
 
 import binascii
@@ -58,6 +58,23 @@ def as_text(array: pa.Array) -> pa.Array:
     elif pa.types.is_timestamp(array.type):
         return pc.replace_substring(array.cast(MICROSECONDS).cast(pa.string()), ".000000", "")
     return array.cast(pa.string())
+
+
+def as_mixed(values: Sequence[Any]) -> pa.Array:
+    """Values of several types, as SQLite may hold in one column, each keeping its own."""
+    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
+    codes = {python: code for code, python in enumerate(types)}
+    children = [pa.array([v if type(v) is python else None for v in values], to) for python, to in types.items()]
+    return pa.UnionArray.from_sparse(pa.array([codes.get(type(value), 0) for value in values], pa.int8()), children)
+
+
+def unmixed(array: pa.Array) -> pa.Array:
+    """Values of several types as their text, or as bytes if any is."""
+    if not pa.types.is_union(array.type):
+        return array
+    *others, blobs = (array.field(at) for at in range(array.type.num_fields))
+    text = pc.coalesce(*map(as_text, others))
+    return text if blobs.null_count == len(blobs) else pc.coalesce(blobs, text.cast(pa.binary()))
 
 
 def join(*pieces: pa.Array | str, separator: str = "") -> pa.Array:

@@ -1,5 +1,6 @@
 """How a check points at the value that it rejects."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
@@ -51,4 +52,6 @@ def row_name(batch: pa.RecordBatch, position: int, names: Sequence[str], key: Se
     values = [batch.column(names.index(name))[position].as_py() for name in key]
     if not values or None in values:
         return f"row {before + position + 1}"
-    return "row " + ", ".join(f"{name}={shown(value)}" for name, value in zip(key, values, strict=True))
+    # Numbers may travel as text, which is no reason to quote them.
+    spelled = (v if isinstance(v, str) and re.fullmatch(r"0|-?[1-9]\d{0,19}", v) else shown(v) for v in values)
+    return "row " + ", ".join(f"{name}={value}" for name, value in zip(key, spelled, strict=True))

@@ -97,6 +97,8 @@ def fit_float(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
             exact = each(text, lambda n: n.lower() == "nan" or Decimal(str(narrow(n))) == Decimal(n), pa.bool_())
         reject(pc.invert(exact), "would be rounded")
         wide = text.cast(pa.float64())
+        if source.kind is Kind.FLOAT:  # floats that came as text get the same answer as those that did not
+            return fit_float(wide, source, target)
     if (scale := target.scale) is not None:
         reject(each(wide, lambda n: narrow(round(n, scale)) != narrow(n), pa.bool_()), "would be rounded")
     return wide

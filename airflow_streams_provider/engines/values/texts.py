@@ -1,15 +1,18 @@
 """Fits values into text, binary, JSON and other types that travel as text."""
 
 import json
+import re
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.types import DataType, Kind, Trait
+from ...core.types import NUMBERS, DataType, Kind, Trait
 from .forms import as_text, each, is_text, join, occurring
 from .misfit import reject, require
 from .numbers import NUMBER, survives_double
+from .times import reject_finer, reject_finer_fields
 
 
 def _spelled(array: pa.Array, source: DataType) -> pa.Array:
@@ -60,6 +63,10 @@ def fit_bytes(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
 
 def fit_bits(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     text = as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
+    if source.kind in NUMBERS:  # ten is 1010, and not the bits 10
+        require(text, r"\d+", "is not a whole number of zero or more")
+        width = target.length if Trait.PADDED in target.traits else 1
+        text = each(text, lambda number: f"{int(number):0{width}b}", pa.string())
     require(text, "[01]*", "is not a string of bits")
     return fit_bytes(text, source, target).cast(pa.string())
 
@@ -79,18 +86,37 @@ def _json_survives(document: str, traits: Trait) -> bool:
         if Trait.NORMALIZED in traits and len(dict(pairs)) < len(pairs):
             raise ValueError(pairs)
 
+    def constant(name: str) -> None:
+        raise ValueError(name)
+
     try:
-        json.loads(document, parse_float=number, parse_int=number, object_pairs_hook=members)
+        json.loads(document, parse_float=number, parse_int=number, parse_constant=constant, object_pairs_hook=members)
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _depth(document: str) -> int:
+    steps = {"[": 1, "{": 1, "]": -1, "}": -1}
+    marks = re.findall(r'"[^"\\]*(?:\\.[^"\\]*)*"|[][{}]', document)
+    return max(accumulate(steps.get(mark, 0) for mark in marks), default=0)
+
+
+def _reject_deeper(text: pa.Array, depth: int) -> None:
+    doubtful = pc.greater(pc.add(pc.count_substring(text, "["), pc.count_substring(text, "{")), depth)
+    if pc.any(doubtful).as_py():
+        deep = each(pc.if_else(doubtful, text, None), lambda document: _depth(document) > depth, pa.bool_())
+        reject(deep, f"nests more than {depth} levels deep")
 
 
 def fit_json(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     text = reject_nul(as_text(array))
     if target.base:
         _reject_numbers(text)
-    if changes := target.traits & (Trait.DOUBLES | Trait.NORMALIZED) & ~source.traits:
+    if target.depth:
+        _reject_deeper(text, target.depth)
+    changes = target.traits & (Trait.DOUBLES | Trait.NORMALIZED) & ~source.traits
+    if changes or source.kind is not Kind.JSON or Trait.LOOSE in source.traits:
         survives = each(text, lambda document: _json_survives(document, changes), pa.bool_())
         reject(pc.invert(survives), "is not JSON, or has a repeated key or a number that the type would round")
     return text
@@ -102,6 +128,12 @@ def fit_other(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     text = _spelled(array, source)
     if Trait.DOUBLES in target.traits:
         _reject_numbers(text)
+    if target.scale is not None:
+        reject_finer(text, target.scale)
+    if target.max_bytes is not None:
+        reject(pc.greater(pc.binary_length(text), target.max_bytes), "is too long")
+    if target.base.lower().startswith("interval "):
+        reject_finer_fields(text, target.base.lower().split()[-1])
     return text if Trait.NUL in target.traits else reject_nul(text)
 
 

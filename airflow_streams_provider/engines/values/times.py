@@ -44,12 +44,12 @@ def parse_real_dates(text: pa.Array, kind: Kind) -> pa.Array:
     return cast(text, pa.date32() if kind is Kind.DATE else MICROSECONDS, ZERO_DATE)
 
 
-def _parse(array: pa.Array, target: DataType) -> pa.Array:
+def _parse(array: pa.Array, *, zoned: bool) -> pa.Array:
     text = as_text(array)
     require(text, _MOMENT, "is not a date in ISO form")
     reject_finer(text, 6)
     text = pc.replace_substring_regex(text, r"(\.\d{6})0+", r"\1")
-    if target.kind is not Kind.INSTANT:
+    if not zoned:
         text = pc.replace_substring_regex(text, r"(:[\d.]+) ?(?:Z|[-+]00(?::?00)?)$", r"\1")
         reject(pc.match_substring_regex(text, f":.*{_OFFSET}$"), "has a time zone, which the type does not keep")
         return cast(text, MICROSECONDS, "is not a real date")
@@ -67,7 +67,7 @@ def fit_moment(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     elif Trait.ZERO_DATES in source.traits:
         moments = parse_real_dates(array, Kind.TIMESTAMP)
     else:
-        moments = _parse(array, target)
+        moments = _parse(array, zoned=Kind.INSTANT in (source.kind, target.kind))
     ticks = moments.cast(pa.int64())
     first, last = target.bounds or _YEARS_1_TO_9999
     reject(pc.or_(pc.less(ticks, first * 10**6), pc.greater_equal(ticks, (last + 1) * 10**6)), "is out of range")
@@ -88,3 +88,11 @@ def fit_time(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         require(text, rf"-?\d+{minutes}", "is not hours, minutes and seconds")
     reject_finer(text, 6 if target.scale is None else target.scale)
     return text
+
+
+def reject_finer_fields(text: pa.Array, last_field: str) -> None:
+    """For PostgreSQL's `interval ... to FIELD`, which drops the fields after that one."""
+    fields = {"year": "years?", "month": "mons?", "day": "days?", "hour": ":00:00", "minute": r":\d\d:00"}
+    if last_field in fields:
+        kept = "|".join(list(fields.values())[: list(fields).index(last_field) + 1])
+        require(text, rf"(?:[-+]?\d+ ?(?:{kept}) ?)+|00:00:00", "would be rounded")

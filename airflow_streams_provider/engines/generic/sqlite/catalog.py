@@ -22,6 +22,7 @@ from ....core.schema import (
     index_on,
 )
 from ....core.sqltext import Token, span, split
+from ....core.types import DataType, Kind
 from .session import SqliteSession, SqliteSyntax
 from .types import parse_type
 
@@ -74,19 +75,20 @@ class Catalog:
         for column, native, not_null, default, in_key, hidden in rows:
             is_rowid = key == [column] and native.upper() == "INTEGER" and not without_rowid
             plain = Column(column, parse_type(native), not (not_null or is_rowid or (in_key and without_rowid)))
-            plain = replace(plain, default=_default(default), counter=is_rowid)
+            plain = replace(plain, default=_default(default, plain.type), counter=is_rowid)
             columns += [_with_definition(plain, defined.get(column.lower(), []))] if hidden != 1 else []
         return TableSchema(
             name,
             _SYNTAX.engine,
             tuple(columns),
             (*([index_on("", key, primary=True)] if key else []), *self._indexes(name)),
-            tuple(self.foreign_keys(name)),
+            tuple(replace(key, deferral=_deferral(key, items)) for key in self.foreign_keys(name)),
             tuple(check for item in items for check in _checks(item)),
             tuple(self._triggers[name]),
             options=sql[group.end :].strip(),
             loose=True,
-            left_behind=("virtual table's module",) * (self.kinds[name] == "virtual"),
+            left_behind=("virtual table's module",) * (self.kinds[name] == "virtual")
+            + ("ON CONFLICT clause",) * any(_says(item, "ON", "CONFLICT") for item in items),
         )
 
     def _pragma(self, pragma: str, name: str, columns: str) -> list[tuple[Any, ...]]:
@@ -140,6 +142,20 @@ def _with_definition(column: Column, item: list[Token]) -> Column:
     return replace(column, clause="AUTOINCREMENT") if "AUTOINCREMENT" in words else column
 
 
+def _says(item: list[Token], *phrase: str) -> bool:
+    return f" {' '.join(phrase)} " in f" {' '.join(token.word for token in item)} "
+
+
+def _deferral(key: ForeignKey, items: list[list[Token]]) -> str:
+    for item in items:
+        if _says(item, "DEFERRABLE", "INITIALLY", "DEFERRED") and not _says(item, "NOT", "DEFERRABLE"):
+            listed = (group.text[1:-1] for word, group in pairwise(item) if word.word == "KEY" and group.is_group)
+            names = [part[0].name for part in split(next(listed, item[0].text), "sqlite")]
+            if [name.lower() for name in names] == [name.lower() for name in key.columns]:
+                return "DEFERRABLE INITIALLY DEFERRED"
+    return ""
+
+
 def _checks(item: list[Token]) -> Iterator[Check]:
     for at, (token, following) in enumerate(pairwise(item)):
         if token.word == "CHECK" and following.is_group:
@@ -147,11 +163,16 @@ def _checks(item: list[Token]) -> Iterator[Check]:
             yield Check(item[at - 1].name if named else "", following.text[1:-1])
 
 
-def _default(sql: str | None) -> Default | None:
+def _default(sql: str | None, of: DataType) -> Default | None:
     if sql is None or sql.upper() == "NULL":
         return None
     if re.fullmatch(r"""'([^']|'')*'|"[^"]*\"""", sql):
-        return Default(_SYNTAX.literal(Token(sql, 0).name), Token(sql, 0).name)
+        text = Token(sql, 0).name
+        return Default(_SYNTAX.literal(text), f"\\x{text.encode().hex()}" if of.kind is Kind.BYTES else text)
+    if of.kind is Kind.BYTES and re.fullmatch(r"[xX]'\w*'", sql):
+        return Default(sql, f"\\x{sql[2:-1].lower()}")
+    if re.fullmatch(r"\w+", sql) and not re.match(r"\d|CURRENT_|(TRUE|FALSE)$", sql.upper()):  # a bare word is a text
+        return Default(_SYNTAX.literal(sql), sql)
     literal = re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false", sql, re.IGNORECASE)
     return Default(sql if literal else f"({sql})", literal and sql, bool(_CLOCK.fullmatch(sql)))
 

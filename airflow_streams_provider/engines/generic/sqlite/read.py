@@ -1,27 +1,31 @@
 """SQLite as a source."""
 
 import re
+import sqlite3
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
 
-from ....core.errors import ConfigError
+from ....core.errors import ConfigError, DataError
 from ....core.plan import Read
-from ....core.schema import Column, TableName, TableSchema
+from ....core.schema import Column, Index, TableName, TableSchema
 from ....core.selection import Listing, Relation, Selected
 from ....core.types import Kind, Trait
 from ...base import Chunk, Target
 from ...sql.session import Endpoint
 from ...sql.source import SqlSource
-from ...values.forms import batch_of, bounded_fetches
+from ...values.forms import as_mixed, batch_of, bounded_fetches
 from . import types
 from .catalog import Catalog, relation_kinds
 from .session import SqliteSession, SqliteSyntax, file_identity
 from .write import SqliteTarget, row_format
+
+_INDEX_ENTRY_BYTES: Final = 2000
 
 
 class SqliteSource(SqlSource):
@@ -51,7 +55,28 @@ class SqliteSource(SqlSource):
             self.session.rows("SELECT count(*) FROM sqlite_master")
 
     def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
-        return [self._typed(item, table) for item, table in zip(selected, super().describe(selected), strict=True)]
+        pairs = zip(selected, super().describe(selected), strict=True)
+        return [self._with_prefixes(self._typed(item, table)) for item, table in pairs]
+
+    def _with_prefixes(self, table: TableSchema) -> TableSchema:
+        """Only SQLite indexes values of any length, so other engines get to index the start of long ones."""
+        plain = [index for index in table.indexes if not index.unique]
+        names = {name for index in plain for name in index.columns}
+        names = {name for name in names if table.by_name[name].type.kind in (Kind.TEXT, Kind.BYTES)}
+        if not names:
+            return table
+        sizes = ", ".join(f"max(length(CAST({self.syntax.quote(name)} AS BLOB)))" for name in names)
+        longest = dict(zip(names, self.session.rows(self.syntax.select(Read(table), sizes))[0], strict=True))
+
+        def shortened(index: Index) -> Index:
+            measured = [name for name in index.columns if name in longest]
+            if index.unique or sum(longest[name] or 0 for name in measured) <= _INDEX_ENTRY_BYTES:
+                return index
+            return replace(
+                index, parts=tuple(replace(p, prefix=255) if p.column in measured else p for p in index.parts)
+            )
+
+        return replace(table, indexes=tuple(map(shortened, table.indexes)))
 
     def _typed(self, item: Selected, table: TableSchema) -> TableSchema:
         """Give undeclared columns a type, and mark all types as promises that each value is held to."""
@@ -89,7 +114,23 @@ class SqliteSource(SqlSource):
             cursor = self.session.connection.execute(self.syntax.select(read))
             # A declared length is no limit here.
             unbounded = [replace(column, type=replace(column.type, length=None)) for column in read.columns]
-            yield from (Chunk(rows, len(rows)) for rows in bounded_fetches(cursor.fetchmany, unbounded, sys.getsizeof))
+            try:
+                for rows in bounded_fetches(cursor.fetchmany, unbounded, sys.getsizeof):
+                    yield Chunk(rows, len(rows))
+            except sqlite3.OperationalError as error:
+                if found := re.match("Could not decode to UTF-8 column ('.*?') with text", str(error)):
+                    raise DataError(
+                        f"{read.table.name}, column {found[1]}, row {self._readable_rows(read) + 1}: the text is not "
+                        "UTF-8. Correct the value, leave the row out with where, or CAST it AS BLOB in a query."
+                    ) from error
+                raise
+
+    def _readable_rows(self, read: Read) -> int:
+        count = 0
+        with suppress(sqlite3.OperationalError):
+            for _ in self.session.connection.execute(self.syntax.select(read)):
+                count += 1
+        return count
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         return (batch_of(list(map(_array, zip(*chunk.data, strict=True)))) for chunk in self.read_raw(read))
@@ -100,10 +141,9 @@ class SqliteSource(SqlSource):
 
 
 def _array(values: Sequence[Any]) -> pa.Array:
-    """A column whose values differ in type becomes their text, and bytes if any is."""
     classes = set(map(type, values)) - {type(None)}
     if len(classes) > 1:
-        values = [repr(value) if isinstance(value, int | float) else value for value in values]
+        return as_mixed(values)
     if classes in ({int}, {float}):
         return pa.array(values, pa.int64() if int in classes else pa.float64())
     return pa.array(values, pa.binary() if bytes in classes else pa.string())

@@ -31,6 +31,7 @@ _WITH_SECONDS: Final = (Kind.TIME, Kind.DURATION, Kind.TIMESTAMP, Kind.INSTANT)
 def parse_type(native: str) -> DataType:
     name = " ".join(re.sub(r"\(.*\)", " ", native).upper().split())
     size, scale = (*map(int, re.findall(r"\d+", native.partition("(")[2])), None, None)[:2]
+    size = size or None  # SQLite takes any number here, and means nothing by it
     if name in ("DECIMAL_TEXT", "DECIMAL", "NUMERIC"):
         traits = Trait.NAN | Trait.INFINITY if name == "DECIMAL_TEXT" else Trait.DOUBLES
         return DataType(Kind.DECIMAL, native, precision=size, scale=size and (scale or 0), traits=traits)
@@ -70,10 +71,11 @@ def affinity(native: str) -> str:
 
 def inferred(declared: DataType, classes: set[str]) -> DataType:
     """The type of a column that declares none, from the storage classes of its values."""
+    mixed = Trait.ANY if len(classes) > 1 else Trait.NONE
     if "blob" in classes:
-        return DataType(Kind.BYTES, declared.native)
+        return DataType(Kind.BYTES, declared.native, traits=mixed)
     if classes == {"integer"}:
         return integer(declared.native, 64)
     if classes and classes <= {"integer", "real"}:
         return DataType(Kind.FLOAT, declared.native, precision=64, traits=Trait.INFINITY)
-    return DataType(Kind.TEXT, declared.native, traits=Trait.NUL)
+    return DataType(Kind.TEXT, declared.native, traits=Trait.NUL | mixed)

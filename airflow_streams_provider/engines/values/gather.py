@@ -1,0 +1,37 @@
+"""Picks a column's values out of a log's bytes, for all rows at once."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..changes import Integers, Mask
+
+
+class Bytes:
+    def __init__(self, data: bytes | bytearray) -> None:
+        self.size = len(data)
+        self._data = data + bytes(16)  # so that a wide read at the very end stays inside
+        self.u8 = np.frombuffer(self._data, np.uint8)
+
+    def at(self, positions: Integers, dtype: str) -> npt.NDArray[Any]:
+        """The number that starts at each position."""
+        return np.ndarray((self.size + 8,), dtype, self._data, strides=(1,))[positions]
+
+    def little(self, positions: Integers, width: int) -> Integers:
+        return self.at(positions, "<i8") & ((1 << 8 * width) - 1) if width < 8 else self.at(positions, "<i8")
+
+    def big(self, positions: Integers, width: int) -> Integers:
+        return (self.at(positions, ">u8") >> np.uint64(64 - 8 * width)).astype(np.int64)
+
+    def slices(self, starts: Integers, lengths: Integers, null: Mask) -> pa.Array:
+        """A copy of each stretch. They must ascend and not overlap."""
+        # An array over the bytes as they are, with values and gaps in turn.
+        edges = np.empty(2 * len(starts), np.int32)
+        edges[::2], edges[1::2] = starts, starts + lengths
+        buffers = [None, pa.py_buffer(edges), pa.py_buffer(self._data)]
+        cells = pa.Array.from_buffers(pa.binary(), max(len(edges) - 1, 0), buffers)
+        wanted = pa.array(np.arange(0, len(edges), 2, dtype=np.int32), mask=null if null.any() else None)
+        return pc.take(cells, wanted, boundscheck=False)
