@@ -53,7 +53,7 @@ class Read:
 class Removal(Enum):
     MATCHED = auto()  # rows whose keys the source holds
     MISSING = auto()  # rows in scope whose keys the source lacks
-    SCOPE = auto()  # all rows in scope
+    SCOPE = auto()  # all rows in scope, and any other whose key the source holds
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,10 @@ def make_plan(
     findings += [Finding(Severity.WARNING, None, warning) for warning in creation_warnings if new]
 
     work = StepPlanner(job, state, dialect, tables)
+    if lost := {name for name, x in work.loads.items() if name in work.emptied and x.cursor and x.cursor.position}:
+        # A cascade takes the rows that these cursors have passed.
+        afresh = [(replace(item, full_refresh=True) if item.target in lost else item, of) for item, of in sources]
+        return make_plan(job, afresh, state, dialect, warnings, creation_warnings)
     steps: tuple[Step, ...] = tuple(work.steps())
     findings += check_safety(work, steps)
     if job.spec.fail_on_warning:

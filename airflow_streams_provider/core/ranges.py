@@ -1,5 +1,6 @@
 """The part of a table that a window or a cursor reads."""
 
+from bisect import bisect_left
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import Final
@@ -47,15 +48,32 @@ def _moment(option: str, value: str | date | None, zone: tzinfo) -> datetime | N
         moment = datetime.fromisoformat(value.strip() if isinstance(value, str) else value.isoformat())
     except ValueError:
         raise ConfigError(f"{option} {value!r} is no date or time. Write it as 2027-01-31T06:00:00+00:00.") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    if moment.tzinfo:
+        return moment.astimezone(UTC)
+    return max(moment.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
 
 
 def bound(moment: datetime, column: Column, zone: tzinfo) -> str:
     """The first value of the column that is not before `moment`. A date counts as its midnight."""
-    local = moment.astimezone(UTC if column.type.kind is Kind.INSTANT else zone).replace(tzinfo=None)
+    local = _wall_clock(moment, UTC if column.type.kind is Kind.INSTANT else zone)
     if column.type.kind is Kind.DATE:
         return str(local.date() + timedelta(days=local.time() != time()))
     return str(local)
+
+
+def _wall_clock(moment: datetime, zone: tzinfo) -> datetime:
+    """Local time that never runs backwards: it stands still through the first pass of an hour that repeats."""
+
+    def local(seconds: int) -> datetime:
+        return (moment.astimezone(UTC) + timedelta(seconds=seconds)).astimezone(zone)
+
+    now = local(0)
+    repeated = int(
+        ((now.utcoffset() or timedelta()) - (now.replace(fold=1).utcoffset() or timedelta())).total_seconds()
+    )
+    if repeated > 0:
+        now = local(bisect_left(range(repeated), 1, key=lambda seconds: local(seconds).fold)).replace(microsecond=0)
+    return now.replace(tzinfo=None)
 
 
 def since(table: TableName, column: Column, position: str | None, lookback: timedelta | int | None) -> Range | None:

@@ -9,7 +9,7 @@ from .graph import reach
 from .schema import Event, Right, TableName
 from .spec import Phase, WriteMode
 from .sqltext import tokens
-from .steps import StepPlanner
+from .steps import StepPlanner, swap_rights
 
 _ENDS_TRANSACTION: Final = frozenset({"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "PREPARE"})
 _STAYS_IN_TRANSACTION: Final = frozenset({"SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "DO", "("})
@@ -169,9 +169,6 @@ def _needed_rights(steps: Sequence[p.Step]) -> Iterator[tuple[Right, TableName]]
                 yield from ((right, name) for name in step.tables for right in (Right.DROP, Right.SELECT))
             case p.Create():
                 yield from ((Right.CREATE, table.name) for table in step.tables)
-            case p.Stage():
-                rights = (Right.CREATE, Right.DROP, Right.ALTER)
-                yield from ((right, name) for s in step.swaps for name in (s.table.name, s.staged) for right in rights)
             case p.Alter() | p.Extend():
                 yield Right.ALTER, step.table.name
             case p.Copy():
@@ -184,6 +181,7 @@ def _needed_rights(steps: Sequence[p.Step]) -> Iterator[tuple[Right, TableName]]
 def _rights(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
     state = work.state
     needed = list(_needed_rights(steps))
+    needed += [right for load in work.loads.values() if work.swapping for right in swap_rights(load)]
     if work.spec.triggers == "disable":
         needed += [(Right.ALTER, name) for name, load in work.loads.items() if load.target.triggers]
     for grant in dict.fromkeys(state.grants[right] for right in needed if right in state.grants):

@@ -44,6 +44,11 @@ class Job:
         return Phase.CREATE in self.phases and not passive
 
     @property
+    def empties_first(self) -> bool:
+        """Whether tables are emptied in a commit of their own, by this task or by one that it validates for."""
+        return Phase.TRUNCATE in self.phases or (self.applies_policy and not self.spec.atomic)
+
+    @property
     def plans_rows(self) -> bool:
         return self.knows_write_mode and not self.spec.structure_only and self.phases != {Phase.FINALIZE}
 
@@ -61,6 +66,11 @@ class Record:
     commits: int = 0
     last_run: Mapping[str, Any] = field(default_factory=dict)
     cursors: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by stream name
+    columns: tuple[str, ...] = ()  # that an unfinished table was created with
+
+    def describes(self, table: "TargetTable") -> bool:
+        """False if someone has put another table in the place of the one that we created."""
+        return self.identity in ("", table.identity) and all(map(table.schema.column, self.columns))
 
 
 @dataclass(frozen=True)

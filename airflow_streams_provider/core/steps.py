@@ -1,6 +1,6 @@
 """Puts the work on all tables in an order that keys, locks and transactions allow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from . import plan as p
@@ -15,6 +15,11 @@ from .state import Job, TargetState
 
 def temporary_name(load: p.Load) -> TableName:
     return TableName("", scratch(TableName("", str(load.name)), "rows").name)
+
+
+def swap_rights(load: p.Load) -> list[tuple[Right, TableName]]:
+    rights = [Right.CREATE, Right.DROP, Right.ALTER, Right.INSERT, Right.SELECT, *[Right.UPDATE] * load.updates]
+    return [(right, table) for right in rights for table in (load.name, scratch(load.name, ""))]
 
 
 class StepPlanner:
@@ -40,8 +45,8 @@ class StepPlanner:
         yield from (table.guard for table in self.tables.values() if table.guard)
         if not self.swapping:
             yield from self._create()
-        if Phase.TRUNCATE in self.job.phases and self.emptied:
-            yield self._empty(Phase.TRUNCATE, self.emptied if self.can.truncates else set())
+        if self.job.empties_first and self.emptied:
+            yield self._empty(Phase.TRUNCATE, self._truncatable(self.emptied if self.can.truncates else ()))
         if self.loads:
             yield from self._swap() if self.swapping else self._write()
         yield from self._finalize()
@@ -62,7 +67,7 @@ class StepPlanner:
         spec = self.spec
         if self.can.transactional_ddl or not self.loads or len(self.loads) < len(self.tables):
             return False
-        if spec.pre_sql or spec.check_sql or spec.write_sql or Phase.TRUNCATE in self.job.phases:
+        if spec.pre_sql or spec.check_sql or spec.write_sql or self.job.empties_first:
             return False
         if any(table.is_new for table in self.tables.values()) and Phase.WRITE not in self.job.phases:
             return False
@@ -79,8 +84,7 @@ class StepPlanner:
         return all(map(swappable, self.tables.values()))
 
     def _may_swap(self, name: TableName) -> bool:
-        rights = (Right.CREATE, Right.DROP, Right.ALTER, Right.INSERT)
-        return all(self.state.may(right, table) for right in rights for table in (name, scratch(name, "")))
+        return all(self.state.may(*right) for right in swap_rights(self.loads[name]))
 
     def _swap(self) -> Iterator[p.Step]:
         token = self.job.attempt.token
@@ -180,7 +184,13 @@ class StepPlanner:
             elif self._is_cyclic(group):
                 loads, keys = [load for load in loads if load.name not in referred], ()
             if loads:
-                yield p.Remove(Phase.WRITE, tuple(loads), self._is_cyclic(group), keys if early else ())
+                cyclic = self._is_cyclic(group) and not self._cascades_around(group)
+                yield p.Remove(Phase.WRITE, tuple(loads), cyclic, keys if early else ())
+
+    def _cascades_around(self, group: tuple[TableName, ...]) -> bool:
+        """Whether a delete must leave the checks on, since turning them off would stop its cascades too."""
+        inner = (key for key in self.keys if key.table in group and key.parent in group)
+        return self.spec.cascade and not self.can.checks_references_late and all(key.cascades for key in inner)
 
     def _truncated(self, staged: set[TableName]) -> set[TableName]:
         """An older snapshot finds a truncated table empty, unless its rows are then copied in frozen."""
@@ -191,8 +201,11 @@ class StepPlanner:
             load = self.loads.get(name)
             return bool(load and load.empties and name not in staged and not load.target.partitioned)
 
-        deleted = [name for name in self.emptied if not freezes(name) or not self.state.may(Right.TRUNCATE, name)]
-        # A table can be truncated only together with all that refer to it.
+        return self._truncatable(filter(freezes, self.emptied))
+
+    def _truncatable(self, wanted: Iterable[TableName]) -> set[TableName]:
+        """A table can be truncated only together with all that refer to it."""
+        deleted = self.emptied - {name for name in wanted if self.state.may(Right.TRUNCATE, name)}
         return self.emptied - reach(deleted, ((key.table, key.parent) for key in self.keys))
 
     def _empty(self, phase: Phase, truncated: set[TableName]) -> p.Empty:

@@ -18,7 +18,7 @@ from .compare import (
 from .errors import PolicyError
 from .names import digest
 from .plan import Action, Cursor, Dialect, Draft, Finding, Guard, Load, Read, Removal, Severity, TablePlan
-from .schema import Column, TableName, TableSchema
+from .schema import Column, Right, TableName, TableSchema
 from .selection import Selected
 from .spec import Phase, SchemaPolicy, WriteMode
 from .state import Job, Record, TargetState
@@ -41,7 +41,7 @@ class TablePlanner:
         self.existing = state.tables.get(self.name)
         self.has_rows = bool(self.existing and self.existing.has_rows)
         record = state.records.get(self.name, Record())
-        self.record = record if self.existing and record.identity in ("", self.existing.identity) else Record()
+        self.record = record if self.existing and record.describes(self.existing) else Record()
         self.receipt = state.receipts.get(self.name)
         self.findings: list[Finding] = []
         self._rereads = bool(self.options.cursor or (self.options.window and item.full_refresh))
@@ -128,13 +128,14 @@ class TablePlanner:
             by_earlier_task = ours and not record.writes and not self.has_rows and not self.receipt
             return Action.KEEP if by_earlier_task else Action.RECREATE
         abandoned = record.unfinished and not self.has_rows
+        untouched = len(record.columns) == len(self.existing.schema.columns)
         ours &= bool(self.receipt) or not record.writes or Phase.WRITE not in job.phases
         if policy is SchemaPolicy.FAIL_IF_EXISTS and not (ours or abandoned):
             self._report(
                 "The table exists, and schema_policy is fail_if_exists. "
                 "Use create_missing_only to keep it, or drop_and_recreate to replace it."
             )
-        elif abandoned and not ours and not self.state.protected:
+        elif abandoned and untouched and not ours and not self.state.protected:
             # A run that failed may have been mended with other types, which the table it left can't take.
             pairs = pair_columns(self.selected_source, wanted, self.existing.schema)
             if any(f.severity is Severity.ERROR for f in compare_columns(self.name, pairs, loose=False)):
@@ -212,7 +213,8 @@ class TablePlanner:
         written = tuple(found[pair.source.name] for pair in pairs)
 
         empties = not plan.is_new and (mode is WriteMode.TRUNCATE_AND_LOAD or self._outlived_drop())
-        fresh = plan.is_new or empties or not self.has_rows
+        # A table that the account can't read may have rows, and the plan must ask for the rights that those take.
+        fresh = plan.is_new or empties or (not self.has_rows and self.state.may(Right.SELECT, self.name))
         read = Read(self.source, tuple(pair.source for pair in pairs), options.query, options.where)
         scope, cursor = Read(target), None
         if options.window and not self.item.full_refresh:
@@ -221,7 +223,8 @@ class TablePlanner:
         if options.cursor:
             cursor = self._cursor(self.source.by_name[options.cursor], reset=fresh or self.item.full_refresh)
             read = replace(read, range=ranges.since(self.source.name, cursor.column, cursor.position, options.lookback))
-        removal = self._removal(bool(key), scope, fresh)
+        in_place = bool(key) and target.is_unique(key)
+        removal = self._removal(in_place, scope, fresh)
         if removal in (Removal.MISSING, Removal.SCOPE):
             scope = self._filtered(scope)
 
@@ -239,8 +242,8 @@ class TablePlanner:
             empties=empties,
             fresh=fresh,
             inserts=mode not in (WriteMode.UPDATE, WriteMode.DELETE),
-            updates=bool(key) and (replaces or mode in (WriteMode.UPSERT, WriteMode.UPDATE)),
-            skips_present=bool(key) and (mode not in ADDING or self._rereads),
+            updates=in_place and (replaces or mode in (WriteMode.UPSERT, WriteMode.UPDATE)),
+            skips_present=in_place and (mode not in ADDING or self._rereads),
             resets=tuple(c for c in target.columns if replaces and not (c in written or c.generated or c.counter)),
             removal=removal,
             cursor=cursor,
@@ -257,7 +260,7 @@ class TablePlanner:
     def _matches_by_key(self, pairs: list[Pair], key: tuple[str, ...], target: TableSchema) -> bool:
         options, mode = self.options, self.mode
         if not (mode in KEYED or self._rereads or options.version):
-            if mode is not WriteMode.REPLACE_WINDOW or not key or not target.is_unique(key):
+            if mode is not WriteMode.REPLACE_WINDOW or not key:
                 return False
         elif not key:
             needs = f"write_mode {mode}" if mode in KEYED else "A table with a cursor, a version or a full refresh"
@@ -279,15 +282,15 @@ class TablePlanner:
         exact = not self.source.loose and all(p.found and holds(p.found.type, p.source.type) for p in key)
         return exact and self.source.is_unique(pair.source.name for pair in key)
 
-    def _removal(self, keyed: bool, scope: Read, fresh: bool) -> Removal | None:
+    def _removal(self, in_place: bool, scope: Read, fresh: bool) -> Removal | None:
         if self.mode is WriteMode.DELETE:
             return Removal.MATCHED
         if self.mode is WriteMode.REPLACE_WINDOW and scope.range:
             if not fresh and not any(index.parts[0].column == scope.range.column.name for index in scope.table.indexes):
                 slow = f"No index starts with {scope.range.column.name!r}, so each window scans the table. Add one."
                 self._report(slow, Severity.WARNING)
-            # With a key, a row that stays is replaced in place, so nothing that refers to it is disturbed.
-            return Removal.MISSING if keyed else Removal.SCOPE
+            # With a unique key, a row that stays is replaced in place, so nothing that refers to it is disturbed.
+            return Removal.MISSING if in_place else Removal.SCOPE
         whole_history = self.options.window and not scope.range
         missing = self.spec.delete_missing and self.mode is WriteMode.UPSERT and not whole_history
         return Removal.MISSING if missing else None
@@ -311,7 +314,7 @@ class TablePlanner:
         return Cursor(column, mark, None if reset or saved.get("signature") != mark else saved["position"])
 
     def _check_emptiness(self, plan: TablePlan) -> None:
-        if not plan.load or plan.load.fresh:
+        if not plan.load or plan.load.fresh or not self.has_rows:
             return
         own_run = self.record.last_run.get("run") == self.job.attempt.run and Phase.WRITE not in self.job.phases
         if self.mode is WriteMode.FAIL_IF_NOT_EMPTY and not own_run:
@@ -331,7 +334,10 @@ class TablePlanner:
             self.job.plans_rows and self.mode is WriteMode.TRUNCATE_AND_LOAD
         )
         own_target = options.name in self.job.attempt.templated_targets
-        if destructive and self.job.attempt.backfill and (options.where or options.query) and not own_target:
+        partial = destructive and (options.where or options.query)
+        # A delete stays within a filter or a window, but nothing says which rows a query stands for.
+        unbounded = load and load.removal is Removal.MISSING and options.query and not (options.where or options.window)
+        if self.job.attempt.backfill and (partial or unbounded) and not own_target:
             self._report(
                 "This backfill run reads part of the source and would replace the whole table with it. "
                 "Use Table(..., window=) with replace_window, or put the date in target_name."

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from ..core import plan as p
 from ..core import ranges
-from ..core.errors import DataError, PolicyError, StreamError
+from ..core.errors import DataError, StreamError, refusal
 from ..core.review import activity
 from ..core.schema import TableName
 from ..core.spec import Phase
@@ -38,7 +38,7 @@ class Execution:
 
     def run(self) -> Report:
         if errors := self._plan.errors:
-            raise PolicyError(errors[0] if len(errors) == 1 else "\n- ".join([f"{len(errors)} problems:", *errors]))
+            raise refusal(errors)
         for warning in self._plan.warnings:
             log.warning("%s", warning)
         steps = {phase: [step for step in self._plan.steps if step.phase is phase] for phase in self._job.phases}
@@ -140,7 +140,11 @@ class Execution:
             return
         column = load.cursor.column
         # One row dated in the future would carry the cursor past all that changes until then.
-        now = ranges.bound(datetime.now(UTC), column, UTC) if column.type.kind in MOMENTS else None
+        now = (
+            ranges.bound(datetime.now(UTC), column, ranges.time_zone(self._job))
+            if column.type.kind in MOMENTS
+            else None
+        )
         start = load.read.range.start if load.read.range else None
         within = p.Range(column, start, now) if start or now else None
         highest = self._source.highest(replace(load.read, columns=(column,), range=within))

@@ -80,7 +80,7 @@ class Ledger:
     def created(self, table: TablePlan) -> None:
         parents = tuple(str(key.parent) for key in table.target.foreign_keys)
         record = Record(True, parents, "", self._job.attempt.run, commits=self._record(table.name).commits)
-        self._commit(table.name, self._new_epoch(record), None)
+        self._commit(table.name, self._new_epoch(replace(record, columns=tuple(table.target.by_name))), None)
 
     def emptied(self, table: TableName) -> None:
         self._commit(table, self._new_epoch(self._record(table)), None)
@@ -114,7 +114,8 @@ class Ledger:
         record = self._record(table.name)
         if set(record.parents) <= {str(key.parent) for key in table.target.foreign_keys}:
             self._set(
-                (_subject(table.name), RECORD), asdict(replace(record, unfinished=False, parents=(), identity=""))
+                (_subject(table.name), RECORD),
+                asdict(replace(record, unfinished=False, parents=(), identity="", columns=())),
             )
 
     def save(self) -> None:

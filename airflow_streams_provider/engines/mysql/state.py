@@ -72,13 +72,15 @@ class Grants:
         return syntax.grant(privilege, on)
 
     def missing(
-        self, names: Collection[TableName], existing: Collection[TableName]
+        self, names: Collection[TableName], existing: Collection[TableName], *, links: bool
     ) -> Iterator[tuple[tuple[Right, TableName], str]]:
+        """With `links`, altering a table includes adding foreign keys, which MySQL counts as a right of its own."""
+        also = {Right.ALTER: ["REFERENCES"] * (links and self._session.syntax.engine == "mysql")}
         for name in (*names, *(scratch(name, "") for name in names)):
             for right, privilege in _PRIVILEGES.items():
                 where = TableName(self._session.database, "") if right is Right.TEMPORARY else name
-                if not self.allow(privilege, where):
-                    yield (right, name), self.remedy(privilege, where, exists=name in existing)
+                if lacking := [one for one in (privilege, *also.get(right, ())) if not self.allow(one, where)]:
+                    yield (right, name), self.remedy(", ".join(lacking), where, exists=name in existing)
 
 
 def referring_keys(session: MySqlSession, tables: Collection[TableName]) -> Iterator[ForeignKey]:

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -95,7 +95,9 @@ class MySqlTarget(SqlTarget):
             session.run(f"USE {dialect.quote(self.default_schema())}")
         described = catalog.describe(session, [*tables, ledger])
         account = state.Grants(session)
-        grants = dict(account.missing([*tables, ledger], described))
+        grants = dict(
+            account.missing([*tables, ledger], described, links=any(source.foreign_keys for source in sources))
+        )
         found = [described[name] for name in tables if name in described and not described[name].loose]
         keys = [key for table in found for key in table.foreign_keys]
         only_adds = spec.modes <= {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
@@ -209,10 +211,16 @@ class MySqlTarget(SqlTarget):
             return super().execute(step)
         self._keep_counters(step.swaps)
         renames = self.dialect.renames(step)
-        self._rename(renames)
-        if obstacle := self._obstacle(step.swaps):
-            self._rename([(new, old) for old, new in reversed(renames)])
-            raise TransientError(obstacle)
+        # Looking first spares such rows a swap that a kill could make final. Looking after it leaves no gap.
+        watched = [swap for swap in step.swaps if swap.expect_empty]
+        if not (intruded := self._first_filled({swap.table.name: swap.table.name for swap in watched})):
+            self._rename(renames)
+            if intruded := self._first_filled({swap.table.name: swap.retired for swap in watched if swap.retired}):
+                self._rename([(new, old) for old, new in reversed(renames)])
+        if intruded:
+            raise TransientError(
+                f"{intruded}: someone else added rows during the load, so it was not published. Try again."
+            )
         return {}
 
     def _keep_counters(self, swaps: Sequence[p.Swap]) -> None:
@@ -240,18 +248,12 @@ class MySqlTarget(SqlTarget):
             with suppress(StreamError):
                 self.session.run(f"SET lock_wait_timeout = {self.session.lock_wait}")
 
-    def _obstacle(self, swaps: Sequence[p.Swap]) -> str | None:
-        for swap in swaps:
-            if (
-                swap.retired
-                and swap.expect_empty
-                and self.session.rows(f"SELECT 1 FROM {self.dialect.table(swap.retired)} LIMIT 1")
-            ):
-                self.session.run("COMMIT")
-                return (
-                    f"{swap.table.name}: someone else added rows during the load, so it was not published. Try again."
-                )
-        return None
+    def _first_filled(self, places: Mapping[TableName, TableName]) -> TableName | None:
+        """Of these tables, each given with the name that it has now."""
+        probes = {name: f"SELECT 1 FROM {self.dialect.table(place)} LIMIT 1" for name, place in places.items()}
+        found = next((name for name, sql in probes.items() if self.session.rows(sql)), None)
+        self.session.run("COMMIT")
+        return found
 
     def discard(self, tables: Collection[TableName]) -> None:
         """A foreign key follows a renamed table, so those that `cascade` let go are dropped here."""

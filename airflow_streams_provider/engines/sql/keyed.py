@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...core.plan import Load, Merge, Removal, Remove
@@ -46,6 +47,8 @@ class KeyedSql(Syntax):
         for load in step.loads:
             if isinstance(step, Remove):
                 yield Change(load.name, "deleted", self._delete(load, step.spare))
+                if load.removal is Removal.SCOPE and load.key:
+                    yield Change(load.name, "deleted", self._delete(replace(load, removal=Removal.MATCHED), ()))
                 continue
             if load.updates and (sql := self._update_changed(load)):
                 yield Change(load.name, "updated", sql)

@@ -1,5 +1,6 @@
 """Runs a plan's steps on a SQL database."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -30,6 +31,11 @@ def attempt_locks(attempt: Attempt, tables: Sequence[TableName]) -> tuple[str, l
 
 def _pairs(names: Sequence[str], values: Sequence[object]) -> str:
     return ", ".join(f"{name}={shown(value)}" for name, value in zip(names, values, strict=True))
+
+
+def _is_true(value: object) -> bool:
+    """Some drivers return every value as text."""
+    return bool(value) and not re.fullmatch(r"-?0*\.?0*|false", str(value), re.IGNORECASE)
 
 
 class SqlTarget(SqlEndpoint, ABC):
@@ -187,6 +193,6 @@ class SqlTarget(SqlEndpoint, ABC):
                 self.session.run(step.sql)
                 return
             rows = self.session.rows(step.sql)
-        if not rows or not all(value and str(value).lower() not in ("0", "false") for row in rows for value in row):
+        if not rows or not all(_is_true(value) for row in rows for value in row):
             found = f"returned {', '.join(map(shown, rows[0]))}" if len(rows) == 1 else "did not return only true"
             raise DataError(f"check_sql {step.sql!r} {found}, so the write was rolled back.")

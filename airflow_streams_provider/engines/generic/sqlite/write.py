@@ -91,6 +91,10 @@ class SqliteTarget(SqlTarget):
             protected=self._endpoint.protected,
         )
 
+    def rollback(self) -> None:
+        if self.session.connection.in_transaction:
+            super().rollback()
+
     def raw_format(self, columns: Sequence[Column]) -> Hashable:
         return row_format(columns)
 

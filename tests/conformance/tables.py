@@ -1,0 +1,73 @@
+"""The small tables that most tests start from, and what they assert of a failure."""
+
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from airflow_streams_provider import DataError, PolicyError
+from airflow_streams_provider.core.spec import Phase
+from airflow_streams_provider.core.state import Attempt, Job
+from tests.support.databases import MYSQLS, SERVERS
+from tests.support.streams import stream
+
+ITEMS = "id integer NOT NULL PRIMARY KEY, n integer"
+NEW = [(1, 10), (2, 20), (3, 30)]
+OLD = [(2, 20), (3, -3), (4, -4)]
+ALL_PHASES = frozenset(Phase) - {Phase.TRUNCATE}
+
+
+def on(*engines):
+    return pytest.mark.parametrize("engine", engines)
+
+
+on_servers, on_mysqls, on_postgres = on(*SERVERS), on(*MYSQLS), on("postgres")
+
+
+def make(db, rows=(), columns=ITEMS, name="t"):
+    return db.run(f"CREATE TABLE {db.quote(name)} ({columns})").insert(name, list(rows))
+
+
+def naive(db):
+    return "timestamp" if db.engine == "postgres" else "datetime"
+
+
+def ids(db, table="t"):
+    return [row[0] for row in db.all(table)]
+
+
+def try_task(source, target, options, phases=ALL_PHASES, **attempt):
+    spec = stream(source, target, **options)
+    attempt = Attempt(**{"run": "run", "task": "task"} | attempt)
+    return spec.runner().run(Job(spec, attempt, frozenset(map(Phase, phases))))
+
+
+@contextmanager
+def refused(db, match):
+    before = db.state()
+    with pytest.raises(PolicyError, match=match) as caught:
+        yield caught
+    assert db.state() == before
+
+
+@contextmanager
+def rolled_back(db, match=None, error=DataError):
+    before = db.contents()
+    with pytest.raises(error, match=match):
+        yield
+    assert db.contents() == before
+
+
+def until(condition):
+    """The test's own time-out ends a wait in vain."""
+    while not condition():
+        time.sleep(0.02)
+
+
+def is_running(db, words):
+    """Whether another connection to this database is in a statement with these words."""
+    if db.engine == "postgres":
+        running = db.rows(f"SELECT query FROM pg_stat_activity WHERE state = 'active' AND datname = '{db.name}'")
+    else:
+        running = db.rows(f"SELECT info FROM information_schema.processlist WHERE db = '{db.name}'")
+    return any(words in (sql or "") for (sql,) in running)
