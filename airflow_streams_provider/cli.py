@@ -1,7 +1,10 @@
 """The `airflow-streams` command. Results go to standard output; logs and progress to standard error."""
 
+import gc
+import io
 import json
 import logging
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,15 +12,15 @@ from contextlib import contextmanager, redirect_stdout
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from .core.errors import ConfigError, StreamError
-from .core.spec import Database, SchemaPolicy, WriteMode
+from .core.errors import ConfigError, StreamError, refusal
+from .core.spec import Database, Options, SchemaPolicy, WriteMode
 from .stream import Stream
 
 if TYPE_CHECKING:
@@ -48,9 +51,7 @@ def plan(
     full_refresh: FullRefresh = None,
 ) -> None:
     """Show what a run would do and destroy, and why it would be refused. Changes nothing."""
-    _plan(
-        Stream.all_from_file(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json
-    )
+    _plan(_read(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json)
 
 
 @app.command()
@@ -62,9 +63,7 @@ def run(
     full_refresh: FullRefresh = None,
 ) -> None:
     """Run a stream file."""
-    _run(
-        Stream.all_from_file(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json
-    )
+    _run(_read(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json)
 
 
 @app.command()
@@ -75,8 +74,8 @@ def copy(
         list[str] | None, typer.Option("--table", "-t", help="A name or pattern. By default, all.")
     ] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="A name or pattern to leave out.")] = None,
-    schema_policy: Annotated[str, typer.Option(help=", ".join(SchemaPolicy))] = "fail_if_exists",
-    write_mode: Annotated[str, typer.Option(help=", ".join(WriteMode))] = "fail_if_not_empty",
+    schema_policy: Annotated[str | None, typer.Option(help=", ".join(SchemaPolicy), show_default="the first")] = None,
+    write_mode: Annotated[str | None, typer.Option(help=", ".join(WriteMode), show_default="the first")] = None,
     source_schema: str | None = None,
     target_schema: str | None = None,
     option: Annotated[list[str] | None, typer.Option("--set", help="Any other option, as in zero_dates=null.")] = None,
@@ -84,11 +83,16 @@ def copy(
     as_json: Json = False,
 ) -> None:
     """Copy tables from one database to another, with no stream file."""
-    options: dict[str, Any] = {
-        name.replace("-", "_"): value for name, _, value in (text.partition("=") for text in option or ())
-    }
-    options |= {"tables": table, "exclude": exclude, "schema_policy": schema_policy, "write_mode": write_mode}
+    flags = {"tables": table, "exclude": exclude, "schema_policy": schema_policy, "write_mode": write_mode}
+    options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     with _as_usage_error():
+        for text in option or ():
+            key, equals, value = text.partition("=")
+            if not equals:
+                raise ConfigError(f"--set takes NAME=VALUE, as in {key}=true.")
+            if (name := key.replace("-", "_")) in (*options, "source", "target"):
+                raise ConfigError(f"{name} is given twice. Keep one.")
+            options[name] = value
         places = {
             "source": _database(source, "source", source_schema),
             "target": _database(target, "target", target_schema),
@@ -119,12 +123,27 @@ def status(
     for table in tables:
         print(table["target"] + " (created, and not finished)" * (not table["finished"]))
         if last := table["last_run"]:
-            print(f"  last run  {last['ended']}  {last['run']}  {last['write_mode']} {last['range'] or ''}".rstrip())
+            print(f"  last run  {last['ended']}  {last['run']}")
+            print(f"  mode      {last['write_mode']}" + f", {last['range']}" * bool(last["range"]))
             print(f"  rows      {last['rows_read']:,} read, {last['rows_written']:,} written")
         for cursor in table["cursors"]:
             print(f"  cursor    {cursor['column']} at {cursor['position']}  ({cursor['stream']})")
     if not tables:
         print("The ledger records no run.")
+
+
+def _read(file: Path, **overrides: Any) -> list[Stream]:
+    def literal(value: Any) -> Any:
+        if isinstance(value, Options | Database):
+            return value.rendered(literal)
+        if isinstance(value, tuple):
+            return tuple(map(literal, value))
+        # Left as it is, `day = '{{ ds }}'` would match no row, in silence.
+        if isinstance(value, str) and (template := re.search(r"\{\{\s*[a-z_][^{}]*\}\}", value)):
+            raise ConfigError(f"{file}: only a DAG fills in the template {template[0]}. Write its value instead.")
+        return value
+
+    return list(map(literal, Stream.all_from_file(file, **overrides)))
 
 
 def _database(given: str, role: str, schema: str | None) -> Database:
@@ -157,19 +176,21 @@ def _plan(streams: Sequence[Stream], as_json: bool) -> None:
 
 
 def _run(streams: Sequence[Stream], as_json: bool) -> None:
+    if len(streams) > 1 and (errors := [error for stream in streams for error in _quietly(stream.plan).errors]):
+        raise refusal(errors)  # before the first of them writes
     with _progress_bar() as watch:
         report = _merged([_quietly(partial(stream.run, watch)) for stream in streams])
     if as_json:
         _print_json(report)
         return
+    from .core.review import counted
     from .transfer.report import summary
 
     width = max(len(table["target"]) for table in report["tables"])
     for table in report["tables"]:
         print(f"{table['target']:{width}}  {table['action']:8}  {summary(table)}")
-    print(
-        f"Done: {sum(table['rows_written'] for table in report['tables']):,} rows written in {report['seconds']:.2f} s."
-    )
+    written = sum(table["rows_written"] for table in report["tables"])
+    print(f"Done: {counted(written, 'row')} written in {report['seconds']:.2f} s.")
 
 
 def _merged(results: Sequence[Any]) -> dict[str, Any]:
@@ -183,10 +204,16 @@ def _print_json(result: dict[str, Any]) -> None:
 def _quietly(work: Callable[[], T]) -> T:
     """Airflow logs to standard output from the moment that it is imported."""
     with redirect_stdout(sys.stderr):
-        import airflow  # noqa: F401
+        try:
+            gc.disable()  # the import makes many objects and no garbage
+            import airflow  # noqa: F401
 
-        logging.getLogger().setLevel(logging.WARNING)
-        return work()
+            gc.freeze()
+            gc.enable()
+            logging.getLogger().setLevel(logging.WARNING)
+            return work()
+        except KeyboardInterrupt:
+            raise StreamError("The run was stopped. What it had not committed is rolled back.") from None
 
 
 @contextmanager
@@ -194,8 +221,12 @@ def _as_usage_error() -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2) from None
+        _fail(error, 2)
+
+
+def _fail(error: StreamError, status: int) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(status)
 
 
 @contextmanager
@@ -204,7 +235,7 @@ def _progress_bar() -> "Iterator[Watcher | None]":
         yield None
         return
     with Progress(
-        BarColumn(), TextColumn("{task.description}", markup=False), console=Console(stderr=True), transient=True
+        BarColumn(16), TextColumn("{task.description}", markup=False), console=Console(stderr=True), transient=True
     ) as bar:
         task = bar.add_task("Connecting", total=None)
 
@@ -225,8 +256,10 @@ def main() -> None:
     log = logging.getLogger(__package__)
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not fail a committed run
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()
     except StreamError as error:
-        sys.exit(f"Error: {error}")
+        _fail(error, 1)

@@ -1,7 +1,6 @@
 """From a connection id to an engine. Airflow's hooks open every connection."""
 
 import json
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +26,7 @@ _SCHEMES: Final = {
     "sqlite": "sqlite",
 }
 _SQLITE_SUFFIXES: Final = (".db", ".sqlite", ".sqlite3")
+_unstored: Final[dict[str, Connection]] = {}  # the URLs and paths of this command line
 Engine = tuple[Callable[[], Source], Callable[[], Target]]
 
 
@@ -46,7 +46,7 @@ def engine_for(database: Database) -> Engine:
 
 def _find(conn_id: str) -> Any:
     try:
-        return BaseHook.get_connection(conn_id)
+        return _unstored.get(conn_id) or BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
         pass
     except ValueError:  # its message may quote the password
@@ -108,7 +108,7 @@ def _sqlite(connection: Connection, endpoint: Callable[..., Endpoint], database:
 
 
 def connection_id(given: str, role: str) -> str:
-    """For the command line: an id as it is, and a URL or a SQLite path as a connection of this process."""
+    """For the command line: an id as it is, and a URL or a SQLite path as a connection named after it."""
     if "://" in given:
         scheme, _, rest = given.partition("://")
         if (kind := _SCHEMES.get(scheme.partition("+")[0].lower())) is None:
@@ -120,10 +120,17 @@ def connection_id(given: str, role: str) -> str:
             malformed = True
         if malformed:
             raise ConfigError(f"The {role}'s URL is malformed. Percent-encode any @, /, ? or # in the password.")
-        stored = f"{kind}://{rest}"
+        if kind == "sqlite":
+            name, found = rest, Connection.from_uri(f"sqlite://{rest}", conn_id=role)
+        else:
+            name = f"{kind}:{url.netloc.rpartition('@')[2]}{url.path}"  # with no password
+            found = Connection.from_uri(f"{kind}://{rest}", conn_id=role)
+    elif "@" in given and ":" in given.rpartition("@")[0]:  # an error that quoted it would show the password
+        raise ConfigError(f"The {role} looks like a URL with no scheme. Start it with postgresql:// or mysql://.")
     elif given.lower().endswith(_SQLITE_SUFFIXES) or "/" in given:
-        stored = json.dumps({"conn_type": "sqlite", "host": given})
+        name, found = given, Connection(conn_id=role, conn_type="sqlite", host=given)
     else:
         return given
-    os.environ[f"AIRFLOW_CONN_{role.upper()}"] = stored
-    return role
+    name = f"{name} ({role})" if name in _unstored or not name else name
+    _unstored[name] = found
+    return name

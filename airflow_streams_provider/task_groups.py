@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,9 @@ class StreamTaskGroup(TaskGroup):
     def _add_phases(self, stream: Stream | None, options: dict[str, Any]) -> None:
         of_tasks = _take(options, _OF_TASKS)
         inherited = {**self.dag.default_args, **self.default_args}
-        options = {name: inherited[name] for name in ARGUMENTS if name in inherited and not stream} | options
+        if stream is None:
+            options = {name: inherited[name] for name in ARGUMENTS if name in inherited} | options
+            stream = inherited.get("stream")
         stream = declared_stream(stream, options, {})
         # Explicit arguments keep default_args from overriding the stream, and let Airflow see other tasks' outputs.
         shared = {
@@ -54,9 +57,14 @@ class StreamTaskGroup(TaskGroup):
 
     @classmethod
     def from_file(cls, path: str | Path, group_id: str | None = None, **options: Any) -> TaskGroup:
-        """The group for a stream file; if it has several source connections, a group with one inside for each."""
+        """
+        The group for a stream file; if it has several source connections, a group with one inside for each.
+
+        A relative path starts at the folder of the calling file, since Airflow parses DAGs from anywhere.
+        """
+        path = Path(sys._getframe(1).f_code.co_filename).parent / path
         streams = Stream.all_from_file(path)
-        group_id = group_id or _identifier(streams[0].name or Path(path).stem)
+        group_id = group_id or _identifier(streams[0].name or path.stem)
         if len(streams) == 1:
             return cls(group_id, stream=streams[0], **options)
         outer = TaskGroup(group_id=group_id, **_take(options, _OF_GROUP))

@@ -1,7 +1,7 @@
 """Reads a JSON or YAML file into plain data."""
 
 import json
-from collections import Counter
+from collections import ChainMap, Counter
 from pathlib import Path
 from typing import Any, Final
 
@@ -27,7 +27,12 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         own = _unique(self.construct_pairs(node, deep))
-        return merged | own if isinstance(merged := own.get("<<"), dict) and own.pop("<<") else own
+        merged = own.get("<<")
+        blocks = merged if isinstance(merged, list) else [merged]
+        if not all(isinstance(block, dict) for block in blocks):
+            return own
+        del own["<<"]
+        return dict(ChainMap(own, *blocks))
 
 
 def read_document(path: Path) -> Any:

@@ -6,18 +6,17 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ..core.spec import Options, StreamSpec, Table
+from ..core.spec import Options, StreamSpec, Table, WriteMode
 from .stream_file import DB_KEYS, NOTES, STREAM_KEYS, STRUCTURE_KEYS, TABLE_KEYS, TUNING
 
 
 def json_schema() -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
-
     def properties(model: type[Options], keys: Mapping[str, str]) -> dict[str, Any]:
         found = {}
         for key, name in keys.items():
             schema = TypeAdapter[Any](model.model_fields[name].annotation or str).json_schema()
-            definitions.update(schema.pop("$defs", {}))
+            if name == "write_mode":
+                schema = {"enum": [*map(str, WriteMode), "insert"]}
             is_list = '"array"' in json.dumps(schema)
             found[key] = {"anyOf": [schema, text]} if is_list else schema
         return found
@@ -43,9 +42,8 @@ def json_schema() -> dict[str, Any]:
         **{key: {} for key in NOTES},
         **ignored,
     }
-    definitions["WriteMode"]["enum"].append("insert")
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "airflow-streams stream file"}
-    return header | block(top, "source", "target") | {"$defs": definitions}
+    return header | block(top, "source", "target")
 
 
 if __name__ == "__main__":

@@ -70,6 +70,9 @@ def _source(value: Any, place: str) -> dict[str, Any]:
 
 def _table(value: Any, place: str) -> Table:
     block = _block({"name": value} if isinstance(value, str) else value, place, TABLE_KEYS)
+    for key in ("where", "query", "columns"):
+        if block.get(key, "") is None:  # as when a # has made a comment of it
+            raise ConfigError(f"{key} in {place} has no value. Give one, or leave the key out to read everything.")
     try:
         return Table(**{TABLE_KEYS[key]: option for key, option in block.items()})
     except ConfigError as error:

@@ -1,6 +1,6 @@
 """The errors that a stream raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -24,9 +24,13 @@ class TransientError(StreamError):
     """A lost connection, a deadlock or a lock time-out. A retry may succeed."""
 
 
+def refusal(problems: Sequence[str]) -> PolicyError:
+    return PolicyError(problems[0] if len(problems) == 1 else "\n- ".join([f"{len(problems)} problems:", *problems]))
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists a few."""
-    names = {name.casefold(): name for name in known}
+    names = {name.casefold(): str(name) for name in known}
     folded = wrong.casefold()
     near = [name for name in names if name.endswith(f".{folded}")] or get_close_matches(folded, names, n=1)
     if near:

@@ -47,7 +47,7 @@ class Review:
         yield self.title
         for table in self.tables:
             yield f"\n{table['source']} -> {table['target']}"
-            yield from (f"  will     {what}" for what in table["will"])
+            yield from (f"  {'would' if self.errors else 'will':8} {what}" for what in table["will"])
             yield from (f"  DESTROYS {what}" for what in table["destroys"])
             yield from (f"  {label:8} {text}" for label, text in table["findings"])
         yield from [""] * bool(self.general)
@@ -57,13 +57,12 @@ class Review:
             yield f"  {step['phase']:8} {step['does']}"
             yield from (indent(f"{sql};", " " * 13) for sql in step["sql"])
         destroyed = sum(bool(table["destroys"]) for table in self.tables)
-        counts = (
-            f"{_count(len(self.tables), 'table')}, {destroyed} losing data, {_count(len(self.warnings), 'warning')}"
-        )
-        yield f"\nRefused, with {_count(len(self.errors), 'error')}." if self.errors else f"\nReady: {counts}."
+        losses = f"{destroyed} losing data" if destroyed else "nothing destroyed"
+        counts = f"{counted(len(self.tables), 'table')}, {losses}, {counted(len(self.warnings), 'warning')}"
+        yield f"\nRefused, with {counted(len(self.errors), 'error')}." if self.errors else f"\nReady: {counts}."
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
@@ -100,7 +99,7 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: p.Dialect) -> Review:
 
 
 def _intentions(table: p.TablePlan) -> Iterator[str]:
-    yield _ACTIONS[table.action] + f", with {_count(len(table.target.columns), 'column')}" * table.is_new
+    yield _ACTIONS[table.action] + f", with {counted(len(table.target.columns), 'column')}" * table.is_new
     for before, after in table.changes:
         shape = f"{after.type}{' NOT NULL' * (not after.nullable)}"
         yield f"make column {after.name} {shape}" if before else f"add column {after.name} {shape}"
@@ -108,7 +107,8 @@ def _intentions(table: p.TablePlan) -> Iterator[str]:
         read = load.read
         limits = " and ".join(str(limit) for limit in (read.range, read.where) if limit)
         estimate = read.table.estimated_rows
-        rows = f"the rows with {limits}" if limits else f"about {_count(estimate, 'row')}" if estimate else "all rows"
+        whole = f"about {counted(estimate, 'row')}" if estimate else "the source's rows"
+        rows = f"the rows with {limits}" if limits else whole
         yield f"{_MODES[load.mode]} {rows}" + f", by ({', '.join(load.key)})" * bool(load.key)
 
 
@@ -140,7 +140,7 @@ def activity(step: p.Step) -> str:
         case p.Remove():
             return f"Deleting from {_listed(load.name for load in step.loads)}"
         case p.CheckReferences():
-            return f"Checking {_count(len(step.foreign_keys), 'foreign key')}"
+            return f"Checking {counted(len(step.foreign_keys), 'foreign key')}"
         case p.SwitchTriggers():
             return f"Turning triggers {'on again' if step.on else 'off'}"
         case p.AdvanceCounters():

@@ -70,13 +70,19 @@ def member(choices: type[StrEnum]) -> Callable[[Any], Any]:
     return parse
 
 
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | Table) else value
 
 
 def _rendered_list(value: Any) -> Any:
     """Read what a template makes of a list: "['a', 'b']", "a, b", or nothing."""
-    if not isinstance(value, str) or "{{" in value or "{%" in value:
+    if isinstance(value, int):
+        value = str(value)
+    if not isinstance(value, str) or is_template(value):
         return _listed(value or ())
     names = (name.strip(" '\"") for name in value.strip().strip("[]").split(","))
     return [name for name in names if name not in ("", "None")]
@@ -119,7 +125,9 @@ class Database:
         return "/".join(part for part in (self.conn_id, self.database, self.schema) if part)
 
     def rendered(self, render: Callable[[Any], Any]) -> Self:
-        return replace(self, **{name: render(value) for name, value in vars(self).items()})
+        parts = {name: render(value) for name, value in vars(self).items()}
+        # Native rendering makes a number of a schema such as 20270101.
+        return replace(self, **{name: str(part) if isinstance(part, int) else part for name, part in parts.items()})
 
 
 Endpoint = Annotated[InstanceOf[Database], BeforeValidator(lambda v: Database(v) if isinstance(v, str) else v)]
@@ -148,6 +156,9 @@ class Options(BaseModel):
                 return f"{option} is required."
             case "value_error":
                 return f"{option} {error['ctx']['error']}".strip()
+            case "is_instance_of":
+                wanted = "a name or a Table" if option == "tables" else "a connection id or a Database"
+                return f"{option} takes {wanted}, not {type(error['input']).__name__}."
         return f"{option}: {error['msg'].lower()}, not {reprlib.repr(error['input'])}."
 
     def given(self) -> dict[str, Any]:
@@ -251,9 +262,19 @@ class StreamSpec(Options):
 
     def rendered(self, render: Callable[[Any], Any]) -> Self:
         # One template may stand for several names, so each is read as a list again.
-        refresh = [name for template in self.full_refresh for name in _rendered_list(render(template))]
-        done = Options.rendered(self.replace(full_refresh=None), render)
-        return done.replace(full_refresh=refresh) if refresh else done
+        def names(text: str) -> Any:
+            return _rendered_list(render(text)) if is_template(text) else [text]
+
+        def tables(table: Table) -> Any:
+            return names(table.name) if table.model_fields_set == {"name"} else [render(table)]
+
+        lists: dict[str, Callable[[Any], Any]] = {"tables": tables, "exclude": names, "full_refresh": names}
+        done = {
+            name: [found for item in value for found in lists[name](item)] if name in lists else render(value)
+            for name, value in self.given().items()
+            if name in self.templated
+        }
+        return self.replace(**done)
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

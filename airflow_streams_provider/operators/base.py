@@ -1,14 +1,15 @@
 """What all operators share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..core.errors import ConfigError, PolicyError, suggest
-from ..core.spec import Database, Options, Phase, SchemaPolicy, Table, WriteMode
+from ..core.spec import Database, Options, Phase, SchemaPolicy, Table, WriteMode, is_template
 from ..stream import Stream
 
 if TYPE_CHECKING:
@@ -17,14 +18,29 @@ if TYPE_CHECKING:
     from ..transfer.runner import Runner
 
 ARGUMENTS = ("source", "target", "tables", "name", "schema_policy", "write_mode")
+_LATER = object()  # what `expand` may yet supply
 
 
 class Refusal(PolicyError, AirflowFailException):
     """Airflow does not retry it."""
 
 
+class ConfigRefusal(Refusal, ConfigError):
+    """The same, for a wrong option."""
+
+
+@contextmanager
+def _not_retried() -> Iterator[None]:
+    try:
+        yield
+    except PolicyError as error:
+        raise (ConfigRefusal if isinstance(error, ConfigError) else Refusal)(str(error)) from None
+
+
 def _is_deferred(value: object) -> bool:
-    return isinstance(value, XComArg) or (isinstance(value, list | tuple) and any(map(_is_deferred, value)))
+    if isinstance(value, list | tuple):
+        return any(map(_is_deferred, value))
+    return value is _LATER or isinstance(value, XComArg)
 
 
 def declared_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> Stream:
@@ -32,6 +48,9 @@ def declared_stream(stream: Stream | None, arguments: Mapping[str, Any], default
     given = {name: value for name, value in arguments.items() if value is not None}
     windowed = given.get("write_mode", getattr(stream, "write_mode", None)) == WriteMode.REPLACE_WINDOW
     stand_ins = {"source": "later", "target": "later", "tables": Table("later", window="later" if windowed else None)}
+    for policy in ("schema_policy", "write_mode"):
+        if isinstance(given.get(policy), XComArg):
+            raise ConfigError(f"{policy} can't be a task's output, since it is checked at parsing. Give a literal.")
     given = {name: stand_ins.get(name) if _is_deferred(value) else value for name, value in given.items()}
     if stream is not None and not isinstance(stream, Stream):
         raise ConfigError(f"stream must be a Stream, not {type(stream).__name__}. For a file, use Stream.from_file.")
@@ -58,6 +77,13 @@ class StreamOperator(BaseOperator):
     own_phases: ClassVar[Sequence[Phase]]  # what `phase` may be
     all_phases: ClassVar[Sequence[Phase]]  # what runs without it
 
+    _explicit: frozenset[str]
+
+    def __new__(cls, *_: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self)["_explicit"] = frozenset(kwargs)  # `__init__` gets default_args mixed in
+        return self
+
     def __init__(
         self,
         *,
@@ -75,16 +101,38 @@ class StreamOperator(BaseOperator):
         self.source, self.target, self.tables, self.name = source, target, tables, name
         self.schema_policy, self.write_mode, self.stream, self.phase = schema_policy, write_mode, stream, phase
         self._runner: Runner | None = None
-        if phase is not None and phase not in self.own_phases:
-            raise ConfigError(f"{type(self).__name__} has no phase {phase!r}. {suggest(phase, self.own_phases)}")
-        self._declared = self._stream()  # a wrong literal fails here, when the DAG is parsed
+        if stream is not None and "stream" in self._explicit:
+            for inherited in (kwargs["default_args"].keys() & ARGUMENTS) - self._explicit:
+                setattr(self, inherited, None)
+        self._selects = self.tables is not None
+        with _not_retried():  # a wrong literal fails here, when the DAG is parsed or the task is unmapped
+            self._check_phase(phase)
+            self._declared = self._stream()
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """As Airflow's, and a wrong literal fails when the DAG is parsed."""
+        cls._check_phase(kwargs.get("phase"))
+        later = dict.fromkeys(("source", "target", "tables"), _LATER)
+        for name in kwargs.keys() & ARGUMENTS:  # one by one, since `expand` may supply what makes them agree
+            if kwargs[name] is not None:
+                declared_stream(None, later | {name: kwargs[name]}, {})
+        return super().partial(**kwargs)
+
+    @classmethod
+    def _check_phase(cls, phase: str | None) -> None:
+        if phase is not None and phase not in cls.own_phases:
+            raise ConfigError(f"{cls.__name__} has no phase {phase!r}. {suggest(str(phase), cls.own_phases)}")
 
     def _stream(self) -> Stream:
         return declared_stream(self.stream, {name: getattr(self, name) for name in ARGUMENTS}, self.default_options)
 
     def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
         if isinstance(content, Options | Database) and id(content) not in (seen_oids or ()):
-            return content.rendered(lambda value: self.render_template(value, context, jinja_env, seen_oids))
+            with _not_retried():
+                return content.rendered(lambda value: self.render_template(value, context, jinja_env, seen_oids))
+        if isinstance(content, str) and not is_template(content) and not content.endswith(tuple(self.template_ext)):
+            return content  # native rendering would make a number of the name "1_000"
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def knows_write_mode(self) -> bool:
@@ -94,17 +142,19 @@ class StreamOperator(BaseOperator):
         from ..core.state import Job
         from ..transfer.report import summary
 
-        try:
+        with _not_retried():
+            if self._selects and self.tables is None:
+                raise ConfigError("tables came out as None, which would select every table. Return a list of names.")
             stream = self._stream()
             phases = frozenset([Phase(self.phase)] if self.phase else self.all_phases)
             self._runner = stream.runner()
-            report = self._runner.run(Job(stream, self._attempt(context, stream), phases, self.knows_write_mode()))
-        except PolicyError as error:
-            raise Refusal(str(error)) from None
-        finally:
-            self._runner = None
+            try:
+                report = self._runner.run(Job(stream, self._attempt(context, stream), phases, self.knows_write_mode()))
+            finally:
+                self._runner = None
         for table in report["tables"]:
-            self.log.info("%s: %s%s", table["target"], table["action"], f"; {summary(table)}" * (Phase.WRITE in phases))
+            done = [table["action"]] * (Phase.CREATE in phases) + [summary(table)] * (Phase.WRITE in phases)
+            self.log.info("%s: %s", table["target"], "; ".join(done) or f"{self.phase} done")
         return report
 
     def on_kill(self) -> None:
@@ -116,10 +166,6 @@ class StreamOperator(BaseOperator):
 
         instance, run = context["ti"], context["dag_run"]
         start, end = context.get("data_interval_start"), context.get("data_interval_end")
-        pairs = zip(self._declared.tables or (), stream.tables or (), strict=False)
-        own_targets = {
-            now.name for then, now in pairs if "{{" in f"{self._declared.target}{then.target_name or then.name}"
-        }
         return Attempt(
             run=f"{instance.dag_id}/{instance.run_id}",
             task=instance.task_id + (f"[{instance.map_index}]" if instance.map_index not in (None, -1) else ""),
@@ -130,5 +176,13 @@ class StreamOperator(BaseOperator):
             backfill=getattr(run.run_type, "value", run.run_type) == "backfill",
             interval=(start, end) if start and end else None,
             timezone=self.dag.timezone,
-            templated_targets=frozenset(own_targets),
+            templated_targets=_templated_targets(self._declared, stream),
         )
+
+
+def _templated_targets(declared: Stream, rendered: Stream) -> frozenset[str]:
+    """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
+    before, after = ([t for t in stream.tables or () if t.where or t.query] for stream in (declared, rendered))
+    place = f"{declared.target.database} {declared.target.schema}"
+    pairs = zip(before, after, strict=False)
+    return frozenset(now.name for then, now in pairs if is_template(f"{place} {then.target_name or then.name}"))

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any, TypedDict
 
 from ..core.plan import Load, Removal
+from ..core.review import counted
 
 TableReport = dict[str, Any]
 
@@ -44,6 +45,6 @@ def summary(table: TableReport) -> str:
         for what in ("inserted", "updated", "deleted", "skipped")
         if table[f"rows_{what}"]
     ]
-    return ", ".join([f"{table['rows_read']:,} rows read", *parts]) + " (by an earlier try)" * bool(
+    return ", ".join([f"{counted(table['rows_read'], 'row')} read", *parts]) + " (by an earlier try)" * bool(
         table["already_written"]
     )

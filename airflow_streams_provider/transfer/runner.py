@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from contextvars import copy_context
 from dataclasses import replace
@@ -85,9 +85,16 @@ class Runner:
         with ThreadPoolExecutor(1, "streams") as pool:
             future = pool.submit(copy_context().run, contained)
             try:
-                while wait([future], timeout=0.2).not_done:
-                    self._watch(self._progress)
+                self._await(future)
             except BaseException:
                 self.cancel()
+                self._await(future)
                 raise
             return future.result()
+
+    def _await(self, future: Future[T]) -> None:
+        while not self._cancelled and wait([future], timeout=0.2).not_done:
+            self._watch(self._progress)
+        # A server ignores a cancel that arrives just before its statement. The pause lets a clean-up finish.
+        while wait([future], timeout=3).not_done:
+            self.cancel()
