@@ -1,0 +1,14 @@
+"""The two DAGs that `make demo` runs."""
+
+from airflow.sdk import DAG
+
+from airflow_streams_provider import LoadOperator, StreamTaskGroup
+
+# [START demo]
+with DAG("demo_load"):
+    # The defaults, fail_if_exists and fail_if_not_empty, never touch a table that is there.
+    StreamTaskGroup(group_id="shop", source="shop", target="dwh")
+
+with DAG("demo_upsert"):
+    LoadOperator(task_id="upsert", source="shop", target="dwh", write_mode="upsert")
+# [END demo]

@@ -1,0 +1,85 @@
+"""Runs dags_examples/demo.py under Airflow, on SQLite: a first load, a refused second one, and an upsert."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+HOME = ROOT / ".demo"
+SHOP, DWH, LOG = HOME / "data/shop.db", HOME / "data/dwh.db", HOME / "demo.log"
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
+    "AIRFLOW_HOME": str(HOME),
+    "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags_examples/demo.py"),
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AIRFLOW_CONN_SHOP": json.dumps({"conn_type": "sqlite", "host": str(SHOP)}),
+    "AIRFLOW_CONN_DWH": json.dumps({"conn_type": "sqlite", "host": str(DWH)}),
+}
+DATA = """
+CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE orders (id INTEGER PRIMARY KEY, customer_id INTEGER NOT NULL REFERENCES customers, cents INTEGER);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)
+INSERT INTO customers SELECT i, 'Customer ' || i FROM n;
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000)
+INSERT INTO orders SELECT i, 1 + i % 1000, i * 37 % 9000 FROM n;
+"""
+CHANGES = "UPDATE orders SET cents = cents + 1 WHERE id <= 250; INSERT INTO customers VALUES (1001, 'Customer 1001');"
+
+
+def airflow(*arguments: str, succeeds: bool = True) -> list[str]:
+    command = [sys.executable, "-m", "airflow", *arguments]
+    done = subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    with LOG.open("a") as log:
+        log.write(done.stdout)
+    if (done.returncode == 0) != succeeds:
+        sys.exit(f"`airflow {' '.join(arguments)}` ended with status {done.returncode}. See {LOG}.")
+    return done.stdout.splitlines()
+
+
+def run_dag(title: str, dag_id: str, *, succeeds: bool = True) -> None:
+    print(f"\n{title}\n   $ airflow dags test {dag_id}", flush=True)
+    lines = airflow("dags", "test", dag_id, succeeds=succeeds)
+    if succeeds:
+        shown = [
+            line.partition("] ")[2].partition(" [")[0].replace("keep; ", "").strip()
+            for line in lines
+            if " rows read" in line
+        ]
+        shown = [line for line in shown if line.startswith(("customers", "orders"))]
+    else:
+        shown = [f"Refused: {line[2:]}" for line in lines if line.startswith("- ") and "fail_if_exists" in line]
+    print("\n".join(f"   {line}" for line in dict.fromkeys(shown)))
+
+
+def change_source(script: str) -> None:
+    with closing(sqlite3.connect(SHOP)) as shop:
+        shop.executescript(script)
+
+
+def rows(path: Path) -> list[list[object]]:
+    with closing(sqlite3.connect(path)) as db:
+        return [db.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in ("customers", "orders")]
+
+
+def main() -> None:
+    shutil.rmtree(SHOP.parent, ignore_errors=True)
+    SHOP.parent.mkdir(parents=True)
+    LOG.write_text("")
+    change_source(DATA)
+    print(f"Setting up Airflow in {os.path.relpath(HOME)}", flush=True)
+    airflow("db", "migrate")
+    run_dag("1. A first load creates the tables and fills them.", "demo_load")
+    run_dag("2. A second one is refused, and changes nothing.", "demo_load", succeeds=False)
+    change_source(CHANGES)
+    run_dag("3. The source gains a customer and 250 orders change. An upsert writes only those.", "demo_upsert")
+    if rows(SHOP) != rows(DWH):
+        sys.exit("The target differs from the source.")
+    print(f"\nThe target equals the source. Airflow's own output is in {os.path.relpath(LOG)}.")
+
+
+if __name__ == "__main__":
+    main()

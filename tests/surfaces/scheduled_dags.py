@@ -1,0 +1,29 @@
+"""The DAGs of test_scheduler.py."""
+
+from datetime import UTC, datetime, timedelta
+
+from airflow.sdk import DAG, CronDataIntervalTimetable
+
+from airflow_streams_provider import LoadOperator, Stream, Table, WriteMode
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+DAILY = {"schedule": CronDataIntervalTimetable("@daily", timezone="UTC"), "start_date": START}
+SHOP = Stream(source="shop", target="dwh", schema_policy="create_missing_only")
+
+with DAG("backfill", **DAILY, default_args={"retries": 2, "retry_delay": timedelta(seconds=1)}):
+    LoadOperator(task_id="load", stream=SHOP, tables=[Table("events", window="at")], write_mode="replace_window")
+
+with DAG("modes", **DAILY):
+    for mode in WriteMode:
+        table = Table("items", target_name=f"items_{mode}", window="at" if mode == "replace_window" else None)
+        LoadOperator(task_id=str(mode), stream=SHOP, tables=[table], write_mode=mode)
+
+with DAG("wiping", **DAILY, default_args={"retries": 2}):
+    for task_id, name in {"shared": "history", "own": "day_{{ ds_nodash }}"}.items():
+        table = Table("items", target_name=name, where="id > 0")
+        LoadOperator(task_id=task_id, stream=SHOP, tables=[table], write_mode="truncate_and_load")
+
+for dag_id, target, sleep in [("slow_postgres", "dwh", "pg_sleep(600)"), ("slow_mariadb", "maria", "sleep(600)")]:
+    with DAG(dag_id):
+        slow = SHOP.replace(target=target, check_sql=f"SELECT {sleep} IS NOT NULL")
+        LoadOperator(task_id="load", stream=slow, tables=[Table("items", target_name="slow")])

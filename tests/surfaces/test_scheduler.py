@@ -1,0 +1,148 @@
+"""Backfill, Clear and Stop, through the REST calls that the UI makes, under a real scheduler."""
+
+import json
+import os
+import signal
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from airflow_streams_provider import Stream, Table, WriteMode
+from tests.support.equality import assert_same
+from tests.surfaces.cluster import Cluster, wait_for
+
+pytestmark = [pytest.mark.xdist_group("scheduler"), pytest.mark.timeout(900)]
+PASSWORD = "pw-7f3a9c1e"  # the server trusts loopback, and ignores it
+ITEMS = "(id int PRIMARY KEY, label varchar(20), at timestamp NULL)"
+
+
+@pytest.fixture(scope="module")
+def dbs(new_shared_db):
+    shop = new_shared_db("postgres").run(
+        "CREATE TABLE events (id int PRIMARY KEY, at timestamptz NOT NULL, amount int)",
+        "INSERT INTO events SELECT n, '2026-01-01'::timestamptz + n * interval '1 hour', n "
+        "FROM generate_series(0, 719) n",
+        f"CREATE TABLE items {ITEMS}",
+        "INSERT INTO items VALUES (1, 'first', '2026-01-01 12:00')",
+    )
+    return SimpleNamespace(shop=shop, dwh=new_shared_db("postgres"), maria=new_shared_db("mariadb"))
+
+
+@pytest.fixture(scope="module")
+def airflow(dbs, new_shared_db, tmp_path_factory):
+    variables = {
+        "AIRFLOW_CONN_SHOP": json.dumps(dbs.shop.settings() | {"password": PASSWORD}),
+        "AIRFLOW_CONN_DWH": json.dumps(dbs.dwh.settings() | {"password": PASSWORD}),
+        "AIRFLOW_CONN_MARIA": json.dumps(dbs.maria.settings()),
+    }
+    dags = Path(__file__).with_name("scheduled_dags.py")
+    cluster = Cluster(tmp_path_factory.mktemp("airflow"), dags, new_shared_db("postgres"), variables)
+    try:
+        cluster.start(dag_count=5)
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+def backfill(airflow, dag_id, first, last, reprocess="none"):
+    airflow.call(
+        "POST",
+        "backfills",
+        dag_id=dag_id,
+        from_date=f"2026-01-{first:02}T00:00:00Z",
+        to_date=f"2026-01-{last:02}T00:00:00Z",
+        run_backwards=True,
+        max_active_runs=4,
+        reprocess_behavior=reprocess,
+        dag_run_conf={},
+    )
+
+
+def test_backfill_ends_equal_to_the_source_though_a_worker_is_killed_and_a_day_reprocessed(airflow, dbs):
+    running = "SELECT pid FROM task_instance WHERE dag_id = 'backfill' AND state = 'running'"
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+
+    with closing(dbs.shop.connect()) as blocker:  # holds the first four runs until all find the table missing
+        blocker.execute("BEGIN; LOCK TABLE events")
+        backfill(airflow, "backfill", 1, 30)
+        wait_for(lambda: dbs.shop.value(waiting) + dbs.dwh.value(waiting) == 4, "four runs at once")
+        assert dbs.dwh.tables() == []
+    wait_for(dbs.dwh.tables, "the table")
+    with closing(dbs.dwh.connect()) as blocker:  # holds one in the middle of its write
+        blocker.execute("BEGIN; LOCK TABLE events IN SHARE MODE")
+        wait_for(lambda: dbs.dwh.value(waiting) == len(airflow.metadata.rows(running)) == 4, "four held writers")
+        for (pid,) in airflow.metadata.rows(running):
+            os.kill(pid, signal.SIGKILL)
+
+    assert airflow.finished("backfill", 30) == ["success"] * 30
+    assert airflow.metadata.value("SELECT count(*) FROM task_instance WHERE try_number > 1") == 4
+    assert_same(dbs.shop, dbs.dwh, "events")
+
+    dbs.shop.run("UPDATE events SET amount = -1 WHERE id = 100", "DELETE FROM events WHERE id = 101")
+    wait_for(lambda: airflow.metadata.value("SELECT completed_at FROM backfill"), "the backfill to close")
+    backfill(airflow, "backfill", 5, 5, reprocess="completed")
+    wait_for(lambda: dbs.dwh.value("SELECT amount FROM events WHERE id = 100") == -1, "the day to be reprocessed")
+    assert airflow.finished("backfill", 30) == ["success"] * 30
+    assert_same(dbs.shop, dbs.dwh, "events")
+
+
+def test_cleared_task_runs_again_unless_it_would_double_its_rows(airflow, dbs):
+    for mode in ("update", "delete"):
+        dbs.dwh.run(f"CREATE TABLE items_{mode} {ITEMS}", f"INSERT INTO items_{mode} VALUES (1, 'old', NULL)")
+    run_id = airflow.trigger("modes", "2026-01-02T00:00:00Z")
+    assert airflow.finished("modes") == ["success"]
+    dbs.shop.run("UPDATE items SET label = 'second'")
+    dbs.dwh.run("INSERT INTO items_delete VALUES (1, 'back', NULL)")
+
+    def clear(**which):
+        airflow.call(
+            "POST", "dags/modes/clearTaskInstances", dag_run_id=run_id, dry_run=False, only_failed=False, **which
+        )
+        assert airflow.finished("modes") == ["success"]
+        return {mode: [row[1] for row in dbs.dwh.all(f"items_{mode}")] for mode in WriteMode}
+
+    kept = {"append": ["first"], "fail_if_not_empty": ["first"]}
+    assert clear() == {mode: ["second"] for mode in WriteMode} | kept | {"delete": []}
+    assert "adding them again would double" in airflow.log("modes", "append")
+    assert airflow.result("modes", run_id, "append")["tables"][0]["already_written"]
+
+    dbs.dwh.run("DELETE FROM items_append")
+    assert clear(task_ids=["append"])["append"] == ["second"]
+    stored = airflow.metadata.rows(
+        "SELECT x::text FROM xcom x UNION ALL SELECT r::text FROM rendered_task_instance_fields r"
+    )
+    assert "items_append" in str(stored)
+    assert PASSWORD not in str(stored) + airflow.log("modes")
+
+
+def test_backfill_may_not_replace_a_table_with_part_of_its_source_unless_each_run_has_its_own(airflow, dbs):
+    backfill(airflow, "wiping", 3, 3)
+
+    assert airflow.finished("wiping") == ["failed"]
+    tries = airflow.metadata.rows("SELECT task_id, state, try_number FROM task_instance WHERE dag_id = 'wiping'")
+    assert sorted(tries) == [("own", "success", 1), ("shared", "failed", 1)]
+    assert "would replace the whole table" in airflow.log("wiping", "shared")
+    assert {"history", "day_20260103"} & set(dbs.dwh.tables()) == {"day_20260103"}
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "name", "statements"),
+    [
+        ("slow_postgres", "dwh", "SELECT query FROM pg_stat_activity WHERE datname = current_database()"),
+        ("slow_mariadb", "maria", "SELECT info FROM information_schema.processlist WHERE db = database()"),
+    ],
+    ids=["postgres", "mariadb"],
+)
+def test_long_task_logs_progress_and_stopping_it_cancels_its_statement(airflow, dbs, dag_id, name, statements):
+    target = getattr(dbs, name)
+    Stream(source=dbs.shop.id, target=target.id, tables=[Table("items", target_name="slow")], structure_only=True).run()
+    run_id = airflow.trigger(dag_id)
+    wait_for(lambda: "Running check_sql (" in airflow.log(dag_id), "a progress line")
+    assert "sleep(600)" in str(target.rows(statements))
+
+    airflow.call("PATCH", f"dags/{dag_id}/dagRuns/{run_id}/taskInstances/load", new_state="failed")
+
+    wait_for(lambda: "sleep(600)" not in str(target.rows(statements)), "the statement to end", seconds=60)
+    assert target.all("slow") == []
