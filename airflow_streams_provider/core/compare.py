@@ -54,7 +54,7 @@ def _column_differences(pair: Pair, loose: bool) -> Iterator[tuple[Severity, str
             f"is {found.type} in the target, and the source needs {wanted.type}. Alter it, use evolve, "
             f"or set types={{{pair.source.name!r}: {found.type.native!r}}} to have each value checked.",
         )
-    elif found.type != wanted.type and not (loose and found.type.kind is wanted.type.kind):
+    elif not (_same_type(found, wanted) or (loose and found.type.kind is wanted.type.kind)):
         yield Severity.DRIFT, f"is {found.type} in the target, where the source's type maps to {wanted.type}."
     if wanted.nullable and not found.nullable and not loose:
         yield Severity.ERROR, "is NOT NULL in the target and nullable in the source. Drop NOT NULL, or use evolve."
@@ -65,6 +65,11 @@ def _column_differences(pair: Pair, loose: bool) -> Iterator[tuple[Severity, str
     if _collation(wanted) != _collation(found) and found.type.kind is wanted.type.kind is Kind.TEXT:
         ours, theirs = (column.collation or "the default" for column in (wanted, found))
         yield Severity.DRIFT, f"has the collation {theirs} in the target, where the source's maps to {ours}."
+
+
+def _same_type(found: Column, wanted: Column) -> bool:
+    """An engine without booleans keeps them in a byte."""
+    return found.type == wanted.type or (wanted.type.kind is Kind.BOOLEAN and found.type.bounds == (-128, 127))
 
 
 def _collation(column: Column) -> str | None:

@@ -13,9 +13,9 @@ from .compare import (
     compare_unwritten,
     merges_keys,
     pair_columns,
-    too_narrow,
 )
 from .errors import PolicyError
+from .evolve import evolution
 from .names import digest
 from .plan import Action, Cursor, Dialect, Draft, Finding, Guard, Load, Read, Removal, Severity, TablePlan
 from .schema import Column, Right, TableName, TableSchema
@@ -144,7 +144,9 @@ class TablePlanner:
 
     def _keep(self, wanted: TableSchema, found: TableSchema, selected: Collection[TableName]) -> TablePlan:
         policy = self.spec.schema_policy
-        changes = self._evolution(wanted, found) if policy is SchemaPolicy.EVOLVE and self.job.applies_policy else ()
+        evolves = policy is SchemaPolicy.EVOLVE and self.job.applies_policy
+        pairs = pair_columns(self.selected_source, wanted, found)
+        changes = evolution(pairs, found, self.dialect, has_rows=self.has_rows) if evolves else ()
         if changes:
             found = replace(found, columns=tuple((found.by_name | {c.name: c for _, c in changes}).values()))
         plan = TablePlan(self.source.name, found, Action.EVOLVE if changes else Action.KEEP, changes=changes)
@@ -166,26 +168,6 @@ class TablePlanner:
                 wanted, plan.target, selected, indexes=self.spec.indexes, foreign_keys=self.spec.foreign_keys
             )
         return plan
-
-    def _evolution(self, wanted: TableSchema, found: TableSchema) -> tuple[tuple[Column | None, Column], ...]:
-        changes: list[tuple[Column | None, Column]] = []
-        for pair in pair_columns(self.selected_source, wanted, found):
-            new, old = pair.wanted, pair.found
-            if old is None:
-                # The rows that are there have no value for it, and one that a clock or counter made up would be wrong.
-                default = new.default if new.default and new.default.literal is not None else None
-                nullable = new.nullable or (default is None and self.has_rows)
-                added = replace(new, default=default, nullable=nullable, counter=False, generated=None, clause="")
-                changes.append((None, added))
-                continue
-            after = replace(old, nullable=old.nullable or (new.nullable and old.name not in found.primary_key))
-            if too_narrow(pair) and holds(new.type, old.type):
-                after = replace(after, type=new.type, needs=new.needs)
-                if new.type.charset != old.type.charset:
-                    after = replace(after, collation=new.collation, folding=new.folding)
-            if after != old and not old.generated and self.dialect.can_alter(old, after):
-                changes.append((old, after))
-        return tuple(changes)
 
     # The write mode
 

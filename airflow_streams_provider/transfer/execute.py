@@ -100,9 +100,11 @@ class Execution:
             self._run(publish)
         except BaseException:
             # If the connection is lost, the next writer clears up. An intent must never outlive its staged table.
-            with suppress(StreamError):
-                self._target.rollback()
-                self._ledger.abandon(publish.swaps)
+            for _ in range(3):  # the cancel that stopped the source may still be on its way to the target
+                with suppress(StreamError):
+                    self._target.rollback()
+                    self._ledger.abandon(publish.swaps)
+                    break
             raise
         self._commit()
         self._target.discard([swap.retired for swap in publish.swaps if swap.retired])

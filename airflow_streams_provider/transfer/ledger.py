@@ -130,7 +130,8 @@ class Ledger:
         while self._due:
             self._prune(self._due.pop())
         self._changed.clear()
-        self._forget_intents()
+        self._delete_intents()
+        self._intents.clear()
 
     def intend(self, swaps: Iterable[Swap]) -> None:
         """A swap commits by itself. So record what will hold after it: if the staged table is gone, it took place."""
@@ -149,14 +150,14 @@ class Ledger:
         """Clear up after a swap that failed, unless it took place after all."""
         staged = [swap.staged for swap in swaps]
         if not self._intents or self._target.exists(staged[0]):
-            self._forget_intents()
+            self._delete_intents()
             self._target.commit()
+            self._intents.clear()  # only now, as this may be interrupted and called again
             self._target.discard(staged)
 
-    def _forget_intents(self) -> None:
+    def _delete_intents(self) -> None:
         for subject in sorted(self._intents):
             self._store.delete(subject, [_INTENT])
-        self._intents.clear()
 
     def _record(self, table: TableName) -> Record:
         return Record(**self._values.get((_subject(table), RECORD), {}))

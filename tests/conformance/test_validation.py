@@ -152,3 +152,16 @@ def test_a_plan_changes_nothing_and_says_what_would_be_destroyed(source, target)
     before = target.state()
     assert stream(source, target, **REFRESH).plan().tables[0]["destroys"] == ["all its rows"]
     assert target.state() == before
+
+
+def test_a_column_that_types_made_boolean_validates_without_a_warning(source, target):
+    options = {**UPSERT, "tables": [Table("t", types={"n": "boolean"})], "fail_on_warning": True}
+    run(make(source, [(1, 1)]), target, **options)
+    assert run(source, target, **options)["warnings"] == []
+
+
+@on_postgres
+def test_a_function_in_the_target_does_not_stand_in_for_a_built_in_one(source, target):
+    make(source, [(1, 1)], f"{ITEMS} CHECK (abs(n) = 1)")
+    run(source, target.run("CREATE FUNCTION abs(integer) RETURNS integer LANGUAGE sql RETURN 7"))
+    assert target.all("t") == [(1, 1)]

@@ -58,10 +58,13 @@ class PostgresTarget(SqlTarget):
     def lock(self, tables: Sequence[TableName], job: Job) -> None:
         self.session.begin("ISOLATION LEVEL READ COMMITTED")
         # An extension's operators must be found, or a citext key would be compared as text.
-        path = self.dialect.literal(f"{self.dialect.quote(self.default_schema())}, {self.session.search_path}, ")
+        # pg_catalog comes first only while it is not listed.
+        path = self.dialect.literal(f"{self.dialect.quote(self.default_schema())}, {self.session.search_path}")
         self.session.script(
-            f"SELECT set_config('search_path', {path} || string_agg(DISTINCT extnamespace::regnamespace::text, ', '), "
-            "true) FROM pg_extension; SELECT set_config(name, '65536', true) FROM pg_settings "
+            f"SELECT set_config('search_path', concat_ws(', ', {path}, "
+            "string_agg(DISTINCT extnamespace::regnamespace::text, ', ')), true) "
+            "FROM pg_extension WHERE extnamespace <> 'pg_catalog'::regnamespace; "
+            "SELECT set_config(name, '65536', true) FROM pg_settings "
             "WHERE name = 'work_mem' AND setting::int < 65536; SET CONSTRAINTS ALL DEFERRED"
         )
         if not tables:

@@ -1,0 +1,104 @@
+"""A worker dies or freezes, and the next try takes over."""
+
+import os
+from itertools import count
+from signal import SIGCONT, SIGKILL, SIGSTOP
+
+import pytest
+
+from airflow_streams_provider import Table
+from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
+
+from .tables import ITEMS, NEW, OLD, make, on_mysqls, on_servers, try_task, until
+from .workers import DURABLE, FAILED, exit_code, is_stopped, worker
+
+LOG = "id integer, n integer"
+CHILD = f"{ITEMS}, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id)"
+APPEND = {**KEEP, "write_mode": "append", "tables": "log"}
+# The options, and the tables that the target starts with.
+CASES = {
+    "first load": ({}, {}),
+    "append": (APPEND, {"log": LOG}),
+    "append beside a new table": ({**APPEND, "tables": ["log", "t"]}, {"log": LOG}),
+    "refresh": ({**REFRESH, "tables": ["t", "log"]}, {"t": ITEMS, "log": LOG}),
+    "recreate": ({**RECREATE, "tables": ["t", "child"]}, {"t": ITEMS, "child": CHILD}),
+    "not atomic": ({**RECREATE, "tables": "t", "atomic": False}, {"t": ITEMS}),
+    "cursor": ({**UPSERT, "tables": [Table("t", cursor="n")]}, {"t": ITEMS}),
+}
+
+
+@pytest.fixture
+def origin(new_db):
+    source = make(new_db("postgres"), NEW).run("CREATE INDEX by_n ON t (n)")
+    return make(make(source, NEW, CHILD, "child"), NEW, LOG, "log")
+
+
+def reset(target, tables):
+    target.run(*(f"DROP TABLE IF EXISTS {name}" for name in ("child", "t", "log", "_streams_ledger")))
+    for name, columns in tables.items():
+        make(target, OLD, columns, name)
+
+
+def rows(target, tables):
+    return {name: sorted(target.all(name)) for name in tables}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_retry_after_a_kill_at_any_point_equals_a_clean_run(origin, target, case):
+    options, tables = CASES[case]
+    reset(target, tables)
+    before = rows(target, tables)
+    run(origin, target, **options)
+    clean, after = target.contents(), rows(target, tables)
+    # MySQL runs the same code as MariaDB, and what lasts before one statement is what lasted after the previous one.
+    for point in count(1, 2) if target.engine == "mysql" else count():
+        reset(target, tables)
+        with worker(origin, target, options, (DURABLE, point, SIGKILL)) as process:
+            code = exit_code(process)
+        if code == 0:
+            break
+        assert code == -SIGKILL
+        assert not options.get("atomic", True) or rows(target, tables) in (before, after), point
+        try_task(origin, target, options, number=2)
+        assert target.contents() == clean, point
+    assert point > 1
+
+
+@on_servers
+@pytest.mark.parametrize("case", ["append", "refresh", "first load"])
+def test_a_paused_writer_that_wakes_after_its_successor_commits_nothing(origin, target, case):
+    options, tables = CASES[case]
+    late = "RENAME" if case != "append" and target.engine != "postgres" else "INSERT INTO .*_streams_ledger"
+    for statement in (late, "SET sql_|SET time_zone|BEGIN"):  # about to commit; not yet holding a lock
+        reset(target, tables)
+        with worker(origin, target, options, (statement, 0, SIGSTOP)) as process:
+            until(lambda: is_stopped(process))
+            origin.run("UPDATE log SET n = n + 1")
+            try_task(origin, target, options, number=2)
+            state = target.state()
+            os.kill(process.pid, SIGCONT)
+            assert exit_code(process) == FAILED
+        assert target.state() == state
+        assert set(origin.all("log")) <= set(target.all("log"))
+
+
+@on_mysqls
+def test_a_swap_does_not_discard_rows_that_someone_added_to_an_empty_table(origin, target):
+    options = {"tables": "t"}
+    try_task(origin, target, options, ["validate", "create"], task="create")
+    with worker(origin, target, options, ("RENAME", 0, SIGSTOP), phases=["write"]) as process:
+        until(lambda: is_stopped(process))
+        target.insert("t", [(9, 9)])
+        os.kill(process.pid, SIGCONT)
+        assert exit_code(process) == FAILED
+    assert (target.tables(), target.all("t")) == (["t"], [(9, 9)])
+
+
+@on_mysqls
+def test_a_killed_swap_keeps_rows_that_someone_added_to_an_empty_table(origin, target):
+    options = {"tables": "t", **KEEP, "write_mode": "append"}
+    try_task(origin, target, options, ["validate", "create"], task="create")
+    with worker(origin, target, options, ("RENAME", 0, SIGKILL), phases=["write"]) as process:
+        assert exit_code(process) == -SIGKILL
+    try_task(origin, target.insert("t", [(9, 9)]), options, number=2)
+    assert (target.tables(), target.all("t")) == (["t"], [*NEW, (9, 9)])

@@ -1,0 +1,92 @@
+"""Runs a task in a process of its own, which can signal itself beside a chosen statement."""
+
+import multiprocessing
+import os
+import re
+import sys
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from signal import raise_signal
+
+from airflow_streams_provider import StreamError
+from airflow_streams_provider.engines.generic.sqlite.session import SqliteSession
+from airflow_streams_provider.engines.mysql.session import MySqlSession
+from airflow_streams_provider.engines.postgres.session import PostgresSession
+
+from .tables import try_task
+
+FAILED = 3
+DURABLE = r"COMMIT|CREATE (?!TEMP)|DROP|ALTER|RENAME|TRUNCATE|ANALYZE"
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(
+    [
+        __name__,
+        "airflow_streams_provider.connections",
+        "airflow_streams_provider.transfer.runner",
+        "airflow_streams_provider.engines.sql.expressions",
+        *(f"airflow.providers.{name}.hooks.{name}" for name in ("postgres", "mysql", "sqlite")),
+    ]
+)
+
+
+def signal_at(statement, point, signal):
+    """Point 0 is before the first statement that matches, 1 after it, 2 before the second, and so on."""
+    points = count()
+
+    def wrap(method):
+        def wrapped(session, sql):
+            matches = isinstance(sql, str) and re.match(statement, sql)
+            if matches and next(points) == point:
+                raise_signal(signal)
+            result = method(session, sql)
+            if matches and next(points) == point:
+                raise_signal(signal)
+            return result
+
+        return wrapped
+
+    for kind in (PostgresSession, MySqlSession, SqliteSession):
+        kind.run = wrap(kind.run)
+    PostgresSession.script = wrap(PostgresSession.script)
+
+
+def _work(environment, source, target, options, attempt, trap, peak):
+    os.environ.update(environment)
+    if trap:
+        signal_at(*trap)
+    try:
+        try_task(source, target, options, **attempt)
+    except StreamError:
+        sys.exit(FAILED)
+    if peak is not None:
+        peak.value = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+
+
+@contextmanager
+def worker(source, target, options, trap=None, peak=None, **attempt):
+    arguments = dict(os.environ), source.id, target.id, options, attempt, trap, peak
+    process = _processes.Process(target=_work, args=arguments)
+    process.start()
+    try:
+        yield process
+    finally:
+        if process.is_alive():
+            process.kill()
+        process.join()
+
+
+def exit_code(process):
+    process.join()
+    return process.exitcode
+
+
+def is_stopped(process):
+    return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
+
+
+def peak_megabytes(source, target, options):
+    peak = _processes.RawValue("i")
+    with worker(source, target, options, peak=peak, task=None) as process:
+        assert exit_code(process) == 0
+    return peak.value
