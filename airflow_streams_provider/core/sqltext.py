@@ -100,7 +100,7 @@ def signature(sql: str, engine: str, columns: Iterable[str]) -> frozenset[str]:
     marks = {column.casefold() for column in mentioned(sql, engine, columns)}
     for token in tokens(sql, engine):
         if token.text[-1] == "'":
-            marks.add(token.text.partition("'")[2][:-1].lstrip("-"))
+            marks.add(re.sub(r"^-|\\[nrt]|['\\\n\r\t]", "", token.text.partition("'")[2]))  # however it is escaped
         elif token.text[0].isdigit():
             marks.add(token.text)
         elif token.word in ("TRUE", "FALSE"):

@@ -210,7 +210,7 @@ RARE = {
         ("jsonb", "'" + "[" * 40 + "]" * 40 + "'", PG | LITE | {"mysql"}),
     ],
     "mariadb": _RARE_IN_MYSQL,
-    "mysql": _RARE_IN_MYSQL,
+    "mysql": [*_RARE_IN_MYSQL, ("json", "JSON_ARRAY(0.10000000000000000001)", PG | LITE | {"mariadb"})],
     "sqlite": [
         ("INTEGER", "'abc'", LITE),
         ("INTEGER", "1.5", LITE),
@@ -270,6 +270,10 @@ def stored(db, table, columns=None):
     return db.rows(f"SELECT {', '.join(expression(*column) for column in types.items())} FROM {db.quote(table)}")
 
 
+def _ratio(number):
+    return Decimal(number).as_integer_ratio()
+
+
 def _meaning(value, declared):
     """One Python value for all spellings of a value, given its type in the source."""
     declared = declared.lower()
@@ -291,9 +295,7 @@ def _meaning(value, declared):
             hours, minutes, seconds = map(Decimal, value.lstrip("-").split(":"))
             return value.startswith("-"), hours, minutes, seconds
         if name.startswith("json") and name != "jsonpath":
-            return json.dumps(
-                json.loads(str(value), parse_float=lambda n: Decimal(n).as_integer_ratio()), sort_keys=True
-            )
+            return json.dumps(json.loads(str(value), parse_float=_ratio, parse_int=_ratio), sort_keys=True)
     except (ValueError, ArithmeticError, TypeError):
         pass  # a value that only its own engine can hold, which must then be spelled alike
     return value

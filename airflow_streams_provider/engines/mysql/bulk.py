@@ -1,5 +1,7 @@
 """Sends batches to MySQL, by LOAD DATA LOCAL or by multi-row INSERT, and lets no warning pass."""
 
+import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +16,13 @@ from ...core.schema import Column
 from ...core.types import Kind, Trait
 from ..sql.session import BAD_ROW
 from ..values.forms import as_text, each, escaped, join, payload, tab_separated, to_hex
-from ..values.misfit import row_name
+from ..values.misfit import Misfit, row_name
 from .ddl import MySqlDialect
 from .session import MySqlSession
 
 _UNSAFE_FOR_STATEMENT_BINLOG: Final = "1592"
 _TRUNCATED: Final = "1265"
+_STRING_OR_FLOAT: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+)?[eE][-+]?\d+|-?\d+\.\d+|-?\d{21,})')
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,21 @@ class BulkLoader:
             )
 
     def send(self, session: MySqlSession, parcel: Parcel) -> int:
+        batch = parcel.batch
+        for at, column in enumerate(self._load.columns):
+            if column.type.kind is Kind.JSON and Trait.DOUBLES in column.type.traits:
+                try:
+                    respelled = _respelled_json(session, batch.column(at))
+                except Misfit as misfit:
+                    place = f"column {column.name!r}, {self._row(batch, misfit.position, parcel.before)}"
+                    raise DataError(
+                        f"{self._load.name}, {place}: {misfit.reason}. Give it a text type (types=)."
+                    ) from None
+                batch = batch if respelled is None else batch.set_column(at, str(at), respelled)
+        parcels = [parcel] if batch is parcel.batch else self._parcels(batch, parcel.before)
+        return sum(self._send(session, one) for one in parcels)
+
+    def _send(self, session: MySqlSession, parcel: Parcel) -> int:
         if parcel.infile is None:
             count = session.run(parcel.sql)
         else:
@@ -102,6 +120,39 @@ class BulkLoader:
 
     def _row(self, batch: pa.RecordBatch, position: int, before: int) -> str:
         return row_name(batch, position, [column.name for column in self._load.columns], self._load.label, before)
+
+
+def _respelled_json(session: MySqlSession, documents: pa.Array) -> pa.Array | None:
+    """MySQL's JSON parser can miss a long float's last bit. Find digits that it reads right; None if these are."""
+    doubtful = pc.match_substring_regex(documents, r"[\d.]{16}|\d[eE][-+]?\d")
+    found = [(at, _STRING_OR_FLOAT.findall(documents[at].as_py())) for at in pc.indices_nonzero(doubtful).to_pylist()]
+    places = {number: at for at, numbers in reversed(found) for number in numbers if number}
+    parsed = _parsed_as_json(session, list(places))
+    options = {number: _spellings(float(number)) for number in places if parsed[number] != float(number)}
+    if not options:
+        return None
+    parsed = _parsed_as_json(session, [spelling for spellings in options.values() for spelling in spellings])
+    better = {}
+    for number, spellings in options.items():
+        better[number] = next((spelling for spelling in spellings if parsed[spelling] == float(number)), "")
+        if not better[number]:
+            raise Misfit(places[number], f"MySQL's JSON would round {number}")
+    return each(documents, lambda text: _STRING_OR_FLOAT.sub(lambda m: better.get(m[1], m[0]), text), pa.string())
+
+
+def _spellings(number: float) -> list[str]:
+    """The parser scales the digits by a power of ten, so each count of digits rounds in another way."""
+    near = [value for step in (0, 1, -1) if math.isfinite(value := number + step * math.ulp(number))]
+    printed = ((digits, *f"{value:.{digits}e}".split("e")) for value in near for digits in range(15, 36))
+    return [f"{mantissa.replace('.', '')}e{int(exponent) - digits}" for digits, mantissa, exponent in printed]
+
+
+def _parsed_as_json(session: MySqlSession, numbers: Sequence[str]) -> dict[str, float]:
+    parsed: dict[str, float] = {}
+    for start in range(0, len(numbers), 10_000):
+        some = numbers[start : start + 10_000]
+        parsed.update(zip(some, json.loads(session.value(f"SELECT CAST('[{','.join(some)}]' AS JSON)")), strict=True))
+    return parsed
 
 
 def _cell(array: pa.Array, column: Column) -> pa.Array:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any, Final
@@ -111,8 +112,30 @@ def describe(session: MySqlSession, names: Collection[TableName]) -> dict[TableN
             described[name] = replace(table, loose=True)
         else:
             table = replace(table, comment=comment or None)
-            described[name] = _with_definition(table, show_create(session, name))
+            described[name] = _with_whole_defaults(session, _with_definition(table, show_create(session, name)))
     return described
+
+
+def _with_whole_defaults(session: MySqlSession, table: TableSchema) -> TableSchema:
+    """MariaDB prints a default's characters beyond U+FFFF as question marks, and its bytes as if they were text."""
+
+    def whole(column: Column) -> Column:
+        sql = column.default.sql if column.default else ""
+        mark = {Kind.TEXT: "?", Kind.BYTES: "\N{REPLACEMENT CHARACTER}"}.get(column.type.kind)
+        if table.engine != "mariadb" or not (mark and sql.startswith("'") and mark in sql):
+            return column
+        binary, value = column.type.kind is Kind.BYTES, f"DEFAULT({session.syntax.quote(column.name)})"
+        default = f"SELECT LOWER(HEX({value}))" if binary else f"SELECT {value}"
+        rows = session.syntax.table(table.name)
+        with suppress(PolicyError):  # the account may not read the column
+            # Without a row to ask, only a nullable column tells its default.
+            found = session.rows(f"{default} FROM {rows} LIMIT 1") or session.rows(f"{default}, count(*) FROM {rows}")
+            if text := found[0][0]:
+                exact = Default(f"x'{text}'", f"\\x{text}") if binary else Default(session.syntax.literal(text), text)
+                return replace(column, default=exact)
+        return column
+
+    return replace(table, columns=tuple(map(whole, table.columns)))
 
 
 def show_create(session: MySqlSession, name: TableName) -> str:
@@ -124,6 +147,8 @@ def show_create(session: MySqlSession, name: TableName) -> str:
 
 def _column(engine: str, row: tuple[Any, ...]) -> Column:
     name, native, nullable, charset, collation, comment, extra = row
+    if not collation and native.startswith(("enum(", "set(")):  # only MariaDB names this character set
+        charset = collation = "binary"
     return Column(
         name,
         parse_type(re.sub(r"\s*/\*.*?\*/$", "", native), engine, charset),
@@ -207,8 +232,10 @@ def _default(sql: str, column: Column, engine: str) -> Default | None:
     if bits := re.fullmatch("b'([01]+)'", bare):
         return Default(sql, bits[1].zfill(column.type.length or 0))
     binary = column.type.kind is Kind.BYTES
-    if binary and (digits := re.fullmatch(r"0x([\da-f]*)|x'([\da-f]*)'", bare, re.IGNORECASE)):
-        return Default(sql, f"\\x{(digits[1] or digits[2] or '').lower()}")
+    if digits := re.fullmatch(r"0x([\da-f]*)|x'([\da-f]*)'", bare, re.IGNORECASE):
+        data = bytes.fromhex(digits[1] or digits[2] or "")
+        is_utf8 = (column.collation or "").startswith("utf8")  # MySQL prints a text in hex if it has an emoji
+        return Default(sql, f"\\x{data.hex()}" if binary else data.decode() if is_utf8 else None)
     if len(found) == 1 and bare.endswith("'") and bare[0] not in "xX" and "\N{REPLACEMENT CHARACTER}" not in bare:
         return Default(sql, f"\\x{unquoted(bare).encode().hex()}" if binary else unquoted(bare))
     number = re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", bare)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.names import derived
-from ...core.plan import Draft
+from ...core.plan import Draft, Finding, Severity
 from ...core.schema import Check, Column, Default, ForeignKey, Index, IndexPart, TableName, TableSchema, index_on
 from ...core.sqltext import mentioned
 from ...core.state import TargetState
@@ -20,7 +20,8 @@ NAME_LENGTH: Final = 64
 _KEY_BYTES: Final = 3072
 _KEY_PARTS: Final = 16
 _ROW_BYTES: Final = 65_000
-_PAGE_BYTES: Final = 7_900
+_PAGE_LIMIT: Final = 8_126
+_PAGE_BYTES: Final = 7_900  # leaves room for InnoDB's own fields
 _CHARSET_OR_COLLATION: Final = re.compile(r"\s+(?:CHARACTER SET|CHARSET|COLLATE)\s+(\w+)(?=[^')]*$)", re.IGNORECASE)
 _EXACT_NUMBERS: Final = frozenset({Kind.INTEGER, Kind.DECIMAL})
 
@@ -115,7 +116,7 @@ class MySqlDesigner(Designer):
             if column.generated:
                 plain = self.rebuilt(draft, column, of)
                 column = replace(plain, collation=column.collation, folding=column.folding)
-            elif column.default and column.default.literal is None:
+            elif column.default and (column.default.literal is None or column.default.sql.startswith("(")):
                 column = replace(column, default=self.translated_default(table, column, of))
             for own in re.findall(r"SRID \d+|INVISIBLE", column.clause):
                 self.warn(table, f"Column {column.name!r} is copied without {own}.")
@@ -219,7 +220,8 @@ class MySqlDesigner(Designer):
             indexes.append(index_on(derived(counter), [counter]))
         for name in set(counters) - {counter}:
             self.warn(table.name, f"Column {name!r} does not count by itself here: a table has one such column.")
-        options = table.options if table.options.rpartition("COLLATE=")[2] in self._collations else ""
+        collation = table.options.partition("COLLATE=")[2]
+        options = "" if collation and collation not in self._collations else table.options
         return replace(
             table,
             columns=tuple(replace(column, counter=column.name == counter) for column in table.columns),
@@ -242,6 +244,9 @@ class MySqlDesigner(Designer):
         barred = [*filter(None, [counter]), *(name for key in acting for name in key.columns)]
         if table.name in self._foreign and mentioned(check.sql, self.syntax.engine, barred):
             self.warn(table.name, f"The check {check.name or check.sql} is left out: MySQL allows none on that column.")
+            return False
+        if self.syntax.engine == "mysql" and len(f"{table.name.name}_chk_{len(table.checks)}") > NAME_LENGTH:
+            self.warn(table.name, f"The check {check.name or check.sql} is left out: it needs a shorter target_name.")
             return False
         return True
 
@@ -294,6 +299,9 @@ class MySqlDesigner(Designer):
         ):
             widest = movable.pop()
             columns[widest.name] = self._outside_row(widest)
+        if outside * sum(_bytes(column.type) > 255 for column in columns.values()) > _PAGE_LIMIT:
+            problem = "It has more long text or binary columns than InnoDB takes. Leave some out with columns."
+            self.findings.append(Finding(Severity.ERROR, table.name, problem))
         if moved := [name for name, column in columns.items() if column is not table.by_name[name]]:
             self.warn(table.name, f"InnoDB's rows are too short for {', '.join(moved)}, which lose their length limit.")
         return replace(table, columns=tuple(columns.values()))

@@ -60,7 +60,8 @@ def _value(array: pa.Array, of: DataType) -> Piece:
             return _raw(array.cast(pa.uint8()), "u1")
         case Kind.INTEGER:
             assert of.bounds
-            return _raw(as_typed(array, of), "i8").astype(f">i{(of.bounds[1].bit_length() + 1) // 8}")
+            dtype = f"i{(of.bounds[1].bit_length() + 1) // 8}"
+            return _raw(array.cast(pa.from_numpy_dtype(dtype)), dtype).astype(f">{dtype}")  # numpy would wrap around
         case Kind.FLOAT:
             with np.errstate(all="ignore"):  # the slots of NULLs hold anything
                 return _raw(as_typed(array, of), "f8").astype(">f4" if of.precision == 32 else ">f8")

@@ -89,8 +89,8 @@ class _Translator:
                 return _Term(node.name, _NUMBER, constant=node.name)
             case exp.Boolean():
                 return _Term(str(node.this).upper(), _CONDITION, constant=str(int(node.this)))
-            case exp.Neg() if node.this.is_number:
-                return _Term(f"-{node.this.name}", _NUMBER, constant=f"-{node.this.name}")
+            case exp.Neg() if isinstance(number := node.this.unnest(), exp.Literal) and number.is_number:
+                return _Term(f"-{number.name}", _NUMBER, constant=f"-{number.name}")
             case exp.Cast():
                 return self._cast(node)
             case exp.Lower() | exp.Upper() if not self.exact:  # engines fold letters beyond ASCII differently

@@ -38,7 +38,7 @@ def converter(source: DataType, target: DataType) -> Converter:
     lost = source.traits & ~target.traits
     alike = source.kind is target.kind or {source.kind, target.kind} == {Kind.INSTANT, Kind.TIMESTAMP}
     if source == target and Trait.LOOSE not in source.traits:
-        return _same
+        return texts.reject_long_numbers if target.kind is Kind.JSON and Trait.DOUBLES in target.traits else _same
     if alike and Trait.LOOSE not in source.traits and _holds_in_utc(target, source):
         if source.kind in NUMBERS:
             return (lambda a: numbers.reject_non_finite(a, target)) if lost & (Trait.NAN | Trait.INFINITY) else _same

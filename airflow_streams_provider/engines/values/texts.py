@@ -79,7 +79,8 @@ def fit_uuid(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
 
 def _json_survives(document: str, traits: Trait) -> bool:
     def number(digits: str) -> None:
-        if Trait.DOUBLES in traits and not survives_double(digits):
+        unsigned = digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64
+        if Trait.DOUBLES in traits and not (unsigned or survives_double(digits)):
             raise ValueError(digits)
 
     def members(pairs: list[tuple[str, Any]]) -> None:
@@ -107,6 +108,15 @@ def _reject_deeper(text: pa.Array, depth: int) -> None:
     if pc.any(doubtful).as_py():
         deep = each(pc.if_else(doubtful, text, None), lambda document: _depth(document) > depth, pa.bool_())
         reject(deep, f"nests more than {depth} levels deep")
+
+
+def reject_long_numbers(text: pa.Array) -> pa.Array:
+    """MySQL's JSON can hold a decimal that its own parser would round."""
+    doubtful = pc.match_substring_regex(text, r"[\d.]{17}")
+    if pc.any(doubtful).as_py():
+        survives = each(pc.if_else(doubtful, text, None), lambda one: _json_survives(one, Trait.DOUBLES), pa.bool_())
+        reject(pc.invert(survives), "has a number that the type would round")
+    return text
 
 
 def fit_json(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
