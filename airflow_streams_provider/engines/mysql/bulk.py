@@ -143,8 +143,8 @@ def _respelled_json(session: MySqlSession, documents: pa.Array) -> pa.Array | No
 def _spellings(number: float) -> list[str]:
     """The parser scales the digits by a power of ten, so each count of digits rounds in another way."""
     near = [value for step in (0, 1, -1) if math.isfinite(value := number + step * math.ulp(number))]
-    printed = ((digits, *f"{value:.{digits}e}".split("e")) for value in near for digits in range(15, 36))
-    return [f"{mantissa.replace('.', '')}e{int(exponent) - digits}" for digits, mantissa, exponent in printed]
+    printed = ((digits, f"{value:.{digits}e}".split("e")) for value in near for digits in range(15, 36))
+    return [f"{mantissa.replace('.', '')}e{int(exponent) - digits}" for digits, (mantissa, exponent) in printed]
 
 
 def _parsed_as_json(session: MySqlSession, numbers: Sequence[str]) -> dict[str, float]:
