@@ -115,3 +115,9 @@ def test_recreating_a_partitioned_target_does_not_take_a_view_of_a_partition(sou
     target.run(f"CREATE TABLE t ({ITEMS}) PARTITION BY RANGE (id)", "CREATE TABLE rest PARTITION OF t DEFAULT")
     with refused(target.run("CREATE VIEW v AS SELECT * FROM rest"), "view public.v"):
         run(source, target, **RECREATE)
+
+
+@on("sqlite")
+def test_a_strict_table_without_a_key_stays_strict(source, target):
+    run(source.run("CREATE TABLE t (a ANY) STRICT").insert("t", [("007",)]), target)
+    assert target.all("t") == [("007",)]

@@ -70,7 +70,9 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
             if table.primary_key and not any(column.counter for column in table.columns):
                 items.append(f"PRIMARY KEY ({self.names(table.primary_key)})")
             items += [*map(self.check_clause, table.checks), *map(self.foreign_key_clause, table.foreign_keys)]
-            return self.create_table(table.name, items, table.options if table.primary_key else "")
+            # WITHOUT ROWID needs a key. STRICT must stay, or an ANY column would turn '007' into 7.
+            options = table.options if table.primary_key else "STRICT" * ("STRICT" in table.options.upper())
+            return self.create_table(table.name, items, options)
 
         return list(map(create, tables))
 
