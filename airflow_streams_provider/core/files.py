@@ -1,0 +1,93 @@
+"""Files as a source or a target."""
+
+import codecs
+import re
+from pathlib import PurePath, PurePosixPath
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, model_validator
+
+from .errors import suggest
+from .options import Options, Text
+
+FORMATS: Final = {
+    **{name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")},
+    **{"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx"},
+}
+COMPRESSIONS: Final = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
+
+
+def split_extensions(name: str) -> tuple[str, str | None, str | None]:
+    """A file's stem, and the format and the compression that its name tells."""
+    path = PurePosixPath(name)
+    if compression := COMPRESSIONS.get(path.suffix[1:].lower()):
+        path = path.with_suffix("")
+    return path.stem, FORMATS.get(path.suffix[1:].lower()), compression
+
+
+def _format(name: str) -> str:
+    if (known := FORMATS.get(name.lower().lstrip("."))) is None:
+        raise ValueError(f"{name!r} is unknown. {suggest(name, FORMATS.values())}")
+    return known
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"{name!r} is unknown. Give a name such as 'cp1252' or 'utf-16'.") from None
+
+
+def _mark(text: str) -> str:
+    text = text.replace("\\t", "\t")
+    if len(text) != 1 or not text.isascii() or text in "\r\n":
+        raise ValueError(f"must be one ASCII character, not {text!r}.")
+    return text
+
+
+Mark = Annotated[str, AfterValidator(_mark)]
+Strings = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Files(Options):
+    """A file, a glob or a folder, on disk or in a store. A reading option that is left out is found from the file."""
+
+    templated = ("path", "conn_id", "sheet")
+
+    path: Text
+    conn_id: Text | None = None
+    format: Annotated[str, AfterValidator(_format)] | None = None
+    compression: Literal["none", "gzip", "bz2", "zstd", "lz4", "xz", "zip", "snappy"] | None = None
+    partition_by: Strings = ()
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    delimiter: Mark | None = None
+    quote: Literal[""] | Mark = '"'
+    escape: Mark | None = None
+    header: bool | None = None
+    skip_rows: NonNegativeInt | None = None
+    keep_blank_rows: bool | None = None
+    null_values: Strings = ()
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    date_format: Text | None = None
+    sheet: Text | None = None
+    records: Text | None = None
+
+    def __init__(self, path: Any = None, conn_id: str | None = None, **options: Any) -> None:
+        if hasattr(path, "protocol"):  # an ObjectStoragePath, which may spell its connection into the URL
+            conn_id = conn_id or getattr(path, "conn_id", None)
+            path = re.sub(r"://[^/]*@", "://", str(path), count=1) if conn_id else str(path)
+        super().__init__(path=str(path) if isinstance(path, PurePath) else path, conn_id=conn_id, **options)
+
+    def __str__(self) -> str:
+        return self.path
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if re.match(r"[\w+]+://[^/@{]*:[^/]*@", self.path):
+            raise ValueError("The path holds a password, which would show in Airflow's UI. Use conn_id instead.")
+        if self.date_format and self.day_first is not None:
+            raise ValueError("date_format says where the day stands, so it can't go with day_first. Keep one.")
+        if self.delimiter and self.delimiter in (self.quote, self.escape):
+            raise ValueError("delimiter must differ from quote and escape.")
+        return self

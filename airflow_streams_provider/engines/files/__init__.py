@@ -1,0 +1,1 @@
+"""Files and object stores. Each side is imported from its own module."""
