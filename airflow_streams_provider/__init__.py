@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
     from .core.spec import Database, SchemaPolicy, Table, WriteMode
-    from .operators import LoadOperator, SchemaPolicyOperator
+    from .operators import CdcApplyOperator, CdcTeardownOperator, LoadOperator, SchemaPolicyOperator
     from .stream import Stream
     from .task_groups import StreamTaskGroup
 
 __all__ = [
+    "CdcApplyOperator",
+    "CdcTeardownOperator",
     "ConfigError",
     "DataError",
     "Database",

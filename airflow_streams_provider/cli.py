@@ -111,7 +111,7 @@ def status(
     schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show each table's last run and cursor, from the target's ledger."""
+    """Show each table's last run, cursor and log position, from the target's ledger."""
     if Path(where).suffix.lower() in (".json", ".yaml", ".yml"):
         tables = [table for stream in Stream.all_from_file(where, name=name) for table in _quietly(stream.status)]
     else:
@@ -128,8 +128,32 @@ def status(
             print(f"  rows      {last['rows_read']:,} read, {last['rows_written']:,} written")
         for cursor in table["cursors"]:
             print(f"  cursor    {cursor['column']} at {cursor['position']}  ({cursor['stream']})")
+        for found in table["positions"]:
+            print(f"  position  {found['position']}, the source as of {found['as_of']}  ({found['stream']})")
     if not tables:
         print("The ledger records no run.")
+
+
+@app.command()
+def teardown(
+    where: Annotated[str, typer.Argument(metavar="FILE | SOURCE TARGET", help="A stream file, or connections.")],
+    target: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    name: Annotated[str | None, typer.Option(help="The stream's name.")] = None,
+    schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Release a CDC stream's slot and publication, and forget its position. The target's rows stay."""
+    if target is None:
+        streams = Stream.all_from_file(where, name=name)
+    else:
+        with _as_usage_error():
+            ends = {"source": _database(where, "source", None), "target": _database(target, "target", schema)}
+            streams = [Stream(**ends, mode="cdc", name=name)]
+    released = [what for stream in streams for what in _quietly(stream.teardown)]
+    if as_json:
+        _print_json({"released": released})
+    else:
+        print(f"Released: {', '.join(released)}." if released else "The target's ledger knows no such CDC stream.")
 
 
 def _read(file: Path, **overrides: Any) -> list[Stream]:
@@ -184,17 +208,19 @@ def _run(streams: Sequence[Stream], as_json: bool) -> None:
         _print_json(report)
         return
     from .core.review import counted
-    from .transfer.report import summary
+    from .transfer.report import CHANGES, standing, summary
 
     width = max(len(table["target"]) for table in report["tables"])
     for table in report["tables"]:
         print(f"{table['target']:{width}}  {table['action']:8}  {summary(table)}")
     written = sum(table["rows_written"] for table in report["tables"])
-    print(f"Done: {counted(written, 'row')} written in {report['seconds']:.2f} s.")
+    written += sum(table.get(change, 0) for table in report["tables"] for change in CHANGES)
+    print(f"Done: {counted(written, 'row')} written in {report['seconds']:.2f} s. {standing(report)}".strip())
 
 
 def _merged(results: Sequence[Any]) -> dict[str, Any]:
-    return {key: reduce(add, (result[key] for result in results)) for key in results[0]}
+    joins: dict[str, Callable[[Any, Any], Any]] = {"position": "{}, {}".format, "lag_seconds": max}
+    return {key: reduce(joins.get(key, add), (result[key] for result in results)) for key in results[0]}
 
 
 def _print_json(result: dict[str, Any]) -> None:

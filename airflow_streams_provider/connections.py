@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -18,6 +19,7 @@ from .engines.base import Source, Target
 from .engines.sql.session import Endpoint
 
 PROTECTED: Final = "streams_protected"
+SERVER_ID: Final = "streams_server_id"
 _SCHEMES: Final = {
     "postgres": "postgres",
     "postgresql": "postgres",
@@ -36,12 +38,17 @@ def engine_for(database: Database) -> Engine:
     extra = dict(found.extra_dejson)
     # Anything but a plain "no" protects, and the hook must not hand the key to its driver.
     protected = str(extra.pop(PROTECTED, False)).lower() not in ("false", "0", "no", "off", "none", "")
+    server_id = str(extra.pop(SERVER_ID, 0))
+    if not server_id.isdigit() or int(server_id) >= 2**32:
+        raise ConfigError(f"Connection {database.conn_id!r}: {SERVER_ID} must be a number below 2^32.")
     fields = {name: getattr(found, name) for name in ("conn_type", "host", "schema", "login", "password", "port")}
     connection = Connection(conn_id=database.conn_id, extra=json.dumps(extra), **fields)
     openers = {"postgres": _postgres, "mysql": _mysql, "sqlite": _sqlite}
     if (kind := _SCHEMES.get(str(found.conn_type))) is None:
         raise ConfigError(f"Connection {database.conn_id!r} is of type {found.conn_type!r}. Use {', '.join(openers)}.")
-    return openers[kind](connection, partial(Endpoint, database, protected=protected), database)
+    return openers[kind](
+        connection, partial(Endpoint, database, protected=protected, server_id=int(server_id)), database
+    )
 
 
 def _find(conn_id: str) -> Any:
@@ -67,7 +74,12 @@ def _postgres(connection: Connection, endpoint: Callable[..., Endpoint], databas
     from .engines.postgres import PostgresSource, PostgresTarget
 
     hook = PostgresHook(database.conn_id, connection=connection, database=database.database)
-    return partial(PostgresSource, endpoint(hook.get_conn)), partial(PostgresTarget, endpoint(hook.get_conn))
+    replicating = copy(connection)
+    replicating.extra = json.dumps(connection.extra_dejson | {"replication": "database"})
+    log_hook = PostgresHook(database.conn_id, connection=replicating, database=database.database)
+    return partial(PostgresSource, endpoint(hook.get_conn, log_hook.get_conn)), partial(
+        PostgresTarget, endpoint(hook.get_conn)
+    )
 
 
 def _mysql(connection: Connection, endpoint: Callable[..., Endpoint], database: Database) -> Engine:
@@ -84,7 +96,15 @@ def _mysql(connection: Connection, endpoint: Callable[..., Endpoint], database: 
             f"Connection {database.conn_id!r} chooses another client than mysqlclient. Remove that extra."
         )
     reader, writer = (MySqlHook(database.conn_id, connection=connection, local_infile=loads) for loads in (False, True))
-    return partial(MySqlSource, endpoint(reader.get_conn)), partial(MySqlTarget, endpoint(writer.get_conn))
+
+    def connect_to_log(encrypted: bool) -> Any:
+        from .engines.mysql.binlog.dump import log_in
+
+        return log_in(reader._get_conn_config_mysql_client(connection), encrypted)  # the hook's, for IAM and SSL
+
+    return partial(MySqlSource, endpoint(reader.get_conn, connect_to_log)), partial(
+        MySqlTarget, endpoint(writer.get_conn)
+    )
 
 
 def _sqlite(connection: Connection, endpoint: Callable[..., Endpoint], database: Database) -> Engine:

@@ -50,6 +50,12 @@ class Stream(StreamSpec):
 
         return self.runner(watch).run(Job(self))
 
+    def teardown(self) -> list[str]:
+        """Release what a CDC stream holds on its source, forget its position, and name what went."""
+        from .core.state import Job
+
+        return self.runner().teardown(Job(self))
+
     def status(self) -> list[dict[str, Any]]:
         """The last run and the cursor of each table, from the target's ledger."""
         return self.runner().status(self.ledger_schema, self.state_name)

@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import BaseOperator, TaskGroup
 
 from .core.spec import Phase, WriteMode
-from .operators import LoadOperator, SchemaPolicyOperator
+from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator
 from .operators.base import ARGUMENTS, declared_stream
 from .stream import Stream
 
@@ -21,6 +21,7 @@ _OF_TASKS = frozenset(inspect.signature(BaseOperator.__init__).parameters) - {"s
 class StreamTaskGroup(TaskGroup):
     """
     ``validate >> create >> write >> finalize``; with ``atomic=False``, ``truncate`` comes before ``write``.
+    With ``mode="cdc"`` it has the one task ``replicate``.
 
     Takes ``stream=`` and any option of ``Stream``, the arguments of ``TaskGroup``, and those of an operator, such as
     ``retries``, which go to each task.
@@ -41,6 +42,9 @@ class StreamTaskGroup(TaskGroup):
         shared = {
             name: options.get(name) if name in ("source", "target", "tables", "name") else None for name in ARGUMENTS
         }
+        if stream.mode == "cdc":  # its snapshot and its position must come from one task
+            CdcApplyOperator(task_id="replicate", stream=stream, task_group=self, dag=self.dag, **shared, **of_tasks)
+            return
         empties_first = not stream.atomic and WriteMode.TRUNCATE_AND_LOAD in stream.modes
         skipped = {Phase.TRUNCATE} if not empties_first else set()
         skipped |= {Phase.TRUNCATE, Phase.WRITE} if stream.structure_only else set()

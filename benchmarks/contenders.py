@@ -23,6 +23,7 @@ def streams(source, target, interface="Stream", **options):
     for module in ("connections", "transfer.runner", "engines.postgres", "engines.mysql", "engines.generic.sqlite"):
         import_module(f"airflow_streams_provider.{module}")
     for engine in ("postgres", "mysql"):
+        import_module(f"airflow_streams_provider.engines.{engine}.changes")
         import_module(f"airflow.providers.{engine}.hooks.{engine}")
     if table := options.pop("table", None):
         options["tables"] = [Table("orders", **table)]

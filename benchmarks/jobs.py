@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from . import workload
+from .cdc import cdc, cdc_memory
+from .workload import NAMES
 
-NAMES = {"postgres": "PostgreSQL", "mariadb": "MariaDB"}
 KEEP = {"schema_policy": "create_missing_only"}
 
 
@@ -111,4 +112,4 @@ def small(bench):
                 bench.compare(f"{tables} one-row table{'s' * (tables > 1)}, {NAMES[engine]}", {"ours": trial})
 
 
-JOBS = {job.__name__: job for job in (load, upsert, small, memory, incremental)}
+JOBS = {job.__name__: job for job in (load, upsert, small, cdc, memory, cdc_memory, incremental)}

@@ -1,5 +1,6 @@
 """The table that every benchmark moves: ten mixed columns, about 160 bytes a row as text."""
 
+NAMES = {"postgres": "PostgreSQL", "mariadb": "MariaDB"}
 COLUMNS = """id bigint PRIMARY KEY, customer_id integer NOT NULL, status varchar(16) NOT NULL,
     amount decimal(12, 2) NOT NULL, ratio double precision, is_gift boolean NOT NULL, placed_on date NOT NULL,
     updated_at {timestamp} NOT NULL, email varchar(80) NOT NULL, note text"""

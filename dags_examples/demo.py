@@ -1,8 +1,8 @@
-"""The two DAGs that `make demo` runs."""
+"""The DAGs that `make demo` runs."""
 
 from airflow.sdk import DAG
 
-from airflow_streams_provider import LoadOperator, StreamTaskGroup
+from airflow_streams_provider import CdcApplyOperator, LoadOperator, StreamTaskGroup
 
 # [START demo]
 with DAG("demo_load"):
@@ -12,3 +12,17 @@ with DAG("demo_load"):
 with DAG("demo_upsert"):
     LoadOperator(task_id="upsert", source="shop", target="dwh", write_mode="upsert")
 # [END demo]
+
+# [START changes]
+with DAG("demo_changes"):
+    CdcApplyOperator(
+        task_id="apply",
+        target="dwh",
+        tables=["customers"],
+        changes=[
+            {"op": "insert", "id": 1002, "name": "Customer 1002"},
+            {"op": "update", "id": 1, "name": "The first customer"},
+            {"op": "delete", "id": 1001},
+        ],
+    )
+# [END changes]

@@ -1,4 +1,4 @@
-"""Runs dags_examples/demo.py under Airflow, on SQLite: a first load, a refused second one, and an upsert."""
+"""Runs dags_examples/demo.py under Airflow, on SQLite: a first load, a refused one, an upsert, and some changes."""
 
 import json
 import os
@@ -28,6 +28,11 @@ WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000)
 INSERT INTO orders SELECT i, 1 + i % 1000, i * 37 % 9000 FROM n;
 """
 CHANGES = "UPDATE orders SET cents = cents + 1 WHERE id <= 250; INSERT INTO customers VALUES (1001, 'Customer 1001');"
+CAPTURED = """
+INSERT INTO customers VALUES (1002, 'Customer 1002');
+UPDATE customers SET name = 'The first customer' WHERE id = 1;
+DELETE FROM customers WHERE id = 1001;
+"""
 
 
 def airflow(*arguments: str, succeeds: bool = True) -> list[str]:
@@ -76,6 +81,8 @@ def main() -> None:
     run_dag("2. A second one is refused, and changes nothing.", "demo_load", succeeds=False)
     change_source(CHANGES)
     run_dag("3. The source gains a customer and 250 orders change. An upsert writes only those.", "demo_upsert")
+    change_source(CAPTURED)
+    run_dag("4. Three more changes arrive as records, and are applied in order.", "demo_changes")
     if rows(SHOP) != rows(DWH):
         sys.exit("The target differs from the source.")
     print(f"\nThe target equals the source. Airflow's own output is in {os.path.relpath(LOG)}.")

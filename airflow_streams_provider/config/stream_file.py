@@ -23,8 +23,7 @@ NOTES: Final = ("$schema", "id", "description", "created")
 TUNING: Final = ("dataBundleSize", "reportingInterval", "reportingIntervals", "workerPoolSize")
 _UNSUPPORTED: Final = {
     "limits": "a run that stops early would leave a partial table",
-    "initialLoad": "it applies to change data capture",
-    "operations": "it applies to change data capture",
+    "operations": "a replica takes every change; to keep deleted rows, use softDelete",
     "filter": "write the condition as `where` and the columns as `columns`",
     "queries": "give each query as a table with a `name` and a `query`",
     "files": "the target must be a database",
@@ -50,6 +49,8 @@ def read_streams(path: Path) -> list[dict[str, Any]]:
         for key in (key for key in keys if block.get(key) is not None):
             if options.setdefault(keys[key], block[key]) != block[key]:
                 raise ConfigError(f"{key} contradicts the same option at the top level. Keep one.")
+    if options.get("mode") == "cdc":
+        options.setdefault("name", path.stem)
     options["target"] = _database(target, "id", db, "target")
 
     connections = _required(source, "connections", "source")

@@ -85,6 +85,14 @@ def _project(spec: StreamSpec, item: Selected, source: TableSchema, findings: li
     if options.window and spec.indexes and not any(i.parts[0].column == options.window for i in indexes):
         indexes.append(index_on(derived(item.target.name, options.window), [options.window]))
     key = next((index.columns for index in indexes if index.primary), ())
+    if spec.soft_delete:  # a deleted row stays, and its values may be used again
+        rows_key = key or source.key
+        indexes = [
+            replace(i, unique=False, constraint=False, definition=None if i.constraint else i.definition)
+            if i.unique and i.columns != rows_key
+            else i
+            for i in indexes
+        ]
 
     def project(column: Column) -> Column:
         if column.generated and (column.name in options.types or not fits(column.generated.sql)):

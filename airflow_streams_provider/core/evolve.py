@@ -30,3 +30,13 @@ def evolution(
         if after != old and not old.generated and dialect.can_alter(old, after):
             changes.append((old, after))
     return tuple(changes)
+
+
+def evolution_for_log(
+    wanted: TableSchema, found: TableSchema, stamps: tuple[Column, ...], dialect: Dialect
+) -> tuple[tuple[Column | None, Column], ...]:
+    """A log goes on past a dropped column, so that must take NULL; and a soft delete needs its column."""
+    dropped = [c for c in found.columns if not (wanted.column(c.name) or c.nullable or c.default or c.counter)]
+    relaxed = [(old, replace(old, nullable=True)) for old in dropped if not old.generated]
+    added = [(None, stamp) for stamp in stamps if not found.column(stamp.name)]
+    return (*added, *(change for change in relaxed if dialect.can_alter(*change)))

@@ -86,6 +86,9 @@ class Load:
     cursor: Cursor | None = None
     nulls_zero_dates: bool = False
     stand_in: TableName | None = None  # where the rows go until they are published
+    stage: str = "rows"  # tells the table's temporary tables apart
+    exact_keys: bool = False  # a delete takes only the key as it is spelled, whatever the collation says
+    soft_delete: str | None = None  # the column that is stamped in place of a delete
 
     @property
     def name(self) -> TableName:
@@ -274,6 +277,7 @@ class Capabilities:
     truncates: bool
     checks_references_late: bool  # at a statement's end, so a cycle is one statement; else we turn checks off
     checks_references: bool = True
+    locks_tables: bool = True  # else one writer at a time has the whole database
 
 
 @dataclass(frozen=True)
@@ -298,6 +302,9 @@ class Dialect(Protocol):
 
     def bare(self, table: TableSchema) -> TableSchema:
         """The part of a table that is created before its rows."""
+
+    def stamp_column(self, name: str) -> Column:
+        """A column for the moment at which a row was deleted."""
 
     def can_alter(self, before: Column, after: Column) -> bool: ...
 

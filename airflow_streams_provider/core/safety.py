@@ -49,7 +49,7 @@ def collateral(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
     # A child that is itself made equal to its source gets back whatever a cascade takes by mistake.
     in_step = {n for n, x in work.loads.items() if x.empties or (x.removal and not x.scope.range and not x.scope.where)}
     for name, load in work.loads.items():
-        if not load.fresh and (load.removal or load.mode is WriteMode.REPLACE):
+        if not (load.fresh or load.soft_delete) and (load.removal or load.mode is WriteMode.REPLACE):
             reached = reach([name], ((key.parent, key.table) for key in cascading))
             for key in cascading:
                 if key.parent in reached and (key.table not in in_step or name not in in_step):
@@ -85,7 +85,11 @@ def _unseen_dependants(work: StepPlanner) -> Iterator[p.Finding]:
 
 def _protection(work: StepPlanner) -> Iterator[p.Finding]:
     spec = work.spec
-    asked = [option for option in ("pre_sql", "check_sql", "write_sql", "delete_missing") if getattr(spec, option)]
+    asked = [option for option in ("pre_sql", "check_sql", "write_sql") if getattr(spec, option)]
+    missing = any(
+        load.removal and load.mode is WriteMode.UPSERT and not load.soft_delete for load in work.loads.values()
+    )
+    asked += ["delete_missing" if not work.job.follows_log else "CDC's deletes, without soft_delete"] * missing
     asked += ["triggers='disable'"] * (spec.triggers == "disable") + ["drop_and_recreate"] * bool(work.dropped)
     deleting = {WriteMode.TRUNCATE_AND_LOAD, WriteMode.DELETE, WriteMode.REPLACE, WriteMode.REPLACE_WINDOW}
     asked += sorted({WriteMode.TRUNCATE_AND_LOAD if x.empties else x.mode for x in work.loads.values()} & deleting)
@@ -136,7 +140,7 @@ def _events(steps: Sequence[p.Step]) -> dict[TableName, Event]:
                     events[load.name] |= Event(Event.INSERT.value * load.inserts + Event.UPDATE.value * load.updates)
             case p.Remove():
                 for load in step.loads:
-                    events[load.name] |= Event.DELETE
+                    events[load.name] |= Event.UPDATE if load.soft_delete else Event.DELETE
     return events
 
 

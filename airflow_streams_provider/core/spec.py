@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -101,6 +101,11 @@ def _type_name(spelling: str) -> str:
 
 Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Seconds = Annotated[
+    float,
+    BeforeValidator(lambda v: v.total_seconds() if isinstance(v, timedelta) else v),
+    Field(gt=0, allow_inf_nan=False),
+]
 Mode = Annotated[WriteMode, BeforeValidator(member(WriteMode))]
 
 
@@ -213,16 +218,23 @@ class Table(Options):
 Selection = Annotated[InstanceOf[Table], BeforeValidator(lambda v: Table(v) if isinstance(v, str) else v)]
 
 
+CDC_DEFAULTS: Final = {"schema_policy": SchemaPolicy.VALIDATE_EXISTING, "write_mode": WriteMode.UPSERT}
+_ONLY_IN: Final = {
+    "cdc": ("initial_load", "follow", "max_seconds", "max_lag", "soft_delete", "slot", "publication"),
+    "load": ("structure_only", "atomic", "max_shrink", "delete_missing", "pre_sql", "check_sql", "write_sql"),
+}
+
+
 class StreamSpec(Options):
     templated = (
-        *("source", "target", "tables", "name", "exclude", "ledger_schema", "full_refresh"),
+        *("source", "target", "tables", "name", "exclude", "ledger_schema", "full_refresh", "slot", "publication"),
         *("pre_sql", "check_sql", "write_sql", "window_start", "window_end", "window_timezone"),
     )
 
     source: Endpoint
     target: Endpoint
     tables: Annotated[tuple[Selection, ...], BeforeValidator(_table_list)] | None = None
-    mode: Literal["load"] = "load"
+    mode: Literal["load", "cdc"] = "load"
     name: Text | None = None
     schema_policy: Annotated[SchemaPolicy, BeforeValidator(member(SchemaPolicy))] = SchemaPolicy.FAIL_IF_EXISTS
     write_mode: Mode = WriteMode.FAIL_IF_NOT_EMPTY
@@ -247,6 +259,18 @@ class StreamSpec(Options):
     window_timezone: Text | None = None
     full_refresh: Annotated[tuple[str, ...], BeforeValidator(_rendered_list)] = ()
     ledger_schema: Text | None = None
+    initial_load: bool = True
+    follow: Seconds | None = None
+    max_seconds: Seconds | None = None
+    max_lag: Seconds | None = None
+    soft_delete: Text | None = None
+    slot: Text | None = None
+    publication: Text | None = None
+
+    def __init__(self, /, **options: Any) -> None:
+        for policy, default in CDC_DEFAULTS.items() if options.get("mode") == "cdc" else ():
+            options[policy] = options.get(policy) or default
+        super().__init__(**options)
 
     @property
     def state_name(self) -> str:
@@ -280,6 +304,12 @@ class StreamSpec(Options):
     def _agree(self) -> Self:
         if self.tables == ():
             raise ValueError("tables is empty. Name a table, or leave the option out to select all of them.")
+        other = "load" if self.mode == "cdc" else "cdc"
+        for option in _ONLY_IN[other]:
+            if getattr(self, option) != type(self).model_fields[option].default:
+                raise ValueError(f"{option} applies only with mode={other!r}.")
+        if self.mode == "cdc":
+            self._check_capture()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
             raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
         if self.delete_missing and WriteMode.UPSERT not in self.modes:
@@ -291,6 +321,16 @@ class StreamSpec(Options):
         for table in self.tables or [Table("*")]:
             self._check_partial_read(table)
         return self
+
+    def _check_capture(self) -> None:
+        if not self.name:
+            raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
+        if others := self.modes - {WriteMode.UPSERT, WriteMode.APPEND}:
+            raise ValueError(f"CDC takes the write modes upsert and append, not {min(others)}.")
+        for table in self.tables or ():
+            for option in ("where", "query", "window", "cursor", "version"):
+                if getattr(table, option):
+                    raise ValueError(f"CDC follows whole tables, so {table.name} can't have a {option}.")
 
     def _check_partial_read(self, table: Table) -> None:
         mode = self.mode_of(table)

@@ -46,7 +46,7 @@ class Token(NamedTuple):
 
 @cache
 def _lexer(engine: str) -> re.Pattern[str]:
-    comments, quoted = _COMMENTS_AND_QUOTES[engine]
+    comments, quoted = _COMMENTS_AND_QUOTES.get(engine, (r"--[^\n]*", _PLAIN_STRING))
     names = r'"[^"]*(?:""[^"]*)*"|`[^`]*(?:``[^`]*)*`'
     number = rf"{_NUMBER}(?!\w)"
     return re.compile(rf"\s+|{comments}|/\*.*?\*/|(?P<token>{quoted}|{names}|{number}|[\w$]+|::|[<>]=|<>|.)", re.DOTALL)

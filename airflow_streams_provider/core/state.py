@@ -32,6 +32,7 @@ class Job:
     attempt: Attempt = field(default_factory=Attempt)
     phases: frozenset[Phase] = frozenset(Phase) - {Phase.TRUNCATE}
     knows_write_mode: bool = True
+    follows_log: bool = False  # it is part of a CDC run, whose checkpoint stands in for receipts
 
     @property
     def applies_policy(self) -> bool:

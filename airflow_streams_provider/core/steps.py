@@ -14,7 +14,7 @@ from .state import Job, TargetState
 
 
 def temporary_name(load: p.Load) -> TableName:
-    return TableName("", scratch(TableName("", str(load.name)), "rows").name)
+    return TableName("", scratch(TableName("", str(load.name)), load.stage).name)
 
 
 def swap_rights(load: p.Load) -> list[tuple[Right, TableName]]:

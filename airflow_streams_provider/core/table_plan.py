@@ -15,14 +15,14 @@ from .compare import (
     pair_columns,
 )
 from .errors import PolicyError
-from .evolve import evolution
+from .evolve import evolution, evolution_for_log
 from .names import digest
 from .plan import Action, Cursor, Dialect, Draft, Finding, Guard, Load, Read, Removal, Severity, TablePlan
 from .schema import Column, Right, TableName, TableSchema
 from .selection import Selected
 from .spec import Phase, SchemaPolicy, WriteMode
 from .state import Job, Record, TargetState
-from .types import holds
+from .types import Kind, holds
 
 KEYED: Final = frozenset({WriteMode.UPSERT, WriteMode.REPLACE, WriteMode.UPDATE, WriteMode.DELETE})
 ADDING: Final = frozenset({WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY})
@@ -53,10 +53,12 @@ class TablePlanner:
         self._check_identity()
         action = self._action(wanted)
         if action in (Action.CREATE, Action.RECREATE) or not self.existing:
-            plan = TablePlan(self.source.name, wanted, action, built=self.dialect.bare(wanted))
+            stamped = replace(wanted, columns=(*wanted.columns, *self._stamp()))
+            plan = TablePlan(self.source.name, stamped, action, built=self.dialect.bare(stamped))
         else:
             plan = self._keep(wanted, self.existing.schema, selected)
         plan = replace(plan, had_rows=self.has_rows)
+        self._check_stamp(wanted, plan.target)
         pairs = pair_columns(self.selected_source, wanted, plan.target)
         if self.job.plans_rows and not self._is_retry():
             plan = replace(plan, load=self._load(plan, pairs))
@@ -147,6 +149,8 @@ class TablePlanner:
         evolves = policy is SchemaPolicy.EVOLVE and self.job.applies_policy
         pairs = pair_columns(self.selected_source, wanted, found)
         changes = evolution(pairs, found, self.dialect, has_rows=self.has_rows) if evolves else ()
+        if evolves and self.job.follows_log:
+            changes += evolution_for_log(wanted, found, self._stamp(), self.dialect)
         if changes:
             found = replace(found, columns=tuple((found.by_name | {c.name: c for _, c in changes}).values()))
         plan = TablePlan(self.source.name, found, Action.EVOLVE if changes else Action.KEEP, changes=changes)
@@ -163,11 +167,26 @@ class TablePlanner:
             self.findings += compare_columns(self.name, [pair for pair in pairs if not pair.found], loose=True)
         else:
             self.findings += compare_columns(self.name, pairs, loose=wanted.loose)
-            self.findings += compare_unwritten(found, pairs, inserts=self.mode is not WriteMode.UPDATE)
+            self.findings += compare_unwritten(self._unstamped(found), pairs, inserts=self.mode is not WriteMode.UPDATE)
             self.findings += compare_constraints(
                 wanted, plan.target, selected, indexes=self.spec.indexes, foreign_keys=self.spec.foreign_keys
             )
         return plan
+
+    def _stamp(self) -> tuple[Column, ...]:
+        name = self.spec.soft_delete
+        return (self.dialect.stamp_column(name),) if name and self.mode is not WriteMode.APPEND else ()
+
+    def _unstamped(self, table: TableSchema) -> TableSchema:
+        return replace(table, columns=tuple(c for c in table.columns if c.name != self.spec.soft_delete))
+
+    def _check_stamp(self, wanted: TableSchema, target: TableSchema) -> None:
+        for stamp in self._stamp():
+            found = target.by_name.get(stamp.name)
+            if wanted.column(stamp.name):
+                self._report(f"soft_delete names {stamp.name!r}, which is a column of the source. Choose another.")
+            elif not (found and found.nullable and found.type.kind in (Kind.TIMESTAMP, Kind.INSTANT)):
+                self._report(f"soft_delete needs a nullable column {stamp.name!r} of type {stamp.type}. Add it.")
 
     # The write mode
 
@@ -229,6 +248,7 @@ class TablePlanner:
             resets=tuple(c for c in target.columns if replaces and not (c in written or c.generated or c.counter)),
             removal=removal,
             cursor=cursor,
+            soft_delete=self.spec.soft_delete if key else None,
             nulls_zero_dates=self.spec.zero_dates == "null",
         )
 

@@ -11,6 +11,7 @@ from ..core.plan import Copy, Dialect, Read, Step, WriteSql
 from ..core.schema import Column, TableName, TableSchema
 from ..core.selection import Listing, Naming, Selected
 from ..core.state import Job, TargetState
+from .changes import ChangeLog, ChangeWriter, Tap
 
 BATCH_BYTES = 2**20
 Counts = Mapping[TableName, Counter[str]]
@@ -59,6 +60,9 @@ class Source(Connected, Protocol):
     def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
         """With those behind views and queries."""
 
+    def change_log(self, tap: Tap) -> ChangeLog:
+        """It has connections of its own."""
+
     def highest(self, read: Read) -> str | None:
         """The greatest value of the read's one column, as canonical text."""
 
@@ -104,6 +108,10 @@ class Target(Connected, Protocol):
 
     def write(self, step: Copy | WriteSql, rows: Rows) -> int:
         """Returns the number of rows that the server took."""
+
+    def change_writer(self) -> ChangeWriter: ...
+
+    def check_cancelled(self) -> None: ...
 
     def discard(self, tables: Collection[TableName]) -> None:
         """Drop our own staging tables."""

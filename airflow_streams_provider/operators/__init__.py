@@ -1,6 +1,7 @@
 """Airflow operators: thin shells around `Stream`."""
 
+from .cdc import CdcApplyOperator, CdcTeardownOperator
 from .load import LoadOperator
 from .schema_policy import SchemaPolicyOperator
 
-__all__ = ["LoadOperator", "SchemaPolicyOperator"]
+__all__ = ["CdcApplyOperator", "CdcTeardownOperator", "LoadOperator", "SchemaPolicyOperator"]

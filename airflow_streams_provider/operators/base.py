@@ -13,8 +13,7 @@ from ..core.spec import Database, Options, Phase, SchemaPolicy, Table, WriteMode
 from ..stream import Stream
 
 if TYPE_CHECKING:
-    from ..core.state import Attempt
-    from ..transfer.report import Report
+    from ..core.state import Attempt, Job
     from ..transfer.runner import Runner
 
 ARGUMENTS = ("source", "target", "tables", "name", "schema_policy", "write_mode")
@@ -74,6 +73,7 @@ class StreamOperator(BaseOperator):
     template_fields: Sequence[str] = ("source", "target", "tables", "name", "stream")
     template_ext: Sequence[str] = (".sql",)
     default_options: ClassVar[Mapping[str, Any]] = {}
+    mode: ClassVar[str] = "load"
     own_phases: ClassVar[Sequence[Phase]]  # what `phase` may be
     all_phases: ClassVar[Sequence[Phase]]  # what runs without it
 
@@ -125,7 +125,14 @@ class StreamOperator(BaseOperator):
             raise ConfigError(f"{cls.__name__} has no phase {phase!r}. {suggest(str(phase), cls.own_phases)}")
 
     def _stream(self) -> Stream:
-        return declared_stream(self.stream, {name: getattr(self, name) for name in ARGUMENTS}, self.default_options)
+        stream = declared_stream(self.stream, self.arguments(), self.default_options)
+        if stream.mode != self.mode:
+            remedy = "Use CdcApplyOperator." if stream.mode == "cdc" else "Give the stream mode='cdc'."
+            raise ConfigError(f"{type(self).__name__} can't run a stream whose mode is {stream.mode!r}. {remedy}")
+        return stream
+
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ARGUMENTS}
 
     def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
         if isinstance(content, Options | Database) and id(content) not in (seen_oids or ()):
@@ -138,9 +145,8 @@ class StreamOperator(BaseOperator):
     def knows_write_mode(self) -> bool:
         return True
 
-    def execute(self, context: Context) -> "Report":
+    def execute(self, context: Context) -> Any:
         from ..core.state import Job
-        from ..transfer.report import summary
 
         with _not_retried():
             if self._selects and self.tables is None:
@@ -149,11 +155,18 @@ class StreamOperator(BaseOperator):
             phases = frozenset([Phase(self.phase)] if self.phase else self.all_phases)
             self._runner = stream.runner()
             try:
-                report = self._runner.run(Job(stream, self._attempt(context, stream), phases, self.knows_write_mode()))
+                return self.work(
+                    self._runner, Job(stream, self._attempt(context, stream), phases, self.knows_write_mode())
+                )
             finally:
                 self._runner = None
+
+    def work(self, runner: "Runner", job: "Job") -> Any:
+        from ..transfer.report import summary
+
+        report = runner.run(job)
         for table in report["tables"]:
-            done = [table["action"]] * (Phase.CREATE in phases) + [summary(table)] * (Phase.WRITE in phases)
+            done = [table["action"]] * (Phase.CREATE in job.phases) + [summary(table)] * (Phase.WRITE in job.phases)
             self.log.info("%s: %s", table["target"], "; ".join(done) or f"{self.phase} done")
         return report
 

@@ -26,13 +26,22 @@ log = logging.getLogger(__name__)
 
 
 class Execution:
-    def __init__(self, job: Job, prepared: Prepared, source: Source, target: Target, progress: Progress) -> None:
+    def __init__(
+        self,
+        job: Job,
+        prepared: Prepared,
+        source: Source,
+        target: Target,
+        progress: Progress,
+        *,
+        keeps_source: bool = False,
+    ) -> None:
         self._job, self._source, self._target, self._progress = job, source, target, progress
         self._plan, self._ledger, self._default_schema = prepared.plan, prepared.ledger, prepared.default_schema
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self._seconds: dict[TableName, float] = defaultdict(float)
         self._positions: dict[TableName, str | None] = {}
-        self._reads_left = sum(isinstance(step, p.Copy | p.WriteSql) for step in self._plan.steps)
+        self._reads_left = keeps_source + sum(isinstance(step, p.Copy | p.WriteSql) for step in self._plan.steps)
         # Where DDL commits at once, the ledger must be true at each of those points.
         self._commits_early = not target.dialect.capabilities.transactional_ddl
 

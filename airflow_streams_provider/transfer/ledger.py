@@ -31,7 +31,7 @@ def decode(content: str) -> dict[str, Any]:
     return entry
 
 
-def _encode(table: TableName, value: Any) -> str:
+def encode(table: TableName | str, value: Any) -> str:
     return json.dumps({"format": FORMAT, "table": str(table), "value": value})
 
 
@@ -42,7 +42,7 @@ class Ledger:
         self._job, self._target, self._state = job, target, state
         self._usable = not state.ledger_grants
         self._store: LedgerStore = target.ledger(state.ledger)
-        self._receipt_entry = digest(job.attempt.run, job.attempt.task, length=32)
+        self._receipt_entry = digest(job.attempt.run, None if job.follows_log else job.attempt.task, length=32)
         self._names = {_subject(table): table for table in tables}
         self._values: dict[LedgerKey, Any] = {}
         self._changed: set[LedgerKey] = set()
@@ -57,6 +57,15 @@ class Ledger:
                 if TableName(table.schema, intent["staged"]) not in state.leftovers:  # the swap took place
                     for entry, value in intent["entries"].items():
                         self._set((subject, entry), value)
+
+    @property
+    def missing_grants(self) -> str:
+        state = self._state
+        return (
+            " ".join(state.ledger_grants)
+            if state.has_ledger or self._usable
+            else self._target.dialect.ledger_setup(state.ledger)
+        )
 
     def with_history(self) -> TargetState:
         records = {table: self._record(table) for table in self._names.values()}
@@ -126,7 +135,7 @@ class Ledger:
             [t for t, value in records.items() if value["unfinished"]]
         ).items():
             records[table]["identity"] = identity
-        self._store.put({key: _encode(self._names[key[0]], self._values[key]) for key in self._changed})
+        self._store.put({key: encode(self._names[key[0]], self._values[key]) for key in self._changed})
         while self._due:
             self._prune(self._due.pop())
         self._changed.clear()
@@ -142,7 +151,7 @@ class Ledger:
             subject = _subject(swap.table.name)
             keys = self._changed & {(subject, RECORD), (subject, self._receipt_entry)}
             intent = {"staged": swap.staged.name, "entries": {key[1]: self._values[key] for key in keys}}
-            intents[subject, _INTENT] = _encode(swap.table.name, intent)
+            intents[subject, _INTENT] = encode(swap.table.name, intent)
             self._intents.add(subject)
         self._store.put(intents)
 
@@ -174,7 +183,7 @@ class Ledger:
         self._set((_subject(table), RECORD), asdict(record))
         if record.commits % _PRUNE_EVERY == 0 and record.commits > RECEIPTS_KEPT:
             self._due.add(table)
-        if attempt.task:
+        if attempt.task and not self._job.follows_log:
             started = attempt.started.isoformat()
             receipt = Receipt(attempt.number, attempt.generation, started, record.epoch, record.commits, counts)
             self._set((_subject(table), self._receipt_entry), asdict(receipt))

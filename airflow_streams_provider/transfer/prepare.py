@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..core.plan import Finding, Guard, Plan, Severity
 from ..core.planner import make_plan
 from ..core.schema import TableName
-from ..core.selection import Selected, not_copied, select_tables
+from ..core.selection import Listing, Selected, not_copied, select_tables
 from ..core.state import Job, TargetState
 from ..engines.base import Source, Target
 from .ledger import Ledger
@@ -20,9 +20,14 @@ class Prepared:
     default_schema: str  # the source's
 
 
-def prepare(job: Job, source: Source, target: Target, progress: Progress, *, lock: bool) -> Prepared:
-    """With `lock`, what this sees stays true until the target commits."""
-    listing = source.list_tables()
+def prepare(
+    job: Job, source: Source, target: Target, progress: Progress, *, lock: bool, opened: Listing | None = None
+) -> Prepared:
+    """With `lock`, what this sees stays true until the target commits.
+
+    `opened` is the listing of a source whose snapshot is open already.
+    """
+    listing = opened or source.list_tables()
     selected, warnings = select_tables(job.spec, listing, target.naming())
     names = [item.target for item in selected]
     progress.start("Waiting for other writers")
@@ -30,7 +35,8 @@ def prepare(job: Job, source: Source, target: Target, progress: Progress, *, loc
     target.lock(names if lock else [], job)
     progress.start("Comparing schemas")
     same_database = source.is_in(target)
-    source.open_snapshot(selected)
+    if not opened:
+        source.open_snapshot(selected)
     tables = source.describe(selected)
     state = target.inspect(names, tables, job)
     if same_database:

@@ -1,11 +1,13 @@
 """What a run returns: plain data, fit for XCom and JSON."""
 
 from collections import Counter
-from typing import Any, TypedDict
+from collections.abc import Mapping
+from typing import Any, Final, NotRequired, TypedDict
 
 from ..core.plan import Load, Removal
 from ..core.review import counted
 
+CHANGES: Final = ("inserts", "updates", "deletes")  # what a CDC run counts beside its snapshots' rows
 TableReport = dict[str, Any]
 
 
@@ -13,6 +15,9 @@ class Report(TypedDict):
     tables: list[TableReport]
     warnings: list[str]
     seconds: float
+    position: NotRequired[str]
+    lag_seconds: NotRequired[float]
+    retained_bytes: NotRequired[int]
 
 
 def row_counts(counts: Counter[str], load: Load | None) -> dict[str, int]:
@@ -45,6 +50,14 @@ def summary(table: TableReport) -> str:
         for what in ("inserted", "updated", "deleted", "skipped")
         if table[f"rows_{what}"]
     ]
-    return ", ".join([f"{counted(table['rows_read'], 'row')} read", *parts]) + " (by an earlier try)" * bool(
-        table["already_written"]
-    )
+    read = [f"{counted(table['rows_read'], 'row')} read"] * bool(table["rows_read"] or "inserts" not in table)
+    changes = [counted(table[change], change.removesuffix("s")) for change in CHANGES if change in table]
+    return ", ".join([*read, *parts, *changes]) + " (by an earlier try)" * bool(table["already_written"])
+
+
+def standing(report: Mapping[str, Any]) -> str:
+    """Where a CDC run left its stream."""
+    if "position" not in report:
+        return ""
+    kept = f"{report['retained_bytes'] / 2**20:,.1f} MB of log"
+    return f"At {report['position']}, at most {report['lag_seconds']:,.1f} s behind; the source keeps {kept}."

@@ -1,18 +1,25 @@
 """Does a job's work on a thread of its own, so that the caller can show progress and be interrupted."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from ..core.errors import StreamError
+from ..core.names import LEDGER
 from ..core.review import Review, review
+from ..core.schema import TableName
 from ..core.spec import Phase
 from ..core.state import Job
 from ..engines.base import Connected, Source, Target
+from ..engines.changes import ChangeLog, Tap
+from .cdc.given import apply_given
+from .cdc.hold import Hold
+from .cdc.replication import Replication
 from .execute import Execution
 from .prepare import prepare
 from .progress import Progress, Watcher, log_lines
@@ -20,7 +27,7 @@ from .report import Report, combined
 from .status import read_status
 
 T = TypeVar("T")
-C = TypeVar("C", bound=Connected)
+C = TypeVar("C", bound=Connected | ChangeLog)
 
 
 class Runner:
@@ -30,10 +37,13 @@ class Runner:
         self._open_source, self._open_target = open_source, open_target
         self._watch = watch or log_lines()
         self._progress = Progress()
-        self._connected: list[Connected] = []
+        self._connected: list[Connected | ChangeLog] = []
         self._cancelled = False
 
     def plan(self, job: Job) -> Review:
+        if job.spec.mode == "cdc":
+            return self._supervise(partial(self._plan_replication, job))
+
         def work(stack: ExitStack) -> Review:
             source, target = self._connect(stack, self._open_source), self._connect(stack, self._open_target)
             return review(job.spec, prepare(job, source, target, self._progress, lock=False).plan, target.dialect)
@@ -41,6 +51,8 @@ class Runner:
         return self._supervise(work)
 
     def run(self, job: Job) -> Report:
+        if job.spec.mode == "cdc":
+            return self._timed(partial(self._replicate, job))
         if job.spec.atomic or not {Phase.CREATE, Phase.WRITE} <= job.phases:
             return self._run(job)
         emptying = self._run(replace(job, phases=frozenset({Phase.VALIDATE, Phase.CREATE, Phase.TRUNCATE})))
@@ -52,6 +64,49 @@ class Runner:
             prepared = prepare(job, source, target, self._progress, lock=True)
             return Execution(job, prepared, source, target, self._progress).run()
 
+        return self._timed(work)
+
+    def apply_changes(self, job: Job, changes: Any) -> Report:
+        return self._timed(lambda stack: apply_given(job, changes, self._connect(stack, self._open_target)))
+
+    def _plan_replication(self, job: Job, stack: ExitStack) -> Review:
+        hold, change_log = self._tap(job, stack)
+        plan = Replication(hold, self._source, change_log, self._progress).plan()
+        return review(job.spec, plan, hold.target.dialect)
+
+    def _replicate(self, job: Job, stack: ExitStack) -> Report:
+        hold, change_log = self._tap(job, stack, lock=True)
+        return Replication(hold, self._source, change_log, self._progress).run()
+
+    def teardown(self, job: Job) -> list[str]:
+        def work(stack: ExitStack) -> list[str]:
+            hold, change_log = self._tap(job, stack, lock=True)
+            if not hold.is_saved:
+                return []
+            released = change_log.release()  # first, since the ledger has the only record of the slot's name
+            with hold.transaction():
+                hold.store.delete()
+            return [*released, "checkpoint"]
+
+        return self._supervise(work)
+
+    def _tap(self, job: Job, stack: ExitStack, *, lock: bool = False) -> tuple[Hold, ChangeLog]:
+        target = self._connect(stack, self._open_target)
+        if lock and target.dialect.capabilities.locks_tables:
+            # A run commits many times, so a second connection holds its turn.
+            self._progress.start("Waiting for another run of the stream")
+            self._connect(stack, self._open_target).lock([TableName(LEDGER, job.spec.state_name)], job)
+        hold = Hold(job, target)
+        with self._source() as source:
+            tap = Tap(hold.checkpoint.token, hold.checkpoint.slot, hold.checkpoint.publication)
+            return hold, self._connect(stack, partial(source.change_log, tap))
+
+    @contextmanager
+    def _source(self) -> Iterator[Source]:
+        with ExitStack() as stack:
+            yield self._connect(stack, self._open_source)
+
+    def _timed(self, work: Callable[[ExitStack], Report]) -> Report:
         started = time.monotonic()
         report = self._supervise(work)
         report["seconds"] = round(time.monotonic() - started, 3)

@@ -103,11 +103,29 @@ def test_demo_loads_is_refused_and_upserts(example, run_dag, shop, dwh):
     assert_same(shop, dwh)
 
 
+def test_demo_applies_records(example, run_dag, dwh):
+    dwh.run("CREATE TABLE customers (id integer PRIMARY KEY, name text)", "INSERT INTO customers VALUES (1001, 'x')")
+    assert run_dag(example("demo", "demo_changes")).state == "success"
+    assert dwh.all("customers") == [(1, "The first customer"), (1002, "Customer 1002")]
+
+
+def test_replica_follows_its_source_until_it_is_retired(example, run_dag, shop, new_db, connect):
+    replica, dag = connect("replica", new_db("postgres")), example("replica")
+    assert run_dag(dag).state == "success"
+    shop.run("DELETE FROM orders WHERE id = 1")
+    replica.run("UPDATE customers SET name = 'wrong'")
+
+    report = run_dag(dag, run_conf={"full_refresh": ["customers"]}).results["replicate"]
+
+    assert_same(shop, replica)
+    assert [table["deletes"] for table in report["tables"]] == [0, 1]
+    assert len(run_dag(example("replica", "retire_replica")).results["release"]["released"]) == 3
+
+
 def test_docs_quote_the_examples_as_they_are():
     pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     quotes = re.findall(r"<!-- quote: (\S+) -->\n+```\w*\n(.*?)```", pages, re.DOTALL)
     assert len(quotes) == pages.count("<!-- quote:") > 0
     for file, quoted in quotes:
         text = (ROOT / file).read_text()
-        marked = re.search(r"# \[START \w+\]\n(.*)# \[END ", text, re.DOTALL)
-        assert quoted == (marked[1] if marked else text), file
+        assert quoted in (re.findall(r"# \[START \w+\]\n(.*?)# \[END ", text, re.DOTALL) or [text]), file

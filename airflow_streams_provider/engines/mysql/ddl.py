@@ -15,6 +15,9 @@ from .session import MySqlSyntax
 
 class MySqlDialect(MySqlSyntax, SqlDialect):
     capabilities = p.Capabilities(transactional_ddl=False, truncates=True, checks_references_late=False)
+    drop_temporary = "DROP TEMPORARY TABLE IF EXISTS"  # a plain DROP would commit
+    now = "CURRENT_TIMESTAMP(6)"
+    stamp_type = "datetime(6)"
     locking_read = " LOCK IN SHARE MODE"
     ledger_types = ("varchar(32)", "longtext")
     ledger_options = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
@@ -148,6 +151,9 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         changes = ", ".join(f"t.{name} = {value}" for name, value in assignments.items())
         # Reading the staged rows first locks only the target's rows that they match.
         return f"UPDATE {staged} AS s STRAIGHT_JOIN {table} AS t ON {match} SET {changes} WHERE {where}"
+
+    def stamping(self, table: str) -> str:
+        return f"{table} AS t, (SELECT 1) AS one"  # only a join can use the staged keys to find its rows
 
     def delete(self, table: str) -> str:
         return f"DELETE t FROM {table} AS t"

@@ -11,6 +11,7 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.selection import Listing, Relation, Selected
 from ...core.types import Kind
 from ..base import Target
+from ..changes import ChangeLog, Tap
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from ..values.forms import batch_of, bounded_fetches
@@ -62,6 +63,11 @@ class MySqlSource(SqlSource):
         ]
         for start in range(0, len(touches), 50):
             self.session.rows(" UNION ALL ".join(touches[start : start + 50]))
+
+    def change_log(self, tap: Tap) -> ChangeLog:
+        from .changes import MySqlLog
+
+        return MySqlLog(self.session.endpoint, tap)
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         return catalog.describe(self.session, names)

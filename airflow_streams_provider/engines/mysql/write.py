@@ -42,7 +42,7 @@ class MySqlTarget(SqlTarget):
         if not self.session.database:
             raise ConfigError(f"{self.session.subject} names no database. Set its schema, or Database(..., database=).")
         self._swapper = Swapper(self.session, self.dialect, self.exists)
-        self._attempt = ""
+        self._attempt, self._checks_references = "", True
         self._fillers: list[MySqlSession] = []
         if not self.session.local_infile:
             log.info("local_infile is off on the target, so rows go in as INSERT statements, which is slower.")
@@ -149,10 +149,15 @@ class MySqlTarget(SqlTarget):
 
     @contextmanager
     def without_reference_checks(self) -> Iterator[None]:
+        if not self._checks_references:
+            yield
+            return
         self.session.run("SET foreign_key_checks = 0")
+        self._checks_references = False
         try:
             yield
         finally:
+            self._checks_references = True
             with suppress(StreamError):
                 self.session.run("SET foreign_key_checks = 1")
 

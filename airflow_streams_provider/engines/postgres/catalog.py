@@ -195,7 +195,11 @@ class Catalog:
 
 
 def describe_query(session: PostgresSession, query: str) -> list[Column]:
-    found = session.result_columns(f"SELECT * FROM {query} AS q LIMIT 0")
+    return describe_fields(session, session.result_columns(f"SELECT * FROM {query} AS q LIMIT 0"))
+
+
+def describe_fields(session: PostgresSession, found: Sequence[tuple[str, int, int]]) -> list[Column]:
+    """Each is a name, a type's OID and its modifier."""
     with qualified_names(session):
         natives = session.value(f"SELECT ARRAY[{', '.join(f'format_type({o}, {m})' for _, o, m in found)}]::text[]")
         objects = Objects(session, {oid for _, oid, _ in found}, [])

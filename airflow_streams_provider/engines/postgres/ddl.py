@@ -32,6 +32,12 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     around: Surroundings = field(default_factory=Surroundings)
 
     capabilities = p.Capabilities(transactional_ddl=True, truncates=True, checks_references_late=True)
+    stamp_type = "timestamptz"
+    before_changes = (
+        # The source forgets what is acknowledged, so the commit must be on disk by then.
+        "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
+        "SET LOCAL random_page_cost = 1",  # changed rows are mostly recent ones, and so in memory
+    )
     overriding = " OVERRIDING SYSTEM VALUE"
 
     def designer(self, state: TargetState) -> PostgresDesigner:
@@ -157,7 +163,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         if not self._narrows(load):
             return []
         joined = f"{self.staged(load)} AS s LEFT JOIN {self.relation(load.target)} AS t ON {self.match(load)}"
-        changed = f"t.{self.quote(load.key[0])} IS NULL OR {self.differs(self.updated_columns(load))}"
+        changed = f"t.{self.quote(load.key[0])} IS NULL OR {self.is_outdated(load)}"
         return [
             f"CREATE TEMP TABLE {self.pending(load)} ON COMMIT DROP AS SELECT s.* FROM {joined} WHERE {changed}",
             f"ANALYZE {self.pending(load)} ({self.names(load.key)})",

@@ -12,11 +12,13 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.selection import Listing, Relation, Selected
 from ...core.types import DataType, Kind
 from ..base import Chunk, Target
+from ..changes import ChangeLog, Tap
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
-from ..values.forms import batch_of, from_hex, occurring
+from ..values.forms import batch_of, occurring
 from .catalog import USER_SCHEMAS, Catalog, describe_query, qualified_names
 from .session import PostgresSession, PostgresSyntax
+from .text import from_text
 from .types import copy_format
 
 _NOT_IN_EXTENSION: Final = (
@@ -66,8 +68,10 @@ class PostgresSource(SqlSource):
     def is_in(self, target: Target) -> bool:
         return bool(target.identity() == self.session.identity)
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[Selected], exported: str | None = None) -> None:
         self.session.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if exported:
+            self.session.script(f"SET TRANSACTION SNAPSHOT {self.syntax.literal(exported)}")
         # LOCK takes no snapshot. Were the snapshot older than the lock, a table truncated in between would look empty.
         names = {item.source.name for item in selected if item.source.kind != "query"} & self._lockable
         if names:
@@ -75,6 +79,11 @@ class PostgresSource(SqlSource):
         if schema := self.session.endpoint.database.schema:
             path = self.syntax.literal(f"{self.syntax.quote(schema)}, {self.session.search_path}")
             self.session.run(f"SELECT set_config('search_path', {path}, true)")
+
+    def change_log(self, tap: Tap) -> ChangeLog:
+        from .changes import PostgresLog
+
+        return PostgresLog(self.session.endpoint, tap)
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         with qualified_names(self.session):
@@ -125,20 +134,13 @@ def decode_text(lines: bytearray, columns: Sequence[Column]) -> pa.RecordBatch:
         if null.any():
             null[null] = (data[starts[null]] == ord("\\")) & (data[starts[null] + 1] == ord("N"))
         positions = pa.array(np.arange(2 * at, len(cells), step, dtype=np.int32), mask=null if null.any() else None)
-        arrays.append(_canonical(pc.take(cells, positions, boundscheck=False), column.type))
+        arrays.append(from_text(_unescaped(pc.take(cells, positions, boundscheck=False), column.type), column.type))
     return batch_of(arrays)
 
 
-def _canonical(text: pa.Array, of: DataType) -> pa.Array:
-    match of.kind:
-        case Kind.BOOLEAN:
-            return pc.equal(text, "t")
-        case Kind.FLOAT if of.precision == 32:  # its shortest digits are not those of the same value in 64 bits
-            return text.cast(pa.float32())
-        case Kind.BYTES:
-            return from_hex(pc.binary_slice(text.view(pa.binary()), len(r"\\x"), 2**31 - 1))
-        case Kind.INSTANT:
-            return pc.replace_substring(text, "+00", "")
+def _unescaped(text: pa.Array, of: DataType) -> pa.Array:
+    if of.kind is Kind.BYTES:  # its only backslash is in the leading \x
+        return pc.binary_slice(text.view(pa.binary()), 1, 2**31 - 1).view(pa.string())
     if of.kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER) or not occurring(text, "\\"):
         return text
     # PostgreSQL's text never holds NUL, so it can stand in for a backslash meanwhile.

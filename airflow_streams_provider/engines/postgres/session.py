@@ -69,9 +69,13 @@ class PostgresSession(Session):
         self.lock_wait_ms: int = waits or LOCK_WAIT_SECONDS * 1000
         self.script("COMMIT")
 
-    def begin(self, mode: str, *, locks: bool = True) -> None:
+    def settings(self) -> list[str]:
         settings = [f"{name} = {value}" for name, value in _SETTINGS.items()]
         settings += [text for since, text in _SETTINGS_SINCE.items() if self.connection.info.server_version >= since]
+        return settings
+
+    def begin(self, mode: str, *, locks: bool = True) -> None:
+        settings = self.settings()
         settings += [f"lock_timeout = {self.lock_wait_ms}"] if locks else []
         self.script(f"BEGIN {mode}; " + "".join(f"SET LOCAL {setting}; " for setting in settings))
 

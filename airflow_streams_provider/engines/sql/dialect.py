@@ -9,12 +9,15 @@ from ...core import plan as p
 from ...core.schema import Check, Column, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
+from ...core.types import DataType, Kind
 from .design import Designer
 from .keyed import KeyedSql
 
 
 class SqlDialect(KeyedSql):
     capabilities: ClassVar[p.Capabilities]
+    stamp_type: str
+    before_changes: Sequence[str] = ()
     ledger_types = ("varchar(32)", "text")
     ledger_options = ""
     ledger_upsert = "ON CONFLICT (subject, entry) DO UPDATE SET content = excluded.content"
@@ -49,6 +52,9 @@ class SqlDialect(KeyedSql):
 
     def bare(self, table: TableSchema) -> TableSchema:
         return replace(table, indexes=(), checks=(), foreign_keys=())
+
+    def stamp_column(self, name: str) -> Column:
+        return Column(name, DataType(Kind.INSTANT, self.stamp_type, scale=6))
 
     def can_alter(self, before: Column, after: Column) -> bool:
         return True

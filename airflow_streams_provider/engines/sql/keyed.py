@@ -1,13 +1,14 @@
 """Every keyed mode, composed from three statements: update what changed, insert what is missing, delete."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...core.plan import Load, Merge, Removal, Remove
-from ...core.schema import Column, ForeignKey, TableName
+from ...core.schema import Column, ForeignKey, TableName, TableSchema
 from ...core.steps import temporary_name
+from ...core.types import Kind
 from .syntax import Syntax
 
 
@@ -23,6 +24,9 @@ class KeyedSql(Syntax):
     overriding = ""  # what lets an INSERT set an identity column
     locking_read = ""  # what makes a SELECT see, and hold, the latest rows
 
+    drop_temporary = "DROP TABLE IF EXISTS"
+    now = "CURRENT_TIMESTAMP"
+
     @abstractmethod
     def create_temporary(self, load: Load) -> list[str]: ...
 
@@ -36,6 +40,14 @@ class KeyedSql(Syntax):
 
     def delete(self, table: str) -> str:
         return f"DELETE FROM {table} AS t"
+
+    def stamping(self, table: str) -> str:
+        return f"{table} AS t"
+
+    def unclocked(self, table: TableSchema, changed: Collection[str] = ()) -> str:
+        """The assignments that keep an UPDATE from moving the columns which follow the clock."""
+        clocks = (self.quote(c.name) for c in table.columns if "ON UPDATE" in c.clause and c.name not in changed)
+        return "".join(f", {name} = {name}" for name in clocks)
 
     def default_of(self, column: Column) -> str:
         return "DEFAULT"
@@ -84,10 +96,10 @@ class KeyedSql(Syntax):
     def orphans(self, key: ForeignKey, stand_ins: Mapping[TableName, TableName], select: str) -> str:
         child, parent = (self.table(stand_ins.get(name, name)) for name in (key.table, key.parent))
         present = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
-        missing = f"NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {self._refers(key)}{self.locking_read})"
+        missing = f"NOT EXISTS (SELECT 1 FROM {parent} AS t WHERE {self.refers(key)}{self.locking_read})"
         return f"SELECT {select} FROM {child} AS c WHERE {present} AND {missing} LIMIT 1{self.locking_read}"
 
-    def _refers(self, key: ForeignKey) -> str:
+    def refers(self, key: ForeignKey) -> str:
         pairs = zip(key.parent_columns, key.columns, strict=True)
         return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
 
@@ -106,13 +118,22 @@ class KeyedSql(Syntax):
         columns = (c for c in load.columns if (c.name not in load.key or c.folding) and not c.generated)
         return list(filter(self.can_update, columns))
 
+    def is_outdated(self, load: Load) -> str:
+        tests = [self.differs(columns)] if (columns := self.updated_columns(load)) else []
+        tests += [f"t.{self.quote(load.soft_delete)} IS NOT NULL"] if load.soft_delete else []
+        return f"({' OR '.join(tests)})"
+
+    def unreferenced(self, key: ForeignKey) -> str:
+        return f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} AS c WHERE {self.refers(key)})"
+
     def _update_changed(self, load: Load) -> str | None:
         columns = self.updated_columns(load)
         assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in columns}
         assignments |= {self.quote(column.name): self.default_of(column) for column in load.resets}
+        assignments |= {self.quote(load.soft_delete): "NULL"} if load.soft_delete else {}
         if not assignments:
             return None
-        where = "TRUE" if load.resets else self.differs(columns)
+        where = "TRUE" if load.resets else self.is_outdated(load)
         if load.version:
             ours, theirs = self._version(load, "t"), self._version(load, "s")
             where += f" AND ({ours} IS NULL OR {theirs} >= {ours})"
@@ -127,14 +148,22 @@ class KeyedSql(Syntax):
     def _delete(self, load: Load, spare: Sequence[ForeignKey]) -> str:
         rows = self.table(temporary_name(load))
         if load.removal is Removal.MATCHED:
-            conditions = [f"({self.names(load.key, 't')}) IN (SELECT {self.names(load.key, 's')} FROM {rows} AS s)"]
+            exact = load.exact_keys and not all(column.type.kind is Kind.INTEGER for column in load.columns)
+            keys = (
+                f"SELECT {self.names(load.key, 's')} FROM {rows} AS s"
+                + f" WHERE NOT {self.differs(load.columns)}" * exact
+            )
+            conditions = [f"({self.names(load.key, 't')}) IN ({keys})"]
         else:
             conditions = self.conditions(load.scope)
         if load.removal is Removal.MISSING:
             conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} AS s WHERE {self.match(load)})")
-        conditions += [
-            f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} AS c WHERE {self._refers(key)})"
-            for key in spare
-            if key.parent == load.name
-        ]
-        return f"{self.delete(self._written(load))} WHERE {' AND '.join(conditions)}"
+        if load.soft_delete:
+            stamp = self.quote(load.soft_delete)
+            where = " AND ".join([*conditions, f"t.{stamp} IS NULL"])
+            return (
+                f"UPDATE {self.stamping(self._written(load))} SET {stamp} = "
+                f"{self.now}{self.unclocked(load.target)} WHERE {where}"
+            )
+        conditions += [self.unreferenced(key) for key in spare if key.parent == load.name]
+        return f"{self.delete(self._written(load))} WHERE {' AND '.join(conditions) or 'TRUE'}"

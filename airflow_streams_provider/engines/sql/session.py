@@ -19,6 +19,8 @@ BAD_ROW: Final = "Correct the row, or leave it out with where."
 class Endpoint:
     database: Database
     connect: Callable[[], Any]  # opens a new DB-API connection through Airflow's hook
+    connect_to_log: Callable[..., Any] | None = None
+    server_id: int | None = None  # under which to read a binlog
     protected: bool = False
     path: str | None = None  # of a database that is a file
 

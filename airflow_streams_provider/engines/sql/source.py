@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
+from ...core.errors import ConfigError
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
 from ...core.selection import Selected
 from ...core.sqltext import enclosed
 from ..base import Chunk
+from ..changes import ChangeLog, Tap
 from .session import Session
 from .syntax import Syntax
 
@@ -53,6 +55,9 @@ class SqlSource(SqlEndpoint, ABC):
                     self.session.rows(self.syntax.count(Read(table, (), query, item.table.where), 0))
             described.append(table)
         return described
+
+    def change_log(self, tap: Tap) -> ChangeLog:
+        raise ConfigError(f"{self.session.subject} has no log to read. CDC needs PostgreSQL, MySQL or MariaDB.")
 
     def view_definitions(self) -> Mapping[TableName, str]:
         return {}

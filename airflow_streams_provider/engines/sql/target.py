@@ -6,18 +6,22 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
+from typing import Any
+
+import pyarrow as pa
 
 from ...core import plan as p
 from ...core.errors import ConfigError, DataError
 from ...core.names import LEDGER, digest
-from ...core.schema import ForeignKey, TableName, TableSchema
+from ...core.schema import Column, ForeignKey, TableName, TableSchema
 from ...core.state import Attempt
 from ..base import Counts, RawRows, Rows
 from ..values.misfit import shown
+from .changes import SqlChangeWriter
 from .dialect import SqlDialect
 from .ledger import SqlLedger
 from .source import SqlEndpoint
-from .user_sql import bind_marks, python_rows
+from .user_sql import bind_marks, python_rows, python_values
 
 
 def attempt_locks(attempt: Attempt, tables: Sequence[TableName]) -> tuple[str, list[str]]:
@@ -62,6 +66,17 @@ class SqlTarget(SqlEndpoint, ABC):
 
     def ledger(self, name: TableName) -> SqlLedger:
         return SqlLedger(self.session, self.dialect, name, self.create_ledger)
+
+    def change_writer(self) -> SqlChangeWriter:
+        return SqlChangeWriter(self)
+
+    def parameters(self, array: pa.Array, column: Column) -> list[Any]:
+        """A column's values, as the driver binds them."""
+        return python_values(array, column)
+
+    def check_cancelled(self) -> None:
+        with self.session.guarded():
+            pass
 
     def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
         return {}

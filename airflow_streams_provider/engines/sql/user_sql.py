@@ -35,11 +35,10 @@ def bind_marks(sql: str, engine: str, columns: Sequence[str], placeholder: str) 
 
 
 def python_rows(batch: pa.RecordBatch, columns: Sequence[Column], order: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(python_values(batch.column(at), columns[at]) for at in order), strict=True)
+
+
+def python_values(array: pa.Array, column: Column) -> list[Any]:
     """Numbers, booleans and bytes as such, and all else as exact text."""
-
-    def values(at: int) -> list[Any]:
-        array, of = batch.column(at), columns[at].type
-        typed = of.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
-        return list((as_typed(array, of) if typed else as_text(array)).to_pylist())
-
-    return zip(*map(values, order), strict=True)
+    typed = column.type.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.BYTES)
+    return list((as_typed(array, column.type) if typed else as_text(array)).to_pylist())

@@ -21,7 +21,9 @@ class Bytes:
         return np.ndarray((self.size + 8,), dtype, self._data, strides=(1,))[positions]
 
     def little(self, positions: Integers, width: int) -> Integers:
-        return self.at(positions, "<i8") & ((1 << 8 * width) - 1) if width < 8 else self.at(positions, "<i8")
+        numbers: Integers = self.at(positions, "<i8")
+        numbers &= (1 << 8 * width) - 1 if width < 8 else -1
+        return numbers
 
     def big(self, positions: Integers, width: int) -> Integers:
         return (self.at(positions, ">u8") >> np.uint64(64 - 8 * width)).astype(np.int64)

@@ -44,8 +44,14 @@ class SqliteDesigner(Designer):
 
 class SqliteDialect(SqliteSyntax, SqlDialect):
     capabilities = p.Capabilities(
-        transactional_ddl=True, truncates=False, checks_references_late=False, checks_references=False
+        transactional_ddl=True,
+        truncates=False,
+        checks_references_late=False,
+        checks_references=False,
+        locks_tables=False,
     )
+    stamp_type = "TIMESTAMPTZ"
+    now = "strftime('%Y-%m-%d %H:%M:%f+00:00', 'now')"
     index_owners: Mapping[TableName, TableName] = {}
 
     def designer(self, state: TargetState) -> SqliteDesigner:

@@ -98,6 +98,9 @@ class SqliteTarget(SqlTarget):
     def raw_format(self, columns: Sequence[Column]) -> Hashable:
         return row_format(columns)
 
+    def parameters(self, array: pa.Array, column: Column) -> list[Any]:
+        return _stored(array, column)
+
     def copy(self, step: p.Copy, rows: Rows) -> int:
         load, count = step.load, 0
         if isinstance(rows, RawRows):

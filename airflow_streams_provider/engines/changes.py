@@ -1,0 +1,208 @@
+"""The one model of a change, and what change data capture asks of a source and of a target."""
+
+from collections.abc import Collection, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol, Self
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from ..core.errors import PolicyError
+from ..core.plan import Load
+from ..core.schema import Column, ForeignKey, TableName, TableSchema
+
+if TYPE_CHECKING:
+    from ..core.selection import Selected
+    from .base import Source
+
+INSERT: Final = 0
+UPDATE: Final = 1
+DELETE: Final = 2
+LOG_BYTES: Final = 8 * 2**20  # of the log in one batch
+LOG_WAIT_SECONDS: Final = 0.1  # before a batch that is not full is handed over
+
+Integers = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
+
+
+class LogError(PolicyError):
+    """The log can't be read on from the checkpoint."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} To go on from a new snapshot, run once with full_refresh=['*'].")
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Changes to one table, in order. A column has the same forms as in a snapshot's batches."""
+
+    table: TableName
+    columns: tuple[Column, ...]  # as the log describes them
+    order: Integers  # each change's place among those of all tables
+    ops: npt.NDArray[np.uint8]
+    rows: pa.RecordBatch  # the new row; of a delete, at least the key
+    before: Mapping[str, pa.Array] = field(default_factory=dict)  # watched columns before an update, if any differ
+    unchanged: Mapping[str, Mask] = field(default_factory=dict)  # values that the log leaves out
+    cascades: Mask | None = None  # where the source cascaded without logging it; None if it logs cascades
+
+    def between(self, start: int, stop: int) -> Self:
+        first, end = np.searchsorted(self.order, (start, stop)).tolist()
+        part = slice(first, end)
+        return replace(
+            self,
+            order=self.order[part],
+            ops=self.ops[part],
+            rows=self.rows[part],
+            before={name: values[part] for name, values in self.before.items()},
+            unchanged={name: mask[part] for name, mask in self.unchanged.items()},
+            cascades=None if self.cascades is None else self.cascades[part],
+        )
+
+    def column(self, name: str) -> pa.Array:
+        return self.rows.column([column.name for column in self.columns].index(name))
+
+    def followed_by(self, later: Self) -> Self:
+        both = (self, later)
+        none = [np.zeros(len(part.ops), bool) for part in both]
+        return replace(
+            self,
+            order=np.concatenate([self.order, later.order]),
+            ops=np.concatenate([self.ops, later.ops]),
+            rows=pa.concat_batches([self.rows, later.rows]),
+            before={
+                name: pa.concat_arrays([part.before.get(name, part.column(name)) for part in both])
+                for name in {*self.before, *later.before}
+            },
+            unchanged={
+                name: np.concatenate([self.unchanged.get(name, none[0]), later.unchanged.get(name, none[1])])
+                for name in {*self.unchanged, *later.unchanged}
+            },
+            cascades=None
+            if self.cascades is None or later.cascades is None
+            else np.append(self.cascades, later.cascades),
+        )
+
+
+def joined(changes: Sequence[Changes]) -> list[Changes]:
+    """One for each table, for as long as its columns stay the same."""
+    found: list[Changes] = []
+    latest: dict[TableName, int] = {}
+    for later in sorted(changes, key=lambda part: int(part.order[0])):
+        if later.table in latest and found[latest[later.table]].columns == later.columns:
+            found[latest[later.table]] = found[latest[later.table]].followed_by(later)
+        else:
+            latest[later.table] = len(found)
+            found.append(later)
+    return found
+
+
+class Position(NamedTuple):
+    """A place in the log between two transactions."""
+
+    rank: int  # grows along the log
+    text: str
+    proof: str = ""  # tells this log from another with the same numbering
+
+
+class Commit(NamedTuple):
+    order: int  # the changes before this are committed
+    position: Position
+    time: float | None = None  # at the source, in seconds since 1970
+
+
+class TableEvent(NamedTuple):
+    order: int
+    table: TableName
+    truncates: bool  # else its rows were changed in a way that the log does not spell out
+
+
+@dataclass(frozen=True)
+class LogBatch:
+    """The next stretch of the log. It may begin or end inside a transaction."""
+
+    end: int  # the order of what comes next
+    changes: Sequence[Changes] = ()
+    events: Sequence[TableEvent] = ()
+    commits: Sequence[Commit] = ()
+
+
+@dataclass(frozen=True)
+class Tap:
+    """What a stream holds on its source."""
+
+    token: str
+    slot: str | None = None  # a DBA's, which we neither create nor drop
+    publication: str | None = None
+
+
+class ChangeLog(Protocol):
+    logs_cascades: bool
+    logs_generated: bool
+
+    def problems(self, tables: Sequence[TableSchema], keys: Mapping[TableName, Sequence[str]]) -> list[str]:
+        """What keeps these tables from being captured, each with its fix. Changes nothing."""
+
+    def publish(self, tables: Collection[TableName]) -> None:
+        """Have the log carry these tables."""
+
+    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Collection[str]]:
+        """If one of a table's marks is gone later, its rows have changed behind the log's back."""
+
+    def open_snapshot(self, source: "Source", selected: Sequence["Selected"], *, restart: bool) -> Position:
+        """Open the source's snapshot, and give its exact position. With `restart`, the log is kept from there."""
+
+    def end(self) -> Position:
+        """Where the log stands now."""
+
+    def read(
+        self, start: Position, tables: Sequence[TableSchema], watched: Mapping[TableName, Collection[str]]
+    ) -> Generator[LogBatch]:
+        """Never ends; a quiet log gives empty batches. What comes before a fault is given before it is raised."""
+
+    def acknowledge(self, position: Position) -> None:
+        """Let the source discard its log up to here. May be called while another thread reads."""
+
+    def retained(self, position: Position) -> int:
+        """The bytes of log that the source must keep for the stream."""
+
+    def has_values(self, table: TableSchema, columns: Collection[str]) -> bool: ...
+
+    def release(self) -> list[str]:
+        """Drop what we created on the source, and name it."""
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ChangeWriter(Protocol):
+    """What applying changes needs beyond a load's steps. A `Load` stands for its temporary table here."""
+
+    def begin(self) -> AbstractContextManager[Any]:
+        """Encloses the changes of one transaction."""
+
+    def attempt(self) -> AbstractContextManager[Any]:
+        """What is done inside is undone if it raises."""
+
+    def forget(self, load: Load) -> None: ...
+
+    def present(self, load: Load) -> int:
+        """How many of the staged keys the table has."""
+
+    def reassign(
+        self, table: TableSchema, names: Sequence[str], old: Sequence[pa.Array], new: Sequence[pa.Array] | None
+    ) -> None:
+        """For each pair in turn, give the rows that have the old values the new ones, or NULL."""
+
+    def move(self, load: Load, old: Sequence[pa.Array], new: Sequence[pa.Array], spare: Sequence[ForeignKey]) -> None:
+        """Change keys in turn, except where the new one is taken or one of `spare` refers to the row."""
+
+    def doom(self, parent: Load, key: ForeignKey, child: Load) -> int:
+        """Stage the keys of the children of the parent's staged rows. Returns how many were new."""
+
+    def orphan(self, parent: Load, key: ForeignKey, child: TableSchema) -> None:
+        """Set the foreign key of those children to NULL."""
+
+    def has_children(self, parent: Load, key: ForeignKey) -> bool: ...

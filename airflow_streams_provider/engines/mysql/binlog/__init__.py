@@ -1,0 +1,1 @@
+"""Reads and decodes the binary log of MySQL and MariaDB."""

@@ -1,0 +1,220 @@
+"""Decodes the stream of binlog events. Only the types listed as harmless are ever skipped."""
+
+import struct
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Final
+
+from ....core.schema import TableName, TableSchema
+from ...changes import DELETE, INSERT, UPDATE, Commit, LogBatch, LogError, Position, TableEvent
+from ...values.gather import Bytes
+from .charsets import Charsets
+from .cursor import Cursor
+from .rows import RowsEvent, decode_rows
+from .statements import Tables, effects
+from .table_map import Layout, parse_layout, table_name
+
+HEADER: Final = struct.Struct("<IBIIIH")  # time, type, server id, size, next position, flags
+FORMAT_DESCRIPTION: Final = 15
+_QUERY, _ROTATE, _XID, _LOAD_QUERY, _TABLE_MAP, _XA_PREPARE, _PARTIAL_UPDATE, _MARIADB_GTID = (
+    2,
+    4,
+    16,
+    18,
+    19,
+    38,
+    39,
+    162,
+)
+_ROWS: Final = {23: INSERT, 24: UPDATE, 25: DELETE, 30: INSERT, 31: UPDATE, 32: DELETE}
+_MYSQL_GTIDS: Final = (33, 34, 42)
+_HEARTBEATS: Final = (27, 41)
+# Stop, the context of a statement (which is judged itself), notes, lists of GTIDs, checkpoints and encryption.
+_HARMLESS: Final = frozenset({3, 5, 9, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164})
+_COMPRESSED_ROWS: Final = range(166, 172)
+_REFUSED: Final = {
+    26: "The log holds an incident event: the source knows that changes are missing from it.",
+    40: "The log holds a compressed transaction. Set binlog_transaction_compression = OFF on the source.",
+    **dict.fromkeys(
+        (165, *_COMPRESSED_ROWS), "The log holds a compressed event. Set log_bin_compress = OFF on the source."
+    ),
+    _PARTIAL_UPDATE: "The log holds a partial JSON update. Set binlog_row_value_options = '' on the source.",
+}
+_STANDALONE, _NO_FOREIGN_KEY_CHECKS, _ARTIFICIAL = 1, 2, 0x20
+_FAULTS: Final = (LogError, IndexError, KeyError, ValueError, RecursionError, struct.error)
+
+
+def position_at(file: str, offset: int, proof: str = "") -> Position:
+    return Position(int(file.rpartition(".")[2]) << 40 | offset, f"{file}:{offset}", proof)
+
+
+def birth(event: bytes, engine: str) -> str:
+    """From a file's first event: which server began it, and when. Files of one name differ in this."""
+    time, _, server, *_ = HEADER.unpack_from(event)
+    return f"{engine}:{server}@{time}"
+
+
+class Decoder:
+    """A position's proof is the file's birth, then the size and checksum of the event that ends there, if known."""
+
+    def __init__(
+        self,
+        start: Position,
+        tables: Sequence[TableSchema],
+        watched: Mapping[TableName, Collection[str]],
+        charsets: Charsets,
+        *,
+        checksums: bool,
+        folds: bool,
+    ) -> None:
+        self._schemas = {table.name: table for table in tables}
+        self._tables, self._watched, self._charsets = Tables(self._schemas, folds=folds), watched, charsets
+        self._engine = tables[0].engine
+        self._start, self._trailer = start, 4 * checksums
+        self._file, _, offset = start.text.rpartition(":")
+        self._birth, *self._last = start.proof.split()
+        self.offset = int(offset) - (int(self._last[0]) if self._last else 0)  # where to read from
+        self._verified = False
+        self._layouts: dict[bytes, Layout | None] = {}
+        self._by_id: dict[bytes, Layout | None] = {}
+        self._order = 0
+        self._in_transaction = self._has_rows = self._opened = False
+
+    def decode(self, data: bytes | bytearray, spans: Sequence[tuple[int, int]]) -> Iterator[LogBatch]:
+        """Whole events. If one can't be used, the transactions before it come first."""
+        data = bytes(data)
+        self._rows: dict[Layout, list[RowsEvent]] = defaultdict(list)
+        self._events: list[TableEvent] = []
+        self._commits: list[Commit] = []
+        fault = None
+        for start, end in spans:
+            try:
+                self._event(data, start, end)
+            except _FAULTS as error:
+                fault = error if isinstance(error, LogError) else self._damaged()
+                break
+        try:
+            view = Bytes(data)
+            changes = [
+                decode_rows(view, layout, events, self._order, self._watched[layout.table], self._charsets)
+                for layout, events in self._rows.items()
+            ]
+        except _FAULTS:
+            raise self._damaged() from None
+        self._order += len(data)
+        yield LogBatch(self._order, changes, self._events, self._commits)
+        if fault:
+            raise fault
+
+    def _damaged(self) -> LogError:
+        return LogError(f"The log holds a damaged event, at or before {self._file}:{self.offset}.")
+
+    def _event(self, data: bytes, start: int, end: int) -> None:
+        time, kind, _, size, following, flags = HEADER.unpack_from(data, start)
+        if kind == FORMAT_DESCRIPTION:
+            self._trailer = 4 * (data[end - 5] == 1)
+        stop = end - self._trailer
+        checksum = zlib.crc32(memoryview(data)[start:stop])
+        # A server alters a file's first event as it sends it.
+        sound = kind == FORMAT_DESCRIPTION or not self._trailer or checksum == int.from_bytes(data[stop:end], "little")
+        if size != end - start or not sound:
+            raise self._damaged()
+        if kind in _HEARTBEATS:
+            return
+        body = start + HEADER.size
+        if following and not flags & _ARTIFICIAL and (kind != FORMAT_DESCRIPTION or following > self.offset):
+            self.offset += (following - self.offset) % 2**32  # the field wraps in a file of over 4 GB
+        if self._last and kind not in (_ROTATE, FORMAT_DESCRIPTION) and following and not flags & _ARTIFICIAL:
+            # The event that ended the last transaction is read again, only to see that it is still the same.
+            if self._last != [str(size), str(checksum)]:
+                raise self._replaced()
+            self._last = []
+            return
+        if kind in _ROWS:
+            self._rows_event(data, kind, body, stop)
+            return
+        if kind == _TABLE_MAP:
+            self._by_id[data[body : body + 6]] = self._layout(data[body:stop])
+            return
+        if kind == _ROTATE:
+            file = data[body + 8 : stop].decode()
+            if file != self._file:
+                self._file, self.offset = file, int.from_bytes(data[body : body + 8], "little")
+            return
+        if kind == FORMAT_DESCRIPTION:
+            if not self._verified and birth(data[start:end], self._engine) != self._birth:
+                raise self._replaced()
+            self._birth, self._verified = birth(data[start:end], self._engine), True
+            self._in_transaction = self._opened = False
+        ends = self._other_event(kind, data[body:stop], start)
+        if (ends or not (self._in_transaction or self._opened)) and following and not flags & _ARTIFICIAL:
+            self._in_transaction = self._has_rows = self._opened = False
+            position = position_at(self._file, self.offset, f"{self._birth} {size} {checksum}")
+            if kind == FORMAT_DESCRIPTION:
+                position = position._replace(proof=self._birth)
+            if position.rank > self._start.rank:
+                self._commits.append(Commit(self._order + end, position, time if ends else None))
+
+    def _replaced(self) -> LogError:
+        return LogError(
+            f"The source's {self._file} is not the file that the stream was reading: it was reset or replaced."
+        )
+
+    def _layout(self, body: bytes) -> Layout | None:
+        if (key := body[8:]) not in self._layouts:
+            name = self._tables.get(*table_name(body))
+            self._layouts[key] = name and parse_layout(body, self._schemas[name], self._charsets)
+        return self._layouts[key]
+
+    def _rows_event(self, data: bytes, kind: int, body: int, stop: int) -> None:
+        if (layout := self._by_id[data[body : body + 6]]) is None:
+            return
+        cursor = Cursor(data, body + 8)
+        cursor.at += int.from_bytes(data[body + 8 : body + 10], "little") if kind >= 30 else 0
+        count = cursor.packed()
+        for _ in range(1 + (_ROWS[kind] == UPDATE)):
+            if ~cursor.number((count + 7) // 8) & ((1 << count) - 1) or count != len(layout.fields):
+                raise LogError(
+                    f"The log holds part of a row of {layout.table}: some client does not use binlog_row_image = FULL."
+                )
+        self._has_rows = True
+        if cursor.at < stop:
+            self._rows[layout].append(
+                RowsEvent(cursor.at, stop, _ROWS[kind], not data[body + 6] & _NO_FOREIGN_KEY_CHECKS)
+            )
+
+    def _other_event(self, kind: int, body: bytes, start: int) -> bool:
+        """Whether it ends a transaction."""
+        if kind == _XID:
+            return True
+        if kind in (_QUERY, _LOAD_QUERY):
+            return self._query(body, 13 if kind == _QUERY else 26, start)
+        if kind == _XA_PREPARE:
+            if self._has_rows and not body[0]:  # the first byte says that it commits in one phase
+                raise LogError(
+                    "The log holds a prepared XA transaction on the stream's tables, which may yet be undone."
+                )
+            return True
+        if kind == _MARIADB_GTID or kind in _MYSQL_GTIDS:
+            self._opened, self._in_transaction = True, kind == _MARIADB_GTID and not body[12] & _STANDALONE
+        elif (kind == _PARTIAL_UPDATE or kind in _COMPRESSED_ROWS) and self._by_id[body[:6]] is None:
+            pass
+        elif kind not in _HARMLESS and kind != FORMAT_DESCRIPTION:
+            raise LogError(_REFUSED.get(kind, f"The log holds an event of the unknown type {kind}."))
+        return False
+
+    def _query(self, body: bytes, fixed: int, start: int) -> bool:
+        schema_at = fixed + int.from_bytes(body[11:13], "little")
+        schema, text = body[schema_at : schema_at + body[8]], body[schema_at + body[8] + 1 :]
+        if text == b"BEGIN" or text.startswith(b"XA START"):
+            self._in_transaction = True
+            return False
+        if text.startswith(b"ROLLBACK") and self._has_rows:
+            raise LogError("The log holds rows that were then rolled back, in a transaction that also wrote to MyISAM.")
+        if text in (b"COMMIT", b"ROLLBACK"):
+            return True
+        found = effects(text.decode(errors="replace"), schema.decode(), self._tables, self._engine)
+        self._events += [TableEvent(self._order + start, *effect) for effect in found]
+        self._in_transaction |= text.endswith(b"START TRANSACTION")  # CREATE TABLE ... SELECT
+        return not self._in_transaction

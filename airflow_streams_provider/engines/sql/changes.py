@@ -1,0 +1,117 @@
+"""The statements that applying changes needs beyond a load's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from ...core.errors import DataError, StreamError
+from ...core.plan import Load
+from ...core.schema import ForeignKey, TableSchema
+from ...core.steps import temporary_name
+
+if TYPE_CHECKING:
+    from .target import SqlTarget
+
+
+class SqlChangeWriter:
+    def __init__(self, target: "SqlTarget") -> None:
+        self._target, self._session, self._sql = target, target.session, target.dialect
+        self._savepoints = count()
+
+    @contextmanager
+    def begin(self) -> Iterator[None]:
+        for sql in self._sql.before_changes:
+            self._session.run(sql)
+        with self._target.without_reference_checks():
+            yield
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        name = f"changes_{next(self._savepoints)}"
+        self._session.run(f"SAVEPOINT {name}")
+        try:
+            yield
+        except DataError:
+            with suppress(StreamError):
+                self._session.run(f"ROLLBACK TO SAVEPOINT {name}")
+                self._session.run(f"RELEASE SAVEPOINT {name}")
+            raise
+        self._session.run(f"RELEASE SAVEPOINT {name}")
+
+    def _staged(self, load: Load) -> str:
+        return self._sql.table(temporary_name(load))
+
+    def forget(self, load: Load) -> None:
+        for table in dict.fromkeys((self._staged(load), self._sql.pending(load))):
+            self._session.run(f"{self._sql.drop_temporary} {table}")
+
+    def _matched(self, load: Load) -> str:
+        return f"{self._staged(load)} AS s JOIN {self._sql.relation(load.target)} AS t ON {self._sql.match(load)}"
+
+    def present(self, load: Load) -> int:
+        return int(self._session.value(f"SELECT count(*) FROM {self._matched(load)}"))
+
+    def _for_each(self, table: TableSchema, sql: str, *values: tuple[Sequence[str], Sequence[pa.Array]]) -> None:
+        """NUL, which no name can hold, marks each value in the statement."""
+        mark = self._target.placeholder
+        sql = (sql.replace("%", "%%") if mark == "%s" else sql).replace("\0", mark)
+        columns: list[list[Any]] = [
+            self._target.parameters(array, table.by_name[name])
+            for names, arrays in values
+            for name, array in zip(names, arrays, strict=True)
+        ]
+        with self._session.about(table.name):
+            self._session.run_each(sql, zip(*columns, strict=True))
+
+    def _equal(self, names: Sequence[str], separator: str = " AND ", value: str = "\0") -> str:
+        return separator.join(f"{self._sql.quote(name)} = {value}" for name in names)
+
+    def reassign(
+        self, table: TableSchema, names: Sequence[str], old: Sequence[pa.Array], new: Sequence[pa.Array] | None
+    ) -> None:
+        assignments = self._equal(names, ", ", "NULL" if new is None else "\0") + self._sql.unclocked(table, names)
+        sql = f"UPDATE {self._sql.relation(table)} SET {assignments} WHERE {self._equal(names)}"
+        self._for_each(table, sql, *([] if new is None else [(names, new)]), (names, old))
+
+    def move(self, load: Load, old: Sequence[pa.Array], new: Sequence[pa.Array], spare: Sequence[ForeignKey]) -> None:
+        table, key = self._sql.relation(load.target), load.key
+        if not all(self._sql.can_update(load.target.by_name[name]) for name in key):
+            return
+        # MySQL lets an UPDATE read its own table only through a derived one.
+        taken = f"SELECT 1 FROM (SELECT 1 AS one FROM {table} WHERE {self._equal(key)} LIMIT 1) AS taken"
+        conditions = [self._equal(key), f"NOT EXISTS ({taken})", *map(self._sql.unreferenced, spare)]
+        sql = f"UPDATE {table} AS t SET {self._equal(key, ', ')} WHERE {' AND '.join(conditions)}"
+        self._for_each(load.target, sql, (key, new), (key, old), (key, new))
+
+    def _children(self, parent: Load, key: ForeignKey) -> str:
+        return f"{self._matched(parent)} JOIN {self._sql.table(key.table)} AS c ON {self._sql.refers(key)}"
+
+    def doom(self, parent: Load, key: ForeignKey, child: Load) -> int:
+        # MySQL can't name a temporary table twice in one statement, so new keys pass through another.
+        found, names = replace(child, stage="found"), self._sql.names(child.key)
+        self.forget(found)
+        for sql in self._sql.create_temporary(found):
+            self._session.run(sql)
+        children = f"SELECT {self._sql.names(child.key, 'c')} FROM {self._children(parent, key)}"
+        self._session.run(f"INSERT INTO {self._staged(found)} ({names}) {children}")
+        self._session.run(
+            f"{self._sql.delete(self._staged(found))} WHERE ({self._sql.names(child.key, 't')}) IN (SELECT "
+            f"{names} FROM {self._staged(child)})"
+        )
+        return self._session.run(
+            f"INSERT INTO {self._staged(child)} ({names}) SELECT {names} FROM {self._staged(found)}"
+        )
+
+    def orphan(self, parent: Load, key: ForeignKey, child: TableSchema) -> None:
+        gone = f"SELECT DISTINCT {self._sql.names(key.parent_columns, 't')} FROM {self._matched(parent)}"
+        assignments = self._equal(key.columns, ", ", "NULL") + self._sql.unclocked(child, key.columns)
+        where = f"({self._sql.names(key.columns)}) IN (SELECT * FROM ({gone}) AS gone)"
+        with self._session.about(child.name):
+            self._session.run(f"UPDATE {self._sql.relation(child)} SET {assignments} WHERE {where}")
+
+    def has_children(self, parent: Load, key: ForeignKey) -> bool:
+        return bool(self._session.rows(f"SELECT 1 FROM {self._children(parent, key)} LIMIT 1"))

@@ -1,0 +1,75 @@
+"""The operators for change data capture."""
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context, XComArg
+
+from ..core.spec import Phase
+from .base import StreamOperator
+
+if TYPE_CHECKING:
+    from ..core.state import Job
+    from ..transfer.runner import Runner
+
+
+class _CdcOperator(StreamOperator):
+    mode = "cdc"
+    default_options = MappingProxyType({"mode": "cdc"})
+    own_phases = ()
+    all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE)
+
+
+class CdcApplyOperator(_CdcOperator):
+    """
+    Applies a source's log to the target, and ends. The defaults are ``validate_existing`` and ``upsert``.
+
+    The first run copies the tables, and each later one applies what was logged since.
+
+    :param changes: In place of a source: a DataFrame, an Arrow table, records or a task's output, in order, with a
+        column ``op`` of insert, update or delete. ``tables`` names their table. They are data, and not templated.
+    """
+
+    ui_color = "#f6e3c5"
+
+    def __init__(self, *, changes: Any = None, **kwargs: Any) -> None:
+        vars(self)["changes"] = changes  # the base class builds the stream, which depends on it
+        super().__init__(**kwargs)
+        if isinstance(changes, XComArg):
+            self.set_upstream(changes)
+
+    changes: Any
+
+    def arguments(self) -> dict[str, Any]:
+        given = super().arguments()
+        if self.changes is None:
+            return given
+        return given | {
+            "source": given["target"] or getattr(self.stream, "target", None),
+            "name": given["name"] or "changes",
+        }
+
+    def execute(self, context: Context) -> Any:
+        self._given = self.changes.resolve(context) if isinstance(self.changes, XComArg) else self.changes
+        return super().execute(context)
+
+    def work(self, runner: "Runner", job: "Job") -> Any:
+        from ..transfer.report import standing, summary
+
+        report = runner.run(job) if self.changes is None else runner.apply_changes(job, self._given)
+        for line in filter(
+            None, [*(f"{table['target']}: {summary(table)}" for table in report["tables"]), standing(report)]
+        ):
+            self.log.info("%s", line)
+        return report
+
+
+class CdcTeardownOperator(_CdcOperator):
+    """Releases the slot and the publication that a CDC stream created, and forgets its position. Rows stay."""
+
+    ui_color = "#f3d1cd"
+
+    def work(self, runner: "Runner", job: "Job") -> Any:
+        released = runner.teardown(job)
+        self.log.info("Released: %s.", ", ".join(released) or "nothing, since the target's ledger knows no such stream")
+        return {"released": released}

@@ -1,0 +1,1 @@
+"""Change data capture: snapshots, the log, and the one applier."""

@@ -1,0 +1,58 @@
+"""A run's hold on the target: each of its transactions takes the tables' locks, and passes the fence."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from ...core.errors import StreamError
+from ...core.schema import TableName
+from ...core.state import Job
+from ...engines.base import Target
+from .checkpoint import Checkpoint, CheckpointStore
+
+
+class Hold:
+    def __init__(self, job: Job, target: Target) -> None:
+        self.job, self.target = job, target
+        self.store = CheckpointStore(job.spec, target)
+        saved, self.shapes = self.store.load()
+        self.is_saved = saved is not None
+        self.checkpoint = saved or Checkpoint(slot=job.spec.slot, publication=job.spec.publication)
+        self.tables: Sequence[TableName] = ()
+        self.in_transaction = False
+
+    def begin(self) -> None:
+        if not self.in_transaction:
+            self.target.lock(self.tables, self.job)
+            self.in_transaction = True
+            self.store.fence(self.checkpoint)
+
+    def commit(self, checkpoint: Checkpoint | None = None, shapes: dict[str, Any] | None = None) -> None:
+        self.begin()
+        if checkpoint:
+            checkpoint = replace(checkpoint, owner=self.job.attempt.token)
+            self.store.save(checkpoint, shapes)
+        self.target.commit()
+        self.in_transaction = False
+        self.checkpoint, self.shapes = checkpoint or self.checkpoint, self.shapes if shapes is None else shapes
+
+    def rollback(self) -> None:
+        self.in_transaction = False
+        self.target.rollback()
+
+    @contextmanager
+    def rolling_back(self) -> Iterator[None]:
+        """Whatever is not committed inside is undone."""
+        try:
+            yield
+        finally:
+            with suppress(StreamError):
+                self.rollback()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.rolling_back():
+            self.begin()
+            yield
+            self.commit()

@@ -1,0 +1,92 @@
+"""A backlog of changes, applied by us and by PostgreSQL's own subscription."""
+
+import time
+from functools import partial
+
+from . import workload
+from .workload import NAMES
+
+CDC = {"mode": "cdc", "name": "bench", "schema_policy": "validate_existing"}
+CONSTRAINTS = (
+    "CREATE UNIQUE INDEX by_time ON orders (updated_at)",
+    "CREATE TABLE customers (id integer PRIMARY KEY)",
+    "INSERT INTO customers SELECT generate_series(0, 99999)",
+    "ALTER TABLE orders ADD FOREIGN KEY (customer_id) REFERENCES customers",
+)
+
+
+def _mixed(source, rows):
+    """Transactions of 50 inserts, 40 updates and 10 deletes."""
+    for n in range(rows * 6 // 1000):
+        source.run(
+            "BEGIN",
+            f"INSERT INTO orders {workload.rows_from(source, rows + 50 * n + 1, rows + 50 * n + 50)}",
+            f"UPDATE orders SET status = 'paid', amount = amount + 1 WHERE id BETWEEN {150 * n + 1} AND {150 * n + 40}",
+            f"DELETE FROM orders WHERE id BETWEEN {150 * n + 101} AND {150 * n + 110}",
+            "COMMIT",
+        )
+
+
+def _single_rows(source, rows):
+    for n in range(rows // 10):
+        source.run(f"UPDATE orders SET amount = amount + 1 WHERE id = {n * 7919 % rows + 1}")
+
+
+def _one_transaction(source, rows):
+    source.run(f"INSERT INTO orders {workload.rows_from(source, rows + 1, 6 * rows)}")
+
+
+def _trial(bench, tool, backlog, source_engine="postgres", target_engine="postgres", constraints=()):
+    with bench.database(source_engine, "source") as source, bench.database(target_engine, "target") as target:
+        workload.fill(source, bench.rows)
+        if source_engine == "postgres":
+            source.run("SET synchronous_commit = off")
+        workload.fill(target, bench.rows).run(*constraints)
+        if tool == "streams":
+            bench.time(tool, source, target, **CDC, initial_load=False)
+        else:
+            source.run("CREATE PUBLICATION orders FOR TABLE orders")
+            address = f"host=127.0.0.1 port={source.place} user=postgres dbname={source.name}"
+            options = "copy_data = false, enabled = false"
+            target.run(f"CREATE SUBSCRIPTION orders CONNECTION '{address}' PUBLICATION orders WITH ({options})")
+        backlog(source, bench.rows)
+        result = bench.time(tool, source, target, **CDC) if tool == "streams" else _subscribe(bench, source, target)
+        assert workload.fingerprint(target) == workload.fingerprint(source), f"{tool} made an unequal copy"
+        return result
+
+
+def _subscribe(bench, source, target):
+    """From when its worker starts, which may be seconds after it is enabled, until a last change shows."""
+    source.run("SET synchronous_commit = on", f"INSERT INTO orders {workload.rows_from(source, 0, 0)}")
+    bench.settle(target)
+    target.run("ALTER SUBSCRIPTION orders ENABLE")
+    while not target.value("SELECT pid FROM pg_stat_subscription"):
+        time.sleep(0.005)
+    started = time.perf_counter()
+    while not target.rows("SELECT 1 FROM orders WHERE id = 0"):
+        time.sleep(0.01)
+    seconds = time.perf_counter() - started
+    target.run("DROP SUBSCRIPTION orders")
+    return seconds, None
+
+
+def cdc(bench):
+    ours, theirs = (partial(_trial, bench, tool) for tool in ("streams", "subscription"))
+    trials = {
+        "ours, from PostgreSQL": partial(ours, _mixed),
+        "its own subscription": partial(theirs, _mixed),
+        "ours, from MariaDB": partial(ours, _mixed, "mariadb"),
+    }
+    bench.compare(f"CDC of {bench.rows * 6 // 10:,} changes into PostgreSQL", trials)
+    for job, options in {
+        "The same, with a second unique key and a foreign key": {"backlog": _mixed, "constraints": CONSTRAINTS},
+        f"CDC of {bench.rows // 10:,} single-row transactions": {"backlog": _single_rows},
+    }.items():
+        trials = {"ours": partial(ours, **options), "its own subscription": partial(theirs, **options)}
+        bench.compare(job, trials, once=trials)
+
+
+def cdc_memory(bench):
+    for engine, name in NAMES.items():
+        trial = partial(_trial, bench, "streams", _one_transaction, engine)
+        bench.compare(f"One transaction of {5 * bench.rows:,} rows, from {name}", {"ours": trial}, once=["ours"])

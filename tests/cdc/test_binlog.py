@@ -1,0 +1,224 @@
+"""What is particular to the binlog."""
+
+from contextlib import suppress
+
+import pytest
+
+from airflow_streams_provider import DataError, PolicyError
+from airflow_streams_provider.engines.mysql.binlog import dump
+from tests.support.databases import DRIVER_ERRORS, MySqlDb
+from tests.support.servers import MariaDb
+from tests.values.specimens import assert_exact
+
+from .replica import ITEMS, Replica, totals
+
+KEYS = (
+    "CREATE TABLE parents (id integer PRIMARY KEY)",
+    "CREATE TABLE children (id integer PRIMARY KEY, FOREIGN KEY (id) REFERENCES parents (id) ON DELETE CASCADE)",
+    *(f"INSERT INTO {table} VALUES (1), (2)" for table in ("parents", "children")),
+)
+
+
+def assert_stops(replica, statements, message):
+    """What came before is applied, nothing after is, and a full refresh is the way on."""
+    replica.source.run("INSERT INTO items (id) VALUES (50)", *statements, "INSERT INTO items (id) VALUES (51)")
+    for _ in range(2):
+        with pytest.raises(PolicyError, match=message):
+            replica.run()
+    assert replica.target.rows("SELECT id FROM items WHERE id >= 50") == [(50,)]
+    replica.follows(full_refresh="*")
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [
+        ("binlog_row_image", "MINIMAL", "part of a row"),
+        ("binlog_format", "STATEMENT", "UPDATE statement in place of its rows"),
+    ],
+)
+def test_a_client_that_logs_less_stops_the_stream(from_mysql, setting, value, message):
+    from_mysql.start()
+    change = [f"SET {setting} = '{value}'", "UPDATE items SET name = 'x' WHERE id = 1", f"SET {setting} = DEFAULT"]
+    assert_stops(from_mysql, change, message)
+
+
+def test_a_prepared_xa_transaction_stops_the_stream(from_mysql):
+    from_mysql.start()
+    xa = f"'{from_mysql.source.name}'"
+    steps = [
+        f"XA START {xa}",
+        "INSERT INTO items (id) VALUES (60)",
+        *(f"XA {verb} {xa}" for verb in ("END", "PREPARE", "ROLLBACK")),
+    ]
+    assert_stops(from_mysql, steps, "prepared XA transaction")
+
+
+def test_a_partial_json_update_stops_the_stream(new_replica):
+    replica = new_replica("mysql", "postgres")
+    replica.run(
+        "CREATE TABLE items (id integer PRIMARY KEY, doc json)",
+        """INSERT INTO items VALUES (1, JSON_OBJECT('a', 1, 'b', REPEAT('x', 99)))""",
+    )
+    change = [
+        "SET binlog_row_value_options = PARTIAL_JSON",
+        "UPDATE items SET doc = JSON_SET(doc, '$.a', 2) WHERE id = 1",
+    ]
+    assert_stops(replica, change, "partial JSON update")
+
+
+def test_binary_json_is_printed_as_the_server_prints_it(new_replica):
+    replica = new_replica("mysql", "sqlite")
+    replica.run("CREATE TABLE docs (id integer PRIMARY KEY, doc json)")
+    values = [
+        "JSON_ARRAY(1, -40000, 3000000000, -5000000000, 18446744073709551615, TRUE, NULL, JSON_OBJECT(), JSON_ARRAY())",
+        "JSON_ARRAY(1e0, 0.1e0, 1e14, 1e15, 1e16, 1.5e300, 1e-7, 1e-15, 1e-16, -0e0, 123456789012345678e0, 5e-324)",
+        "JSON_ARRAY(1.50, -0.001, 123456789012345678901234567890.123456789, 0.0)",
+        "JSON_ARRAY(DATE '2024-02-29', TIME '-838:59:58.5', TIMESTAMP '2024-01-02 "
+        "03:04:05.678', x'cafe', REPEAT(x'00', 99))",
+        """JSON_OBJECT('é"', CONCAT('\\\\\\n\\t😀', CHAR(1, 127 USING utf8mb4)), '', REPEAT('x', 70000))""",
+        "CAST('\"text\"' AS JSON)",
+    ]
+
+    replica.run(*(f"INSERT INTO docs VALUES ({n}, {value})" for n, value in enumerate(values)))
+
+    assert replica.target.all("docs") == replica.source.all("docs")
+
+
+def test_text_is_decoded_in_each_columns_character_set(from_mysql):
+    sets = ("latin1", "cp1251", "utf8mb3", "utf16", "gbk", "sjis")
+    columns = ", ".join(f"{name}_text varchar(300) CHARACTER SET {name}" for name in sets)
+    from_mysql.run(f"CREATE TABLE t (id integer PRIMARY KEY, {columns}, choice enum('é', 'ü') CHARACTER SET latin1)")
+    every_byte = f"CONVERT(x'{bytes(range(1, 256)).hex()}' USING latin1)"
+
+    from_mysql.follows(
+        f"INSERT INTO t VALUES (1, {every_byte}, 'Жук', 'é€', 'a😀', '中文', 'ソ表', 'ü'), (2, "
+        "'', '', '', '', '', NULL, NULL)"
+    )
+
+    assert from_mysql.target.value("SELECT length(latin1_text) FROM t WHERE id = 1") == 255
+
+
+def test_zero_dates_and_the_blank_enum_arrive_in_mysql(new_replica):
+    replica = new_replica("mariadb", "mariadb")
+    replica.run("CREATE TABLE t (id integer PRIMARY KEY, d date, m datetime(3), s timestamp NULL, e enum('a'), y year)")
+    replica.run("INSERT IGNORE INTO t VALUES (1, '2020-00-15', '0000-00-00', '0000-00-00', 'wrong', 0)")
+    assert_exact(replica.source, replica.target)
+
+
+def test_a_row_of_more_than_one_packet_arrives(from_mysql):
+    from_mysql.run("CREATE TABLE t (id integer PRIMARY KEY, body longtext)")
+    from_mysql.follows("INSERT INTO t VALUES (1, REPEAT('ab', 5000000))", "UPDATE t SET body = CONCAT('c', body)")
+    assert from_mysql.target.value("SELECT length(body) FROM t") == 10_000_001
+
+
+def test_a_cascading_child_needs_its_parent(from_mysql):
+    with pytest.raises(PolicyError, match="Select that table too"):
+        from_mysql.run(*KEYS, tables=["children"])
+
+
+@pytest.mark.parametrize("target", ["mariadb", "sqlite", "postgres"])
+def test_nothing_cascades_where_the_source_had_its_checks_off(new_replica, target):
+    replica = new_replica("mariadb", target)
+    replica.run(*KEYS)
+    unchecked = ["SET foreign_key_checks = 0", "DELETE FROM parents WHERE id = 1"]
+    if target == "postgres":
+        with pytest.raises(DataError, match="foreign_key_checks off"):
+            replica.run(*unchecked)
+        replica.follows("INSERT INTO parents VALUES (1)")
+    else:
+        replica.follows(*unchecked)
+    assert len(replica.target.all("children")) == 2
+
+
+def test_the_printed_grants_are_enough_for_a_plain_account(from_mysql):
+    source = from_mysql.source.run(ITEMS)
+    account = source.account("GRANT SELECT ON {db}.* TO {user}")
+    while errors := from_mysql.stream(source=account).plan().errors:
+        source.run(*(error.rpartition("Run: ")[2] for error in errors))
+
+    from_mysql.run(source=account)
+
+    assert totals(from_mysql.follows("INSERT INTO items (id) VALUES (1)", source=account)) == (0, 1, 0, 0)
+
+
+def test_a_damaged_event_stops_the_stream(from_mysql, monkeypatch):
+    from_mysql.start()
+    from_mysql.source.run("INSERT INTO items (id) VALUES (50)", "INSERT INTO items VALUES (51, 'intact', 0)")
+    events = dump.Dump.events
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            dump.Dump,
+            "events",
+            lambda self: ((data.replace(b"intact", b"broken"), spans) for data, spans in events(self)),
+        )
+        with pytest.raises(PolicyError, match="damaged event"):
+            from_mysql.run()
+    assert from_mysql.target.rows("SELECT id FROM items WHERE id >= 50") == [(50,)]
+    from_mysql.follows()
+
+
+def test_each_stream_reads_under_its_own_server_id(from_mysql, new_db, monkeypatch):
+    ids, start = [], dump.Dump.__init__
+    monkeypatch.setattr(dump.Dump, "__init__", lambda self, *given: ids.append(given[-1]) or start(self, *given))
+    from_mysql.start()
+    Replica(from_mysql.source, new_db("postgres")).run()
+    from_mysql.run(source=from_mysql.source.register(extra={"streams_server_id": 77}))
+    assert len(set(ids)) == 3 and ids[-1] == 77
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    """For what would disturb the other tests' streams."""
+    with MariaDb("innodb-flush-log-at-trx-commit=0", "log-bin-compress-min-len=10") as server:
+        yield server
+
+
+@pytest.fixture
+def alone(own_server, new_db):
+    source = MySqlDb("mariadb", own_server.port)
+    yield Replica(source, new_db("postgres"))
+    source.run("SET GLOBAL binlog_row_metadata = FULL, GLOBAL log_bin_compress = OFF").close()
+
+
+@pytest.mark.xdist_group("own MariaDB")
+class TestOnItsOwnServer:
+    def test_a_wrong_setting_is_refused_with_its_fix(self, alone):
+        alone.source.run("SET GLOBAL binlog_row_metadata = MINIMAL")
+        with pytest.raises(PolicyError, match="SET GLOBAL binlog_row_metadata = 'FULL'"):
+            alone.start()
+
+    @pytest.mark.parametrize(
+        ("setting", "message"),
+        [("binlog_row_metadata = MINIMAL", "lacks the column names"), ("log_bin_compress = ON", "compressed")],
+    )
+    def test_a_setting_that_was_wrong_for_a_while_stops_the_stream(self, alone, setting, message):
+        alone.start()
+        right = "SET GLOBAL binlog_row_metadata = FULL, GLOBAL log_bin_compress = OFF"
+        rows = "INSERT INTO items SELECT seq, REPEAT('x', 40), 0 FROM seq_4_to_40"
+        assert_stops(alone, [f"SET GLOBAL {setting}", rows, right], message)
+
+    def test_it_follows_rotations_domains_and_a_change_of_checksum(self, alone):
+        alone.start()
+        for n, checksum in enumerate(("NONE", "CRC32"), 10):
+            alone.follows(f"SET gtid_domain_id = {n}", f"INSERT INTO items (id) VALUES ({n})", "FLUSH BINARY LOGS")
+            report = alone.follows(f"SET GLOBAL binlog_checksum = {checksum}", f"DELETE FROM items WHERE id = {n}")
+            assert totals(report) == (0, 0, 0, 1)
+
+    @pytest.mark.parametrize("loss", ["PURGE BINARY LOGS BEFORE '2037-01-01'", "RESET MASTER"])
+    def test_a_purged_or_reset_log_stops_the_stream_until_a_full_refresh(self, alone, loss):
+        alone.source.run("RESET MASTER")
+        alone.start()
+        alone.follows("DELETE FROM items WHERE id = 1")
+        for (reader,) in alone.source.rows(
+            "SELECT id FROM information_schema.processlist WHERE command = 'Binlog Dump'"
+        ):
+            with suppress(*DRIVER_ERRORS):
+                alone.source.run(f"KILL {reader}")
+        alone.source.run("DELETE FROM items WHERE id = 2", "FLUSH BINARY LOGS")
+        while len(alone.source.run(loss).rows("SHOW BINARY LOGS")) > 1:  # a file is kept until InnoDB has flushed it
+            alone.source.run("FLUSH ENGINE LOGS")
+
+        with pytest.raises(PolicyError, match="full_refresh"):
+            alone.run(*(f"INSERT INTO items (id) VALUES ({n})" for n in range(10, 40)))
+
+        alone.follows(full_refresh="*")
