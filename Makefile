@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo bench servers schema system-packages
+.PHONY: test soak lint demo bench servers schema system-packages
 
 test: lint
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# Every MySQL case even where MySQL is emulated, more seeds, and a transaction of five million rows.
+soak: .venv/.installed
+	STREAMS_SOAK=10 $(BIN)/pytest -q -n 2 --dist loadgroup --timeout 1800
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -42,15 +42,16 @@ def _trial(bench, tool, backlog, source_engine="postgres", target_engine="postgr
         if source_engine == "postgres":
             source.run("SET synchronous_commit = off")
         workload.fill(target, bench.rows).run(*constraints)
+        options = CDC | ({"table": {"types": {"is_gift": "boolean"}}} if source_engine != target_engine else {})
         if tool == "streams":
-            bench.time(tool, source, target, **CDC, initial_load=False)
+            bench.time(tool, source, target, **options, initial_load=False)
         else:
             source.run("CREATE PUBLICATION orders FOR TABLE orders")
             address = f"host=127.0.0.1 port={source.place} user=postgres dbname={source.name}"
-            options = "copy_data = false, enabled = false"
-            target.run(f"CREATE SUBSCRIPTION orders CONNECTION '{address}' PUBLICATION orders WITH ({options})")
+            later = "copy_data = false, enabled = false"
+            target.run(f"CREATE SUBSCRIPTION orders CONNECTION '{address}' PUBLICATION orders WITH ({later})")
         backlog(source, bench.rows)
-        result = bench.time(tool, source, target, **CDC) if tool == "streams" else _subscribe(bench, source, target)
+        result = bench.time(tool, source, target, **options) if tool == "streams" else _subscribe(bench, source, target)
         assert workload.fingerprint(target) == workload.fingerprint(source), f"{tool} made an unequal copy"
         return result
 

@@ -1,7 +1,10 @@
 import json
 import os
+import platform
+import re
 import tempfile
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -43,6 +46,24 @@ def pytest_configure(config):
     config.add_cleanup(_cleanup.close)
     if PORTS not in os.environ and not config.option.collectonly:
         os.environ[PORTS] = json.dumps(start_servers(_cleanup))
+
+
+def pytest_collection_modifyitems(config, items):
+    """Emulated, MySQL is ten times slower. Of the cases that MariaDB runs too, it then runs a fixed share."""
+    if platform.machine() == "x86_64" or os.environ.get("STREAMS_SOAK"):
+        return
+    cases = {item.nodeid for item in items}
+
+    def is_spared(item):
+        twin = re.sub(r"(?<=[\[-])mysql(?=[\]-])", "mariadb", item.nodeid)
+        return twin != item.nodeid and twin in cases and zlib.crc32(item.nodeid.encode()) % _share(item) != 0
+
+    config.hook.pytest_deselected(items=list(filter(is_spared, items)))
+    items[:] = [item for item in items if not is_spared(item)]
+
+
+def _share(item):
+    return 1 if "every_type" in item.name else 3 if item.path.parent.name == "cdc" else 8
 
 
 @pytest.fixture(scope="session")

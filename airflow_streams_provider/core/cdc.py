@@ -1,8 +1,8 @@
 """The policies of change data capture, in terms of the load planner's."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -199,12 +199,19 @@ def bind(job: Job, captured: Captured, columns: Sequence[Column], state: TargetS
     return plan
 
 
-def shape_of(captured: Captured, marks: Collection[str]) -> dict[str, Any]:
+class Marks(NamedTuple):
+    """What shows, in the catalog, that rows have changed behind the log's back."""
+
+    rows: list[str]  # they have, if any of these is gone
+    columns: dict[str, list[str]]  # a column's values may have, if all of its marks are gone
+
+
+def shape_of(captured: Captured, marks: Marks) -> dict[str, Any]:
     """What is remembered of a table when it is copied, to tell later whether the log alone still keeps it equal."""
     item, table = captured
     names = resolve_columns(item, table).table.columns or table.by_name
     types = _TYPES.dump_python({name: table.by_name[name].type for name in names}, mode="json", exclude_defaults=True)
-    return {"target": str(item.target), "columns": types, "marks": sorted(marks)}
+    return {"target": str(item.target), "columns": types, "marks": sorted(marks.rows), "column_marks": marks.columns}
 
 
 def drift(then: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[list[str], list[str]]:
@@ -213,4 +220,6 @@ def drift(then: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[list[str], l
     retyped = [
         n for n in before.keys() & after.keys() if after[n].kind is not before[n].kind or not holds(after[n], before[n])
     ]
-    return sorted(after.keys() - before.keys()), sorted(retyped)
+    old, new = then["column_marks"], now["column_marks"]
+    rewritten = [n for n in before.keys() & after.keys() & old.keys() if set(old[n]).isdisjoint(new.get(n, ()))]
+    return sorted(after.keys() - before.keys()), sorted({*retyped, *rewritten})

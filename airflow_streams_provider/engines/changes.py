@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from ..core.cdc import Marks
 from ..core.errors import PolicyError
 from ..core.plan import Load
 from ..core.schema import Column, ForeignKey, TableName, TableSchema
@@ -147,8 +148,7 @@ class ChangeLog(Protocol):
     def publish(self, tables: Collection[TableName]) -> None:
         """Have the log carry these tables."""
 
-    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Collection[str]]:
-        """If one of a table's marks is gone later, its rows have changed behind the log's back."""
+    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Marks]: ...
 
     def open_snapshot(self, source: "Source", selected: Sequence["Selected"], *, restart: bool) -> Position:
         """Open the source's snapshot, and give its exact position. With `restart`, the log is kept from there."""

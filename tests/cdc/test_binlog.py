@@ -1,5 +1,6 @@
 """What is particular to the binlog."""
 
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -167,9 +168,14 @@ def test_each_stream_reads_under_its_own_server_id(from_mysql, new_db, monkeypat
 
 
 @pytest.fixture(scope="module")
-def own_server():
+def own_server(tmp_path_factory):
     """For what would disturb the other tests' streams."""
-    with MariaDb("innodb-flush-log-at-trx-commit=0", "log-bin-compress-min-len=10") as server:
+    key, certificate = (tmp_path_factory.mktemp("tls") / "pem" for _ in range(2))
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    subprocess.run(["openssl", *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    options = ("innodb-flush-log-at-trx-commit=0", "log-bin-compress-min-len=10", "skip-name-resolve")
+    with MariaDb(*options, f"ssl-key={key}", f"ssl-cert={certificate}") as server:
+        server.certificate = str(certificate)
         yield server
 
 
@@ -196,6 +202,12 @@ class TestOnItsOwnServer:
         right = "SET GLOBAL binlog_row_metadata = FULL, GLOBAL log_bin_compress = OFF"
         rows = "INSERT INTO items SELECT seq, REPEAT('x', 40), 0 FROM seq_4_to_40"
         assert_stops(alone, [f"SET GLOBAL {setting}", rows, right], message)
+
+    def test_the_log_is_read_over_tls_where_the_connection_says_so(self, alone, own_server):
+        alone.source.account("ALTER USER {user} IDENTIFIED BY 'p@ss' REQUIRE SSL", "GRANT ALL ON *.* TO {user}")
+        tls = {"login": alone.source.user, "password": "p@ss", "extra": {"ssl": {"ca": own_server.certificate}}}
+        alone.start(source=alone.source.register(**tls))
+        assert totals(alone.follows("DELETE FROM items")) == (0, 0, 0, 3)
 
     def test_it_follows_rotations_domains_and_a_change_of_checksum(self, alone):
         alone.start()

@@ -32,7 +32,7 @@ def table(target):
 
 
 @pytest.mark.parametrize(
-    "form", [list, pa.Table.from_pylist, lambda rows: pd.DataFrame(rows, dtype=object).convert_dtypes()]
+    "form", [list, pa.Table.from_pylist, lambda rows: pd.DataFrame(rows, dtype=object).astype({"n": "Int64"})]
 )
 def test_changes_are_applied_in_order(table, form):
     report = apply(table, form(RECORDS))

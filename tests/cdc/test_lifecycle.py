@@ -122,6 +122,18 @@ def test_a_table_that_is_replaced_by_a_rename_is_copied_again(from_each):
     assert totals(from_each.follows("DELETE FROM items")) == (0, 0, 0, 1)
 
 
+def test_values_that_an_alter_changes_in_silence_are_copied_again(from_each):
+    from_each.start()
+    from_each.follows("ALTER TABLE items DROP COLUMN name", "ALTER TABLE items ADD COLUMN name varchar(40)")
+    from_each.follows(
+        "ALTER TABLE items RENAME TO away", "DELETE FROM away WHERE id = 2", "ALTER TABLE away RENAME TO items"
+    )
+    if from_each.source.engine == "postgres":
+        from_each.follows("ALTER TABLE items ALTER amount TYPE decimal(8, 2) USING amount * 2")
+        from_each.source.run("VACUUM FULL items")
+    assert totals(from_each.follows("CREATE INDEX by_name ON items (name)")) == (0, 0, 0, 0)
+
+
 def test_follow_applies_changes_while_it_runs(from_each):
     from_each.start()
     runner = (stream := from_each.stream(follow=600)).runner()

@@ -7,6 +7,7 @@ import pytest
 from airflow_streams_provider import PolicyError
 from airflow_streams_provider.engines.changes import LogError
 from airflow_streams_provider.engines.postgres.pgoutput import Decoder, position_at
+from tests.values.specimens import assert_exact
 
 from .replica import ITEMS, totals
 
@@ -163,10 +164,17 @@ def test_a_generated_column_that_the_target_cannot_compute_is_refused(new_replic
 def test_an_unknown_or_damaged_message_stops_the_stream_after_the_commits_before_it(body):
     commit = b"C" + struct.pack("!BQQq", 0, 10, 20, 0)
     messages = [b"w" + bytes(24) + message for message in (commit, body)]
-    batches = Decoder(lambda *_: (), {}, position_at(1, "")).decode(
+    batches = Decoder({}, lambda _: (), {}, position_at(1, "")).decode(
         bytearray(b"".join(messages)), list(map(len, messages))
     )
 
     assert [found.position.rank for found in next(batches).commits] == [20]
     with pytest.raises(LogError):
         next(batches)
+
+
+def test_nan_and_infinity_arrive(from_postgres):
+    from_postgres.run("CREATE TABLE t (day date PRIMARY KEY, n numeric(5, 2), at timestamptz)")
+    from_postgres.run("INSERT INTO t VALUES ('infinity', 1, now()), ('2027-01-01', 'NaN', '0044-03-15 BC')")
+    from_postgres.run("DELETE FROM t WHERE day = 'infinity'", "INSERT INTO t VALUES ('2027-01-02', 2, '-infinity')")
+    assert_exact(from_postgres.source, from_postgres.target)

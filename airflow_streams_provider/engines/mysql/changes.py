@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from threading import Lock
 from typing import Any, Final
 
+from ...core.cdc import Marks
 from ...core.errors import StreamError
 from ...core.names import digest
 from ...core.plan import Read
@@ -100,8 +101,8 @@ class MySqlLog:
     def publish(self, tables: Collection[TableName]) -> None:
         pass
 
-    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Collection[str]]:
-        return dict.fromkeys(tables, ())  # DDL is in the log
+    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Marks]:
+        return dict.fromkeys(tables, Marks([], {}))  # DDL is in the log
 
     def open_snapshot(self, source: Source, selected: Sequence[Selected], *, restart: bool) -> Position:
         assert isinstance(source, MySqlSource)

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
 from threading import Lock
 from typing import Any, Final
 from uuid import uuid4
 
+from ...core.cdc import Marks
 from ...core.errors import TransientError
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
@@ -44,6 +44,10 @@ SELECT given.schema, given.name, CASE WHEN c.oid <> r.oid THEN 'partition ' || c
     ELSE concat_ws(' ', 'table', c.oid, (SELECT m.oid FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid
         WHERE prrelid = c.oid AND pubname = {{publication}})) END
 FROM {_GIVEN}"""
+# A column's values may have changed if it is another column, or was altered while the table was rewritten.
+_COLUMN_MARKS: Final = f"""
+SELECT given.schema, given.name, a.attname, a.attnum, a.xmin::text, c.relfilenode
+FROM {_GIVEN} JOIN pg_attribute a ON a.attrelid = c.oid WHERE c.oid = r.oid AND a.attnum > 0 AND NOT a.attisdropped"""
 _PUBLISHED: Final = """
 SELECT schemaname, tablename, to_jsonb(t)->>'rowfilter' IS NOT NULL OR EXISTS (
     SELECT FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid WHERE p.pubname = t.pubname
@@ -175,11 +179,18 @@ class PostgresLog:
             if listed := ", ".join(f"ONLY {_SYNTAX.table(name)}" for name in sorted(names)):
                 self._rows(f"ALTER PUBLICATION {_SYNTAX.quote(self._publication)} {verb} TABLE {listed}")
 
-    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Collection[str]]:
-        found: dict[TableName, list[str]] = {name: [] for name in tables}
-        query = _MARKS.format(names=_SYNTAX.name_list(tables), publication=_SYNTAX.literal(self._publication))
-        for schema, name, mark in self._rows(query):
-            found[TableName(schema, name)].append(mark)
+    def marks(self, tables: Collection[TableName]) -> Mapping[TableName, Marks]:
+        found = {name: Marks([], {}) for name in tables}
+        names = _SYNTAX.name_list(tables)
+        for schema, name, mark in self._rows(
+            _MARKS.format(names=names, publication=_SYNTAX.literal(self._publication))
+        ):
+            found[TableName(schema, name)].rows.append(mark)
+        for schema, name, column, number, version, file in self._rows(_COLUMN_MARKS.format(names=names)):
+            found[TableName(schema, name)].columns[column] = [
+                f"column {number} version {version}",
+                f"column {number} file {file}",
+            ]
         return found
 
     def open_snapshot(self, source: Source, selected: Sequence[Selected], *, restart: bool) -> Position:
@@ -239,7 +250,10 @@ class PostgresLog:
                 raise LogError(
                     f"The slot {self._slot} stands at {state[1]}, past the stream's checkpoint {start.text}."
                 )
-            decoder = Decoder(partial(self._describe, {table.name: table for table in tables}), watched, start)
+            # By OID, since a table may have gone by another name for a while.
+            query = f"SELECT c.oid, given.schema, given.name FROM {_GIVEN} WHERE c.oid = r.oid"
+            rows = self._rows(query.format(names=_SYNTAX.name_list([table.name for table in tables])))
+            decoder = Decoder({oid: TableName(*name) for oid, *name in rows}, self._describe, watched, start)
             publication = _SYNTAX.literal(_SYNTAX.quote(self._publication))
             options = f"(proto_version '1', publication_names {publication})"
             command = f"START_REPLICATION SLOT {_SYNTAX.quote(self._slot)} LOGICAL {start.text} {options}"
@@ -247,12 +261,8 @@ class PostgresLog:
                 for data, sizes in messages:
                     yield from decoder.decode(data, sizes)
 
-    def _describe(
-        self, tables: Mapping[TableName, TableSchema], name: TableName, fields: Sequence[tuple[str, int, int]]
-    ) -> tuple[Column, ...]:
+    def _describe(self, fields: Sequence[tuple[str, int, int]]) -> tuple[Column, ...]:
         """The columns as they were when the change was logged."""
-        if name not in tables:
-            return ()
         if (key := tuple(fields)) not in self._layouts:
             with self._transaction():
                 self._layouts[key] = tuple(describe_fields(self._session, fields))

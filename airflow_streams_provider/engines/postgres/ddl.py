@@ -36,7 +36,9 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     before_changes = (
         # The source forgets what is acknowledged, so the commit must be on disk by then.
         "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
-        "SET LOCAL random_page_cost = 1",  # changed rows are mostly recent ones, and so in memory
+        # A batch is small beside its table, and its rows are mostly recent ones: look each up, and scan nothing.
+        "SET LOCAL random_page_cost = 0.1",
+        "SET LOCAL enable_mergejoin = off",
     )
     overriding = " OVERRIDING SYSTEM VALUE"
 

@@ -21,7 +21,7 @@ _OPS[list(b"IUD")] = INSERT, UPDATE, DELETE
 _HARMLESS: Final = b"OY"  # a transaction's origin, and a type's name
 _DAMAGED: Final = "The source sent a damaged replication message."
 
-Describe = Callable[[TableName, Sequence[tuple[str, int, int]]], tuple[Column, ...]]
+Describe = Callable[[Sequence[tuple[str, int, int]]], tuple[Column, ...]]
 
 
 class Relation(NamedTuple):
@@ -42,8 +42,14 @@ def position_at(lsn: int, proof: str) -> Position:
 
 
 class Decoder:
-    def __init__(self, describe: Describe, watched: Mapping[TableName, Collection[str]], start: Position) -> None:
-        self._describe, self._watched, self._last = describe, watched, start
+    def __init__(
+        self,
+        tables: Mapping[int, TableName],
+        describe: Describe,
+        watched: Mapping[TableName, Collection[str]],
+        start: Position,
+    ) -> None:
+        self._tables, self._describe, self._watched, self._last = tables, describe, watched, start
         self._relations: dict[int, Relation] = {}
         self._order = 0
         self._in_transaction = False
@@ -124,15 +130,15 @@ class Decoder:
         return [Commit(order, self._last, time)]
 
     def _relation(self, message: bytes) -> tuple[int, Relation]:
-        schema, table, rest = message[4:].split(b"\0", 2)
+        rest = message[4:].split(b"\0", 2)[2]
         fields, at = [], 3
         for _ in range(int.from_bytes(rest[1:3])):
             end = rest.index(b"\0", at + 1)
             oid, modifier = struct.unpack_from("!Ii", rest, end + 1)
             fields.append((rest[at + 1 : end].decode(), oid, modifier))
             at = end + 9
-        name = TableName(schema.decode(), table.decode())
-        return int.from_bytes(message[:4]), Relation(name, self._describe(name, fields))
+        name = self._tables.get(oid := int.from_bytes(message[:4]))
+        return oid, Relation(name, self._describe(fields)) if name else Relation(TableName("", ""), ())
 
     def _changes(self, view: Bytes, relation: Relation, starts: Integers, ends: Integers, order: Integers) -> Changes:
         ops, count = _OPS[view.u8[starts]], len(relation.columns)

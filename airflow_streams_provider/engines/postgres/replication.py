@@ -49,7 +49,7 @@ class Replication(PostgresSession):
         server, data = self.connection.pgconn, bytearray()
         sizes: list[int] = []
         next_message, note = server.get_copy_data, sizes.append
-        deadline = time.monotonic() + LOG_WAIT_SECONDS
+        deadline, seen = time.monotonic() + LOG_WAIT_SECONDS, 0
         self._report()
         while True:
             size, message = next_message(1)
@@ -62,6 +62,10 @@ class Replication(PostgresSession):
                 raise TransientError(f"{self.subject}: the server ended replication. Try again.")
             if len(data) >= LOG_BYTES or not self._has_input(deadline):
                 return data, sizes
+            # The server sends each message by itself. Letting them pile up saves a wake-up for each, on both sides.
+            if len(data) - seen < 4096:
+                time.sleep(0.002)
+            seen = len(data)
             server.consume_input()
 
     def _has_input(self, deadline: float) -> bool:

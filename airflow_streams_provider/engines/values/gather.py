@@ -26,7 +26,7 @@ class Bytes:
         return numbers
 
     def big(self, positions: Integers, width: int) -> Integers:
-        return (self.at(positions, ">u8") >> np.uint64(64 - 8 * width)).astype(np.int64)
+        return np.array(self.at(positions, ">u8") >> np.uint64(64 - 8 * width), np.int64)
 
     def slices(self, starts: Integers, lengths: Integers, null: Mask) -> pa.Array:
         """A copy of each stretch. They must ascend and not overlap."""

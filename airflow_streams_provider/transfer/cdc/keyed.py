@@ -11,10 +11,13 @@ import pyarrow.compute as pc
 from ...core.cdc import Cascade
 from ...core.errors import DataError
 from ...core.plan import Load
+from ...core.schema import Column
 from ...core.spec import WriteMode
+from ...core.types import Kind, Trait
 from ...engines.changes import DELETE, INSERT, UPDATE, Changes, Integers, Mask
-from ...engines.values.convert import Conformer
+from ...engines.values.convert import Conformer, converter
 from ...engines.values.forms import batch_of
+from ...engines.values.misfit import Misfit
 
 
 def narrowed(load: Load, names: Sequence[str], **changes: Any) -> Load:
@@ -87,7 +90,28 @@ def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Key
     dooms = ~live & checked & any(cascade.key.cascades for cascade in cascades)
     unchecked = ~live & ~checked & (changes.cascades is not None)
     row = np.cumsum(live) - 1
+    alike = all(a.type == b.type for a, b in zip(load.read.columns, load.columns, strict=True))
+    load = _without_rare_values(load, values) if alike else load
     return Keyed(load, changes.order, ops, values, row, keys, new, old, unchanged, dooms, unchecked, spreads)
+
+
+def _without_rare_values(load: Load, values: pa.RecordBatch) -> Load:
+    """A target has a faster way in for columns that can't hold NaN or infinity, and these turn out not to."""
+
+    def narrowed_type(column: Column, array: pa.Array, is_key: bool) -> Column:
+        rare = column.type.traits & (Trait.NAN | Trait.INFINITY)
+        if not rare or is_key or column.type.kind is Kind.FLOAT:  # the keys of deletes are not among `values`
+            return column
+        plain = replace(column.type, traits=column.type.traits & ~rare)
+        try:
+            converter(column.type, plain)(array)
+        except Misfit:
+            return column
+        return replace(column, type=plain)
+
+    keys = (column.name in load.key for column in load.columns)
+    columns = tuple(map(narrowed_type, load.read.columns, values.columns, keys))
+    return replace(load, read=replace(load.read, columns=columns))
 
 
 def only_grows(load: Load, change: str) -> DataError:

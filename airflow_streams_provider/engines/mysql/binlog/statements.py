@@ -1,22 +1,24 @@
 """What a statement in the log means for the stream's tables."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Final
 
-from ....core.schema import TableName
-from ....core.sqltext import tokens
+from ....core.schema import TableName, TableSchema
+from ....core.sqltext import Token, tokens
 from ...changes import LogError
 
 _CHANGES_ROWS: Final = {"INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "SELECT", "DO", "WITH", "CALL"}
+_NO_COLUMNS: Final = {"INDEX", "KEY", "PRIMARY", "FOREIGN", "CHECK", "CONSTRAINT", "DEFAULT"}
 _MOVES_ROWS: Final = {"RENAME", "DISCARD", "IMPORT", "EXCHANGE", "TRUNCATE"}
 
 
 class Tables:
     """The stream's tables, under the names that a statement or an event may give them."""
 
-    def __init__(self, names: Iterable[TableName], *, folds: bool) -> None:
+    def __init__(self, names: Mapping[TableName, TableSchema], *, folds: bool) -> None:
+        self.schemas = names
         self._fold = str.lower if folds else str
         self._names = {(self._fold(name.schema), self._fold(name.name)): name for name in names}
 
@@ -62,6 +64,17 @@ def effects(sql: str, schema: str, tables: Tables, engine: str) -> Iterator[tupl
         yield from ((name, False) for name in subjects)
     elif verb == "ALTER" and _moves_rows(words):
         yield from ((name, False) for _, name in named)
+    elif verb == "ALTER":  # a column that it takes away is there again, and so is another one
+        yield from ((name, False) for name in subjects if any(map(tables.schemas[name].column, _taken_away(found))))
+
+
+def _taken_away(found: list[Token]) -> Iterator[str]:
+    """The columns that an ALTER TABLE drops or renames."""
+    terms = [token for token in found if token.word not in ("COLUMN", "IF", "EXISTS")]
+    for at, (verb, name) in enumerate(pairwise(terms)):
+        keeps_name = verb.word == "CHANGE" and terms[at + 2].name.lower() == name.name.lower()
+        if verb.word in ("DROP", "RENAME", "CHANGE") and name.word not in _NO_COLUMNS and not keeps_name:
+            yield name.name
 
 
 def _moves_rows(words: list[str]) -> bool:
