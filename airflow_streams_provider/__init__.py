@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
-    from .core.spec import Database, SchemaPolicy, Table, WriteMode
+    from .core.files import Files
+    from .core.spec import Database, Query, SchemaPolicy, Table, WriteMode
     from .operators import CdcApplyOperator, CdcTeardownOperator, LoadOperator, SchemaPolicyOperator
     from .stream import Stream
     from .task_groups import StreamTaskGroup
@@ -16,8 +17,10 @@ __all__ = [
     "ConfigError",
     "DataError",
     "Database",
+    "Files",
     "LoadOperator",
     "PolicyError",
+    "Query",
     "SchemaPolicy",
     "SchemaPolicyOperator",
     "Stream",

@@ -19,7 +19,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from .config.formats import SUFFIXES
 from .core.errors import ConfigError, StreamError, refusal
+from .core.files import Files
 from .core.spec import Database, Options, SchemaPolicy, WriteMode
 from .stream import Stream
 
@@ -35,11 +37,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, passwords among them
 )
 
-File = Annotated[Path, typer.Argument(help="A stream file, JSON or YAML.", show_default=False)]
+File = Annotated[Path, typer.Argument(help="A stream file, a load.yaml or a SeaTunnel job.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Moment = Annotated[str | None, typer.Option(help="For tables with a window: an ISO date or time.")]
 FullRefresh = Annotated[list[str] | None, typer.Option(help="Read this table afresh, and reset its cursor.")]
-Place = Annotated[str, typer.Argument(help="A connection id, a URL, or the path of a SQLite file.", show_default=False)]
+End = Annotated[str | None, typer.Option(help="In place of the file's, as copy takes it. A load.yaml needs it.")]
+Tables = Annotated[list[str] | None, typer.Option("--table", "-t", help="A name or pattern, in place of the file's.")]
+Place = Annotated[
+    str,
+    typer.Argument(
+        help="A connection id, a URL, or the path of a SQLite file, a data file or a folder/.", show_default=False
+    ),
+]
 
 
 @app.command()
@@ -49,9 +58,13 @@ def plan(
     window_start: Moment = None,
     window_end: Moment = None,
     full_refresh: FullRefresh = None,
+    source: End = None,
+    target: End = None,
+    table: Tables = None,
 ) -> None:
     """Show what a run would do and destroy, and why it would be refused. Changes nothing."""
-    _plan(_read(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json)
+    options = {"window_start": window_start, "window_end": window_end, "full_refresh": full_refresh}
+    _plan(_read(file, source, target, tables=table, **options), as_json)
 
 
 @app.command()
@@ -61,9 +74,13 @@ def run(
     window_start: Moment = None,
     window_end: Moment = None,
     full_refresh: FullRefresh = None,
+    source: End = None,
+    target: End = None,
+    table: Tables = None,
 ) -> None:
     """Run a stream file."""
-    _run(_read(file, window_start=window_start, window_end=window_end, full_refresh=full_refresh), as_json)
+    options = {"window_start": window_start, "window_end": window_end, "full_refresh": full_refresh}
+    _run(_read(file, source, target, tables=table, **options), as_json)
 
 
 @app.command()
@@ -78,13 +95,17 @@ def copy(
     write_mode: Annotated[str | None, typer.Option(help=", ".join(WriteMode), show_default="the first")] = None,
     source_schema: str | None = None,
     target_schema: str | None = None,
-    option: Annotated[list[str] | None, typer.Option("--set", help="Any other option, as in zero_dates=null.")] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Any other option, as in zero_dates=null or source.encoding=cp1252."),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--plan", help="Only show the plan.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Copy tables from one database to another, with no stream file."""
+    """Copy tables between databases and files, with no stream file."""
     flags = {"tables": table, "exclude": exclude, "schema_policy": schema_policy, "write_mode": write_mode}
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    of_files: dict[str, dict[str, Any]] = {"source": {}, "target": {}}
     with _as_usage_error():
         for text in option or ():
             key, equals, value = text.partition("=")
@@ -92,10 +113,14 @@ def copy(
                 raise ConfigError(f"--set takes NAME=VALUE, as in {key}=true.")
             if (name := key.replace("-", "_")) in (*options, "source", "target"):
                 raise ConfigError(f"{name} is given twice. Keep one.")
-            options[name] = value
+            role, dot, of_role = name.partition(".")
+            if dot and role in of_files:
+                of_files[role][of_role] = value
+            else:
+                options[name] = value
         places = {
-            "source": _database(source, "source", source_schema),
-            "target": _database(target, "target", target_schema),
+            "source": _database(source, "source", source_schema, **of_files["source"]),
+            "target": _database(target, "target", target_schema, **of_files["target"]),
         }
         stream = Stream(**options | places)
     (_plan if dry_run else _run)([stream], as_json)
@@ -112,7 +137,7 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each table's last run, cursor and log position, from the target's ledger."""
-    if Path(where).suffix.lower() in (".json", ".yaml", ".yml"):
+    if Path(where).suffix.lower() in SUFFIXES:
         tables = [table for stream in Stream.all_from_file(where, name=name) for table in _quietly(stream.status)]
     else:
         place = _database(target or where, "target", schema)
@@ -156,7 +181,7 @@ def teardown(
         print(f"Released: {', '.join(released)}." if released else "The target's ledger knows no such CDC stream.")
 
 
-def _read(file: Path, **overrides: Any) -> list[Stream]:
+def _read(file: Path, source: str | None = None, target: str | None = None, **overrides: Any) -> list[Stream]:
     def literal(value: Any) -> Any:
         if isinstance(value, Options | Database):
             return value.rendered(literal)
@@ -167,16 +192,22 @@ def _read(file: Path, **overrides: Any) -> list[Stream]:
             raise ConfigError(f"{file}: only a DAG fills in the template {template[0]}. Write its value instead.")
         return value
 
+    ends = {"source": source, "target": target}
+    overrides |= {role: _database(given, role, None) for role, given in ends.items() if given}
     return list(map(literal, Stream.all_from_file(file, **overrides)))
 
 
-def _database(given: str, role: str, schema: str | None) -> Database:
-    def resolve() -> str:
-        from .connections import connection_id
+def _database(given: str, role: str, schema: str | None, **of_files: Any) -> Database | Files:
+    def resolve() -> Database | Files:
+        from .connections import connection_id, names_files
 
-        return connection_id(given, role)
+        if not of_files and not names_files(given):
+            return Database(connection_id(given, role), schema=schema)
+        if schema:
+            raise ConfigError(f"The {role} is files, which have no schema. Leave it out.")
+        return Files(given, **of_files)
 
-    return Database(_quietly(resolve), schema=schema)
+    return _quietly(resolve)
 
 
 def _plan(streams: Sequence[Stream], as_json: bool) -> None:

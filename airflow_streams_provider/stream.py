@@ -22,12 +22,12 @@ class Stream(StreamSpec):
 
     @classmethod
     def all_from_file(cls, path: str | Path, **overrides: Any) -> list[Self]:
-        """A stream for each source connection of a JSON or YAML file."""
-        from .config.stream_file import read_streams
+        """A stream for each source connection of a stream file, a load.yaml or a SeaTunnel job."""
+        from .config.formats import read_job
 
         given = {name: value for name, value in overrides.items() if value is not None}
         try:
-            return [cls(**options | given) for options in read_streams(Path(path))]
+            return [cls(**options) for options in read_job(Path(path), given)]
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from None
 
@@ -61,7 +61,9 @@ class Stream(StreamSpec):
         return self.runner().status(self.ledger_schema, self.state_name)
 
     def runner(self, watch: "Watcher | None" = None) -> "Runner":
-        from .connections import engine_for
+        from .connections import source_for, target_for, writer_of
         from .transfer.runner import Runner
 
-        return Runner(engine_for(self.source)[0], engine_for(self.target)[1], watch)
+        return Runner(
+            source_for(self), target_for(self.target), watch, writer_of(self.rejects) if self.rejects else None
+        )

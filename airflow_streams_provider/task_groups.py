@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, TaskGroup
 
+from .config.formats import names_no_ends
 from .core.spec import Phase, WriteMode
 from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator
 from .operators.base import ARGUMENTS, declared_stream
@@ -67,14 +68,15 @@ class StreamTaskGroup(TaskGroup):
         A relative path starts at the folder of the calling file, since Airflow parses DAGs from anywhere.
         """
         path = Path(sys._getframe(1).f_code.co_filename).parent / path
-        streams = Stream.all_from_file(path)
+        ends = _take(options, frozenset({"source", "target", "tables"})) if names_no_ends(path) else {}
+        streams = Stream.all_from_file(path, **ends)
         group_id = group_id or _identifier(streams[0].name or path.stem)
         if len(streams) == 1:
             return cls(group_id, stream=streams[0], **options)
         outer = TaskGroup(group_id=group_id, **_take(options, _OF_GROUP))
         for number, stream in enumerate(streams, 1):
             cls(
-                f"{_identifier(stream.source.conn_id)}_{number}",
+                f"{_identifier(getattr(stream.source, 'conn_id', None) or 'files')}_{number}",
                 stream=stream,
                 parent_group=outer,
                 dag=outer.dag,

@@ -6,6 +6,7 @@ Each function does its imports and returns the work to time.
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ def streams(source, target, interface="Stream", **options):
 
     for module in ("connections", "transfer.runner", "engines.postgres", "engines.mysql", "engines.generic.sqlite"):
         import_module(f"airflow_streams_provider.{module}")
+    import_module("pandas")  # which Arrow imports on first use
     for engine in ("postgres", "mysql"):
         import_module(f"airflow_streams_provider.engines.{engine}.changes")
         import_module(f"airflow.providers.{engine}.hooks.{engine}")
@@ -100,8 +102,21 @@ def _megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-if __name__ == "__main__":
-    work = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+def contend(module, tool, **arguments):
+    """Run a contender of another module of this package."""
+    root = Path(__file__).parents[1]
+    python = root / ".venv-peers/bin/python" if tool == "duckdb" else sys.executable
+    done = subprocess.run([python, "-m", module, tool, json.dumps(arguments)], capture_output=True, text=True, cwd=root)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(tools):
+    work = tools[sys.argv[1]](**json.loads(sys.argv[2]))
     before, started = _megabytes("VmRSS"), time.perf_counter()
     work()
     print(json.dumps([time.perf_counter() - started, _megabytes("VmHWM") - before]))
+
+
+if __name__ == "__main__":
+    measure(globals())

@@ -48,6 +48,8 @@ def _column_differences(pair: Pair, loose: bool) -> Iterator[tuple[Severity, str
         if not pair.source.generated:
             yield Severity.ERROR, "is generated in the target, so it takes no values. Leave it out with columns."
         return
+    if loose and (pair.source.type, pair.source.collation) == (found.type, found.collation):
+        return  # as a file's columns are, which take the target's types
     if too_narrow(pair) and not loose:
         yield (
             Severity.ERROR,

@@ -5,14 +5,18 @@ import re
 from pathlib import PurePath, PurePosixPath
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
 from .errors import suggest
 from .options import Options, Text
+from .partitions import checked_partitions
 
 FORMATS: Final = {
     **{name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")},
-    **{"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx"},
+    "tab": "tsv",
+    "ndjson": "jsonl",
+    "pq": "parquet",
+    "xlsm": "xlsx",
 }
 COMPRESSIONS: Final = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
 
@@ -58,7 +62,8 @@ class Files(Options):
     conn_id: Text | None = None
     format: Annotated[str, AfterValidator(_format)] | None = None
     compression: Literal["none", "gzip", "bz2", "zstd", "lz4", "xz", "zip", "snappy"] | None = None
-    partition_by: Strings = ()
+    partition_by: Annotated[Strings, AfterValidator(checked_partitions)] = ()
+    max_file_bytes: Annotated[int, Field(ge=1024)] = 256 * 2**20
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     delimiter: Mark | None = None
     quote: Literal[""] | Mark = '"'
@@ -78,6 +83,11 @@ class Files(Options):
             conn_id = conn_id or getattr(path, "conn_id", None)
             path = re.sub(r"://[^/]*@", "://", str(path), count=1) if conn_id else str(path)
         super().__init__(path=str(path) if isinstance(path, PurePath) else path, conn_id=conn_id, **options)
+
+    @property
+    def is_one_file(self) -> bool:
+        """As a target: whether the path names a file, and not a folder of tables."""
+        return not self.path.endswith("/") and split_extensions(self.path)[1] is not None
 
     def __str__(self) -> str:
         return self.path

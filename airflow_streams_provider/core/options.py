@@ -3,13 +3,18 @@
 import reprlib
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Final, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .errors import ConfigError, suggest
 
 Text = Annotated[str, Field(min_length=1)]
+_WANTED: Final = {
+    "tables": "a name or a Table",
+    "source": "a connection id, a Database, Files, a Query or a DataFrame",
+    "rejects": "a path or Files",
+}
 
 
 class Options(BaseModel):
@@ -36,7 +41,7 @@ class Options(BaseModel):
             case "value_error":
                 return f"{option} {error['ctx']['error']}".strip()
             case "is_instance_of":
-                wanted = "a name or a Table" if option == "tables" else "a connection id or a Database"
+                wanted = _WANTED.get(option, "a connection id, a Database or Files")
                 return f"{option} takes {wanted}, not {type(error['input']).__name__}."
         return f"{option}: {error['msg'].lower()}, not {reprlib.repr(error['input'])}."
 

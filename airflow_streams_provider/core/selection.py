@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .errors import ConfigError, suggest
 from .names import OWN_PREFIX
 from .schema import TableName
-from .spec import StreamSpec, Table
+from .spec import Database, StreamSpec, Table
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,8 @@ def _target_name(spec: StreamSpec, table: Table, source: Relation, listing: List
     schema, name = split_name(table.target_name) if table.target_name else (None, source.name.name)
     if schema and not naming.default_schema:
         schema, name = None, f"{schema}.{name}"
-    keeps = naming.keeps_schemas and not spec.target.schema and source.name.schema != listing.default_schema
+    confined = isinstance(spec.target, Database) and spec.target.schema
+    keeps = naming.keeps_schemas and not confined and source.name.schema != listing.default_schema
     return TableName(naming.fit(schema or (source.name.schema if keeps else naming.default_schema)), naming.fit(name))
 
 

@@ -6,21 +6,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Final, Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     InstanceOf,
     NonNegativeInt,
-    ValidationError,
+    PlainValidator,
+    WithJsonSchema,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
 from .errors import ConfigError, suggest
+from .files import Files, split_extensions
+from .options import Options as Options
+from .options import Text
 
 
 class SchemaPolicy(StrEnum):
@@ -99,7 +103,6 @@ def _type_name(spelling: str) -> str:
     return spelling.strip()
 
 
-Text = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 Seconds = Annotated[
     float,
@@ -135,50 +138,38 @@ class Database:
         return replace(self, **{name: str(part) if isinstance(part, int) else part for name, part in parts.items()})
 
 
-Endpoint = Annotated[InstanceOf[Database], BeforeValidator(lambda v: Database(v) if isinstance(v, str) else v)]
+@dataclass(frozen=True, eq=False, repr=False)
+class Frame:
+    """Rows that the user holds. They never show in a log or a rendered field, and are not copied with a task."""
+
+    rows: Any
+
+    def __repr__(self) -> str:
+        return "a frame"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
-class Options(BaseModel):
-    """Frozen, validated options. A mistake raises `ConfigError`."""
+def framed(value: Any) -> Any:
+    """A DataFrame, an Arrow table or a list of records as a `Frame`; anything else as it is."""
+    records = isinstance(value, list) and all(isinstance(record, Mapping) for record in value)
+    return Frame(value) if records or hasattr(type(value), "iloc") or hasattr(type(value), "column_names") else value
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
-    templated: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, /, **options: Any) -> None:
-        try:
-            super().__init__(**{name: value for name, value in options.items() if value is not None})
-        except ValidationError as invalid:
-            problems = dict.fromkeys(self._explain(error) for error in invalid.errors())
-            raise ConfigError(f"{type(self).__name__}: {' '.join(problems)}") from None
+def _place(value: Any) -> Any:
+    if isinstance(value, PurePath) or hasattr(type(value), "protocol"):
+        return Files(value)
+    return Database(value) if isinstance(value, str) else framed(value)
 
-    @classmethod
-    def _explain(cls, error: Mapping[str, Any]) -> str:
-        option = str(error["loc"][0]) if error["loc"] else ""
-        match error["type"]:
-            case "extra_forbidden":
-                return f"There is no option {option!r}. {suggest(option, cls.model_fields)}"
-            case "missing":
-                return f"{option} is required."
-            case "value_error":
-                return f"{option} {error['ctx']['error']}".strip()
-            case "is_instance_of":
-                wanted = "a name or a Table" if option == "tables" else "a connection id or a Database"
-                return f"{option} takes {wanted}, not {type(error['input']).__name__}."
-        return f"{option}: {error['msg'].lower()}, not {reprlib.repr(error['input'])}."
 
-    def given(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+def _one_of(*kinds: type) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not isinstance(place := _place(value), kinds):
+            raise PydanticKnownError("is_instance_of", {"class": kinds[0].__name__})
+        return place
 
-    def replace(self, **options: Any) -> Self:
-        """A validated copy with these options changed."""
-        return type(self)(**self.given() | options)
-
-    def rendered(self, render: Callable[[Any], Any]) -> Self:
-        """A copy with its templates filled in. The original may be shared by tasks, so it stays as it is."""
-        return self.replace(**{name: render(value) for name, value in self.given().items() if name in self.templated})
-
-    def __repr_args__(self) -> list[tuple[str, Any]]:
-        return [(name, str(value) if isinstance(value, StrEnum) else value) for name, value in self.given().items()]
+    return check
 
 
 class Table(Options):
@@ -218,21 +209,66 @@ class Table(Options):
 Selection = Annotated[InstanceOf[Table], BeforeValidator(lambda v: Table(v) if isinstance(v, str) else v)]
 
 
+@dataclass(frozen=True)
+class Query:
+    """SQL in DuckDB's dialect over `inputs`, which maps each name in it to where its rows are.
+
+    An input is `Files`, a DataFrame, a connection id or `Database` that has a table of that name, or a pair of one of
+    these and a table's name or `Table`. The SQL and the inputs are templated.
+    """
+
+    sql: str
+    inputs: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sql, str) or not self.sql.strip() or not isinstance(self.inputs, Mapping):
+            raise ConfigError("Query takes SQL, and inputs={name: where its rows are}.")
+        object.__setattr__(self, "inputs", {name: _input(name, given) for name, given in self.inputs.items()})
+
+    def __str__(self) -> str:
+        return f"a query over {', '.join(self.inputs)}"
+
+    def rendered(self, render: Callable[[Any], Any]) -> Self:
+        inputs = {name: (render(place), render(table)) for name, (place, table) in self.inputs.items()}
+        return replace(self, sql=render(self.sql), inputs=inputs)
+
+
+def _input(name: str, given: Any) -> tuple[Any, Table]:
+    place, table = given if isinstance(given, tuple) and len(given) == 2 else (given, name)
+    place, table = _place(place), Table(table) if isinstance(table, str) else table
+    if not isinstance(place, Database | Files | Frame) or not isinstance(table, Table):
+        raise ConfigError(f"Query: the input {name!r} must be Files, a DataFrame, or (connection id, table).")
+    if extra := table.model_fields_set - {"name", "columns", "where", "query"}:
+        raise ConfigError(f"Query: the input {name!r} takes columns, where and query, and not {min(extra)}.")
+    return place, table
+
+
+Origin = Annotated[Database | Files | Query | Frame, PlainValidator(_one_of(Database, Files, Query, Frame))]
+Destination = Annotated[Database | Files, PlainValidator(_one_of(Database, Files))]
+RejectsFile = Annotated[
+    InstanceOf[Files],
+    BeforeValidator(lambda v: Files(v) if isinstance(v, str) else _place(v)),
+    WithJsonSchema({"type": "string"}),
+]
+
 CDC_DEFAULTS: Final = {"schema_policy": SchemaPolicy.VALIDATE_EXISTING, "write_mode": WriteMode.UPSERT}
 _ONLY_IN: Final = {
     "cdc": ("initial_load", "follow", "max_seconds", "max_lag", "soft_delete", "slot", "publication"),
-    "load": ("structure_only", "atomic", "max_shrink", "delete_missing", "pre_sql", "check_sql", "write_sql"),
+    "load": (
+        *("structure_only", "atomic", "max_shrink", "delete_missing", "pre_sql", "check_sql", "write_sql"),
+        *("transform", "max_bad_rows", "rejects"),
+    ),
 }
 
 
 class StreamSpec(Options):
     templated = (
         *("source", "target", "tables", "name", "exclude", "ledger_schema", "full_refresh", "slot", "publication"),
-        *("pre_sql", "check_sql", "write_sql", "window_start", "window_end", "window_timezone"),
+        *("pre_sql", "check_sql", "write_sql", "window_start", "window_end", "window_timezone", "rejects"),
     )
 
-    source: Endpoint
-    target: Endpoint
+    source: Origin
+    target: Destination
     tables: Annotated[tuple[Selection, ...], BeforeValidator(_table_list)] | None = None
     mode: Literal["load", "cdc"] = "load"
     name: Text | None = None
@@ -259,6 +295,9 @@ class StreamSpec(Options):
     window_timezone: Text | None = None
     full_refresh: Annotated[tuple[str, ...], BeforeValidator(_rendered_list)] = ()
     ledger_schema: Text | None = None
+    transform: Callable[[Any], Any] | None = None
+    max_bad_rows: NonNegativeInt = 0
+    rejects: RejectsFile | None = None
     initial_load: bool = True
     follow: Seconds | None = None
     max_seconds: Seconds | None = None
@@ -310,6 +349,7 @@ class StreamSpec(Options):
                 raise ValueError(f"{option} applies only with mode={other!r}.")
         if self.mode == "cdc":
             self._check_capture()
+        self._check_intake()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
             raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
         if self.delete_missing and WriteMode.UPSERT not in self.modes:
@@ -322,7 +362,24 @@ class StreamSpec(Options):
             self._check_partial_read(table)
         return self
 
+    def _check_intake(self) -> None:
+        if isinstance(self.source, Frame | Query) and len(self.tables or ()) != 1:
+            raise ValueError(f"The source is {self.source}, which is one table. Name it: tables=['name'].")
+        if self.max_bad_rows and self.delete_missing:
+            raise ValueError("delete_missing can't go with max_bad_rows: it would delete the rows that are set aside.")
+        if not self.rejects:
+            return
+        if not self.max_bad_rows:
+            raise ValueError("rejects needs max_bad_rows, to say how many rows may be set aside.")
+        _, told, compression = split_extensions(self.rejects.path)
+        if (self.rejects.format or told) not in ("csv", "jsonl") or compression:
+            raise ValueError("rejects must name a .csv or .jsonl file.")
+        if isinstance(self.source, Files) and self.source.path == self.rejects.path:
+            raise ValueError("rejects would overwrite the source. Give it another path.")
+
     def _check_capture(self) -> None:
+        if not (isinstance(self.source, Database) and isinstance(self.target, Database)):
+            raise ValueError("CDC goes from a database to a database. For files and frames, use mode='load'.")
         if not self.name:
             raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
         if others := self.modes - {WriteMode.UPSERT, WriteMode.APPEND}:

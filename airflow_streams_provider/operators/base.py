@@ -9,7 +9,8 @@ from airflow.sdk import BaseOperator, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
 from ..core.errors import ConfigError, PolicyError, suggest
-from ..core.spec import Database, Options, Phase, SchemaPolicy, Table, WriteMode, is_template
+from ..core.files import Files
+from ..core.spec import Database, Options, Phase, Query, SchemaPolicy, Table, WriteMode, framed, is_template
 from ..stream import Stream
 
 if TYPE_CHECKING:
@@ -60,8 +61,9 @@ class StreamOperator(BaseOperator):
     """
     Runs some phases of a stream.
 
-    :param source: An Airflow connection id or a ``Database``. (templated)
-    :param target: The same, for the target. (templated)
+    :param source: An Airflow connection id, a ``Database``, ``Files``, a ``Query``, a DataFrame or an Arrow table,
+        or the output of a task that returns one of these or a list of dicts. (templated)
+    :param target: A connection id, a ``Database`` or ``Files``. (templated)
     :param tables: Names, patterns or ``Table`` objects. By default, every table. (templated)
     :param name: What the stream's state is kept under. (templated)
     :param schema_policy: What happens to the target's tables.
@@ -87,8 +89,8 @@ class StreamOperator(BaseOperator):
     def __init__(
         self,
         *,
-        source: str | Database | XComArg | None = None,
-        target: str | Database | XComArg | None = None,
+        source: Any = None,
+        target: str | Database | Files | XComArg | None = None,
         tables: str | Sequence[str | Table] | XComArg | None = None,
         name: str | None = None,
         schema_policy: SchemaPolicy | str | None = None,
@@ -98,7 +100,7 @@ class StreamOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.source, self.target, self.tables, self.name = source, target, tables, name
+        self.source, self.target, self.tables, self.name = framed(source), target, tables, name
         self.schema_policy, self.write_mode, self.stream, self.phase = schema_policy, write_mode, stream, phase
         self._runner: Runner | None = None
         if stream is not None and "stream" in self._explicit:
@@ -135,12 +137,13 @@ class StreamOperator(BaseOperator):
         return {name: getattr(self, name) for name in ARGUMENTS}
 
     def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
-        if isinstance(content, Options | Database) and id(content) not in (seen_oids or ()):
+        if isinstance(content, Options | Database | Query) and id(content) not in (seen_oids or ()):
             with _not_retried():
                 return content.rendered(lambda value: self.render_template(value, context, jinja_env, seen_oids))
         if isinstance(content, str) and not is_template(content) and not content.endswith(tuple(self.template_ext)):
             return content  # native rendering would make a number of the name "1_000"
-        return super().render_template(content, context, jinja_env, seen_oids)
+        rendered = super().render_template(content, context, jinja_env, seen_oids)
+        return framed(rendered) if content is self.source else rendered
 
     def knows_write_mode(self) -> bool:
         return True
@@ -196,6 +199,7 @@ class StreamOperator(BaseOperator):
 def _templated_targets(declared: Stream, rendered: Stream) -> frozenset[str]:
     """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
     before, after = ([t for t in stream.tables or () if t.where or t.query] for stream in (declared, rendered))
-    place = f"{declared.target.database} {declared.target.schema}"
+    target = declared.target
+    place = target.path if isinstance(target, Files) else f"{target.database} {target.schema}"
     pairs = zip(before, after, strict=False)
     return frozenset(now.name for then, now in pairs if is_template(f"{place} {then.target_name or then.name}"))

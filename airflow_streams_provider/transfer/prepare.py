@@ -3,14 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..core.plan import Finding, Guard, Plan, Severity
+from ..core.plan import Draft, Finding, Guard, Plan, Severity
 from ..core.planner import make_plan
-from ..core.schema import TableName
+from ..core.schema import Column, TableName, TableSchema
 from ..core.selection import Listing, Selected, not_copied, select_tables
+from ..core.spec import SchemaPolicy
 from ..core.state import Job, TargetState
 from ..engines.base import Source, Target
+from ..engines.intake import Adaptable, Expected
+from ..engines.values.convert import LOOSE_TEXT
 from .ledger import Ledger
 from .progress import Progress
+from .rejects import RejectLog
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Prepared:
     plan: Plan
     ledger: Ledger
     default_schema: str  # the source's
+    rejects: RejectLog
 
 
 def prepare(
@@ -37,7 +42,10 @@ def prepare(
     same_database = source.is_in(target)
     if not opened:
         source.open_snapshot(selected)
+    if isinstance(source, Adaptable):
+        source.expect(_expected(job, selected, target), job.spec.max_bad_rows)
     tables = source.describe(selected)
+    warnings += source.warnings if isinstance(source, Adaptable) else []
     state = target.inspect(names, tables, job)
     if same_database:
         state = _with_overlap(state, selected, source, target)
@@ -53,7 +61,25 @@ def prepare(
         plan = planned(replace(state, receipts={name: r for name, r in state.receipts.items() if name not in undone}))
     guards = [step for step in plan.steps if isinstance(step, Guard)]
     refusals = tuple(finding for guard in guards for finding in _check(guard, source, target))
-    return Prepared(replace(plan, findings=plan.findings + refusals), ledger, listing.default_schema)
+    return Prepared(
+        replace(plan, findings=plan.findings + refusals), ledger, listing.default_schema, RejectLog(job.spec)
+    )
+
+
+def _expected(job: Job, selected: Sequence[Selected], target: Target) -> dict[TableName, Expected]:
+    """The columns of each table that stays, and those whose type the user gave."""
+    state = target.inspect([item.target for item in selected], [], job)
+    policy = job.spec.schema_policy if job.applies_policy else None
+    expected = {}
+    for item in selected:
+        kept = None if policy is SchemaPolicy.DROP_AND_RECREATE or job.spec.write_sql else state.tables.get(item.target)
+        table = kept.schema if kept else None
+        if types := {name: native for name, native in item.table.types.items() if not (table and table.column(name))}:
+            given = TableSchema(item.target, "", tuple(Column(name, LOOSE_TEXT) for name in types), loose=True)
+            (designed,), _ = target.dialect.design([Draft(given, item.source.name, types)], state)
+            table = replace(designed, columns=(table.columns if table else ()) + designed.columns)
+        expected[item.target] = Expected(table, widens=policy is SchemaPolicy.EVOLVE)
+    return expected
 
 
 def _with_overlap(state: TargetState, selected: Sequence[Selected], source: Source, target: Target) -> TargetState:

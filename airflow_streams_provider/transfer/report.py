@@ -21,16 +21,17 @@ class Report(TypedDict):
 
 
 def row_counts(counts: Counter[str], load: Load | None) -> dict[str, int]:
-    """Each row that was read is either written or skipped, as unchanged, unmatched or outdated."""
+    """Each row that was read is either written or rejected, or skipped as unchanged, unmatched or outdated."""
     by_key = counts["deleted"] if load and load.removal is Removal.MATCHED else 0
     written = counts["inserted"] + counts["updated"] + by_key
     return {
-        "rows_read": counts["read"],
+        "rows_read": counts["read"] + counts["rejected"],
         "rows_written": written,
         "rows_skipped": counts["read"] - written,
         "rows_inserted": counts["inserted"],
         "rows_updated": counts["updated"],
         "rows_deleted": counts["deleted"],
+        "rows_rejected": counts["rejected"],
         "zero_dates": counts["zero_dates"],
     }
 
@@ -47,8 +48,8 @@ def combined(first: Report, second: Report) -> Report:
 def summary(table: TableReport) -> str:
     parts = [
         f"{table[f'rows_{what}']:,} {what}"
-        for what in ("inserted", "updated", "deleted", "skipped")
-        if table[f"rows_{what}"]
+        for what in ("inserted", "updated", "deleted", "skipped", "rejected")
+        if table.get(f"rows_{what}")
     ]
     read = [f"{counted(table['rows_read'], 'row')} read"] * bool(table["rows_read"] or "inserts" not in table)
     changes = [counted(table[change], change.removesuffix("s")) for change in CHANGES if change in table]

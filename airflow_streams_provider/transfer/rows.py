@@ -9,15 +9,20 @@ import pyarrow as pa
 from ..core.errors import DataError
 from ..core.plan import Copy, WriteSql
 from ..engines.base import Chunk, RawRows, Source, Target
+from ..engines.intake import Adaptable
 from ..engines.values.convert import Conformer
 from .progress import Progress
+from .rejects import RejectLog
 
 
-def move_rows(step: Copy | WriteSql, source: Source, target: Target, progress: Progress) -> Counter[str]:
+def move_rows(
+    step: Copy | WriteSql, source: Source, target: Target, progress: Progress, log: RejectLog
+) -> Counter[str]:
     load, read = step.load, step.load.read
     whole = not (read.query or read.where or read.range)
     progress.start(f"Copying {load.name}", read.table.estimated_rows if whole else None)
-    conform = Conformer(load)
+    rejects = log.start(load.name)
+    conform = Conformer(load, rejects)
     raw = source.raw_format(read.columns)
 
     def chunks() -> Generator[Chunk]:
@@ -26,9 +31,10 @@ def move_rows(step: Copy | WriteSql, source: Source, target: Target, progress: P
             yield chunk
 
     def batches() -> Generator[pa.RecordBatch]:
-        for batch in source.read(read):
-            progress.rows += batch.num_rows
-            yield conform(batch)
+        for batch in source.read_sifted(read, rejects) if isinstance(source, Adaptable) else source.read(read):
+            if (fitting := conform(batch)).num_rows:
+                progress.rows += fitting.num_rows
+                yield fitting
 
     if raw is not None and isinstance(step, Copy) and raw == target.raw_format(load.columns) and not conform.is_needed:
         with closing(chunks()) as unparsed:
@@ -40,4 +46,6 @@ def move_rows(step: Copy | WriteSql, source: Source, target: Target, progress: P
     # A trigger that the user let fire may send a row elsewhere.
     if taken != progress.rows and not (straight and load.target.triggers):
         raise DataError(f"{load.name}: {progress.rows:,} rows were read, and the target took {taken:,}.")
-    return Counter(read=progress.rows, inserted=taken if straight else 0, zero_dates=conform.zero_dates)
+    log.finish(load.name, progress.rows)
+    inserted = taken if straight else 0
+    return Counter(read=progress.rows, inserted=inserted, zero_dates=conform.zero_dates, rejected=len(rejects.rows))

@@ -1,5 +1,6 @@
 """Does a job's work on a thread of its own, so that the caller can show progress and be interrupted."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -23,19 +24,26 @@ from .cdc.replication import Replication
 from .execute import Execution
 from .prepare import prepare
 from .progress import Progress, Watcher, log_lines
+from .rejects import RejectLog
 from .report import Report, combined
 from .status import read_status
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 C = TypeVar("C", bound=Connected | ChangeLog)
 
 
 class Runner:
     def __init__(
-        self, open_source: Callable[[], Source], open_target: Callable[[], Target], watch: Watcher | None = None
+        self,
+        open_source: Callable[[], Source],
+        open_target: Callable[[], Target],
+        watch: Watcher | None = None,
+        store_rejects: Callable[[bytes], None] | None = None,
     ) -> None:
         self._open_source, self._open_target = open_source, open_target
         self._watch = watch or log_lines()
+        self._store_rejects = store_rejects
         self._progress = Progress()
         self._connected: list[Connected | ChangeLog] = []
         self._cancelled = False
@@ -62,7 +70,12 @@ class Runner:
         def work(stack: ExitStack) -> Report:
             source, target = self._connect(stack, self._open_source), self._connect(stack, self._open_target)
             prepared = prepare(job, source, target, self._progress, lock=True)
-            return Execution(job, prepared, source, target, self._progress).run()
+            rejects = RejectLog(job.spec, self._store_rejects)
+            report = Execution(job, replace(prepared, rejects=rejects), source, target, self._progress).run()
+            for warning in rejects.warnings():
+                log.warning("%s", warning)
+                report["warnings"].append(warning)
+            return report
 
         return self._timed(work)
 

@@ -22,9 +22,13 @@ _ENCODED: Final = MOMENTS | NUMBERS | {Kind.BOOLEAN, Kind.TEXT, Kind.BYTES, Kind
 Piece = Any  # bytes for each row: a numpy array where they have one width, else an Arrow array
 
 
-def can_encode(sources: Sequence[Column], targets: Sequence[Column]) -> bool:
+def can_encode(sources: Sequence[Column], targets: Sequence[Column], batch: pa.RecordBatch) -> bool:
     """Arrow's dates and decimals lack infinity and NaN, so a source that may hold them needs text."""
-    for source, target in zip((c.type for c in sources), (c.type for c in targets), strict=True):
+    for source, target, array in zip((c.type for c in sources), (c.type for c in targets), batch.columns, strict=True):
+        if pa.types.is_temporal(array.type) and target.kind in MOMENTS:
+            continue
+        if pa.types.is_decimal(array.type) and array.type == arrow_type(target):
+            continue
         special = source.traits & (Trait.NAN | Trait.INFINITY | Trait.LOOSE) or source.kind is Kind.TEXT
         if target.kind is Kind.DECIMAL and (special or not pa.types.is_decimal(arrow_type(target))):
             return False

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import partial
+from itertools import groupby
 from typing import Final
 
 import pyarrow as pa
@@ -132,12 +134,20 @@ class PostgresTarget(SqlTarget):
         load = step.load
         self._wrote = True
         if isinstance(rows, RawRows):
-            form, data = copy_format(load.columns)[0], (chunk.data for chunk in rows.chunks)
-        elif binary.can_encode(load.read.columns, load.columns):
-            form, data = "binary", (chunk for chunk in binary.encode(rows, load.columns))
-        else:
-            form, data = "text", (tab_separated([_as_copy_text(array) for array in batch.columns]) for batch in rows)
-        return self.session.copy_in(self.dialect.bulk_load(step, form), data)
+            sql = self.dialect.bulk_load(step, copy_format(load.columns)[0])
+            return self.session.copy_in(sql, (chunk.data for chunk in rows.chunks))
+        taken, needs_text = 0, False
+
+        def form_of(batch: pa.RecordBatch) -> str:
+            # Once a batch needs text the rest follow it, so that the server's row numbers start anew at most once.
+            nonlocal needs_text
+            needs_text = needs_text or not binary.can_encode(load.read.columns, load.columns, batch)
+            return "text" if needs_text else "binary"
+
+        for form, batches in groupby(rows, form_of):
+            encode = partial(binary.encode, columns=load.columns) if form == "binary" else partial(map, _as_copy_lines)
+            taken += self.session.copy_in(self.dialect.bulk_load(step, form), encode(batches))
+        return taken
 
     def prepare_staged(self, load: p.Load) -> None:
         if load.key:  # nothing analyzes a temporary table, and the join's plan depends on its size
@@ -223,6 +233,10 @@ class PostgresTarget(SqlTarget):
                 )
         if statements:
             self.session.script("; ".join(statements))
+
+
+def _as_copy_lines(batch: pa.RecordBatch) -> memoryview:
+    return tab_separated([_as_copy_text(array) for array in batch.columns])
 
 
 def _as_copy_text(array: pa.Array) -> pa.Array:

@@ -1,6 +1,8 @@
 """Makes a source's batches fit a target's columns, or fails naming table, column and row."""
 
+import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Final
 
 import pyarrow as pa
@@ -9,9 +11,11 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
+from ..intake import BadRow, Rejects
 from . import numbers, texts, times
 from .forms import batch_of, unmixed
 from .misfit import Misfit, cast, reject, row_name, shown
+from .sift import sifted
 
 Converter = Callable[[pa.Array], pa.Array]
 
@@ -88,8 +92,8 @@ def _holds_in_utc(target: DataType, source: DataType) -> bool:
 class Conformer:
     """Converts the batches of one load, in order."""
 
-    def __init__(self, load: Load) -> None:
-        self._load = load
+    def __init__(self, load: Load, rejects: Rejects | None = None) -> None:
+        self._load, self._rejects = load, rejects if rejects and rejects.limit else None
         pairs = list(zip(load.read.columns, load.columns, strict=True))
         self._converters = [converter(source.type, target.type) for source, target in pairs]
         self._nulled = [load.nulls_zero_dates and Trait.ZERO_DATES in source.type.traits for source, _ in pairs]
@@ -101,33 +105,42 @@ class Conformer:
             and (Trait.LOOSE not in source.type.traits or target.nullable or target.counter)
             for required, (source, target) in zip(self._required, pairs, strict=True)
         )
+        self.is_needed |= self._rejects is not None
         self._rows = 0
         self.zero_dates = 0
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = []
-        for at, array in enumerate(batch.columns):
-            try:
-                arrays.append(self._convert(at, array))
-            except Misfit as misfit:
-                raise self._error(batch, at, misfit) from None
+        def report(position: int, at: int, reason: str) -> None:
+            bad = self._bad_row(batch, position, at, reason)
+            if self._rejects is None:
+                raise DataError(
+                    f"{bad.place}, column {bad.column!r} ({self._load.columns[at].type}), {bad.position}: {bad.reason}"
+                )
+            self._rejects.add(bad)
+
+        given = batch.columns
+        arrays = [times.zero_dates_to_null(a) if nulled else a for a, nulled in zip(given, self._nulled, strict=True)]
+        self.zero_dates += sum(
+            after.null_count - before.null_count for before, after in zip(given, arrays, strict=True)
+        )
+        arrays = sifted(arrays, [partial(self._convert, at) for at in range(len(arrays))], report)
         self._rows += batch.num_rows
         return batch_of(arrays)
 
     def _convert(self, at: int, array: pa.Array) -> pa.Array:
-        if self._nulled[at]:
-            nulls, array = array.null_count, times.zero_dates_to_null(array)
-            self.zero_dates += array.null_count - nulls
         if self._required[at] and (array.null_count or pa.types.is_union(array.type)):
             is_key = self._load.columns[at].name in self._load.key
             reject(unmixed(array).is_null(), "can't be NULL in a key" if is_key else "can't be NULL in this column")
         return self._converters[at](array)
 
-    def _error(self, batch: pa.RecordBatch, at: int, misfit: Misfit) -> DataError:
-        load, column = self._load, self._load.columns[at]
-        row = row_name(batch, misfit.position, [c.name for c in load.columns], load.label, self._rows)
-        return DataError(
-            f"{load.name}, column {column.name!r} ({column.type}), {row}: "
-            f"{shown(batch.column(at)[misfit.position].as_py())} {misfit.reason}. "
-            "Correct the value, leave the row out with where, or give the column another type (types=)."
+    def _bad_row(self, batch: pa.RecordBatch, position: int, at: int, reason: str) -> BadRow:
+        names = [column.name for column in self._load.columns]
+        values = {name: array[position].as_py() for name, array in zip(names, batch.columns, strict=True)}
+        return BadRow(
+            str(self._load.name),
+            row_name(batch, position, names, self._load.label, self._rows),
+            names[at],
+            f"{shown(values[names[at]])} {reason}. "
+            "Correct the value, leave the row out with where, or give the column another type (types=).",
+            json.dumps(values, ensure_ascii=False, default=str),
         )

@@ -1,0 +1,143 @@
+"""The narrowest kind of column that loses nothing of any value."""
+
+import re
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...core.types import MOMENTS, DataType, Kind
+from ..frames.arrays import DOUBLE, JSON, PLAIN, TEXT, decimal
+from ..frames.typed import decimal_digits
+from ..values.forms import occurring
+from ..values.misfit import Misfit
+from .catalog import File
+from .parse import Parser, literals, respelled, trimmed, without_null_values
+from .spelling import CLOCK, DAY, NON_FINITE, ZONE, Ambiguous, Spelling, matches
+
+MAX_DIGITS: Final = (65, 30)  # in all and after the point, as MySQL's decimals have them
+# A leading zero or plus sign marks a code, and so do groups with no decimals, such as 10.100.200.250 or 555 123 456.
+_WHOLE: Final = r"-?(?:0|[1-9]\d*)"
+_GROUPED: Final = r"-?[1-9]\d{0,2}(?:[^\d\w:/-]\d\d\d)+"
+_SHAPES: Final = {
+    "integer": _WHOLE,
+    "decimal": rf"(?:{_WHOLE}|-)?[.,]\d+|-?[1-9]\d{{0,2}}(?:,\d\d\d)+",
+    "grouped": _GROUPED,
+    "grouped decimal": rf"{_GROUPED}[.,]\d+",
+    "float": rf"{_WHOLE}(?:[.,]\d+[eE][-+]?|[eE][-+])\d{{1,3}}",
+    "endless": NON_FINITE,
+    "boolean": "(?i:true|false)",
+    "date": DAY,
+    "timestamp": f"{DAY}(?:T|,? +){CLOCK}",
+    "instant": f"{DAY}(?:T|,? +){CLOCK}{ZONE}",
+    "time": r"\d\d:\d\d:\d\d(?:\.\d+)?",
+}
+_NUMERIC: Final = frozenset({"integer", "decimal", "grouped", "grouped decimal", "float", "endless"})
+_KINDS: Final = (
+    (Kind.BOOLEAN, {"boolean"}),
+    (Kind.DATE, {"date"}),
+    (Kind.TIMESTAMP, {"date", "timestamp"}),
+    (Kind.INSTANT, {"instant"}),
+    (Kind.TIME, {"time"}),
+    (Kind.DECIMAL, _NUMERIC),
+)
+
+
+def _oddity(text: pa.Array) -> str | None:
+    """Such as "n/a" or "Total", among values that are mostly numbers or dates."""
+    sample = pa.concat_arrays([text[:1000], text[1000:][-1000:]])
+    odd = sample.filter(pc.invert(matches(sample, rf"[-+]?[\d.,]*|{DAY}.*")))
+    return str(odd[0].as_py()) if 0 < 2 * len(odd) < len(sample) else None
+
+
+class Inference:
+    """Watches one column's values go by."""
+
+    def __init__(self, column: str) -> None:
+        self._column = column
+        self._shapes: set[str] = set()
+        self._whole = self._scale = 0
+        self._big = self._rounds = self._nested = False
+        self.oddity: str | None = None  # the value that keeps a column of numbers or dates as text
+        self._ambiguous: Ambiguous | None = None
+
+    @property
+    def _kind(self) -> Kind:
+        return next((kind for kind, shapes in _KINDS if self._shapes and self._shapes <= shapes), Kind.TEXT)
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self._shapes) and self._kind is Kind.TEXT
+
+    def see(self, array: pa.Array, file: File, spelling: Spelling, *, quotes_all: bool) -> None:
+        text, literal = without_null_values(array, file), literals(array)
+        if is_json := literal is not None and "json" in file.format:
+            self._nested |= bool(pc.any(pc.and_(literal, matches(text, r"(?s)[\[{].*"))).as_py())
+        if not quotes_all and pc.min(pc.binary_length(text)).as_py() == 0:  # only text tells "" from NULL
+            self._shapes.add("text")
+        if self.is_text:
+            return
+        text = trimmed(text)
+        if occurring(text, "\xe2"):
+            text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        self._classify(text.drop_null(), spelling)
+        if "text" in self._shapes:
+            self.oddity = _oddity(text.drop_null())
+        has_strings = is_json and pc.any(pc.and_not(text.is_valid(), literal)).as_py()
+        if has_strings and self._kind in (Kind.DECIMAL, Kind.BOOLEAN):  # JSON says that "42" is text
+            self._shapes.add("text")
+        try:
+            if self._kind is Kind.DECIMAL:
+                numbers = respelled(text, literal, lambda part: spelling.numbers(self._column, part))
+                self._measure(numbers, Parser(file, spelling, self._column, DOUBLE), array)
+            elif self._kind in MOMENTS or self._kind is Kind.TIME:
+                Parser(file, spelling, self._column, PLAIN[self._kind])(array)
+        except Misfit:
+            self._shapes.add("text")
+        except Ambiguous as ambiguous:  # it does not matter if the column turns out to be text
+            self._ambiguous = self._ambiguous or ambiguous
+
+    def _classify(self, rest: pa.Array, spelling: Spelling) -> None:
+        if len(rest) and spelling.fits_format(rest[0].as_py()):
+            spelled = {value: spelling.fits_format(value) for value in rest.unique().to_pylist()}
+            rest = pa.array([iso or value for value, iso in spelled.items()], pa.string())
+        while len(rest) and not self.is_text:
+            first = rest[0].as_py()
+            shape = next((name for name, form in _SHAPES.items() if re.fullmatch(form, first, re.ASCII)), "text")
+            self._shapes.add(shape)
+            if shape != "text":
+                rest = rest[1:].filter(pc.invert(matches(rest[1:], _SHAPES[shape])))
+
+    def _measure(self, numbers: pa.Array, as_floats: Parser, array: pa.Array) -> None:
+        if self._shapes & {"float", "endless"}:
+            numbers = numbers.filter(matches(numbers, r"[-\d.]+"))
+        whole, scale = decimal_digits(numbers)
+        self._whole, self._scale = max(self._whole, whole), max(self._scale, scale)
+        if whole > 18 and not self._big:
+            try:
+                numbers.cast(pa.int64())
+            except pa.ArrowInvalid:
+                self._big = True
+        if not self._rounds and (whole + scale > 15 or "float" in self._shapes):
+            try:
+                as_floats(array)
+            except Misfit:
+                self._rounds = True
+
+    def result(self) -> DataType:
+        kind, shapes = self._kind, self._shapes
+        codes = "grouped" in shapes and "grouped decimal" not in shapes
+        if self._nested or kind is Kind.TEXT or codes or shapes == {"endless"}:
+            return JSON if self._nested else TEXT
+        if self._ambiguous:
+            raise self._ambiguous
+        if kind is not Kind.DECIMAL:
+            return PLAIN[kind]
+        # So many decimals are those of a computed float, and the next file's will differ.
+        if shapes & {"float", "endless"} or (self._scale >= 14 and not self._rounds):
+            return TEXT if self._rounds else DOUBLE
+        if not self._scale and not self._big:
+            return PLAIN[Kind.INTEGER]
+        # The next file's amounts may be larger, and room before the point costs nothing.
+        digits = next((room for room in (18, 38, MAX_DIGITS[0]) if self._whole + self._scale <= room), None)
+        return decimal(digits - self._scale, self._scale) if digits and self._scale <= MAX_DIGITS[1] else TEXT

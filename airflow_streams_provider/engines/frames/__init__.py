@@ -1,0 +1,1 @@
+"""Sources whose rows are Arrow batches from the start: frames, transforms and federated queries."""

@@ -1,0 +1,32 @@
+"""A DataFrame, an Arrow table or records as a source."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from ...core.schema import Column, TableName
+from ...core.selection import Selected
+from ...core.types import DataType
+from ..intake import Rejects
+from .arrays import table_of
+from .source import BatchSource, named_types, slices, table_name, typed_batches
+
+
+class FrameSource(BatchSource):
+    def __init__(self, frame: Any, name: str) -> None:
+        super().__init__()
+        self._name, self._table = name, table_of(frame, name)
+        self._types = named_types(self._table.schema, name)
+
+    def table_names(self) -> Iterable[TableName]:
+        return [table_name(self._name)]
+
+    def column_names(self, item: Selected) -> Sequence[str]:
+        return list(self._types)
+
+    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+        return {name: self._types[name] for name in names}
+
+    def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        return typed_batches(slices(self._table), self._name, columns, rejects)

@@ -1,0 +1,106 @@
+"""A query over tables of several sources. Our readers copy each to a temporary file, and DuckDB joins those."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Final
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...core.draft import resolve_columns
+from ...core.errors import DataError
+from ...core.plan import Read
+from ...core.schema import Column, TableName
+from ...core.selection import Naming, Selected, select_tables
+from ...core.spec import StreamSpec
+from ...core.sqltext import enclosed
+from ...core.types import DataType
+from ..base import Source
+from ..intake import Adaptable, Rejects
+from .duck import connect, explained, literal, quoted, scale_needed, with_numbers
+from .source import BatchSource, named_types, slices, table_name, typed_batches
+from .typed import exact_batch, is_wide
+
+MEMORY: Final = "512MB"  # beyond which DuckDB spills to disk
+Input = tuple[Callable[[], Source], StreamSpec]  # how to open it, and which of its tables to read
+
+
+class QuerySource(BatchSource):
+    def __init__(self, sql: str, inputs: Mapping[str, Input], name: str) -> None:
+        super().__init__()
+        self._sql, self._inputs, self._name = f"SELECT * FROM {enclosed(sql, 'duckdb')}", inputs, name
+        self._reading: Source | None = None
+        self._stack = ExitStack()
+        self._folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="streams-")))
+        self._duck = self._stack.enter_context(connect(str(self._folder), memory_limit=MEMORY))
+        self._given = sql
+
+    def table_names(self) -> Iterable[TableName]:
+        return [table_name(self._name)]
+
+    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+        super().open_snapshot(selected)
+        # Inputs of one connection are read from one snapshot.
+        places: list[object] = [spec.source for _, spec in self._inputs.values()]
+        for first in dict.fromkeys(map(places.index, places)):
+            group = {a: found for (a, found), p in zip(self._inputs.items(), places, strict=True) if p == places[first]}
+            with closing(next(iter(group.values()))[0]()) as self._reading:
+                self._copy_group(self._reading, {alias: spec for alias, (_, spec) in group.items()})
+            self._reading = None
+        with explained(f"The query {self._name}"):
+            names = [row[0] for row in self._duck.execute(f"DESCRIBE {enclosed(self._given, 'duckdb')}").fetchall()]
+            types = self._duck.execute(f"{self._sql} LIMIT 0").to_arrow_table().schema.types
+        self._types = named_types(pa.schema(zip(names, types, strict=True)), f"The query {self._name}")
+
+    def _copy_group(self, source: Source, specs: Mapping[str, StreamSpec]) -> None:
+        listing, naming = source.list_tables(), Naming("", False, str, str)
+        items = {alias: select_tables(spec, listing, naming)[0] for alias, spec in specs.items()}
+        source.open_snapshot([item for found in items.values() for item in found])
+        for alias, found in items.items():
+            if len(found) > 1:
+                raise DataError(f"The input {alias!r} matches {len(found)} tables. Name one.")
+            (table,) = source.describe(found)
+            options = resolve_columns(found[0], table).table
+            columns = tuple(table.by_name[name] for name in options.columns or table.by_name)
+            self._copy(alias, source, Read(table, columns, options.query, options.where))
+        self.warnings += source.warnings if isinstance(source, Adaptable) else []
+
+    def _copy(self, alias: str, source: Source, read: Read) -> None:
+        path = self._folder / f"{list(self._inputs).index(alias)}.parquet"
+        scales = {column.name: 0 for column in read.columns if is_wide(column.type)}
+        schema = exact_batch(None, read.columns, read.table.name).schema
+        with pq.ParquetWriter(path, schema, use_dictionary=False, write_statistics=False) as writer:
+            for batch in source.read(read):
+                self.check_cancelled()
+                rows = exact_batch(batch, read.columns, read.table.name)
+                scales = {name: max(scale, scale_needed(rows[name])) for name, scale in scales.items()}
+                writer.write_batch(rows)
+        with explained(f"The input {alias!r}"):
+            rows = with_numbers(f"read_parquet({literal(str(path))}, hive_partitioning = false)", scales)
+            self._duck.execute(f"CREATE VIEW {quoted(alias)} AS {rows}")
+
+    def column_names(self, item: Selected) -> Sequence[str]:
+        return list(self._types)
+
+    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+        return {name: self._types[name] for name in names}
+
+    def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:
+        return typed_batches(self._result(), self._name, columns, rejects)
+
+    def _result(self) -> Iterator[pa.RecordBatch]:
+        with explained(f"The query {self._name}"):
+            for batch in self._duck.execute(self._sql).to_arrow_reader(16_384):
+                yield from slices(pa.table(batch))
+
+    def cancel(self) -> None:
+        super().cancel()
+        if reading := self._reading:
+            reading.cancel()
+        elif self._folder.exists():
+            self._duck.interrupt()
+
+    def close(self) -> None:
+        self._stack.close()

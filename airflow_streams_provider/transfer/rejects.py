@@ -1,0 +1,49 @@
+"""The rows that a run sets aside, and the file that lists them."""
+
+import csv
+import io
+import json
+from collections.abc import Callable
+from typing import Final
+
+from ..core.errors import DataError
+from ..core.files import split_extensions
+from ..core.review import counted
+from ..core.schema import TableName
+from ..core.spec import StreamSpec
+from ..engines.intake import Rejects
+
+_FIELDS: Final = ("table", "source", "position", "column", "reason", "row")
+
+
+class RejectLog:
+    def __init__(self, spec: StreamSpec, store: Callable[[bytes], None] | None = None) -> None:
+        self._spec, self._store = spec, store
+        self._tables: dict[TableName, Rejects] = {}
+
+    def start(self, table: TableName) -> Rejects:
+        self._tables[table] = Rejects(self._spec.max_bad_rows)
+        return self._tables[table]
+
+    def finish(self, table: TableName, good_rows: int) -> None:
+        """Before the commit, so that no row is ever left out without its record."""
+        if self._store:
+            self._store(self._listing().encode())
+        if (bad := self._tables[table].rows) and not good_rows:
+            raise DataError(f"{table}: every row is bad, so none is written. The first: {bad[0]}")
+
+    def _listing(self) -> str:
+        assert self._spec.rejects
+        rows = [(str(table), *bad) for table, rejects in self._tables.items() for bad in rejects.rows]
+        if (self._spec.rejects.format or split_extensions(self._spec.rejects.path)[1]) == "jsonl":
+            return "".join(json.dumps(dict(zip(_FIELDS, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
+        csv.writer(text := io.StringIO()).writerows([_FIELDS, *rows])
+        return text.getvalue()
+
+    def warnings(self) -> list[str]:
+        where = f" in {self._spec.rejects}" if self._spec.rejects else ""
+        return [
+            f"{table}: {counted(len(rejects.rows), 'bad row')} set aside{where}. The first: {rejects.rows[0]}"
+            for table, rejects in self._tables.items()
+            if rejects.rows
+        ]

@@ -1,0 +1,242 @@
+"""CSV as people save it, and the types that it gets."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from airflow_streams_provider import ConfigError, DataError, Files, StreamError, Table
+from airflow_streams_provider.engines.files import delimited
+from tests.support.samples import DATA
+from tests.support.streams import KEEP, UPSERT, run, warnings
+
+CLEAN = "id,name,price,day\n1,Zoë,1234.50,2024-01-31\n2,Al,0.25,2024-02-01\n"
+ROWS = [(1, "Zoë", Decimal("1234.50"), date(2024, 1, 31)), (2, "Al", Decimal("0.25"), date(2024, 2, 1))]
+COLUMNS = "id int NOT NULL, name varchar(9), price numeric(8, 2), day date"
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def days(first, second):
+    return CLEAN.replace("2024-01-31", first).replace("2024-02-01", second)
+
+
+VARIANTS = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1),
+    "no final newline": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "grouped decimal commas": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "grouped by spaces": SEMICOLONS.replace(".", ",").replace("1234", "1\u202f234"),
+    "grouped by commas": CLEAN.replace("1234.50", '"1,234.50"'),
+    "separator line": "sep=;\n" + SEMICOLONS,
+    "all quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()),
+    "blank rows": "\n" + CLEAN.replace("\n2", "\n\n,,,\n  \n2") + "\n,,,\n",
+    "title": "Price list\n" + CLEAN,
+    "titles and a gap": "Prices, all shops\nMade today\n\n" + SEMICOLONS,
+    "padded title": "Price list,,,\n,,,\n" + CLEAN,
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "day first": days("31.01.2024", "1.2.2024"),
+    "month first": days("1/31/2024", "02/01/2024"),
+    "month names": days("31-Jan-2024", '"February 1, 2024"'),
+    "slashes": days("2024/01/31", "2024/2/1"),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_variant_loads_as_the_clean_file_does(load, pg, variant):
+    assert load(VARIANTS[variant]) == ROWS
+    assert pg.columns("t") == {"id": "bigint", "name": "text", "price": "numeric(18,2)", "day": "date"}
+    assert load(VARIANTS[variant], into=COLUMNS) == ROWS
+
+
+def test_csv_spectrum(db):
+    if not (files := sorted((DATA / "csv-spectrum/csvs").glob("*.csv"))):
+        pytest.skip("csv-spectrum is not in STREAMS_SAMPLE_DATA")
+    for path in files:
+        expected = json.loads((path.parents[1] / f"json/{path.stem}.json").read_bytes())
+        run(Files(path), db)
+        names = list(db.columns(path.stem))
+        rows = db.rows(f"SELECT * FROM {db.quote(path.stem)}")
+        assert [dict(zip(names, map(str, row), strict=True)) for row in rows] == expected, path.name
+
+
+@pytest.mark.parametrize(
+    ("values", "native", "expected"),
+    [
+        (["1", "00501"], "text", None),
+        (["1", "+4930"], "text", None),
+        (["12E3", "1"], "text", None),
+        (["10.100.200.250"], "text", None),
+        (["555 123 456"], "text", None),
+        (["1.5", "N/A"], "text", None),
+        (["1.5", "2,5"], "text", None),
+        (["NaN"], "text", None),
+        (["2024-02-30"], "text", None),
+        (["2024-01-01 10:00:00.123456789"], "text", None),
+        (["2024-01-01 10:00", "2024-01-01 10:00Z"], "text", None),
+        (["1e-05", "0.12345678901234567891"], "text", None),
+        (["9223372036854775807", "-1"], "bigint", [2**63 - 1, -1]),
+        (["9223372036854775808"], "numeric(38,0)", [2**63]),
+        (["0.12345678901234567891", "7"], "numeric(38,20)", [Decimal("0.12345678901234567891"), 7]),
+        (["1e-05", "2"], "double precision", [1e-05, 2]),
+        (["0.30000000000000004"], "double precision", [0.1 + 0.2]),
+        (["TRUE", "false"], "boolean", [True, False]),
+        (["10:30:00"], "time without time zone", [time(10, 30)]),
+        (["1/13/2024 1:05 PM"], "timestamp without time zone", [datetime(2024, 1, 13, 13, 5)]),
+        (["2024-01-01T10:00:00+02:00"], "timestamp with time zone", [datetime(2024, 1, 1, 8, tzinfo=UTC)]),
+    ],
+)
+def test_a_new_column_loses_nothing(load, pg, values, native, expected):
+    rows = load("n,v\n" + "".join(f'1,"{value}"\n' for value in values))
+    assert ([value for _, value in rows], pg.columns("t")["v"]) == (expected or values, native)
+
+
+def test_types_are_judged_over_the_whole_file(db, save, monkeypatch):
+    monkeypatch.setattr(delimited, "_STRETCH", 4096)
+    rows = "".join(f"{n},{n},{n},01/02/2024\n" for n in range(5000))
+    run(Files(save(f"id,zip,amount,day\n{rows}5000,00501,12345678901234567.891,13/02/2024\n")), db)
+    first, *_, last = (tuple(map(str, row)) for row in db.all("t"))
+    assert (first[3], last) == ("2024-02-01", ("5000", "00501", "12345678901234567.891", "2024-02-13"))
+
+
+@pytest.mark.parametrize("stretch", [1, 7, 64, 2**21])
+def test_quoted_newlines_survive_every_block_boundary(load, monkeypatch, stretch):
+    monkeypatch.setattr(delimited, "_STRETCH", stretch)
+    notes = [f'line\r\n"{n}",\n\n' + "é" * (n % 9) for n in range(stretch // 16 + 40)]
+    text = "id,note\r\n" + "".join(f'{n},"{note.replace(chr(34), chr(34) * 2)}"\r\n' for n, note in enumerate(notes))
+    assert load(text) == list(enumerate(notes))
+
+
+def test_a_value_may_be_larger_than_a_block(load):
+    value = "word\n" * 1_000_000
+    assert load(f'id,note\n1,"{value}"\n2,x\n') == [(1, value), (2, "x")]
+
+
+def test_the_targets_types_and_names_rule(db, save):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, code varchar(9), price decimal(6, 2), gift boolean, extra int)")
+    path = save(' Price ,GIFT,Code,id\n1.5,yes,1.10,007\n"",0,"",8\n,,,9\n')
+    report = run(Files(path), db, **UPSERT)
+    assert db.all("t") == [(7, "1.10", 1.5, 1, None), (8, "", None, 0, None), (9, None, None, None, None)]
+    assert report["warnings"] == [next(w for w in report["warnings"] if "'extra' has no source column" in w)]
+
+
+def test_a_table_made_from_a_file_takes_the_next_without_a_warning(db, save):
+    options = {**UPSERT, "tables": [Table("t", primary_key="name")], "fail_on_warning": True}
+    run(Files(save(CLEAN)), db, **options)
+    assert run(Files(save(CLEAN.replace("0.25", "99999999.5"))), db, **options)["warnings"] == []
+    assert float(db.all("t")[1][2]) == 99999999.5
+
+
+def test_evolve_widens_for_a_file_and_adds_its_new_columns(pg, save):
+    pg.run("CREATE TABLE t (id smallint, code text)")
+    run(Files(save("id,code,day\n70000,1.10,2024-01-01\n")), pg, schema_policy="evolve")
+    assert pg.all("t") == [(70000, "1.10", date(2024, 1, 1))]
+
+
+def test_a_given_type_gets_the_text_as_it_was_written(pg, save):
+    table = Table("t", types={"v": "text", "n": "numeric(5,1)"})
+    run(Files(save("v;n\n1.5;007,5\n1.25;1\n")), pg, tables=[table])
+    assert pg.all("t") == [("1.25", 1), ("1.5", 7.5)]
+
+
+def test_postgres_takes_its_own_special_values(load, pg):
+    columns = "n numeric(5, 1), f float8, r real, d date, b bytea, a int[]"
+    load('n,f,r,d,b,a\n1.5,1,0.1,2024-01-01,\\x00ff,"{1,2}"\nNaN,-Infinity,1,2024-01-02,,\n', into=columns)
+    assert pg.rows("SELECT t::text FROM t") == [
+        ('(1.5,1,0.1,2024-01-01,"\\\\x00ff","{1,2}")',),
+        ("(NaN,-Infinity,1,2024-01-02,,)",),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "options", "expected"),
+    [
+        ("a,b\n1,01/02/2024\n", "'01/02/2024'.*day_first", {"day_first": True}, date(2024, 2, 1)),
+        ("a,b\n1,01/02/2024\n", "date_format", {"date_format": "%m/%d/%Y"}, date(2024, 1, 2)),
+        ("a;b\n1;1.234\n", "'1.234'.*decimal=", {"decimal": "."}, Decimal("1.234")),
+        ('a,b\n1,"1,234"\n', "'1,234'.*decimal=", {"decimal": "."}, 1234),
+        ("a,b\n1,Zoë\n".encode("cp1252"), "line 2.*encoding", {"encoding": "cp1252"}, "Zoë"),
+        ("a,b\n1,Zoë\n".encode("utf-16"), "encoding", {"encoding": "utf-16"}, "Zoë"),
+        ("Keys,,Values\na,b,\n1,x,\n", "no name for column 2.*skip_rows", {"skip_rows": 1}, "x"),
+        ("1,x\n", "header=False", {"header": False}, "x"),
+        ('a,b\n1,"x\\"y"\n', "line 2.*escape", {"escape": "\\"}, 'x"y'),
+        ('a,b\n1,"Big" Joe\n', "line 2.*quote", {"quote": ""}, '"Big" Joe'),
+    ],
+)
+def test_a_doubt_names_the_option_that_settles_it(load, content, named, options, expected):
+    with pytest.raises(StreamError, match=named):
+        load(content)
+    assert load(content, **options) == [(1, expected)]
+
+
+def test_another_column_settles_a_doubt(load):
+    rows = load("a;b;c;d\n1,234;0,5;01.02.2024;13.02.2024\n")
+    assert rows == [(Decimal("1.234"), 0.5, date(2024, 2, 1), date(2024, 2, 13))]
+
+
+def test_a_point_is_doubted_beside_decimal_commas(load):
+    assert load("a\tb\n1.234\tx\n") == [(Decimal("1.234"), "x")]
+    with pytest.raises(ConfigError, match="decimal="):
+        load("a\tb\n1.234\t0,5\n")
+
+
+def test_an_option_is_never_second_guessed(load):
+    assert load("a;b\nx;y\n", delimiter=",") == [("x;y",)]
+    assert load("a,b\n1,NA\n2,3\n", null_values="NA") == [(1, None), (2, 3)]
+    assert load("x,y\na,b\n1,2\n", skip_rows=1) == [(1, 2)]
+    assert load("a,b\n,\n1,2\n", keep_blank_rows=True) == [(None, None), (1, 2)]
+    assert load("a,b\n1,2024-03-02\n", date_format="%Y-%d-%m") == [(1, date(2024, 2, 3))]
+    with pytest.raises(DataError, match="day_first=False"):
+        load("a,b\n1,31/01/2024\n", into="a int, b date", day_first=False)
+    with pytest.raises(DataError, match="decimal=','"):
+        load("a;b\n1;2.5\n", into="a int, b numeric", decimal=",")
+
+
+def test_what_only_looks_like_syntax_is_data(load):
+    assert load("a,b\n#1,'x'\n#2,5\" nail\n") == [("#1", "'x'"), ("#2", '5" nail')]
+    assert load(",a\n0,x\n") == [(0, "x")]
+    assert load("name\nAnn Lee\nBo\n") == [("Ann Lee",), ("Bo",)]
+
+
+def test_skipped_titles_are_reported(pg, save):
+    assert "above its header" in warnings(run(Files(save("Prices\n" + CLEAN)), pg))
+
+
+def test_a_value_that_keeps_a_column_as_text_is_reported(pg, save):
+    assert "such as 'Total'" in warnings(run(Files(save(CLEAN + "Total,,1234.75,\n")), pg))
+
+
+def test_an_empty_file_and_a_repeated_name_are_refused(load):
+    with pytest.raises(DataError, match="is empty"):
+        load("")
+    with pytest.raises(ConfigError, match="two columns named 'a'"):
+        load("a,a \n1,2\n")
+    assert load("a,b\n") == []
+
+
+def zipped(data):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as opened:
+        opened.writestr("t.csv", data)
+    return archive.getvalue()
+
+
+def test_compressed_files(load, pg, save):
+    packers = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zip": zipped}
+    packers["zst"] = lambda data: pa.compress(data, "zstd", asbytes=True)
+    for extension, pack in packers.items():
+        assert load(pack(CLEAN.encode()), f"t.csv.{extension}") == ROWS
+    with pytest.raises(StreamError, match=r"t\.csv\.gz.*Truncated"):
+        run(Files(save(gzip.compress(CLEAN.encode())[:-9], "t.csv.gz")), pg, **KEEP, write_mode="append")
+    assert pg.all("t") == ROWS
