@@ -1,11 +1,13 @@
 """The benchmarks. Each timed run is checked for equal contents."""
 
+import os
 import tempfile
 from datetime import datetime, timedelta
 from functools import partial
 
-from . import workload
+from . import files_in, files_out, workload
 from .cdc import cdc, cdc_memory
+from .interfaces import interfaces
 from .workload import NAMES
 
 KEEP = {"schema_policy": "create_missing_only"}
@@ -41,6 +43,7 @@ def load(bench):
         }
         if route == "PostgreSQL to MariaDB":
             refresh = partial(trial, "streams", filled=True, **KEEP, write_mode="truncate_and_load")
+            refresh = partial(refresh, table={"types": {"note": "text"}})  # narrower than the LONGTEXT we would create
             trials["ours, `local_infile` off"] = partial(trial, "streams", infile=False)
             trials |= {"ours, refresh by swap": refresh, "ours, refresh in place": partial(refresh, keep_readable=True)}
         trials |= {"DuckDB": partial(trial, "duckdb"), "`GenericTransfer`": partial(trial, "generic_transfer")}
@@ -53,6 +56,8 @@ def memory(bench):
 
 
 def upsert(bench):
+    # dlt would report its use to its makers, and wants a password even where the server does not.
+    os.environ |= {"RUNTIME__DLTHUB_TELEMETRY": "false", "DESTINATION__POSTGRES__CREDENTIALS__PASSWORD": "unused"}
     with bench.database("postgres", "source") as source:
         expected = workload.fingerprint(workload.fill(source, bench.rows))
 
@@ -112,4 +117,5 @@ def small(bench):
                 bench.compare(f"{tables} one-row table{'s' * (tables > 1)}, {NAMES[engine]}", {"ours": trial})
 
 
-JOBS = {job.__name__: job for job in (load, upsert, small, cdc, memory, cdc_memory, incremental)}
+_ALL = (load, upsert, small, interfaces, incremental, cdc, memory, cdc_memory, *files_in.JOBS, *files_out.JOBS.values())
+JOBS = {job.__name__: job for job in _ALL}

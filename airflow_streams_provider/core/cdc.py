@@ -223,3 +223,7 @@ def drift(then: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[list[str], l
     old, new = then["column_marks"], now["column_marks"]
     rewritten = [n for n in before.keys() & after.keys() & old.keys() if set(old[n]).isdisjoint(new.get(n, ()))]
     return sorted(after.keys() - before.keys()), sorted({*retyped, *rewritten})
+
+
+def with_errors(plan: Plan, errors: Sequence[str]) -> Plan:
+    return replace(plan, findings=(*plan.findings, *(Finding(Severity.ERROR, None, error) for error in errors)))

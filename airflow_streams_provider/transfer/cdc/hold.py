@@ -1,6 +1,6 @@
 """A run's hold on the target: each of its transactions takes the tables' locks, and passes the fence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -34,8 +34,18 @@ class Hold:
             checkpoint = replace(checkpoint, owner=self.job.attempt.token)
             self.store.save(checkpoint, shapes)
         self.target.commit()
-        self.in_transaction = False
+        self.in_transaction, self.is_saved = False, self.is_saved or bool(checkpoint)
         self.checkpoint, self.shapes = checkpoint or self.checkpoint, self.shapes if shapes is None else shapes
+
+    def create_ledger(self) -> None:
+        if not self.is_saved:
+            with self.rolling_back():
+                self.target.lock(self.tables, self.job)
+                self.target.ledger(self.store.name).create()
+                self.target.commit()
+
+    def mark_copying(self, labels: Iterable[str]) -> None:
+        self.commit(replace(self.checkpoint, copying=sorted({*self.checkpoint.copying, *labels})))
 
     def rollback(self) -> None:
         self.in_transaction = False

@@ -1,33 +1,25 @@
-"""One run of a CDC stream: copy the tables that need it, then apply the log."""
+"""One run of a CDC stream: copy the tables that need it, apply the log, and mend what the log left out."""
 
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from collections.abc import Sequence
 
 from ...core import cdc
-from ...core.cdc import Captured
-from ...core.errors import DataError, PolicyError, StreamError, TransientError, refusal
-from ...core.plan import Finding, Plan, Severity
+from ...core.errors import DataError, StreamError, refusal
+from ...core.plan import Plan
 from ...core.schema import TableName
-from ...core.selection import select_tables
 from ...core.spec import WriteMode
-from ...core.state import Job
-from ...engines.base import Source
-from ...engines.changes import ChangeLog, Position
-from ..execute import Execution
-from ..prepare import prepare
+from ...engines.changes import ChangeLog
 from ..progress import Progress
 from ..report import Report, TableReport, row_counts
 from .applier import Applier, MustAlter
-from .checkpoint import label
 from .drain import Drain, Goal, op_counts
 from .hold import Hold
+from .snapshot import Snapshot
+from .survey import OpenSource, take_survey
 
 log = logging.getLogger(__name__)
-OpenSource = Callable[[], AbstractContextManager[Source]]
 
 
 class Replication:
@@ -38,22 +30,15 @@ class Replication:
         self._drain = Drain(hold, change_log, progress, self._counts)
         self._copied: dict[str, TableReport] = {}
         self._warnings: list[str] = []
-        self._survey()
+        self._take_survey()
 
-    def _survey(self) -> None:
-        """Read the source's catalog as it is now."""
-        with self._open_source() as source:
-            self._listing = source.list_tables()
-            selected, warnings = select_tables(self._spec, self._listing, self._target.naming())
-            source.open_snapshot(selected)
-            self._captured = {
-                label(item): (item, table) for item, table in zip(selected, source.describe(selected), strict=True)
-            }
-        self._hold.tables = [item.target for item in selected]
-        self._warnings += warnings
+    def _take_survey(self) -> None:
+        self._survey = take_survey(self._spec, self._open_source, self._target)
+        self._hold.tables = [item.target for item in self._survey.selected]
+        self._warnings += self._survey.warnings
 
     def _problems(self) -> list[str]:
-        spec, captured, saved = self._spec, list(self._captured.values()), self._hold.checkpoint
+        spec, captured, saved = self._spec, list(self._survey.tables.values()), self._hold.checkpoint
         engine = self._target.dialect.engine
         problems = list(cdc.source_problems(spec, captured, engine, logs_generated=self._log.logs_generated))
         if (saved.slot, saved.publication) != (spec.slot, spec.publication):
@@ -69,145 +54,69 @@ class Replication:
         """The tables that are new to the stream, and those that are copied afresh."""
         saved = self._hold.checkpoint
         marked = {*saved.copying, *(name for name in saved.stale if self._mode(name) is WriteMode.UPSERT)}
-        again = [name for name, (item, _) in self._captured.items() if item.full_refresh or name in marked]
-        return [name for name in self._captured if name not in self._hold.shapes and name not in again], again
+        again = [name for name, (item, _) in self._survey.tables.items() if item.full_refresh or name in marked]
+        return [name for name in self._survey.tables if name not in self._hold.shapes and name not in again], again
 
     def _mode(self, name: str) -> WriteMode | None:
-        return self._spec.mode_of(self._captured[name][0].table) if name in self._captured else None
+        return self._spec.mode_of(self._survey.tables[name][0].table) if name in self._survey.tables else None
 
-    def _pick(self, names: Collection[str]) -> list[Captured]:
-        return [captured for name, captured in self._captured.items() if name in names]
-
-    def _snapshot_jobs(self, new: Sequence[str], again: Sequence[str]) -> list[Job]:
-        first = self._hold.checkpoint.position is None
-        if self._spec.initial_load or not new:
-            return [cdc.snapshot_job(self._job, self._pick(new), self._pick(again), first=first)]
-        bare = cdc.snapshot_job(self._job, self._pick(new), [], first=first)
-        bare = replace(bare, spec=bare.spec.model_copy(update={"structure_only": True}))
-        return [bare, *(self._snapshot_jobs([], again) if again else [])]
-
-    def _planned(self, job: Job) -> Plan:
-        with self._open_source() as source, self._hold.rolling_back():
-            prepared = prepare(job, source, self._target, self._progress, lock=False)
-        if grants := prepared.ledger.missing_grants:
-            return _with_errors(prepared.plan, [f"CDC keeps its position in the ledger. Run on the target: {grants}"])
-        return prepared.plan
-
-    def plan(self) -> Plan:
-        """Of the snapshots, if there are any to take."""
-        new, again = self._to_copy()
-        if new or again:
-            return _with_errors(self._planned(self._snapshot_jobs(new, again)[0]), self._problems())
-        with self._hold.rolling_back():
-            self._target.lock([], self._job)
-            return _with_errors(self._applier().rules.plan, self._problems())
+    def _snapshot(self, new: Sequence[str], again: Sequence[str]) -> Snapshot:
+        return Snapshot(self._hold, self._log, self._open_source, self._progress, self._survey, new, again)
 
     def _applier(self) -> Applier:
-        return Applier(self._job, list(self._captured.values()), self._target, logs_cascades=self._log.logs_cascades)
+        captured = list(self._survey.tables.values())
+        return Applier(self._job, captured, self._target, logs_cascades=self._log.logs_cascades)
+
+    def plan(self) -> Plan:
+        """Of the snapshot, if there is one to take."""
+        if any(due := self._to_copy()):
+            return cdc.with_errors(self._snapshot(*due).plans()[0], self._problems())
+        with self._hold.rolling_back():
+            self._target.lock([], self._job)
+            return cdc.with_errors(self._applier().rules.plan, self._problems())
 
     def run(self) -> Report:
-        started, spec = time.monotonic(), self._spec
-        new, again = self._to_copy()
-        self._refuse(self._problems(), new, again)
-        if new or again:
-            self._copy(new, again)
+        started, spec, problems = time.monotonic(), self._spec, self._problems()
+        if any(due := self._to_copy()):
+            self._copy(self._snapshot(*due), problems)
+        elif problems:
+            raise refusal(problems)
         else:
-            self._leave_out_others()
+            self._claim()
+            self._log.publish(self._survey.source_names)
         deadline = started + (spec.max_seconds or float("inf"))
         until = min(deadline, time.monotonic() + spec.follow) if spec.follow else 0
         goal = Goal(None if spec.follow else self._log.end(), follow_until=until, deadline=deadline)
-        if self._drain.run(list(self._captured.values()), goal):
+        if self._drain.run(list(self._survey.tables.values()), goal):
             self._mend()
         return self._report()
 
-    def _refuse(self, problems: list[str], new: Sequence[str], again: Sequence[str]) -> None:
-        jobs = self._snapshot_jobs(new, again) if new or again else []
-        if problems := problems + [error for job in jobs for error in self._planned(job).errors]:
-            raise refusal(problems)
-
-    def _leave_out_others(self) -> None:
-        shapes = {name: shape for name, shape in self._hold.shapes.items() if name in self._captured}
-        self._warnings += [
-            f"{name} is no longer selected, and so no longer followed." for name in self._hold.shapes.keys() - shapes
-        ]
-        self._hold.commit(self._hold.checkpoint, shapes)
-        self._log.publish([table.name for _, table in self._captured.values()])
-
-    def _copy(self, new: Sequence[str], again: Sequence[str]) -> None:
-        """Take a snapshot, bring the other tables to its position, and load it. All then go on from there."""
-        hold, first = self._hold, self._hold.checkpoint.position is None
-        jobs, copied = self._snapshot_jobs(new, again), {*new, *again}
-        if not hold.is_saved:
-            with hold.rolling_back():
-                self._target.lock(hold.tables, self._job)
-                self._target.ledger(hold.store.name).create()
-                self._target.commit()
-        try:
-            self._leave_out_others()  # this also records the slot's name, before there is a slot to lose track of
-            followed = set(hold.shapes)
-            with self._open_source() as source:
-                source.list_tables()
-                selected = [item for item, _ in self._captured.values()]
-                self._progress.start("Opening a snapshot, once the source's running transactions end")
-                taken, restart = time.time(), followed <= copied
-                if restart:
-                    hold.commit(replace(hold.checkpoint, copying=sorted({*hold.checkpoint.copying, *followed})))
-                position = self._log.open_snapshot(source, selected, restart=restart)
-                tables = dict(zip(self._captured, zip(selected, source.describe(selected), strict=True), strict=True))
-                marks = self._log.marks([table.name for _, table in tables.values()])
-                if not restart:
-                    self._catch_up(followed - set(hold.checkpoint.copying), copied, position)
-                self._load(jobs, source, copied)
-        except Exception:
-            if first:  # nothing may stay on the source that no later run might come for
-                with suppress(StreamError):
-                    self._log.release()
-            raise
-        shapes = {name: cdc.shape_of(tables[name], marks[tables[name][1].name]) for name in copied}
-        stale = [name for name in hold.checkpoint.stale if name not in copied]
-        hold.commit(
-            replace(hold.checkpoint, position=position, time=taken, copying=[], stale=stale), hold.shapes | shapes
-        )
-
-    def _catch_up(self, followed: set[str], copied: set[str], position: Position) -> None:
-        try:
-            self._drain.run(self._pick(followed), Goal(position, exact=True))
-        except StreamError as error:  # what stops the stream may be the very reason for the copy
-            if isinstance(error, TransientError) or not followed & copied:
-                raise
-            saved = self._hold.checkpoint  # once their changes are passed over, only a copy can make them right
-            self._hold.commit(replace(saved, copying=sorted({*saved.copying, *(followed & copied)})))
-            self._drain.run(self._pick(followed - copied), Goal(position, exact=True))
-
-    def _load(self, jobs: Sequence[Job], source: Source, copied: set[str]) -> None:
+    def _claim(self) -> None:
+        """Fence out earlier runs. This also records the slot's name, before there is a slot to lose track of."""
         hold = self._hold
-        for job in jobs:
-            # From here on, the next run can't know whether the rows are in, and copies them again.
-            before = hold.checkpoint
-            loaded = (
-                set() if job.spec.structure_only else copied if self._spec.initial_load else set(self._to_copy()[1])
-            )
-            hold.commit(replace(before, copying=sorted({*before.copying, *loaded})))
-            try:
-                with hold.rolling_back():
-                    prepared = prepare(job, source, self._target, self._progress, lock=True, opened=self._listing)
-                    hold.store.fence(hold.checkpoint)
-                    report = Execution(job, prepared, source, self._target, self._progress, keeps_source=True).run()
-            except (PolicyError, DataError) as error:
-                if isinstance(error, PolicyError) or self._target.dialect.capabilities.transactional_ddl:
-                    hold.commit(before)  # nothing was written, so the next run must demand what this one did
-                raise
+        shapes = {name: shape for name, shape in hold.shapes.items() if name in self._survey.tables}
+        self._warnings += [
+            f"{name} is no longer selected, and so no longer followed." for name in hold.shapes.keys() - shapes
+        ]
+        hold.create_ledger()
+        hold.commit(hold.checkpoint, shapes)
+
+    def _copy(self, snapshot: Snapshot, problems: list[str]) -> None:
+        if problems := problems + [error for plan in snapshot.plans() for error in plan.errors]:
+            raise refusal(problems)
+        self._claim()
+        for report in snapshot.take(self._drain):
             self._copied |= {table["target"]: table for table in report["tables"]}
             self._warnings += report["warnings"]
 
     def _mend(self) -> None:
         """An ALTER, a rename or a dropped partition changes rows without logging them, so such tables are copied."""
-        self._survey()
+        self._take_survey()
         hold, shapes = self._hold, dict(self._hold.shapes)
-        marks = self._log.marks([table.name for _, table in self._captured.values()])
+        marks = self._log.marks(self._survey.source_names)
         stale, reshaped = [], []
-        for name in (name for name in self._captured if name in shapes):
-            item, table = self._captured[name]
+        for name in (name for name in self._survey.tables if name in shapes):
+            item, table = self._survey.tables[name]
             then, now = shapes[name], cdc.shape_of((item, table), marks[table.name])
             lost = name in hold.checkpoint.stale or not set(then["marks"]) <= set(now["marks"])
             added, retyped = cdc.drift(then, now)
@@ -244,14 +153,13 @@ class Replication:
             hold.commit(hold.checkpoint, shapes)
         if stale:
             log.info("Copying afresh, since rows changed outside the log: %s", ", ".join(stale))
-            self._refuse([], [], stale)
-            self._copy([], stale)
+            self._copy(self._snapshot([], stale), self._problems())
 
     def _report(self) -> Report:
         saved, tables = self._hold.checkpoint, []
         assert saved.position
-        for item, table in self._captured.values():
-            at_home = table.name.schema == self._listing.default_schema
+        for item, table in self._survey.tables.values():
+            at_home = table.name.schema == self._survey.listing.default_schema
             plain = {
                 "name": table.name.name if at_home else str(table.name),
                 "target": str(item.target),
@@ -276,7 +184,3 @@ class Replication:
             lag_seconds=lag,
             retained_bytes=self._log.retained(saved.position),
         )
-
-
-def _with_errors(plan: Plan, errors: Sequence[str]) -> Plan:
-    return replace(plan, findings=(*plan.findings, *(Finding(Severity.ERROR, None, error) for error in errors)))
