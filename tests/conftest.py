@@ -1,17 +1,23 @@
 import json
+import logging
 import os
 import platform
 import re
+import signal
+import sys
 import tempfile
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.databases import ENGINES, KINDS
 from tests.support.servers import MariaDb, MySql, Postgres
+from tests.support.stores import SERVERS, STORES, Folder
 
 PORTS = "STREAMS_TEST_PORTS"  # set by the main process for its workers, or by `make servers` for many runs
 _cleanup = ExitStack()
@@ -105,3 +111,44 @@ def source(new_db, engine):
 @pytest.fixture
 def target(new_db, engine):
     return new_db(engine)
+
+
+@pytest.fixture(scope="session")
+def file_server():
+    with ExitStack() as stack:
+        yield cache(lambda kind: stack.enter_context(SERVERS[kind]()) if kind in SERVERS else None)
+
+
+@pytest.fixture
+def new_folder(file_server, tmp_path, monkeypatch):
+    return lambda kind: Folder(kind, file_server(kind), tmp_path, monkeypatch)
+
+
+@pytest.fixture(params=STORES)
+def store(request, new_folder):
+    return new_folder(request.param)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `airflow-streams` in this process."""
+    from airflow_streams_provider import cli, connections  # Airflow must not be imported before its home is set
+
+    monkeypatch.chdir(tmp_path)
+    log = logging.getLogger("airflow_streams_provider")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+    handler, level = signal.getsignal(signal.SIGTERM), logging.getLogger().level
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["airflow-streams", *map(str, arguments)])
+        monkeypatch.setattr(connections, "_unstored", {})
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    yield call
+    signal.signal(signal.SIGTERM, handler)
+    logging.getLogger().setLevel(level)

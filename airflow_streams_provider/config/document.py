@@ -35,17 +35,23 @@ class _Loader(yaml.BaseLoader):
         return dict(ChainMap(own, *blocks))
 
 
-def read_document(path: Path) -> Any:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ConfigError(f"a stream file may have {MAX_BYTES // 2**20} MiB at most. Select tables by pattern.")
+    except OSError as error:
+        raise ConfigError(f"it can't be read: {error.strerror}.") from None
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"a stream file may have {MAX_BYTES // 2**20} MiB at most. Select tables by pattern.")
+    return data
+
+
+def read_document(path: Path) -> Any:
+    data = read_bytes(path)
+    try:
         if path.suffix.lower() == ".json":
             return json.loads(data, object_pairs_hook=_unique)
         return yaml.load(data, _Loader)
-    except OSError as error:
-        raise ConfigError(f"it can't be read: {error.strerror}.") from None
     except json.JSONDecodeError as error:
         hint = "JSON takes no comments, single quotes or trailing commas."
         raise ConfigError(f"line {error.lineno}, column {error.colno}: {error.msg}. {hint}") from None

@@ -6,8 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ..core.files import Files
 from ..core.spec import Options, StreamSpec, Table, WriteMode
-from .stream_file import DB_KEYS, NOTES, STREAM_KEYS, STRUCTURE_KEYS, TABLE_KEYS, TUNING
+from .stream_file import DB_KEYS, FILES_KEYS, NOTES, STREAM_KEYS, STRUCTURE_KEYS, TABLE_KEYS, TUNING
 
 
 def json_schema() -> dict[str, Any]:
@@ -27,14 +28,17 @@ def json_schema() -> dict[str, Any]:
     text = {"type": "string"}
     place, ignored = {"database": text, "schema": text}, {key: {"deprecated": True} for key in TUNING}
     tables = {"type": "array", "minItems": 1, "items": {"anyOf": [text, block(properties(Table, TABLE_KEYS), "name")]}}
-    connection = block({"connectionId": text, "alias": text, **place, "tables": tables}, "connectionId")
+    files = block(properties(Files, FILES_KEYS), "path")
+    connection = block({"connectionId": text, "alias": text, **place, "files": files, "tables": tables})
+    connection["anyOf"] = [{"required": [key]} for key in ("connectionId", "files")]
     source = block(
         {"connections": {"type": "array", "minItems": 1, "items": connection}, "options": block(ignored)}, "connections"
     )
     db = block(
         {**place, **properties(StreamSpec, DB_KEYS), "structureOptions": block(properties(StreamSpec, STRUCTURE_KEYS))}
     )
-    target = block({"id": text, "spec": block({"db": db})}, "id")
+    target = block({"id": text, "spec": block({"db": db, "files": files})})
+    target["anyOf"] = [{"required": ["id"]}, {"required": ["spec"], "properties": {"spec": {"required": ["files"]}}}]
     top = {
         "source": source,
         "target": target,

@@ -2,21 +2,21 @@
 
 import logging
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any, Final
 
 from pydantic.alias_generators import to_camel
 
 from ..core.errors import ConfigError, suggest
+from ..core.files import Files
 from ..core.spec import Database, StreamSpec, Table
-from .document import read_document
 
 log = logging.getLogger(__name__)
 
 STREAM_KEYS: Final = {
-    to_camel(name): name for name in StreamSpec.model_fields if name not in ("source", "target", "tables")
+    to_camel(name): name for name in StreamSpec.model_fields if name not in ("source", "target", "tables", "transform")
 }
 TABLE_KEYS: Final = {to_camel(name): name for name in Table.model_fields}
+FILES_KEYS: Final = {to_camel(name): name for name in Files.model_fields if name != "conn_id"}
 DB_KEYS: Final = {"schemaPolicy": "schema_policy", "writeMode": "write_mode", "skipData": "structure_only"}
 STRUCTURE_KEYS: Final = {"indexes": "indexes", "foreignKeys": "foreign_keys"}
 NOTES: Final = ("$schema", "id", "description", "created")
@@ -26,18 +26,17 @@ _UNSUPPORTED: Final = {
     "operations": "a replica takes every change; to keep deleted rows, use softDelete",
     "filter": "write the condition as `where` and the columns as `columns`",
     "queries": "give each query as a table with a `name` and a `query`",
-    "files": "the target must be a database",
 }
 
 
-def read_streams(path: Path) -> list[dict[str, Any]]:
+def read_streams(document: Any, stem: str) -> list[dict[str, Any]]:
     """The options of each stream in the file: one for each source connection."""
-    top = _block(read_document(path), "the top level", [*STREAM_KEYS, "source", "target", *NOTES])
+    top = _block(document, "the top level", [*STREAM_KEYS, "source", "target", *NOTES])
     source = _block(_required(top, "source", "the top level"), "source", ["connections", "options"])
     _block(source.get("options") or {}, "source.options", [])
     target = _block(_required(top, "target", "the top level"), "target", ["id", "spec"])
-    db = _block(target.get("spec") or {}, "target.spec", ["db"]).get("db") or {}
-    db = _block(db, "target.spec.db", [*DB_KEYS, "database", "schema", "structureOptions"])
+    spec = _block(target.get("spec") or {}, "target.spec", ["db", "files"])
+    db = _block(spec.get("db") or {}, "target.spec.db", [*DB_KEYS, "database", "schema", "structureOptions"])
     structure = _block(db.get("structureOptions") or {}, "target.spec.db.structureOptions", STRUCTURE_KEYS)
 
     if "zeroDates" in top and top["zeroDates"] is None:  # the value "null", without its quotes
@@ -50,8 +49,8 @@ def read_streams(path: Path) -> list[dict[str, Any]]:
             if options.setdefault(keys[key], block[key]) != block[key]:
                 raise ConfigError(f"{key} contradicts the same option at the top level. Keep one.")
     if options.get("mode") == "cdc":
-        options.setdefault("name", path.stem)
-    options["target"] = _database(target, "id", db, "target")
+        options.setdefault("name", stem)
+    options["target"] = _end(target, "id", db, spec.get("files"), "target")
 
     connections = _required(source, "connections", "source")
     if not isinstance(connections, list) or not connections:
@@ -60,8 +59,8 @@ def read_streams(path: Path) -> list[dict[str, Any]]:
 
 
 def _source(value: Any, place: str) -> dict[str, Any]:
-    block = _block(value, place, ["connectionId", "database", "schema", "tables", "alias"])
-    options: dict[str, Any] = {"source": _database(block, "connectionId", block, place)}
+    block = _block(value, place, ["connectionId", "database", "schema", "files", "tables", "alias"])
+    options: dict[str, Any] = {"source": _end(block, "connectionId", block, block.get("files"), place)}
     if "tables" in block:
         if not isinstance(block["tables"], list):
             raise ConfigError(f"{place}.tables must be a list. Leave it out to select all tables.")
@@ -78,6 +77,15 @@ def _table(value: Any, place: str) -> Table:
         return Table(**{TABLE_KEYS[key]: option for key, option in block.items()})
     except ConfigError as error:
         raise ConfigError(f"{place}: {error}") from None
+
+
+def _end(block: dict[str, Any], id_key: str, location: dict[str, Any], files: Any, place: str) -> Database | Files:
+    if files is None:
+        return _database(block, id_key, location, place)
+    if location.get("database") or location.get("schema"):
+        raise ConfigError(f"{place} is files, which have no database or schema. Leave them out.")
+    options = _block(files, f"the files of {place}", FILES_KEYS)
+    return Files(conn_id=block.get(id_key), **{FILES_KEYS[key]: option for key, option in options.items()})
 
 
 def _database(block: dict[str, Any], id_key: str, location: dict[str, Any], place: str) -> Database:

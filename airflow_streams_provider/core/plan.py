@@ -277,6 +277,7 @@ class Capabilities:
     truncates: bool
     checks_references_late: bool  # at a statement's end, so a cycle is one statement; else we turn checks off
     checks_references: bool = True
+    changes_rows: bool = True  # else whole files are added and removed, and there are no keys and no SQL
     locks_tables: bool = True  # else one writer at a time has the whole database
 
 

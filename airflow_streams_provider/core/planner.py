@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .draft import make_drafts, resolve_columns
+from .file_policies import check_files, refuse_row_work
 from .plan import Dialect, Finding, Plan, Severity, Step
 from .safety import check_safety, collateral, destruction
 from .schema import TableSchema
@@ -22,6 +23,9 @@ def make_plan(
     creation_warnings: Sequence[str] = (),
 ) -> Plan:
     sources = [(resolve_columns(item, source), source) for item, source in sources]
+    to_files = not dialect.capabilities.changes_rows
+    if to_files:
+        refuse_row_work(job, [item for item, _ in sources])
     drafts, draft_findings = make_drafts(job.spec, sources)
     designs, design_findings = dialect.design(drafts, state)
     findings = [Finding(Severity.WARNING, None, warning) for warning in warnings]
@@ -35,6 +39,7 @@ def make_plan(
         planner = TablePlanner(job, state, dialect, item, source, draft)
         tables.append(planner.plan(wanted, whole))
         findings += planner.findings
+        findings += check_files(job, state, tables[-1], wanted) if to_files else ()
         if not source.transactional and job.plans_rows:
             unsafe = "The source's storage engine has no snapshots, so it is read as it stands at that moment."
             findings.append(Finding(Severity.WARNING, item.target, unsafe))

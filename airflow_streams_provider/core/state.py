@@ -93,6 +93,7 @@ class TargetTable:
     identity: str = ""
     views: tuple[str, ...] = ()  # and whatever else a drop would take with it
     swappable: bool = False  # an empty likeness of it would lack nothing
+    strangers: tuple[str, ...] = ()  # data files in its folder that we did not write
     blind_without: str | None = None  # the grant that would show the account which tables refer to it
 
 

@@ -240,5 +240,6 @@ class StepPlanner:
             yield p.CheckReferences(Phase.FINALIZE, keys)
         yield from (replace(step, indexes=(), checks=()) for step in lacking if step.foreign_keys)
         # Statistics of an empty table would mislead the planner once it is filled.
-        if filled := tuple(table.name for table in unfinished if table.load or (table.had_rows and not table.is_new)):
+        filled = tuple(table.name for table in unfinished if table.load or (table.had_rows and not table.is_new))
+        if filled and self.can.changes_rows:
             yield p.Analyze(Phase.FINALIZE, filled)

@@ -16,6 +16,7 @@ from .compare import (
 )
 from .errors import PolicyError
 from .evolve import evolution, evolution_for_log
+from .fallback import UpsertIfKeyed
 from .names import digest
 from .plan import Action, Cursor, Dialect, Draft, Finding, Guard, Load, Read, Removal, Severity, TablePlan
 from .schema import Column, Right, TableName, TableSchema
@@ -51,6 +52,9 @@ class TablePlanner:
         if self.spec.write_sql:
             return self._plan_write_sql()
         self._check_identity()
+        self._fall_back_to_append()
+        if self.existing and not self.existing.schema.columns and not self.dialect.capabilities.changes_rows:
+            self.existing = replace(self.existing, schema=wanted)  # a folder takes the columns of its first write
         action = self._action(wanted)
         if action in (Action.CREATE, Action.RECREATE) or not self.existing:
             stamped = replace(wanted, columns=(*wanted.columns, *self._stamp()))
@@ -190,6 +194,14 @@ class TablePlanner:
 
     # The write mode
 
+    def _fall_back_to_append(self) -> None:
+        if not isinstance(self.options, UpsertIfKeyed) or self.mode is not WriteMode.UPSERT or self.source_key:
+            return
+        kept = self.existing if self.spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE else None
+        if not (kept and kept.schema.key and all(map(self.selected_source.column, kept.schema.key))):
+            self.mode = WriteMode.APPEND
+            self._report("It has no key, so its rows are appended. To upsert, set primary_keys.", Severity.WARNING)
+
     def _key_names(self, pairs: list[Pair], target: TableSchema) -> tuple[str, ...]:
         """The key, as the source names it."""
         source_names = {pair.found.name: pair.source.name for pair in pairs if pair.found}
@@ -261,6 +273,8 @@ class TablePlanner:
 
     def _matches_by_key(self, pairs: list[Pair], key: tuple[str, ...], target: TableSchema) -> bool:
         options, mode = self.options, self.mode
+        if not self.dialect.capabilities.changes_rows:
+            return False
         if not (mode in KEYED or self._rereads or options.version):
             if mode is not WriteMode.REPLACE_WINDOW or not key:
                 return False
@@ -288,7 +302,8 @@ class TablePlanner:
         if self.mode is WriteMode.DELETE:
             return Removal.MATCHED
         if self.mode is WriteMode.REPLACE_WINDOW and scope.range:
-            if not fresh and not any(index.parts[0].column == scope.range.column.name for index in scope.table.indexes):
+            indexed = any(index.parts[0].column == scope.range.column.name for index in scope.table.indexes)
+            if not (fresh or indexed) and self.dialect.capabilities.changes_rows:
                 slow = f"No index starts with {scope.range.column.name!r}, so each window scans the table. Add one."
                 self._report(slow, Severity.WARNING)
             # With a unique key, a row that stays is replaced in place, so nothing that refers to it is disturbed.

@@ -53,7 +53,9 @@ def signal_at(statement, point, signal):
 
 def _work(environment, source, target, options, attempt, trap, peak):
     os.environ.update(environment)
-    if trap:
+    if callable(trap):
+        trap()
+    elif trap:
         signal_at(*trap)
     try:
         try_task(source, target, options, **attempt)

@@ -9,8 +9,6 @@ from airflow_streams_provider import CdcApplyOperator, ConfigError, LoadOperator
 from airflow_streams_provider.core.state import Attempt, Job
 from tests.support.equality import assert_same
 
-from .test_cli import command  # noqa: F401
-
 pytestmark = pytest.mark.xdist_group("dag_test")
 FILE = {
     "mode": "cdc",
@@ -32,7 +30,7 @@ def test_a_group_from_a_cdc_file_has_one_task(run_dag, shop, dwh, file):
     assert_same(shop, dwh)
 
 
-def test_the_command_line_runs_reports_on_and_tears_down_a_stream(command, shop, dwh, file):  # noqa: F811
+def test_the_command_line_runs_reports_on_and_tears_down_a_stream(command, shop, dwh, file):
     assert "create the table" in command("plan", file).out
     command("run", file)
     shop.run("DELETE FROM orders WHERE id = 1")

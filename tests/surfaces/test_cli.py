@@ -1,7 +1,6 @@
 """The `airflow-streams` command: in this process where that shows as much, else as a program."""
 
 import json
-import logging
 import os
 import pty
 import signal
@@ -10,39 +9,15 @@ import sys
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from airflow_streams_provider import cli, connections
 from tests.support.equality import assert_same
 from tests.surfaces.cluster import wait_for
 
 pytestmark = pytest.mark.xdist_group("dag_test")
 PROGRAM = Path(sys.executable).with_name("airflow-streams")
 SHOP_FILE = Path(__file__).parents[2] / "dags_examples/streams/shop.yaml"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    log = logging.getLogger("airflow_streams_provider")
-    for name in ("handlers", "propagate"):
-        monkeypatch.setattr(log, name, getattr(log, name))
-    handler, level = signal.getsignal(signal.SIGTERM), logging.getLogger().level
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["airflow-streams", *map(str, arguments)])
-        monkeypatch.setattr(connections, "_unstored", {})
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(status=ended.value.code, out=out, err=err)
-
-    yield call
-    signal.signal(signal.SIGTERM, handler)
-    logging.getLogger().setLevel(level)
 
 
 def stream_file(folder, *selections, **top):

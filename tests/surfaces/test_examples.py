@@ -1,10 +1,13 @@
 """Each example DAG runs under Airflow, and the docs quote them as they are."""
 
+import io
+import os
 import re
 import runpy
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from airflow.sdk import DAG
 from airflow.sdk.definitions._internal.contextmanager import DagContext
@@ -129,3 +132,22 @@ def test_docs_quote_the_examples_as_they_are():
     for file, quoted in quotes:
         text = (ROOT / file).read_text()
         assert quoted in (re.findall(r"# \[START \w+\]\n(.*?)# \[END ", text, re.DOTALL) or [text]), file
+
+
+def test_daily_export_replaces_the_day_of_each_run(example, run_dag, shop, new_folder, monkeypatch):
+    lake = new_folder("s3")
+    lake.bucket = "lake"
+    lake.client.create_bucket(Bucket="lake")
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", os.environ[f"AIRFLOW_CONN_{lake.conn_id.upper()}"])
+    dag = example("daily_export")
+    for day in (4, 2, 2):
+        shop.run("UPDATE orders SET total = total + 10")
+        assert run_dag(dag, logical_date=datetime(2026, 1, day, tzinfo=UTC)).state == "success"
+
+    exported = [
+        (path.rpartition("/")[0], data) for path, data in lake.everything().items() if path.endswith(".parquet")
+    ]
+    assert [(folder, list(pd.read_parquet(io.BytesIO(data))["total"])) for folder, data in exported] == [
+        ("shop/orders/ordered_at_day=2026-01-01", [30]),
+        ("shop/orders/ordered_at_day=2026-01-03", [12]),
+    ]

@@ -1,0 +1,1 @@
+"""SeaTunnel's job files, translated into options."""

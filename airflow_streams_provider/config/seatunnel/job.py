@@ -1,0 +1,152 @@
+"""A SeaTunnel job: one source and one sink."""
+
+from pathlib import Path
+from typing import Any, Final
+
+from ...core.errors import ConfigError, suggest
+from ...core.fallback import UpsertIfKeyed
+from ...core.files import Files
+from ...core.spec import Table
+from .block import VARIABLE, Block
+from .file_connectors import CONNECTORS, file_sink, file_source
+from .hocon_file import read_hocon
+from .jdbc_url import read_server
+from .sources import CDC_ENGINES, Origin, Source, cdc_source, jdbc_source
+
+_SCHEMA_MODES: Final = {
+    "RECREATE_SCHEMA": "drop_and_recreate",
+    "CREATE_SCHEMA_WHEN_NOT_EXIST": "create_missing_only",
+    "ERROR_WHEN_SCHEMA_NOT_EXIST": "validate_existing",
+    "IGNORE": "ignore",
+}
+_DATA_MODES: Final = {
+    "DROP_DATA": "truncate_and_load",
+    "APPEND_DATA": "append",
+    "ERROR_WHEN_DATA_EXISTS": "fail_if_not_empty",
+}
+_CUSTOM: Final = "CUSTOM_PROCESSING"
+_BLOCKS: Final = ("env", "source", "transform", "sink")
+_ENV_TUNING: Final = (
+    *("job.retry.*", "checkpoint.*", "execution.*", "read_limit.*", "spark.*", "flink.*", "tag_filter.*"),
+    *("jars", "savemode.execute.location"),
+)
+_JDBC_TUNING: Final = (
+    *("batch_size", "batch_interval_ms", "max_retries", "connection_check_timeout_sec", "compatible_mode", "dialect"),
+    *("is_exactly_once", "xa_data_source_class_name", "max_commit_attempts", "transaction_timeout_sec", "auto_commit"),
+    *("support_upsert_by_query_primary_key_exist", "is_primary_key_updated", "use_copy_statement"),
+)
+_JDBC_UNSUPPORTED: Final = {
+    **dict.fromkeys(("tablePrefix", "tableSuffix"), 'write it into table, as in "old_${table_name}"'),
+    **dict.fromkeys(("save_mode_create_template", "sink.enable-delete"), "it applies to Doris alone"),
+}
+
+
+def read_seatunnel(path: Path) -> dict[str, Any]:
+    document = read_hocon(path)
+    for key, value in document.items():
+        if key not in _BLOCKS and isinstance(value, dict):  # a plain value may be there to be substituted
+            raise ConfigError(f"it has the unknown block {key!r}. {suggest(key, _BLOCKS)}")
+    if document.get("transform"):
+        raise ConfigError("transform is not supported. Write it as the source's query, or give transform= a function.")
+    env = Block("env", document.get("env") or {})
+    name = env.text("job.name")
+    env.choice("job.mode", {"BATCH": None, "STREAMING": None}, "BATCH")
+    env.close(_ENV_TUNING, {"shade.*": "write passwords as ${VARIABLE}"})
+
+    connector, block = _connector(document, "source", ("Jdbc", "MySQL-CDC", "Postgres-CDC", *CONNECTORS))
+    if engine := CDC_ENGINES.get(connector.lower()):
+        source, name = cdc_source(block, engine), name or path.stem
+    else:
+        source = jdbc_source(block) if connector == "Jdbc" else file_source(block, connector)
+    connector, block = _connector(document, "sink", ("Jdbc", *CONNECTORS))
+    sink = _jdbc_sink(block, source) if connector == "Jdbc" else _file_sink(block, connector, source)
+    return {"name": name, "source": source.place, **source.options, **sink}
+
+
+def _connector(document: dict[str, Any], role: str, known: tuple[str, ...]) -> tuple[str, Block]:
+    found = document.get(role)
+    if not isinstance(found, dict) or len(found) != 1:
+        raise ConfigError(f"it needs a {role} block with one connector in it, as in {role} {{ Jdbc {{ ... }} }}.")
+    ((name, values),) = found.items()
+    for connector in known:
+        if connector.lower() == name.lower():
+            return connector, Block(f"{role}.{connector}", values)
+    near = suggest(name, known) if not name.lower().endswith("-cdc") else ""
+    hint = f"{near} " * near.startswith("Did")
+    raise ConfigError(f"there is no engine for the {role} {name}. {hint}The {role}s are {', '.join(known)}.")
+
+
+def _save_modes(block: Block, source: Source, data_modes: dict[str, str]) -> dict[str, Any]:
+    policy = block.choice("schema_save_mode", _SCHEMA_MODES, "CREATE_SCHEMA_WHEN_NOT_EXIST")
+    policy = "evolve" if source.evolves and policy == "create_missing_only" else policy
+    return {"schema_policy": policy, "write_mode": block.choice("data_save_mode", data_modes, "APPEND_DATA")}
+
+
+def _file_sink(block: Block, connector: str, source: Source) -> dict[str, Any]:
+    if connector in ("ObsFile", "CosFile") and (block.has("schema_save_mode") or block.has("data_save_mode")):
+        raise ConfigError(f"{block.name} takes no save mode. Remove it.")
+    modes = _save_modes(block, source, _DATA_MODES)
+    files, folder, columns = file_sink(block, connector)
+    tables = [_table(Table, source, origin, folder, columns=columns or None) for origin in source.tables]
+    return {"target": files, "tables": tables, **modes}
+
+
+def _jdbc_sink(block: Block, source: Source) -> dict[str, Any]:
+    server, query, generates = read_server(block), block.text("query"), block.flag("generate_sink_sql", False)
+    database, pattern = block.text("database"), block.text("table")
+    key = [name for name in block.texts("primary_keys") if name != "${primary_key}"]
+    upserts, custom_sql = block.flag("enable_upsert", True), block.text("custom_sql")
+    skipped = [name for name in ("schema_save_mode", "data_save_mode") if block.has(name)] + ["custom_sql"] * bool(
+        custom_sql
+    )
+    options = _save_modes(block, source, _DATA_MODES | {_CUSTOM: _CUSTOM})
+    options["indexes"] = block.flag("create_index", True)
+    block.only("field_ide", "ORIGINAL")
+    block.close(_JDBC_TUNING, _JDBC_UNSUPPORTED)
+    if generates == bool(query):
+        raise ConfigError(f"{block.name} needs either generate_sink_sql = true or a query, and not both.")
+    databases = {_named(database, origin) for origin in source.tables} if database else {None}
+    if len(databases) > 1:
+        raise ConfigError(f"database in {block.name} differs from table to table. Write a file for each.")
+    target = server.at(databases.pop())
+    if query:
+        for name in skipped:
+            block.warn(name, "is skipped, since the query decides what is written")
+        return {"target": target, "tables": [_table(Table, source, o, None) for o in source.tables], "write_sql": query}
+
+    if options["write_mode"] == _CUSTOM:
+        if not custom_sql or VARIABLE.search(custom_sql):
+            raise ConfigError(
+                f"{block.name} has data_save_mode = {_CUSTOM}, so it needs custom_sql, with no placeholder."
+            )
+        options |= {"write_mode": "append", "pre_sql": custom_sql}
+    elif custom_sql:
+        block.warn("custom_sql", f"is skipped, since data_save_mode is not {_CUSTOM}")
+    kind: type[Table] = Table
+    if source.options.get("mode") == "cdc" and options["write_mode"] != "truncate_and_load":
+        options["write_mode"] = "upsert"  # its initial load needs empty tables in any case
+    elif options["write_mode"] == "append" and upserts:
+        options["write_mode"], kind = "upsert", UpsertIfKeyed
+    tables = [_table(kind, source, origin, pattern, primary_key=key or None) for origin in source.tables]
+    return {"target": target, "tables": tables, **options}
+
+
+def _named(pattern: str, origin: Origin) -> str:
+    known = {"table_name": origin.table, "schema_name": origin.schema, "database_name": origin.database}
+
+    def fill(found: Any) -> str:
+        if not (value := known.get(found[1]) or found[2]):
+            raise ConfigError(f"the sink uses {found[0]}, and the source gives none. Write the name itself.")
+        return str(value)
+
+    return VARIABLE.sub(fill, pattern)
+
+
+def _table(kind: type[Table], source: Source, origin: Origin, pattern: str | None, **of_sink: Any) -> Table:
+    target_name = _named(pattern, origin) if pattern else origin.table
+    if origin.table:
+        name = f"{origin.schema}.{origin.table}" if origin.schema else origin.table
+    else:  # a query or some files, which take the name of their copy
+        name = target_name.rpartition(".")[2] if target_name else "*" if isinstance(source.place, Files) else "query"
+    options = {option: value for option, value in of_sink.items() if value} | {"target_name": target_name}
+    return kind(name, **{"primary_key": (), **origin.options, **options})

@@ -1,0 +1,270 @@
+"""Files as a target. A table is a folder, and nothing in it changes before the commit."""
+
+import json
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from threading import Event
+from uuid import uuid4
+
+from ...core import plan as p
+from ...core.errors import ConfigError, StreamError
+from ...core.file_policies import NO_CDC
+from ...core.files import split_extensions
+from ...core.names import LEDGER
+from ...core.ranges import time_zone
+from ...core.schema import Column, TableName, TableSchema
+from ...core.selection import Naming
+from ...core.state import Job, TargetState, TargetTable
+from ..base import Counts, LedgerKey, RawRows, Rows
+from ..changes import ChangeWriter
+from .ddl import FilesDialect
+from .location import Location, reaching
+from .manifest import SUFFIX, WORK, Manifest, committed, path_name
+from .parts import write_parts
+from .split import NULL, folder_name
+from .store import Store
+from .turn import Turn
+
+
+class FilesTarget:
+    def __init__(self, location: Location) -> None:
+        self.dialect = FilesDialect(location.files)
+        self._location = location
+        root, self._one_file = posixpath.split(location.path) if location.files.is_one_file else (location.path, "")
+        self._store = Store(location.fs, root)
+        self._cancelled = Event()
+        self._turn: Turn | None = None
+        self._manifests: dict[str, Manifest] = {}
+        self._changed: set[str] = set()
+
+    def naming(self) -> Naming:
+        return Naming("", keeps_schemas=False, fit=str, fold=str.casefold)  # some disks ignore case
+
+    def identity(self) -> str:
+        return self._location.shown(self._location.path)
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
+        return None
+
+    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+        if job.spec.mode == "cdc":  # before anything is made on the source
+            raise ConfigError(NO_CDC)
+        with self._reaching():
+            if self._store.kind("") == "file":
+                raise ConfigError(f"{self._store.full('')} is a file, where a folder is needed. Set another path.")
+            if tables:
+                self._turn = Turn(self._store, job.attempt, list(map(self._entry, tables)), self._cancelled)
+                self._turn.take()
+
+    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+        if self._one_file and len(tables) > 1:
+            raise ConfigError(f"{self.identity()} is one file, and {len(tables)} tables are selected. Give a folder.")
+        self.dialect.zone = time_zone(job)
+        found, others = {}, {}
+        with self._reaching():
+            work = self._store.children(WORK)
+            for name in tables:
+                entry = self._entry(name)
+                self._store.confine(entry)
+                kind = self._store.kind(entry)
+                if kind == ("directory" if self._one_file else "file"):
+                    others[name] = "folder" if self._one_file else "plain file"
+                elif table := self._look_at(name, kind, work):
+                    found[name] = table
+        return TargetState(found, self.ledger_name(None), True, others=others, protected=self._location.protected)
+
+    def _look_at(self, name: TableName, kind: str | None, work: Collection[str]) -> TargetTable | None:
+        entry = self._entry(name)
+        stored, moving = committed(self._store, entry, work)
+        manifest = self._manifests[entry] = replace(stored or Manifest(entry), entry=entry, arriving={}, retired=[])
+        present = set() if not kind else {entry} if self._one_file else set(self._store.files_below(entry))
+        if stored and moving:
+            present = (present | stored.arriving.keys()) - set(stored.retired)
+        exists = bool(kind or present or (stored and not stored.files))
+        # Files that were fetched or have expired no longer count.
+        manifest.files = {path: rows for path, rows in manifest.files.items() if path in present}
+        if not exists:
+            return None
+        visible = (
+            path for path in present - manifest.files.keys() if not posixpath.basename(path).startswith(("_", "."))
+        )
+        strangers = tuple(sorted(path for path in visible if split_extensions(path)[1]))
+        has_own = any(manifest.files.values())
+        schema = TableSchema(name, self.dialect.engine, manifest.typed_columns(), options=manifest.layout * has_own)
+        return TargetTable(schema, has_own or bool(strangers), strangers=strangers)
+
+    def count(self, read: p.Read, limit: int | None = None) -> int:
+        files = self._manifests[self._entry(read.table.name)].files
+        return sum(files[path] for path in self._files_within(read))
+
+    def _files_within(self, read: p.Read) -> list[str]:
+        """Those whose partition lies wholly in the read's range, or all if the partitions say nothing of it."""
+        paths, window = list(self._manifests[self._entry(read.table.name)].files), read.range
+        if not window or not window.start or not window.end:
+            return paths
+        for level in self.dialect.partitions(read.table):
+            is_its = level.unit and level.column.name == window.column.name
+            if is_its and level.begins_at(window.start) and level.begins_at(window.end):
+                first, after = (folder_name(level, level.label(bound)) for bound in (window.start, window.end))
+                inside = (path for path in paths if any(first <= step < after for step in path.split("/")[1:-1]))
+                return [path for path in inside if folder_name(level, NULL) not in path.split("/")]
+        return paths
+
+    def execute(self, step: p.Step) -> Counts:
+        match step:
+            case p.Drop():
+                for name in step.tables:
+                    self._retire(name, self._changing(name).files)
+            case p.Create():
+                for table in step.tables:
+                    self._describe(table)
+            case p.Alter():
+                columns = step.table.by_name | {after.name: after for _, after in step.changes}
+                self._describe(replace(step.table, columns=tuple(columns.values())))
+            case p.Empty():
+                names = [table.name for table in (*step.truncated, *step.deleted)]
+                return {name: self._retire(name, self._changing(name).files) for name in names}
+            case p.Remove():
+                return {load.name: self._retire(load.name, self._files_within(load.scope)) for load in step.loads}
+            case _:
+                raise StreamError(f"Files can't take the step {type(step).__name__}.")
+        return {}
+
+    def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
+        assert self._turn and not isinstance(rows, RawRows)
+        table, dialect = step.load.target, self.dialect
+        manifest = self._describe(table)
+        manifest.layout = dialect.layout(table)
+        manifest.encoding = {name: getattr(dialect, name) for name in ("format", "compression", "delimiter", "header")}
+        self._retire(table.name, [path for path, count in manifest.files.items() if not count])
+        # A file with no rows lets a reader find the columns.
+        needs_a_file = not manifest.files and not dialect.files.partition_by
+        with self._reaching():
+            parts = write_parts(step.load, rows, dialect, self._store, self._turn, self.check_cancelled, needs_a_file)
+        stem = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:12]}"
+        for number, part in enumerate(parts):
+            path = self._one_file or posixpath.join(
+                manifest.entry, part.folder, f"{stem}-{number:05}{dialect.extension}"
+            )
+            manifest.files[path], manifest.arriving[path] = part.rows, part.staged
+        self._overwrite_lone_files(manifest)
+        return sum(part.rows for part in parts)
+
+    def _overwrite_lone_files(self, manifest: Manifest) -> None:
+        """Where one file replaces one, it takes the old one's name, so that no reader can see both or neither."""
+        going: dict[str, list[str]] = defaultdict(list)
+        coming: dict[str, list[str]] = defaultdict(list)
+        for paths, by_folder in ((manifest.retired, going), (manifest.arriving, coming)):
+            for path in paths:
+                by_folder[posixpath.dirname(path)].append(path)
+        for folder, (new, *more) in coming.items():
+            if (
+                not more
+                and len(old := going[folder]) == 1
+                and (old[0] == new or old[0].endswith(self.dialect.extension))
+            ):
+                manifest.files[old[0]], manifest.arriving[old[0]] = manifest.files.pop(new), manifest.arriving.pop(new)
+        manifest.retired = [path for path in manifest.retired if path not in manifest.files]
+
+    def _describe(self, table: TableSchema) -> Manifest:
+        manifest = self._changing(table.name)
+        manifest.columns = [(column.name, column.type.native) for column in table.columns]
+        return manifest
+
+    def _retire(self, name: TableName, paths: Iterable[str]) -> Counter[str]:
+        manifest, gone = self._changing(name), list(paths)
+        manifest.retired += gone
+        return Counter(deleted=sum(map(manifest.files.pop, gone)))
+
+    def _changing(self, name: TableName) -> Manifest:
+        self._changed.add(entry := self._entry(name))
+        return self._manifests[entry]
+
+    def _entry(self, name: TableName) -> str:
+        return self._one_file or path_name(name.name)
+
+    def ledger_name(self, schema: str | None) -> TableName:
+        return TableName("", LEDGER)
+
+    def ledger(self, name: TableName) -> "ManifestLedger":
+        if not self._manifests:  # no tables were selected, so all are meant
+            with self._reaching():
+                work, names = self._store.children(WORK), self._store.children(LEDGER)
+                entries = [name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX)]
+                for entry in [self._one_file] if self._one_file else entries:
+                    self._manifests[entry] = committed(self._store, entry, work)[0] or Manifest(entry)
+        return ManifestLedger(self._manifests.values(), self._changing)
+
+    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
+        return {}
+
+    def exists(self, table: TableName) -> bool:
+        with self._reaching():
+            return self._store.kind(LEDGER if table.name == LEDGER else self._entry(table)) is not None
+
+    def discard(self, tables: Collection[TableName]) -> None:
+        """There are no staging tables. Staged files go when their writer's turn ends."""
+
+    def commit(self) -> None:
+        assert self._turn
+        self.check_cancelled()
+        with self._reaching():
+            for entry in () if self._one_file else self._changed:
+                self._turn.make_folder(entry)
+            self._turn.commit(self._manifests[entry] for entry in sorted(self._changed))
+        self._changed.clear()
+
+    def change_writer(self) -> ChangeWriter:
+        raise ConfigError(NO_CDC)
+
+    def check_cancelled(self) -> None:
+        if self._cancelled.is_set():
+            raise StreamError("The run was stopped.")
+
+    def rollback(self) -> None:
+        self.close()
+
+    def cancel(self) -> None:
+        self._cancelled.set()
+
+    def close(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn:
+            with suppress(Exception):  # the next writer clears up
+                turn.end()
+
+    def _reaching(self) -> AbstractContextManager[None]:
+        return reaching(self.identity())
+
+
+@dataclass(frozen=True)
+class ManifestLedger:
+    """Each table's entries are in its manifest, and so are committed with its files."""
+
+    manifests: Collection[Manifest]
+    changing: Callable[[TableName], Manifest]
+
+    def create(self) -> None:
+        """A manifest is made with its table."""
+
+    def get(self, subjects: Collection[str] | None, entries: Collection[str] | None) -> dict[LedgerKey, str]:
+        return {
+            (subject, entry): content
+            for manifest in self.manifests
+            for subject, stored in manifest.ledger.items()
+            for entry, content in stored.items()
+            if (subjects is None or subject in subjects) and (entries is None or entry in entries)
+        }
+
+    def put(self, values: Mapping[LedgerKey, str]) -> None:
+        for (subject, entry), content in values.items():
+            self.changing(TableName("", json.loads(content)["table"])).ledger.setdefault(subject, {})[entry] = content
+
+    def delete(self, subject: str, entries: Collection[str]) -> None:
+        for manifest in self.manifests:
+            for entry in entries:
+                manifest.ledger.get(subject, {}).pop(entry, None)

@@ -1,0 +1,153 @@
+"""Writers that are killed, that run out of room, that meet, or that wake too late."""
+
+import os
+import resource
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import count
+from signal import SIG_IGN, SIGCONT, SIGKILL, SIGSTOP, SIGXFSZ, raise_signal, signal
+from types import SimpleNamespace
+
+import pytest
+
+from airflow_streams_provider import Files, Table
+from airflow_streams_provider.engines.files import turn
+from airflow_streams_provider.engines.files.store import Store
+from tests.conformance import workers
+from tests.conformance.tables import try_task, until
+from tests.support.stores import Folder, Ftp
+from tests.support.streams import REFRESH, run
+
+from .exports import ALL, APPEND, files, ids, leftovers, window
+
+
+def writer(db, out, options, *trap, **attempt):
+    return workers.worker(db, SimpleNamespace(id=out), options, partial(*trap), **attempt)
+
+
+def signal_before_move(point, sent):
+    """The first move is the commit."""
+    points, move = count(), Store.move
+
+    def trapped(*arguments):
+        if next(points) == point:
+            raise_signal(sent)
+        return move(*arguments)
+
+    Store.move = trapped
+
+
+def limit_files(size):
+    signal(SIGXFSZ, SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def test_a_killed_export_leaves_the_old_rows_or_the_new_and_its_retry_finishes(db, store):
+    run(db, files(store))
+    for point in (0, 1, 2) if store.kind == "local" else (0, 1):
+        before = ids(store)
+        db.run(f"DELETE FROM t WHERE id = {before[-1]}")
+        with writer(db, files(store), REFRESH, signal_before_move, point, SIGKILL, run=f"{point}") as process:
+            assert workers.exit_code(process) == -SIGKILL
+        assert ids(store) == (before if point < 2 else before[:-1])
+
+        report = try_task(db, files(store), REFRESH, run=f"{point}", number=2)
+        assert report["tables"][0]["already_written"] == (point > 0)
+        assert ids(store) == before[:-1]
+        assert not leftovers(store)
+
+
+@pytest.mark.parametrize("point", range(6))
+def test_a_kill_among_many_files_commits_all_tables_or_none(db, new_db, local, point):
+    out = files(local, partition_by="day(at)")
+    db.run("CREATE TABLE u (id INTEGER PRIMARY KEY, at DATETIME)", "INSERT INTO u VALUES (1, NULL)")
+    run(db, out)
+    with writer(db, out, APPEND, signal_before_move, point, SIGKILL) as process:
+        assert workers.exit_code(process) == -SIGKILL
+    assert set(ids(local)) == set(ALL)
+
+    run(Files(local.path), back := new_db("sqlite"))
+    assert (len(back.all("t")), len(back.all("u"))) == ((12, 2) if point else (6, 1))
+    try_task(db, out, APPEND, number=2)
+    assert (ids(local), ids(local, "u/"), leftovers(local)) == (sorted(ALL * 2), [1, 1], [])
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_full_disk_changes_nothing(db, local, format):
+    run(db, files(local, format))
+    before = local.everything()
+    db.insert("t", [(n, None, os.urandom(500).hex()) for n in range(7, 500)])
+    with writer(db, files(local, format), REFRESH, limit_files, 100_000) as process:
+        assert workers.exit_code(process) == workers.FAILED
+    assert local.everything() == before
+
+
+def test_writers_of_one_table_take_turns(db, store):
+    def backfill(day):
+        return run(db, files(store, partition_by="day(at)"), **window(f"0{day}", f"0{day + 1}"))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(backfill, [3, 1, 2, 1]))
+    assert (ids(store), leftovers(store)) == (ALL, [])
+
+
+@pytest.mark.parametrize("by_later_try", [True, False])
+def test_a_stale_writer_cannot_commit(db, store, monkeypatch, by_later_try):
+    with writer(db, files(store), REFRESH, signal_before_move, 0, SIGSTOP) as stale:
+        until(lambda: workers.is_stopped(stale))
+        db.run("DELETE FROM t WHERE id > 2")
+        if by_later_try:
+            try_task(db, files(store), REFRESH, number=2)
+        else:
+            monkeypatch.setattr(turn, "LEASE_SECONDS", 0.1)
+            run(db, files(store), **REFRESH)
+        os.kill(stale.pid, SIGCONT)
+        assert workers.exit_code(stale) == workers.FAILED
+    assert ids(store) == [1, 2]
+
+
+def test_a_writer_does_not_wait_for_one_of_another_table(db, local):
+    with writer(db, files(local), REFRESH, signal_before_move, 0, SIGSTOP) as paused:
+        until(lambda: workers.is_stopped(paused))
+        run(db, files(local), tables=[Table("t", target_name="u")])
+        os.kill(paused.pid, SIGCONT)
+        assert workers.exit_code(paused) == 0
+    assert ids(local) == ids(local, "u/") == ALL
+
+
+def test_a_slow_writer_keeps_giving_signs_of_life(new_db, store, monkeypatch):
+    db, signs = new_db("postgres").run("CREATE TABLE t AS SELECT 1 AS id", "SELECT pg_advisory_lock(1)"), set()
+    monkeypatch.setattr(turn, "LEASE_SECONDS", 0.4)
+    slow = Table("t", query="SELECT id FROM t WHERE pg_advisory_lock(1)::text = ''")
+
+    def beats():
+        signs.update(content for path, content in store.everything().items() if path.endswith(".beat") and content)
+        return len(signs) > 2
+
+    with ThreadPoolExecutor() as pool:
+        export = pool.submit(run, db, files(store), tables=[slow])
+        until(lambda: export.done() or beats())
+        db.run("SELECT pg_advisory_unlock(1)")
+        export.result()
+    assert len(signs) > 2 and ids(store) == [1]
+
+
+@pytest.mark.parametrize("of_files", [{"format": "csv"}, {"format": "parquet", "partition_by": "day(at)"}])
+def test_memory_does_not_grow_with_the_rows(new_db, local, of_files):
+    db = new_db("postgres")
+
+    def peak(rows):
+        query = f"SELECT date '2026-01-01' + n % 50 AS at, repeat('x', 4000) FROM generate_series(1, {rows}) n"
+        out = SimpleNamespace(id=files(local, **of_files))
+        return workers.peak_megabytes(db, out, {**REFRESH, "tables": [Table("t", query=query)]})
+
+    assert peak(50_000) - peak(15_000) < 50  # of 140 MB more
+
+
+def test_an_export_outlasts_a_server_that_hangs_up_on_idle_clients(new_db, tmp_path, monkeypatch):
+    monkeypatch.setattr("airflow_streams_provider.engines.files.store.IDLE_SECONDS", 1)
+    slow = Table("t", query="SELECT 1 AS id FROM pg_sleep(2.5)")
+    with Ftp("--timeout", "2") as server:
+        folder = Folder("ftp", server, tmp_path, monkeypatch)
+        run(new_db("postgres"), files(folder, partition_by="id"), tables=[slow])
+        assert ids(folder) == [1]

@@ -1,0 +1,233 @@
+import json
+import pickle
+
+import pytest
+from airflow.sdk import DAG
+
+from airflow_streams_provider import ConfigError, Files, Stream, StreamError, StreamTaskGroup
+from airflow_streams_provider.config import credentials
+from tests.support.equality import assert_same
+from tests.support.servers import free_port
+from tests.support.stores import LOGIN, PASSWORD
+from tests.support.streams import warnings
+
+SECRET = "s3cr3t-in-the-file"
+SOURCE = 'Jdbc { url = "jdbc:mysql://127.0.0.1/a", table_path = "a.t" }'
+SINK = 'Jdbc { url = "jdbc:postgresql://127.0.0.1/b", generate_sink_sql = true }'
+GENERATED = "generate_sink_sql = true"
+
+
+def job(source=SOURCE, sink=SINK, env=""):
+    return f"env {{\n{env}\n}}\nsource {{\n{source}\n}}\ntransform {{\n}}\nsink {{\n{sink}\n}}\n"
+
+
+def jdbc(db, *keys, name="Jdbc"):
+    if db.engine == "sqlite":
+        account = [f'url = "jdbc:sqlite:{db.path}"']
+    elif db.engine == "postgres":
+        account = [
+            f'url = "jdbc:postgresql://127.0.0.1:{db.place}/{db.name}"',
+            "user = postgres",
+            f'password = "{SECRET}"',
+        ]
+    else:
+        account = [f'url = "jdbc:mysql://127.0.0.1:{db.place}/{db.name}?useSSL=false"', "username = root"]
+    return "\n".join([f"{name} {{", 'driver = "some.Driver"', *account, *keys, "}"])
+
+
+def plus(block, key):
+    return f"{block[:-1]}\n{key}\n}}"
+
+
+def filled(db, rows=((2, "new"), (3, "new")), key="PRIMARY KEY"):
+    return db.run(f"CREATE TABLE t (id integer {key}, v text)").insert("t", rows)
+
+
+def test_a_job_upserts_by_the_sources_key_from_a_shell(command, write, new_db):
+    source, target = filled(new_db("mariadb")), new_db("postgres")
+    source.run("CREATE TABLE u (id int)", "INSERT INTO u VALUES (2), (9)")
+    listed = f'table_list = [{{table_path = "{source.name}.t"}}, {{table_path = "{source.name}.u"}}]'
+    sink = jdbc(target, GENERATED, f"database = {target.name}", 'table = "public.ods_${table_name}"', "batch_size = 9")
+    path = write(job(jdbc(source, listed, 'where_condition = "where id < 3"'), sink, "parallelism = 4"))
+    assert command("plan", path).status == 0
+    command("run", path)
+    source.run("UPDATE t SET v = 'newer'")
+    done = command("run", path)
+
+    assert (target.all("ods_t"), target.all("ods_u")) == ([(2, "newer")], [(2,), (2,)])
+    for warning in ("ods_u: It has no key", "batch_size in sink.Jdbc has no meaning", "parallelism in env"):
+        assert warning in done.err
+    assert "public.ods_t" in command("status", path).out
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ([], [(1, "old"), (2, "new"), (3, "new")]),
+        (["data_save_mode = DROP_DATA", "schema_save_mode = IGNORE"], [(2, "new"), (3, "new")]),
+        (["schema_save_mode = RECREATE_SCHEMA", "primary_keys = [id]"], [(2, "new"), (3, "new")]),
+        (
+            ['data_save_mode = "CUSTOM_PROCESSING"', 'custom_sql = "DELETE FROM t WHERE id = 1"'],
+            [(2, "new"), (3, "new")],
+        ),
+        (["data_save_mode = ERROR_WHEN_DATA_EXISTS"], "fail_if_not_empty"),
+        (["schema_save_mode = ERROR_WHEN_SCHEMA_NOT_EXIST", "table = other"], "missing in the target"),
+        (["enable_upsert = false", "primary_keys = [id]"], "UNIQUE"),
+    ],
+)
+def test_save_modes(write, new_db, keys, expected):
+    source, target = filled(new_db("sqlite"), key=""), filled(new_db("sqlite"), [(1, "old"), (2, "old")])
+    stream = Stream.from_file(write(job(jdbc(source, "table_path = t"), jdbc(target, GENERATED, *keys))))
+    if isinstance(expected, str):
+        with pytest.raises(StreamError, match=expected):
+            stream.run()
+        expected = [(1, "old"), (2, "old")]
+    else:
+        assert "no key" not in warnings(stream.run())
+    assert target.all("t") == expected
+
+
+def test_a_query_feeds_the_sinks_own_statement(write, new_db, caplog):
+    source, target = filled(new_db("postgres")), filled(new_db("mariadb"), [(1, "old")])
+    sink = jdbc(target, 'query = "INSERT INTO t (v, id) VALUES (?, ?)"', "data_save_mode = DROP_DATA")
+    Stream.from_file(write(job(jdbc(source, 'query = """SELECT "v", id * 10 AS id\nFROM t"""'), sink))).run()
+    assert target.all("t") == [(1, "old"), (20, "new"), (30, "new")]
+    assert "data_save_mode in sink.Jdbc is skipped" in caplog.text
+
+
+@pytest.mark.parametrize(("engine", "name"), [("postgres", "Postgres-CDC"), ("mariadb", "MySQL-CDC")])
+def test_a_cdc_job_follows_the_log(write, new_db, engine, name):
+    source, target = filled(new_db(engine)), new_db("sqlite")
+    names = f'table-names = ["{source.name}.{"public." * (engine == "postgres")}t"]'
+    text = job(
+        jdbc(source, names, "startup.mode = initial", name=name), jdbc(target, GENERATED), "job.mode = STREAMING"
+    )
+    stream = Stream.from_file(write(text.replace("\nurl", "\nbase-url", 1)))
+    try:
+        stream.run()
+        source.run("DELETE FROM t WHERE id = 2", "UPDATE t SET v = 'newer'")
+        stream.run()
+    finally:
+        stream.teardown()
+    assert (stream.name, target.all("t")) == ("job", [(3, "newer")])
+
+
+@pytest.mark.parametrize(("kind", "format"), [("local", "csv"), ("s3", "parquet"), ("ftp", "json"), ("sftp", "excel")])
+def test_a_table_goes_out_to_a_store_and_back(write, new_db, new_folder, kind, format):
+    source, target, folder = filled(new_db("sqlite")), new_db("sqlite"), new_folder(kind)
+    address = f'host = "127.0.0.1", port = {folder.server and folder.server.port}'
+    if kind == "s3":
+        place = f'bucket = "s3a://{folder.bucket}", fs.s3a.endpoint = "{folder.endpoint}", path = "/out/t"'
+        place += f", access_key = {LOGIN}, secret_key = {PASSWORD}"
+    elif kind == "sftp":
+        place = (
+            f'{address}, user = {folder.login}, keyfile = "{folder.server.folder}/user_key", path = "{folder.disk}/t"'
+        )
+    elif kind == "ftp":
+        place = f'{address}, user = {LOGIN}, password = {PASSWORD}, path = "/{folder.disk.name}/t"'
+    else:
+        place = f'path = "{folder.disk}/t"'
+    block = f"{kind.title()}File {{ {place}, file_format_type = {format} }}"
+    sink = plus(block, "data_save_mode = DROP_DATA, enable_header_write = true")
+    for _ in range(2):
+        Stream.from_file(write(job(jdbc(source, "table_path = t"), sink))).run()
+    Stream.from_file(write(job(plus(block, "csv_use_header_line = true"), jdbc(target, GENERATED, "table = t")))).run()
+
+    assert [path.split("/")[0] for path in folder.data()] == ["t"]
+    assert_same(source, target)
+
+
+def test_a_csv_sink_has_no_header_unless_asked_and_still_reads_back(write, new_db, tmp_path):
+    source, target = filled(new_db("sqlite")), new_db("sqlite")
+    sink = f'LocalFile {{ path = "{tmp_path}/out/${{table_name}}", file_format_type = csv, field_delimiter = "|" }}'
+    export = Stream.from_file(write(job(jdbc(source, "table_path = t"), sink)))
+    export.run()
+    assert [path.read_text() for path in (tmp_path / "out/t").iterdir()] == ['2|"new"\n3|"new"\n']
+    Stream(source=Files(tmp_path / "out"), target=target.id).run()
+    assert_same(source, target)
+
+
+def test_a_csv_source_skips_to_its_header(write, new_db):
+    data, target = write("A title\nid;v;other\n1;x;y\n2;NA;y\n", "in.csv"), new_db("sqlite")
+    keys = 'skip_header_row_number = 2, field_delimiter = ";", null_format = NA'
+    keys += ", schema { fields { id = int, v = string } }"
+    Stream.from_file(write(job(f'LocalFile {{ path = "{data}", {keys} }}', jdbc(target, GENERATED)))).run()
+    assert target.all("in") == [(1, "x"), (2, None)]
+
+
+def test_a_password_shows_nowhere(command, write, new_db):
+    from airflow.sdk._shared.secrets_masker import redact
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    source, target = filled(new_db("postgres")), new_db("sqlite")
+    text = job(jdbc(source, "table_path = public.t"), jdbc(target, GENERATED))
+    with DAG("masked") as dag:
+        StreamTaskGroup.from_file(write(text))
+    shown = [json.dumps(DagSerialization.to_dict(dag), default=str), str(pickle.dumps(Stream.from_file(write(text))))]
+    in_url = text.replace(f'password = "{SECRET}"', "").replace(f'{source.name}"', f'{source.name}?password={SECRET}"')
+    broken = [
+        text.replace(str(source.place), str(free_port())),
+        text.replace(f'"{SECRET}"', f"{SECRET}@"),
+        text.replace(f'"{SECRET}"', f'"${{{SECRET.replace("-", "_")}}}"'),
+        text.replace("//127", f"//postgres:{SECRET}@127"),
+        text.replace("password", "pasword"),
+    ]
+    for version in (text, in_url, *broken):
+        for verb in ("plan", "run"):
+            done = command(verb, write(version), "--json")
+            assert done.status == (version in broken)
+            shown += [done.out, done.err]
+
+    assert "s3cr3t" not in "".join([*shown, repr(target.state())])
+    assert redact(f"a log line with {SECRET}") == "a log line with ***"
+
+
+def test_values_stay_as_written_and_variables_are_filled_in(write, monkeypatch):
+    monkeypatch.setenv("DB_HOST", "localhost")
+    source = 'jdbc { url = "jdbc:postgresql://${DB_HOST}/a?sslmode=require", password = 007, table_path = "${T:t}" }'
+    stream = Stream.from_file(write(job(source, plus(SINK, "user = ${DB_HOST}"))))
+    fields, of_sink = (credentials.find(end.conn_id).fields for end in (stream.source, stream.target))
+    assert (fields["host"], fields["password"], fields["extra"]) == ("localhost", "007", '{"sslmode": "require"}')
+    assert (stream.tables[0].name, of_sink["login"]) == ("t", "localhost")
+
+
+CDC = 'MySQL-CDC { base-url = "jdbc:mysql://127.0.0.1/a", table-names = ["a.t"] }'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (job(sink=plus(SINK, "primary_key = [id]")), "Did you mean 'primary_keys'"),
+        (job(sink=plus(SINK, "data_save_mode = DROP")), "Did you mean 'DROP_DATA'"),
+        (job(sink=plus(SINK, 'query = "INSERT INTO t VALUES (?)"')), "not both"),
+        (job(sink=plus(SINK, "data_save_mode = CUSTOM_PROCESSING")), "needs custom_sql"),
+        (job(sink=plus(SINK, "sink.enable-delete = true")), "Doris alone"),
+        (job(sink=plus(SINK, "field_ide = UPPERCASE")), "not supported"),
+        (job(sink=plus(SINK, 'table = "${schema_name}.t"')), "the source gives none"),
+        (job(sink='Doris { fenodes = "x" }'), "no engine for the sink Doris"),
+        (job(sink='CosFile { path = "/a", data_save_mode = DROP_DATA }'), "takes no save mode"),
+        (job(sink='LocalFile { path = "/a", file_format_type = orc }'), "orc .* not supported"),
+        (job(sink=f"{SINK}\n{SINK}"), "2 sinks"),
+        (job(f"{SOURCE}\n# another\n{SOURCE}"), "2 sources"),
+        (job() + f"sink {{ {SINK} }}", "2 sinks"),
+        (job("Oracle-CDC {}"), "no engine for the source Oracle-CDC"),
+        (job(SOURCE.replace("mysql", "sqlserver")), "no engine for sqlserver"),
+        (job(SOURCE.replace("/a", "/a?trustCertificateKeyStoreUrl=x")), "Airflow connection"),
+        (job(plus(SOURCE, "partition_lower_bound = 5")), "leaves rows out"),
+        (job(plus(SOURCE, 'query = "SELECT ${unset_variable}"')), "has no value"),
+        (job(plus(CDC, "startup.mode = earliest")), "earliest .* not supported"),
+        (job(plus(CDC, 'debezium { skipped.operations = "d" }')), "without Debezium"),
+        (job('LocalFile { path = "/a", file_format_type = csv }'), "header row"),
+        (job().replace("transform {", "transform { Sql {}"), "transform is not supported"),
+        (job().replace("sink", "snik", 1), "Did you mean 'sink'"),
+        (job(env="job.nmae = a"), "Did you mean 'job.name'"),
+        (job()[:-3], "line"),
+        ("a {" * 1000, "nested over 50"),
+        ("", "needs a source"),
+        *((f"include {what}\n{job()}", "include is not") for what in ('"other.conf"', 'url("http://127.0.0.1:1/")')),
+    ],
+    ids=lambda value: value if len(value) < 40 else "",
+)
+def test_what_cannot_be_honoured_is_refused_when_the_file_is_read(write, text, message):
+    with pytest.raises(ConfigError, match=f"job.conf: .*{message}"):
+        Stream.from_file(write(text))
