@@ -40,12 +40,17 @@ def streams(source, target, interface="Stream", **options):
     return lambda: [stream.runner().run(Job(stream, Attempt("run", phase), frozenset([phase]))) for phase in phases]
 
 
-def duckdb(source, target):
+def connect_duckdb():
     import duckdb
 
     connection = duckdb.connect()
     for extension in Path(duckdb.__file__).parents[1].glob("duckdb_extension_*/**/*.duckdb_extension"):
         connection.execute(f"LOAD '{extension}'")
+    return connection
+
+
+def duckdb(source, target):
+    connection = connect_duckdb()
 
     def work():
         for alias, found in (("source", _settings(source)), ("target", _settings(target))):

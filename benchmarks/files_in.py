@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from . import workload
-from .contenders import _settings, contend, measure
+from .contenders import _settings, connect_duckdb, contend, measure
 
 FORMATS = {"csv": "CSV", "parquet": "Parquet"}
 KEEP = {"schema_policy": "create_missing_only"}
@@ -28,11 +28,7 @@ def streams(target, path, frame=False, **options):
 
 
 def duckdb(target, path):
-    import duckdb
-
-    connection = duckdb.connect()
-    for extension in Path(duckdb.__file__).parents[1].glob("duckdb_extension_*/**/*.duckdb_extension"):
-        connection.execute(f"LOAD '{extension}'")
+    connection = connect_duckdb()
 
     def work():
         address = "host={host} port={port} user={login} dbname={schema}".format(**_settings(target))

@@ -206,6 +206,8 @@ def test_an_option_is_never_second_guessed(load):
 
 def test_what_only_looks_like_syntax_is_data(load):
     assert load("a,b\n#1,'x'\n#2,5\" nail\n") == [("#1", "'x'"), ("#2", '5" nail')]
+    assert load("a;b\nx;p,q,r\ny;s,t,u\n") == [("x", "p,q,r"), ("y", "s,t,u")]
+    assert load("a;b\n1,5;2,5\n3,5;4,5\n") == [(1.5, 2.5), (3.5, 4.5)]
     assert load(",a\n0,x\n") == [(0, "x")]
     assert load("name\nAnn Lee\nBo\n") == [("Ann Lee",), ("Bo",)]
 

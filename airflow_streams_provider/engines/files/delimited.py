@@ -248,11 +248,12 @@ def _sniff(sample: bytes, quote: str) -> str:
         for how in ("ignore_errors = true", "strict_mode = true", "null_padding = true, strict_mode = false"):
             sniffed = f"sniff_csv(?, header = true, all_varchar = true, comment = '', quote = ?, {how})"
             try:
-                query = f"SELECT Delimiter, len(Columns), Columns[1].name FROM {sniffed}"
-                ((delimiter, columns, first),) = connection.execute(query, [str(path), quote]).fetchall()
+                query = f"SELECT Delimiter, Columns FROM {sniffed}"
+                ((delimiter, columns),) = connection.execute(query, [str(path), quote]).fetchall()
             except duckdb.InvalidInputException:
                 continue
-            # With decimal commas, the rows below the header can look like a wider table.
-            if columns > most and (most == 1 or ("padding" not in how and not re.search(r"\d$", first))):
-                best, most = delimiter, columns
+            # Commas within values can make the rows below the header look like a wider table.
+            is_below_title = "padding" not in how and not any(best in column["name"] for column in columns)
+            if len(columns) > most and (most == 1 or is_below_title):
+                best, most = delimiter, len(columns)
     return best
