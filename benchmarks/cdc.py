@@ -1,6 +1,7 @@
 """A backlog of changes, applied by us and by PostgreSQL's own subscription."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from . import workload
@@ -91,3 +92,29 @@ def cdc_memory(bench):
     for engine, name in NAMES.items():
         trial = partial(_trial, bench, "streams", _one_transaction, engine)
         bench.compare(f"One transaction of {5 * bench.rows:,} rows, from {name}", {"ours": trial}, once=["ours"])
+
+
+def cdc_lag(bench):
+    """The longest that one of 30 changes, a few each second, takes to show in the target."""
+    from airflow_streams_provider import Stream
+
+    def trial(engine):
+        with bench.database(engine, "source") as source, bench.database("postgres", "target") as target:
+            workload.fill(source, 1)
+            stream = Stream(source=source.id, target=target.id, **CDC | {"schema_policy": "create_missing_only"})
+            stream.run()
+            with ThreadPoolExecutor() as pool:
+                following, lags = pool.submit(stream.replace(follow=10).run), []
+                time.sleep(1)
+                for n in range(2, 32):
+                    source.run(f"INSERT INTO orders {workload.rows_from(source, n, n)}")
+                    started = time.perf_counter()
+                    while not target.rows(f"SELECT 1 FROM orders WHERE id = {n}"):
+                        assert not following.done()
+                        time.sleep(0.002)
+                    lags.append(time.perf_counter() - started)
+                    time.sleep(0.1)
+            return max(lags), None
+
+    for engine, name in NAMES.items():
+        bench.compare(f"Worst lag with `follow`, from {name}", {"ours": partial(trial, engine)}, once=["ours"])

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from . import files_in, files_out, workload
-from .cdc import cdc, cdc_memory
+from .cdc import cdc, cdc_lag, cdc_memory
 from .interfaces import interfaces
 from .workload import NAMES
 
@@ -117,5 +117,17 @@ def small(bench):
                 bench.compare(f"{tables} one-row table{'s' * (tables > 1)}, {NAMES[engine]}", {"ours": trial})
 
 
-_ALL = (load, upsert, small, interfaces, incremental, cdc, memory, cdc_memory, *files_in.JOBS, *files_out.JOBS.values())
+_ALL = (
+    load,
+    upsert,
+    small,
+    interfaces,
+    incremental,
+    cdc,
+    cdc_lag,
+    memory,
+    cdc_memory,
+    *files_in.JOBS,
+    *files_out.JOBS.values(),
+)
 JOBS = {job.__name__: job for job in _ALL}

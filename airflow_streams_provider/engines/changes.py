@@ -22,7 +22,8 @@ INSERT: Final = 0
 UPDATE: Final = 1
 DELETE: Final = 2
 LOG_BYTES: Final = 8 * 2**20  # of the log in one batch
-LOG_WAIT_SECONDS: Final = 0.1  # before a batch that is not full is handed over
+LOG_WAIT_SECONDS: Final = 0.04  # before a quiet log's batch is handed over
+LOG_FILL_SECONDS: Final = 0.4  # and a busy one's
 
 Integers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]

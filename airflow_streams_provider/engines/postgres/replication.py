@@ -12,7 +12,7 @@ import psycopg
 from psycopg import pq
 
 from ...core.errors import TransientError
-from ..changes import LOG_BYTES, LOG_WAIT_SECONDS
+from ..changes import LOG_BYTES, LOG_FILL_SECONDS, LOG_WAIT_SECONDS
 from ..sql.session import Endpoint
 from .session import PostgresSession
 
@@ -71,9 +71,8 @@ class Replication(PostgresSession):
     def _has_input(self, deadline: float) -> bool:
         poll = select.poll()
         poll.register(self.connection.pgconn.socket, select.POLLIN)
-        # While the server keeps up, a batch may take longer to fill.
         patience = deadline - time.monotonic()
-        return patience > -4 * LOG_WAIT_SECONDS and bool(poll.poll(max(patience * 1000, 5)))
+        return patience > -LOG_FILL_SECONDS and bool(poll.poll(max(patience * 1000, 5)))
 
     def _report(self) -> None:
         """Confirm what the target has committed, and ask how far the server has read."""

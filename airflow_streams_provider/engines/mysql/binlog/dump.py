@@ -10,7 +10,7 @@ from typing import Any, Final
 import pymysql
 
 from ....core.errors import PolicyError, TransientError
-from ...changes import LOG_BYTES, LOG_WAIT_SECONDS, LogError
+from ...changes import LOG_BYTES, LOG_FILL_SECONDS, LOG_WAIT_SECONDS, LogError
 from ...sql.session import Endpoint
 
 _BINLOG_DUMP: Final = 0x12
@@ -67,8 +67,7 @@ class Dump:
 
     def _receive(self, data: bytearray, size: int) -> bool:
         deadline = time.monotonic() + LOG_WAIT_SECONDS
-        # While the server keeps up, a batch may take longer to fill.
-        while len(data) < size and (patience := deadline - time.monotonic()) > -4 * LOG_WAIT_SECONDS:
+        while len(data) < size and (patience := deadline - time.monotonic()) > -LOG_FILL_SECONDS:
             self._socket.settimeout(max(patience, 0.005))
             try:
                 received = self._socket.recv(2**20)
