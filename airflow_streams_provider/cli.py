@@ -51,8 +51,10 @@ Place = Annotated[
 ]
 
 
-@app.command()
-def plan(
+@app.command("run", help="Run a stream file.")
+@app.command("plan", help="Show what a run would do and destroy, and why it would be refused. Changes nothing.")
+def plan_or_run(
+    context: typer.Context,
     file: File,
     as_json: Json = False,
     window_start: Moment = None,
@@ -62,25 +64,8 @@ def plan(
     target: End = None,
     table: Tables = None,
 ) -> None:
-    """Show what a run would do and destroy, and why it would be refused. Changes nothing."""
     options = {"window_start": window_start, "window_end": window_end, "full_refresh": full_refresh}
-    _plan(_read(file, source, target, tables=table, **options), as_json)
-
-
-@app.command()
-def run(
-    file: File,
-    as_json: Json = False,
-    window_start: Moment = None,
-    window_end: Moment = None,
-    full_refresh: FullRefresh = None,
-    source: End = None,
-    target: End = None,
-    table: Tables = None,
-) -> None:
-    """Run a stream file."""
-    options = {"window_start": window_start, "window_end": window_end, "full_refresh": full_refresh}
-    _run(_read(file, source, target, tables=table, **options), as_json)
+    (_plan if context.info_name == "plan" else _run)(_read(file, source, target, tables=table, **options), as_json)
 
 
 @app.command()

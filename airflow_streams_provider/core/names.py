@@ -1,5 +1,6 @@
 """Names that we derive."""
 
+import re
 from hashlib import blake2b
 from typing import Final
 
@@ -7,6 +8,7 @@ from .schema import TableName
 
 OWN_PREFIX: Final = "_streams_"
 LEDGER: Final = f"{OWN_PREFIX}ledger"
+_LONGEST: Final = 120  # bytes of a name, so that a key and a value fit one folder's 255
 
 
 def digest(*parts: object, length: int = 16) -> str:
@@ -20,6 +22,18 @@ def cut(name: str, max_bytes: int) -> str:
 def derived(*parts: str) -> str:
     """A stable name that fits every engine, and differs when any part does."""
     return f"{cut('_'.join(parts), 54)}_{digest(*parts, length=8)}"
+
+
+def path_name(text: str) -> str:
+    """Any text as one step of a path, which no reader takes for a pattern, a partition or a hidden file."""
+
+    def encode(found: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in found[0].encode())
+
+    name = re.sub(r"^[._]|\.\Z|[^\w.-]", encode, text)
+    if len(name.encode()) <= _LONGEST:
+        return name
+    return f"{cut(name, _LONGEST - 17).partition('%')[0]}~{digest(text)}"
 
 
 def scratch_prefix(table: TableName) -> str:

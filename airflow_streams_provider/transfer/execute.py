@@ -38,6 +38,7 @@ class Execution:
     ) -> None:
         self._job, self._source, self._target, self._progress = job, source, target, progress
         self._plan, self._ledger, self._default_schema = prepared.plan, prepared.ledger, prepared.default_schema
+        self._rejects = prepared.rejects
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self._seconds: dict[TableName, float] = defaultdict(float)
         self._positions: dict[TableName, str | None] = {}
@@ -136,7 +137,7 @@ class Execution:
         self._progress.start(activity(step))
         if isinstance(step, p.Copy | p.WriteSql):
             self._note_position(step.load)
-            counts = {step.load.name: move_rows(step, self._source, self._target, self._progress)}
+            counts = {step.load.name: move_rows(step, self._source, self._target, self._progress, self._rejects)}
             self._reads_left -= 1
             if not self._reads_left:  # an open snapshot holds back the source's clean-up
                 self._source.close()

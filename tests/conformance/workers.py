@@ -25,6 +25,9 @@ _processes.set_forkserver_preload(
         "airflow_streams_provider.connections",
         "airflow_streams_provider.transfer.runner",
         "airflow_streams_provider.engines.sql.expressions",
+        "airflow_streams_provider.engines.files.write",
+        "airflow.sdk.io",
+        "pandas",
         *(f"airflow.providers.{name}.hooks.{name}" for name in ("postgres", "mysql", "sqlite")),
     ]
 )

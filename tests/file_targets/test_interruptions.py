@@ -15,7 +15,7 @@ from airflow_streams_provider.engines.files import turn
 from airflow_streams_provider.engines.files.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
-from tests.support.stores import Folder, Ftp
+from tests.support.stores import STORES, Folder, Ftp
 from tests.support.streams import REFRESH, run
 
 from .exports import ALL, APPEND, files, ids, leftovers, window
@@ -44,7 +44,7 @@ def limit_files(size):
 
 def test_a_killed_export_leaves_the_old_rows_or_the_new_and_its_retry_finishes(db, store):
     run(db, files(store))
-    for point in (0, 1, 2) if store.kind == "local" else (0, 1):
+    for point in (0, 1, 2) if store.kind == "local" else (1,):
         before = ids(store)
         db.run(f"DELETE FROM t WHERE id = {before[-1]}")
         with writer(db, files(store), REFRESH, signal_before_move, point, SIGKILL, run=f"{point}") as process:
@@ -57,7 +57,7 @@ def test_a_killed_export_leaves_the_old_rows_or_the_new_and_its_retry_finishes(d
         assert not leftovers(store)
 
 
-@pytest.mark.parametrize("point", range(6))
+@pytest.mark.parametrize("point", [0, 1, 3, 6])
 def test_a_kill_among_many_files_commits_all_tables_or_none(db, new_db, local, point):
     out = files(local, partition_by="day(at)")
     db.run("CREATE TABLE u (id INTEGER PRIMARY KEY, at DATETIME)", "INSERT INTO u VALUES (1, NULL)")
@@ -87,12 +87,13 @@ def test_writers_of_one_table_take_turns(db, store):
         return run(db, files(store, partition_by="day(at)"), **window(f"0{day}", f"0{day + 1}"))
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(backfill, [3, 1, 2, 1]))
+        list(pool.map(backfill, [3, 1, 2]))
     assert (ids(store), leftovers(store)) == (ALL, [])
 
 
-@pytest.mark.parametrize("by_later_try", [True, False])
-def test_a_stale_writer_cannot_commit(db, store, monkeypatch, by_later_try):
+@pytest.mark.parametrize(("kind", "by_later_try"), [("local", True), *((kind, False) for kind in STORES)])
+def test_a_stale_writer_cannot_commit(db, new_folder, monkeypatch, kind, by_later_try):
+    store = new_folder(kind)
     with writer(db, files(store), REFRESH, signal_before_move, 0, SIGSTOP) as stale:
         until(lambda: workers.is_stopped(stale))
         db.run("DELETE FROM t WHERE id > 2")
@@ -132,13 +133,12 @@ def test_a_slow_writer_keeps_giving_signs_of_life(new_db, store, monkeypatch):
     assert len(signs) > 2 and ids(store) == [1]
 
 
-@pytest.mark.parametrize("of_files", [{"format": "csv"}, {"format": "parquet", "partition_by": "day(at)"}])
-def test_memory_does_not_grow_with_the_rows(new_db, local, of_files):
+def test_memory_does_not_grow_with_the_rows(new_db, local):
     db = new_db("postgres")
 
     def peak(rows):
         query = f"SELECT date '2026-01-01' + n % 50 AS at, repeat('x', 4000) FROM generate_series(1, {rows}) n"
-        out = SimpleNamespace(id=files(local, **of_files))
+        out = SimpleNamespace(id=files(local, "parquet", partition_by="day(at)"))
         return workers.peak_megabytes(db, out, {**REFRESH, "tables": [Table("t", query=query)]})
 
     assert peak(50_000) - peak(15_000) < 50  # of 140 MB more

@@ -191,6 +191,11 @@ def test_values_stay_as_written_and_variables_are_filled_in(write, monkeypatch):
     assert (stream.tables[0].name, of_sink["login"]) == ("t", "localhost")
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_line_endings_and_a_bom_change_nothing(write, ending):
+    assert Stream.from_file(write("\ufeff" + job().replace("\n", ending))) == Stream.from_file(write(job()))
+
+
 CDC = 'MySQL-CDC { base-url = "jdbc:mysql://127.0.0.1/a", table-names = ["a.t"] }'
 
 
@@ -207,6 +212,7 @@ CDC = 'MySQL-CDC { base-url = "jdbc:mysql://127.0.0.1/a", table-names = ["a.t"] 
         (job(sink='Doris { fenodes = "x" }'), "no engine for the sink Doris"),
         (job(sink='CosFile { path = "/a", data_save_mode = DROP_DATA }'), "takes no save mode"),
         (job(sink='LocalFile { path = "/a", file_format_type = orc }'), "orc .* not supported"),
+        (job(sink='LocalFile { path = "/a/day=1" }'), "use partition_by"),
         (job(sink=f"{SINK}\n{SINK}"), "2 sinks"),
         (job(f"{SOURCE}\n# another\n{SOURCE}"), "2 sources"),
         (job() + f"sink {{ {SINK} }}", "2 sinks"),

@@ -5,8 +5,9 @@ from typing import Any, Final
 
 from ...core.errors import ConfigError
 from ...core.files import Files
+from ...core.names import path_name
 from ..credentials import register
-from .block import BY_CONNECTION, Block
+from .block import BY_CONNECTION, VARIABLE, Block
 from .sources import Origin, Source
 
 CONNECTORS: Final = ("LocalFile", "S3File", "OssFile", "HdfsFile", "FtpFile", "SftpFile", "ObsFile", "CosFile")
@@ -94,6 +95,11 @@ def file_sink(block: Block, connector: str) -> tuple[Files, str, list[str]]:
     root, folder = posixpath.split(path.rstrip("/"))
     if "${" in root or not folder or root.endswith(":"):
         raise ConfigError(f"path in {block.name} must end in the table's folder, and only that may hold a placeholder.")
+    if path_name(plain := VARIABLE.sub("x", folder)) != plain:
+        raise ConfigError(
+            f"path in {block.name} ends in {folder!r}, and a table's folder takes only letters, digits and -_. "
+            "For folders such as day=..., use partition_by."
+        )
     header, partition_by = block.flag("enable_header_write", False), block.texts("partition_by")
     if options["format"] == "csv":
         options["header"] = header

@@ -20,6 +20,7 @@ def read_hocon(path: Path) -> dict[str, Any]:
         text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("it is not UTF-8 text. Save it as UTF-8.") from None
+    text = re.sub(r"\r\n?", "\n", text)
     _check_blocks(text)
     try:
         config = hocon.parse(text, read_file=_no_include, package_resolver=_no_include)

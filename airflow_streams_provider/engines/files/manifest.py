@@ -2,13 +2,12 @@
 
 import json
 import posixpath
-import re
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any, Final
 
 from ...core.errors import PolicyError
-from ...core.names import LEDGER, cut, digest
+from ...core.names import LEDGER, digest
 from ...core.schema import Column
 from .store import Store
 from .types import parse_type
@@ -16,19 +15,6 @@ from .types import parse_type
 FORMAT: Final = 1
 WORK: Final = f"{LEDGER}/work"  # what writers have under way, each file named after its writer
 SUFFIX: Final = ".manifest"  # not .json, which a reader's glob would take for data
-_LONGEST: Final = 120  # bytes of a name, so that a key and a value fit one folder's 255
-
-
-def path_name(text: str) -> str:
-    """Any text as one step of a path, which no reader takes for a pattern, a partition or a hidden file."""
-
-    def encode(found: re.Match[str]) -> str:
-        return "".join(f"%{byte:02X}" for byte in found[0].encode())
-
-    name = re.sub(r"^[._]|\.\Z|[^\w.-]", encode, text)
-    if len(name.encode()) <= _LONGEST:
-        return name
-    return f"{cut(name, _LONGEST - 17).partition('%')[0]}~{digest(text)}"
 
 
 def manifest_path(entry: str) -> str:

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import ConfigError
+from ...core.names import path_name
 from ...core.partitions import UNITS, Partition
 from ..values.forms import MICROSECONDS, as_text, as_typed, each, join
 from .encoders import in_groups, row_sizes
-from .manifest import path_name
 
 MAX_FOLDERS: Final = 100_000
 NULL: Final = "NULL"

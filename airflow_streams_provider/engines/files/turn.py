@@ -90,7 +90,13 @@ class Turn:
         if not self._store.move(self._own("permit"), self._own("commit")):
             raise TransientError(_LOST)
         self._made.clear()
-        self._publish(self.writer)
+        try:
+            self._publish(self.writer)
+        except Exception as error:
+            raise TransientError(
+                f"The rows are committed, but not all files could be moved into place ({error}). "
+                "A retry of the task, or the next writer, finishes that. A new run would write the rows again."
+            ) from error
 
     def make_folder(self, path: str) -> None:
         self._made += self._store.make_folder(path)

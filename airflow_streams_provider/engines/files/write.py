@@ -14,7 +14,7 @@ from ...core import plan as p
 from ...core.errors import ConfigError, StreamError
 from ...core.file_policies import NO_CDC
 from ...core.files import split_extensions
-from ...core.names import LEDGER
+from ...core.names import LEDGER, path_name
 from ...core.ranges import time_zone
 from ...core.schema import Column, TableName, TableSchema
 from ...core.selection import Naming
@@ -23,7 +23,7 @@ from ..base import Counts, LedgerKey, RawRows, Rows
 from ..changes import ChangeWriter
 from .ddl import FilesDialect
 from .location import Location, reaching
-from .manifest import SUFFIX, WORK, Manifest, committed, path_name
+from .manifest import SUFFIX, WORK, Manifest, committed
 from .parts import write_parts
 from .split import NULL, folder_name
 from .store import Store
