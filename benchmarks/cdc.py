@@ -1,8 +1,10 @@
 """A backlog of changes, applied by us and by PostgreSQL's own subscription."""
 
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 
 from . import workload
 from .workload import NAMES
@@ -97,6 +99,9 @@ def cdc_memory(bench):
 def cdc_lag(bench):
     """The longest that one of 30 changes, a few each second, takes to show in the target."""
     from airflow_streams_provider import Stream
+
+    import_module("pandas")  # else Arrow imports it as the first change arrives
+    logging.disable(logging.INFO)
 
     def trial(engine):
         with bench.database(engine, "source") as source, bench.database("postgres", "target") as target:
