@@ -32,7 +32,7 @@ system-packages:
 	scripts/install-servers
 
 # uv resolves Airflow's dependencies in seconds, where pip takes minutes.
-install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q uv && $(@D)/bin/uv pip install -q -p $(@D) $(1) && touch $@
+install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q uv && $(@D)/bin/uv pip install -q --compile-bytecode -p $(@D) $(1) && touch $@
 
 .venv/.installed: pyproject.toml | system-packages
 	$(call install,-e '.[mysql$(comma)dev]')

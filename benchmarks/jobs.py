@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 
 from . import files_in, files_out, workload
@@ -76,7 +76,7 @@ def upsert(bench):
 
 
 def incremental(bench):
-    """The last 10,000 rows, against a target of two sizes."""
+    """The last 10,000 rows, which lie about a second apart, against a target of two sizes."""
     for engine in NAMES:
         for rows in (bench.rows // 10, bench.rows * 10):
             with bench.database(engine, "source") as source, bench.database(engine, "target") as target:
@@ -84,8 +84,7 @@ def incremental(bench):
                     workload.fill(db, rows).run("CREATE INDEX by_time ON orders (updated_at)")
                 start = source.value(f"SELECT updated_at FROM orders WHERE id = {rows - 9_999}")
                 window = {"window_start": str(start), "window_end": str(datetime(2026, 1, 1))}
-                seconds = timedelta(seconds=10_000).total_seconds()
-                cursor = {"table": {"cursor": "updated_at", "lookback": seconds}, "write_mode": "upsert"}
+                cursor = {"table": {"cursor": "updated_at", "lookback": 10_002}, "write_mode": "upsert"}
                 bench.time("streams", source, target, **KEEP, **cursor)
 
                 def trial(source=source, target=target, rows=rows, **options):
