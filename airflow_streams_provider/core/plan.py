@@ -94,6 +94,11 @@ class Load:
     def name(self) -> TableName:
         return self.target.name
 
+    @property
+    def source_names(self) -> dict[str, str]:
+        """The source's name for each written column."""
+        return {target.name: source.name for source, target in zip(self.read.columns, self.columns, strict=True)}
+
 
 @dataclass(frozen=True)
 class Step:

@@ -87,6 +87,11 @@ class Changes:
         )
 
 
+def between(changes: Sequence[Changes], start: int, stop: int) -> list[Changes]:
+    """Those in this stretch of the order, without the tables that have none there."""
+    return [part for part in (found.between(start, stop) for found in changes) if len(part.order)]
+
+
 def joined(changes: Sequence[Changes]) -> list[Changes]:
     """One for each table, for as long as its columns stay the same."""
     found: list[Changes] = []

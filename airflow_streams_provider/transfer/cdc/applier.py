@@ -14,7 +14,7 @@ from ...core.schema import Column, TableName
 from ...core.spec import Phase, WriteMode
 from ...core.state import Job
 from ...engines.base import Target
-from ...engines.changes import Changes, Integers, TableEvent
+from ...engines.changes import Changes, Integers, TableEvent, between
 from .keyed import Keyed, make_keyed, only_grows
 from .net import cuts
 from .run_writer import RunWriter
@@ -32,9 +32,9 @@ class Applier:
         """The target must be in a transaction."""
         self._job, self._target = job, target
         self._captured = {table.name: (item, table) for item, table in captured}
-        self.names = [item.target for item, _ in captured]
+        names = [item.target for item, _ in captured]
         deleting = replace(job, spec=job.spec.model_copy(update={"delete_missing": True}))
-        self.state = target.inspect(self.names, [table for _, table in captured], deleting)
+        self.state = target.inspect(names, [table for _, table in captured], deleting)
         self.rules = make_rules(job, captured, self.state, target.dialect, logs_cascades=logs_cascades)
         if errors := self.rules.plan.errors:
             raise refusal(errors)
@@ -156,7 +156,7 @@ def _stretches(
     truncated: list[TableName] = []
     for start, stop in pairwise([0, *sorted(edges), 2**63 - 1]):
         truncated += [event.table for event in events if event.order == start and stop > start]
-        parts = [part for part in (found.between(start, stop) for found in changes) if len(part.order)]
+        parts = between(changes, start, stop)
         if parts or stop == 2**63 - 1:
             yield list(dict.fromkeys(truncated)), parts
             truncated = []

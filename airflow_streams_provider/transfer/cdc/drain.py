@@ -12,7 +12,7 @@ import numpy as np
 from ...core.cdc import Captured
 from ...core.errors import DataError, StreamError, TransientError
 from ...core.schema import TableName
-from ...engines.changes import ChangeLog, Changes, Commit, Position, TableEvent, joined
+from ...engines.changes import ChangeLog, Changes, Commit, Position, TableEvent, between, joined
 from ..progress import Progress
 from ..report import CHANGES
 from .applier import Applier, MustAlter
@@ -142,7 +142,7 @@ class Drain:
             self._applied = end
 
     def _apply(self, end: int) -> None:
-        changes = [part for part in (found.between(0, end) for found in self._changes) if len(part.order)]
+        changes = between(self._changes, 0, end)
         truncates = [event for event in self._events if event.order < end and event.truncates]
         if not (changes or truncates):
             return
@@ -153,7 +153,7 @@ class Drain:
             self._progress.rows += len(part.ops)
 
     def _forget(self, end: int) -> None:
-        self._changes = [part for part in (found.between(end, 2**63 - 1) for found in self._changes) if len(part.order)]
+        self._changes = between(self._changes, end, 2**63 - 1)
         self._events = [event for event in self._events if event.order >= end or not event.truncates]
         self._part_bytes = _PART_BYTES
 

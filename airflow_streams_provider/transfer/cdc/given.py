@@ -59,10 +59,7 @@ def apply_given(job: Job, given: Any, target: Target) -> Report:
         target.execute(p.Extend(Phase.CREATE, planned.target, keys))
 
     assert planned.load
-    source_names = {
-        target.name: source.name for source, target in zip(planned.load.read.columns, planned.load.columns, strict=True)
-    }
-    key = tuple(source_names[column] for column in planned.load.key)
+    key = tuple(planned.load.source_names[column] for column in planned.load.key)
     item = replace(item, table=item.table.model_copy(update={"primary_key": key}))
     applier = Applier(job, [(item, table)], target, logs_cascades=True)
     applier.apply([changes])

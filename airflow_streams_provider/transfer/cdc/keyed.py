@@ -58,7 +58,7 @@ def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Key
     ops, count = changes.ops, len(changes.ops)
     if load.mode is WriteMode.APPEND and (ops != INSERT).any():
         raise only_grows(load, "an update" if ops[ops != INSERT][0] == UPDATE else "a delete")
-    source_of = {target.name: source.name for source, target in zip(load.read.columns, load.columns, strict=True)}
+    source_of = load.source_names
     unchanged = {target: changes.unchanged[name] for target, name in source_of.items() if name in changes.unchanged}
     lenient = tuple(replace(column, nullable=True) if column.name in unchanged else column for column in load.columns)
     values, live = batch_of([changes.column(name) for name in source_of.values()]), ops != DELETE
