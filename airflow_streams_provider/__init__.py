@@ -4,9 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .core.errors import ConfigError, DataError, MismatchError, PolicyError, StreamError, TransientError
+    from .core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
     from .core.files import Files
-    from .core.spec import Database, Query, SchemaPolicy, Table, WriteMode
+    from .core.modes import WriteMode
+    from .core.places import Database
+    from .core.policies import SchemaPolicy
+    from .core.spec import Query, Table
+    from .core.verification import MismatchError
     from .operators import CdcApplyOperator, CdcTeardownOperator, LoadOperator, SchemaPolicyOperator, VerifyOperator
     from .stream import Stream
     from .task_groups import StreamTaskGroup
@@ -34,9 +38,14 @@ __all__ = [
 ]
 
 
+# In the order of what they cost to import.
+_MODULES = ("core.errors", "core.verification", "core.spec", "stream", "operators", "task_groups")
+
+
 def __getattr__(name: str) -> Any:
     # Airflow imports this package while it is still importing itself, so names load on first use.
-    for module in ("core.errors", "core.spec", "stream", "operators", "task_groups") if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-            return found
+    if name in __all__:
+        for module in _MODULES:
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,8 +9,8 @@ from urllib.parse import quote
 from .connections import find_connection, locator, sqlite_path
 from .core.files import Files
 from .core.names import path_name
+from .core.places import Database
 from .core.schema import TableName
-from .core.spec import Database
 
 _SCHEMES: Final = {"postgresql": "postgres", "mariadb": "mysql"}
 _PORTS: Final = {"postgres": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521, "doris": 9030}

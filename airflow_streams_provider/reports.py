@@ -9,8 +9,8 @@ from uuid import uuid4
 from .connections import writer_of
 from .core.errors import StreamError
 from .core.files import Files
+from .core.job import Job
 from .core.names import cut, digest, path_name
-from .core.state import Job
 from .page.outcome import Outcome
 from .transfer.runner import Runner
 

@@ -42,7 +42,7 @@ class Stream(StreamSpec):
 
     def plan(self) -> "Review":
         """What `run` would do, and every reason for which it would refuse. Changes nothing."""
-        from .core.state import Job
+        from .core.job import Job
 
         return self.runner().plan(Job(self))
 
@@ -62,7 +62,7 @@ class Stream(StreamSpec):
 
     def teardown(self) -> list[str]:
         """Release what a CDC stream holds on its source, forget its position, and name what went."""
-        from .core.state import Job
+        from .core.job import Job
 
         return self.runner().teardown(Job(self))
 
@@ -72,9 +72,9 @@ class Stream(StreamSpec):
 
     def runner(self, watch: "Watcher | None" = None) -> "Runner":
         from .connections import source_for, target_for, writer_of
-        from .transfer.ends import Ends
+        from .transfer.connections import Connections
         from .transfer.runner import Runner
 
         written = StreamSpec(source=self.target, target=self.target)
-        ends = Ends(source_for(self), target_for(self.target), lambda: source_for(written)())
-        return Runner(ends, watch, writer_of(self.rejects) if self.rejects else None)
+        connections = Connections(source_for(self), target_for(self.target), lambda: source_for(written)())
+        return Runner(connections, watch, writer_of(self.rejects) if self.rejects else None)

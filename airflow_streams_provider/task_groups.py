@@ -11,7 +11,9 @@ from airflow.sdk import BaseOperator, TaskGroup
 
 from .config.formats import names_no_ends
 from .core.errors import ConfigError
-from .core.spec import Database, Phase, WriteMode
+from .core.modes import WriteMode
+from .core.places import Database
+from .core.plan import Phase
 from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator, VerifyOperator
 from .operators.base import ARGUMENTS, MAP_LABEL, declared_stream
 from .operators.split import DivideOperator, PublishOperator, WritePartOperator

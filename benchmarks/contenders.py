@@ -40,7 +40,7 @@ def _import_what_runs(*ends):
             others |= {"airflow.sdk.io", "pyarrow.parquet", "openpyxl"}
         else:
             kind = _settings(end)["conn_type"]
-            modules.add("engines.generic.sqlite" if kind == "sqlite" else f"engines.{kind}.changes")
+            modules.add("engines.sqlite" if kind == "sqlite" else f"engines.{kind}.changes")
             if "streams_engine" in _settings(end).get("extra", ()):
                 modules |= {"engines.generic.write", f"engines.generic.vendors.{kind}"}
                 others |= {"sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql"}
@@ -52,8 +52,9 @@ def _import_what_runs(*ends):
 def streams(source, target, table=None, as_frame=False, by_phase=False, **options):
     """Each end is a connection id, or the options of `Files`."""
     from airflow_streams_provider import Files, Stream, Table
-    from airflow_streams_provider.core.spec import Phase
-    from airflow_streams_provider.core.state import Attempt, Job
+    from airflow_streams_provider.core.attempt import Attempt
+    from airflow_streams_provider.core.job import Job
+    from airflow_streams_provider.core.plan import Phase
 
     _import_what_runs(source, target)
     source, target = (Files(**end) if isinstance(end, dict) else end for end in (source, target))

@@ -5,7 +5,8 @@ from functools import cache, partial
 from itertools import pairwise, product
 
 from airflow_streams_provider import Stream
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
 
 from . import workload
 from .contenders import _import_what_runs

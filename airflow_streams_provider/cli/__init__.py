@@ -13,8 +13,11 @@ import typer
 from ..config.formats import SUFFIXES, file_name
 from ..core.errors import ConfigError, StreamError
 from ..core.files import Files
+from ..core.modes import WriteMode
+from ..core.options import Options
+from ..core.places import Database
+from ..core.policies import SchemaPolicy
 from ..core.secrecy import HIDDEN, is_plain, path_holds_secret
-from ..core.spec import Database, Options, SchemaPolicy, WriteMode
 from ..page.outcome import Command
 from ..stream import Stream
 from .settings import read_settings

@@ -7,8 +7,9 @@ from typing import Any, Final, get_args, get_origin
 
 from ..core.errors import ConfigError, suggest
 from ..core.files import Files
+from ..core.options import Options
 from ..core.secrecy import shown
-from ..core.spec import Options, StreamSpec
+from ..core.spec import StreamSpec
 
 _ONLY_FOR_WRITING: Final = ("partition_by", "max_file_bytes")
 

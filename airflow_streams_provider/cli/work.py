@@ -13,9 +13,10 @@ from rich.console import Console
 from rich.text import Text
 
 from ..core import verification
-from ..core.errors import MismatchError, refusal
+from ..core.errors import refusal
 from ..core.files import Files
-from ..core.review import counted
+from ..core.verification import MismatchError
+from ..core.wording import counted
 from ..page.outcome import Command, Outcome
 from ..stream import Stream
 from ..transfer.report import changes_of, standing, summary

@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ..core.files import Files
-from ..core.spec import Options, StreamSpec, Table, WriteMode
+from ..core.modes import WriteMode
+from ..core.options import Options
+from ..core.spec import StreamSpec, Table
 from .stream_file import DB_KEYS, FILES_KEYS, NOTES, STREAM_KEYS, STRUCTURE_KEYS, TABLE_KEYS, TUNING
 
 

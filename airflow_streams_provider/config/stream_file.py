@@ -8,8 +8,9 @@ from pydantic.alias_generators import to_camel
 
 from ..core.errors import ConfigError, suggest
 from ..core.files import Files
+from ..core.places import Database
 from ..core.secrecy import shown
-from ..core.spec import Database, StreamSpec, Table
+from ..core.spec import StreamSpec, Table
 
 log = logging.getLogger(__name__)
 

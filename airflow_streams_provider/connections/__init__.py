@@ -4,7 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from ..core.files import Files
-from ..core.spec import Database, Frame, Query, StreamSpec
+from ..core.listing import Naming
+from ..core.places import Database, Frame
+from ..core.selection import select_tables
+from ..core.spec import Query, StreamSpec, Table
 from ..engines.base import Source, Target
 from .databases import engine_for, sqlite_path
 from .lookup import find_connection
@@ -43,10 +46,14 @@ def _plain_source(spec: StreamSpec) -> Callable[[], Source]:
 
             return partial(FrameSource, rows, names[0])
         case Query(sql, inputs):
-            from ..engines.frames.query import QuerySource
+            from ..engines.frames.query import Input, QuerySource
 
-            specs = {n: StreamSpec(source=at, target="query", tables=[table]) for n, (at, table) in inputs.items()}
-            return partial(QuerySource, sql, {n: (_plain_source(one), one) for n, one in specs.items()}, names[0])
+            def input_of(place: object, table: Table) -> Input:
+                one = StreamSpec(source=place, target="query", tables=[table])
+                naming = Naming("", keeps_schemas=False, fit=str, fold=str)
+                return Input(place, _plain_source(one), lambda listing: select_tables(one, listing, naming)[0])
+
+            return partial(QuerySource, sql, {name: input_of(*given) for name, given in inputs.items()}, names[0])
         case database:
             return engine_for(database)[0]
 

@@ -14,8 +14,8 @@ from urllib.parse import quote, urlencode
 from airflow.sdk import Connection
 
 from ..core.errors import ConfigError
+from ..core.places import Database
 from ..core.secrecy import holds_password, shown
-from ..core.spec import Database
 from ..engines.base import Source, Target
 from ..engines.sql.session import Endpoint
 from .lookup import find_connection, is_protected
@@ -138,7 +138,7 @@ def _mysql(connection: Connection, endpoint: Callable[..., Endpoint], database: 
 def _sqlite(connection: Connection, endpoint: Callable[..., Endpoint], database: Database) -> Engine:
     from airflow.providers.sqlite.hooks.sqlite import SqliteHook
 
-    from ..engines.generic.sqlite import SqliteSource, SqliteTarget
+    from ..engines.sqlite import SqliteSource, SqliteTarget
 
     path = sqlite_path(connection, database)
 

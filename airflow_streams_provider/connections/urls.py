@@ -15,7 +15,7 @@ from fsspec import available_protocols
 from ..core import secrecy
 from ..core.errors import ConfigError
 from ..core.files import FORMATS, Files, split_extensions
-from ..core.spec import Database
+from ..core.places import Database
 from .databases import SCHEMES
 from .lookup import look_up, unstored
 

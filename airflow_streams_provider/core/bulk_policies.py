@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from .fallback import UpsertIfKeyed
-from .plan import Finding, Load, Removal, Severity, TablePlan
+from .findings import Finding, Severity
+from .job import Job
+from .modes import WriteMode
+from .plan import Load, Removal, TablePlan
 from .selection import Selected
-from .spec import WriteMode
-from .state import Job, TargetState
+from .state import TargetState
 
 NO_ALTER: Final = "This target alters columns in the background, so evolve does not. Alter the table, and run again."
 _OPTIONS: Final = {
@@ -22,7 +24,9 @@ _OPTIONS: Final = {
 
 def replaces_all(load: Load) -> bool:
     """Whether the source's rows take the place of all that the table has, so that a stand-in can."""
-    return load.empties or (load.removal is Removal.MISSING and not (load.fresh or load.scope.range or load.read.where))
+    return load.empties or (
+        load.removal is Removal.MISSING and not (load.starts_empty or load.scope.range or load.read.where)
+    )
 
 
 def check_bulk(job: Job, state: TargetState, items: Sequence[Selected], tables: Sequence[TablePlan]) -> list[Finding]:
@@ -77,8 +81,8 @@ def _problems(job: Job, item: Selected, table: TablePlan) -> Iterator[str]:
 def _losses(job: Job, state: TargetState, table: TablePlan) -> Iterator[Finding]:
     """What a stand-in lacks. CDC swaps one in for a TRUNCATE, and when it copies a table afresh."""
     found, load = state.tables.get(table.name), table.load
-    if found and found.views and load and not table.is_new and (replaces_all(load) or job.follows_log):
-        loss = f"A table that takes its place lacks the {', '.join(found.views)}."
+    if found and found.dependants and load and not table.is_new and (replaces_all(load) or job.follows_log):
+        loss = f"A table that takes its place lacks the {', '.join(found.dependants)}."
         if job.spec.cascade:
             yield Finding(Severity.WARNING, table.name, loss)
         else:

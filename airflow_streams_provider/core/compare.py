@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from typing import Final
 
-from .plan import Finding, Severity
+from .findings import Finding, Severity
 from .schema import Check, Column, Default, Folding, ForeignKey, Index, TableName, TableSchema
 from .sqltext import signature
 from .types import MOMENTS, NUMBERS, Kind, holds
@@ -84,13 +84,13 @@ def _same_type(found: Column, wanted: Column) -> bool:
 
 
 def _shown(column: Column) -> str:
-    return "a counter" if column.counter else column.default.sql if column.default else "nothing"
+    return "a counter" if column.autoincrement else column.default.sql if column.default else "nothing"
 
 
 def _default(column: Column) -> object:
     default: Default | None = column.default
-    if column.counter or default is None:
-        return "counter" if column.counter else None
+    if column.autoincrement or default is None:
+        return "counter" if column.autoincrement else None
     if default.clock:
         return "clock"
     if default.literal is None:
@@ -111,7 +111,7 @@ def compare_unwritten(found: TableSchema, pairs: list[Pair], *, inserts: bool) -
     for column in found.columns:
         if column.name in written:
             continue
-        if inserts and not (column.nullable or column.default or column.counter or column.generated):
+        if inserts and not (column.nullable or column.default or column.autoincrement or column.generated):
             problem = "is NOT NULL with no default, and the source lacks it. Give it a default, or drop NOT NULL."
             yield Finding(Severity.ERROR, found.name, f"Column {column.name!r} {problem}")
         else:

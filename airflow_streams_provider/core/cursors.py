@@ -6,10 +6,10 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
+from .modes import WriteMode
 from .names import digest
 from .schema import Column, TableSchema
 from .selection import Selected
-from .spec import WriteMode
 from .types import MOMENTS
 
 

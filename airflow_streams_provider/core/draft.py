@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
+from .dialect import Draft
 from .errors import ConfigError, suggest
+from .findings import Finding, Severity
+from .modes import WriteMode
 from .names import derived
-from .plan import Draft, Finding, Severity
 from .schema import Column, ForeignKey, Index, TableName, TableSchema, index_on
 from .selection import Selected
-from .spec import StreamSpec, WriteMode
+from .spec import StreamSpec
 from .sqltext import mentioned
 from .types import Trait
 

@@ -1,18 +1,29 @@
 """The errors that a stream raises."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Final
+from typing import Final
 
-if TYPE_CHECKING:
-    from .schema import TableName
-    from .verification import Verification
+from .remedies import Remedy, as_remedies, with_remedies
+from .schema import TableName
 
-_MOST_TABLES: Final = 20  # in a message
+_MOST_CHOICES: Final = 20  # in a message
 
 
 class StreamError(Exception):
     """The base of every error. Its message names the cause and the remedy."""
+
+    def __init__(self, *problem: object, remedies: Iterable[Remedy | str] = ()) -> None:
+        """Give a remedy that involves an option in `remedies`, so that it is left out where it doesn't fit."""
+        super().__init__(*problem)
+        self.remedies = as_remedies(remedies)
+
+    @property
+    def problem(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return with_remedies(self.problem, self.remedies)
 
 
 class PolicyError(StreamError):
@@ -30,8 +41,10 @@ class DataError(StreamError):
 class CopyNeeded(DataError):
     """A logged change can't be replayed on these target tables. CDC copies them again."""
 
-    def __init__(self, message: str, tables: Iterable["TableName"] = ()) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, tables: Iterable[TableName] = (), *, remedies: Iterable[Remedy | str] = ()
+    ) -> None:
+        super().__init__(message, remedies=remedies)
         self.tables = frozenset(tables)
 
 
@@ -39,25 +52,10 @@ class TransientError(StreamError):
     """A lost connection, a deadlock or a lock time-out. A retry may succeed."""
 
 
-class MismatchError(StreamError):
-    """The target differs from the source. The message holds keys, and `verification` has values too."""
-
-    def __init__(self, verification: "Verification", report: Mapping[str, Any] | None = None) -> None:
-        super().__init__(verification, report)
-        self.verification = verification
-        self.report = report  # of the write that came before, which is committed
-
-    def __str__(self) -> str:
-        from .verification import summary  # which imports this module
-
-        unequal = [f"{t['target']}: {summary(t)}" for t in self.verification["tables"] if not t["equal"]]
-        more = [f"and {len(unequal) - _MOST_TABLES:,} more"] * (len(unequal) > _MOST_TABLES)
-        head = f"The target differs from the source in {len(unequal):,} of {len(self.verification['tables']):,} tables:"
-        return "\n- ".join([head, *unequal[:_MOST_TABLES], *more])
-
-
 def refusal(problems: Sequence[str]) -> PolicyError:
-    return PolicyError(problems[0] if len(problems) == 1 else "\n- ".join([f"{len(problems)} problems:", *problems]))
+    if len(problems) == 1:
+        return PolicyError(problems[0])
+    return PolicyError("\n- ".join([f"{len(problems)} problems:", *problems]))
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
@@ -67,5 +65,9 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     near = [name for name in names if name.endswith(f".{folded}")] or get_close_matches(folded, names, n=1)
     if near:
         return f"Did you mean {names[near[0]]!r}?"
+    if not names:
+        return "There are none."
     shown = sorted(names.values())
-    return f"Choose from: {', '.join(shown[:20])}{', ...' * (len(shown) > 20)}." if shown else "There are none."
+    if len(shown) > _MOST_CHOICES:
+        shown[_MOST_CHOICES:] = ["..."]
+    return f"Choose from: {', '.join(shown)}."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .compare import Pair, too_narrow
-from .plan import Dialect
+from .dialect import Dialect
 from .schema import Column, TableSchema
 from .types import holds
 
@@ -19,7 +19,7 @@ def evolution(
             # The rows that are there have no value for it, and one that a clock or counter made up would be wrong.
             default = new.default if new.default and new.default.literal is not None else None
             nullable = new.nullable or (default is None and has_rows)
-            added = replace(new, default=default, nullable=nullable, counter=False, generated=None, clause="")
+            added = replace(new, default=default, nullable=nullable, autoincrement=False, generated=None, clause="")
             changes.append((None, added))
             continue
         after = replace(old, nullable=old.nullable or (new.nullable and old.name not in found.primary_key))
@@ -36,7 +36,7 @@ def evolution_for_log(
     wanted: TableSchema, found: TableSchema, stamps: tuple[Column, ...], dialect: Dialect
 ) -> tuple[tuple[Column | None, Column], ...]:
     """A log goes on past a dropped column, so that must take NULL; and a soft delete needs its column."""
-    dropped = [c for c in found.columns if not (wanted.column(c.name) or c.nullable or c.default or c.counter)]
+    dropped = [c for c in found.columns if not (wanted.column(c.name) or c.nullable or c.default or c.autoincrement)]
     relaxed = [(old, replace(old, nullable=True)) for old in dropped if not old.generated]
     added = [(None, stamp) for stamp in stamps if not found.column(stamp.name)]
     return (*added, *(change for change in relaxed if dialect.can_alter(*change)))

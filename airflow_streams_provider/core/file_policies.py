@@ -5,13 +5,14 @@ from typing import Final
 
 from .errors import ConfigError
 from .files import Files
+from .findings import Finding, Severity
+from .job import Job
+from .modes import WriteMode
 from .partitions import partitions
-from .plan import Finding, Load, Severity, TablePlan
-from .ranges import time_zone
+from .plan import Load, TablePlan
 from .schema import TableSchema
 from .selection import Selected
-from .spec import WriteMode
-from .state import Job, TargetState
+from .state import TargetState
 from .table_plan import KEYED
 
 NO_CDC: Final = "CDC changes rows, which files can't do. Replicate to a database, and export from there."
@@ -44,7 +45,7 @@ def check_files(job: Job, state: TargetState, table: TablePlan, wanted: TableSch
         yield from map(error, _window_problems(job, files, load))
     if not found:
         return
-    if others := found.strangers:
+    if others := found.foreign_files:
         some = ", ".join(others[:3]) + f" and {len(others) - 3:,} more" * (len(others) > 3)
         if files.is_one_file:
             yield error(f"{some} was not written by a stream, so it is not replaced. Delete it, or set another path.")
@@ -66,7 +67,7 @@ def _window_problems(job: Job, files: Files, load: Load) -> Iterator[str]:
     window = load.scope.range
     assert window and window.start and window.end
     name = window.column.name
-    levels = [p for p in partitions(files.partition_by, load.target, time_zone(job)) if p.column.name == name]
+    levels = [p for p in partitions(files.partition_by, load.target, job.time_zone) if p.column.name == name]
     if not any(level.unit for level in levels):
         yield f"replace_window replaces whole folders. Set Files(..., partition_by='day({name})')."
     elif not any(level.unit and level.begins_at(window.start) and level.begins_at(window.end) for level in levels):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Final
 
-from .plan import Dialect
+from .dialect import Dialect
 from .schema import TableSchema
 from .spec import StreamSpec
 from .types import Trait

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from .compare import TAKES_NO_VALUES, Pair, pair_columns, too_narrow
-from .plan import Finding, Severity, TablePlan
+from .findings import Finding, Severity
+from .plan import TablePlan
 from .sqltext import tokens
 from .types import NUMBERS
 

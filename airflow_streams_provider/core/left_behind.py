@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from .plan import Capabilities, Finding, Load, Severity
+from .dialect import Capabilities
+from .findings import Finding, Severity
+from .plan import Load
 
 
 def check_left_behind(load: Load, can: Capabilities) -> Iterator[Finding]:
@@ -19,10 +21,10 @@ def _outside_the_rows(load: Load) -> Iterator[str]:
 def _counters_not_carried(load: Load, can: Capabilities) -> Iterator[str]:
     carried = load.last_issued
     for source, target in zip(load.read.columns, load.columns, strict=True):
-        if not (load.inserts and target.uses_counter):
+        if not (load.inserts and target.uses_sequence):
             continue
         risk = f"The counter of column {target.name!r} may repeat values that the source has used"
-        if not can.advances_counters:
+        if not can.advances_sequences:
             yield (
                 f"The counter of column {target.name!r} is not moved past the rows, so it may repeat their values. "
                 "Restart it after the load."

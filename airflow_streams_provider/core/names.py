@@ -37,17 +37,25 @@ def path_name(text: str) -> str:
     return f"{cut(name, _LONGEST - 17).partition('%')[0]}~{digest(text)}"
 
 
-def scratch_prefix(table: TableName) -> str:
+def staging_prefix(table: TableName) -> str:
     """How the names of a table's staging tables start. Whoever holds its lock may drop them."""
     return f"{OWN_PREFIX}{digest(table.name)}_"
 
 
 def staging_tables(found: Iterable[TableName], tables: Iterable[TableName]) -> frozenset[TableName]:
     """Of the names found in a catalog, those that writers of these tables made."""
-    prefixes = {(table.schema, scratch_prefix(table)) for table in tables}
-    size = len(scratch_prefix(TableName("", "")))
+    prefixes = {(table.schema, staging_prefix(table)) for table in tables}
+    size = len(staging_prefix(TableName("", "")))
     return frozenset(name for name in found if (name.schema, name.name[:size]) in prefixes)
 
 
-def scratch(table: TableName, token: str) -> TableName:
-    return TableName(table.schema, scratch_prefix(table) + token)
+def staging_name(table: TableName, token: str) -> TableName:
+    return TableName(table.schema, staging_prefix(table) + token)
+
+
+def split_name(name: str) -> tuple[str | None, str]:
+    """Read `table` or `schema.table`. Double quotes keep a dot inside a name."""
+    match = re.fullmatch(r'(?:("[^"]+"|[^."]+)\.)?(.+)', name, re.DOTALL)
+    assert match
+    schema, table = (part and re.sub(r'^"([^"]+)"$', r"\1", part) for part in match.groups())
+    return schema, table

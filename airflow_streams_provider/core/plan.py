@@ -1,30 +1,24 @@
 """A plan: findings, and ordered steps that each belong to a phase."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from typing import ClassVar, Protocol
 
 from .cursors import Cursor
+from .findings import Finding, Severity
+from .modes import WriteMode
+from .names import staging_name
 from .schema import Attachment, Check, Column, ForeignKey, Index, TableName, TableSchema, Trigger
-from .spec import Phase, WriteMode
-from .state import TargetState
+from .value_rules import ValueRules
 
 
-class Severity(StrEnum):
-    ERROR = auto()
-    DRIFT = auto()  # a warning of validation, which `fail_on_warning` makes an error
-    WARNING = auto()
-
-
-@dataclass(frozen=True)
-class Finding:
-    severity: Severity
-    table: TableName | None
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.table}: {self.message}" if self.table else self.message
+class Phase(StrEnum):
+    VALIDATE = "validate"
+    CREATE = "create"
+    TRUNCATE = "truncate"
+    WRITE = "write"
+    FINALIZE = "finalize"
+    VERIFY = "verify"
 
 
 @dataclass(frozen=True)
@@ -72,17 +66,16 @@ class Load:
     version: str | None = None
     may_repeat_keys: bool = False
     empties: bool = False
-    fresh: bool = False  # the table has no rows when they arrive
+    starts_empty: bool = False  # the table has no rows when they arrive
     inserts: bool = True
     updates: bool = False
     skips_present: bool = False  # a row whose key is there already is not inserted
     resets: tuple[Column, ...] = ()  # target-only columns that an update returns to their defaults
     removal: Removal | None = None
     cursor: Cursor | None = None
-    nulls_zero_dates: bool = False
-    replaces_nul: bool = False
-    stand_in: TableName | None = None  # where the rows go until they are published
-    prefilled: TableName | None = None  # holds the source's rows already, in place of a temporary table
+    value_rules: Mapping[str, ValueRules] = field(default_factory=dict)  # by the source's name for the column
+    staging_table: TableName | None = None  # where the rows go until they are published
+    filled_staging: TableName | None = None  # holds the source's rows already, in place of a temporary table
     stage: str = "rows"  # tells the table's temporary tables apart
     exact_keys: bool = False  # a delete takes only the key as it is spelled, whatever the collation says
     soft_delete: str | None = None  # the column that is stamped in place of a delete
@@ -93,6 +86,14 @@ class Load:
     @property
     def name(self) -> TableName:
         return self.target.name
+
+    def rules_for(self, source: Column) -> ValueRules:
+        return self.value_rules.get(source.name, ValueRules())
+
+    @property
+    def temporary_table(self) -> TableName:
+        """Where its rows are staged before they are merged into the table."""
+        return self.filled_staging or TableName("", staging_name(TableName("", str(self.name)), self.stage).name)
 
     @property
     def source_names(self) -> dict[str, str]:
@@ -105,14 +106,14 @@ class Load:
         found = {}
         for source, target in zip(self.read.columns, self.columns, strict=True):
             value, bounds = source.last_issued, target.type.bounds
-            if value is not None and target.uses_counter and (bounds is None or bounds[0] <= value <= bounds[1]):
+            if value is not None and target.uses_sequence and (bounds is None or bounds[0] <= value <= bounds[1]):
                 found[target.name] = value
         return found
 
     @property
-    def advances_counters(self) -> bool:
-        has_counter = any(column.counter for column in self.target.columns)
-        return self.inserts and (has_counter or any(column.uses_counter for column in self.columns))
+    def advances_sequences(self) -> bool:
+        has_counter = any(column.autoincrement for column in self.target.columns)
+        return self.inserts and (has_counter or any(column.uses_sequence for column in self.columns))
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Guard(Step):
+class CheckShrink(Step):
     """Refuses to lose too many of the target's rows."""
 
     read: Read
@@ -142,7 +143,7 @@ class Create(Step):
     """Creates tables bare: what `Dialect.bare` leaves out comes after the rows."""
 
     tables: tuple[TableSchema, ...]
-    stand_ins: Mapping[TableName, TableName] = field(default_factory=dict)  # filled already, and renamed here
+    staging_tables_for: Mapping[TableName, TableName] = field(default_factory=dict)  # filled already, and renamed here
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,7 @@ class Swap:
 
 
 @dataclass(frozen=True)
-class Stage(Step):
+class CreateStaging(Step):
     swaps: tuple[Swap, ...]
 
 
@@ -220,11 +221,11 @@ class Copy(Step):
 
 
 @dataclass(frozen=True)
-class Prefill(Step):
+class FillStaging(Step):
     """Creates staging tables, which other connections then fill. It comes before all else."""
 
     copies: tuple[Copy, ...]
-    stand_ins: tuple[Swap, ...]  # those that will become their tables
+    swaps: tuple[Swap, ...]  # those that will become their tables
 
 
 @dataclass(frozen=True)
@@ -244,14 +245,14 @@ class Merge(Step):
 class Remove(Step):
     loads: tuple[Load, ...]
     cyclic: bool
-    spare: tuple[ForeignKey, ...] = ()  # rows that these still refer to wait for a later step
+    still_referenced_by: tuple[ForeignKey, ...] = ()  # rows that these still refer to wait for a later step
     protected: tuple[ForeignKey, ...] = ()  # the step fails if the action of one of these would reach a row
 
 
 @dataclass(frozen=True)
 class CheckReferences(Step):
     foreign_keys: tuple[ForeignKey, ...]
-    stand_ins: Mapping[TableName, TableName] = field(default_factory=dict)
+    staging_tables_for: Mapping[TableName, TableName] = field(default_factory=dict)
     baseline: bool = False  # only count the broken references that were there before the write
 
 
@@ -262,7 +263,7 @@ class SwitchTriggers(Step):
 
 
 @dataclass(frozen=True)
-class AdvanceCounters(Step):
+class AdvanceSequences(Step):
     """Moves each counter past its table's rows, and up to `Load.last_issued`. It moves none back."""
 
     loads: tuple[Load, ...]
@@ -281,7 +282,7 @@ class WriteSql(Step):
 
 
 @dataclass(frozen=True)
-class Extend(Step):
+class AddConstraints(Step):
     """Adds what a new table still lacks."""
 
     table: TableSchema
@@ -313,7 +314,7 @@ class TablePlan:
     built: TableSchema | None = None  # of an unfinished table: the part that exists when rows arrive
     changes: tuple[tuple[Column | None, Column], ...] = ()
     load: Load | None = None
-    guard: Guard | None = None
+    guard: CheckShrink | None = None
     had_rows: bool = False
     done: Mapping[str, int] | None = None  # the counts of an earlier try that stands
     done_within: Read | None = None  # it stands only while some of these rows do
@@ -341,56 +342,3 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         return [str(finding) for finding in self.findings if finding.severity is not Severity.ERROR]
-
-
-@dataclass(frozen=True)
-class Capabilities:
-    transactional_ddl: bool  # else new contents are staged and swapped in
-    truncates: bool
-    checks_references_late: bool  # at a statement's end, so a cycle is one statement; else we turn checks off
-    checks_references: bool = True
-    changes_rows: bool = True  # else whole files are added and removed, and there are no keys and no SQL
-    locks_tables: bool = True  # else one writer at a time has the whole database
-    swaps: bool = True  # where DDL commits: whether one statement can rename several tables
-    prefills: bool = False  # several connections can fill a staging table
-    advances_counters: bool = True
-    lifts_constraints: bool = False  # a write can drop a NOT VALID constraint, and add it again
-    only_loads: bool = False  # it has no transactions, and rows change only by bulk loads
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A source table under its target name, with the user's overrides."""
-
-    table: TableSchema
-    origin: TableName
-    types: Mapping[str, str]
-    is_upserted: bool = False  # so its key must tell apart whatever the source's does
-    is_updated: bool = False  # a later run of this stream may change the rows that are there
-
-
-class Dialect(Protocol):
-    """The pure side of a target."""
-
-    capabilities: ClassVar[Capabilities]
-
-    @property
-    def engine(self) -> str: ...
-
-    def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
-        """The tables as this engine would create them, column for column, and what they would lack."""
-
-    def bare(self, table: TableSchema) -> TableSchema:
-        """The part of a table that is created before its rows."""
-
-    def stamp_column(self, name: str) -> Column:
-        """A column for the moment at which a row was deleted."""
-
-    def can_alter(self, before: Column, after: Column) -> bool: ...
-
-    def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None: ...
-
-    def statements(self, step: Step) -> list[str]: ...
-
-    def ledger_setup(self, name: TableName) -> str:
-        """What a DBA runs to give the account a ledger."""

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .bulk_policies import check_bulk
+from .dialect import Dialect
 from .draft import make_drafts, resolve_columns
 from .file_policies import check_files, refuse_row_work
+from .findings import Finding, Severity
+from .job import Job
 from .left_behind import check_left_behind
-from .plan import Dialect, Finding, Plan, Severity, Step
-from .prefill import check_split, with_prefill
+from .plan import Plan, Step
+from .prefill import check_split, with_parallel_staging
 from .safety import check_safety, collateral, destruction
 from .schema import TableSchema
 from .selection import Selected
-from .state import Job, TargetState
+from .state import TargetState
 from .steps import StepPlanner
 from .table_plan import TablePlanner
 
@@ -69,8 +72,10 @@ def make_plan(
     if job.spec.fail_on_warning:
         findings = [_as_error(finding) if finding.severity is Severity.DRIFT else finding for finding in findings]
     destroys = (*destruction(work), *dict.fromkeys(collateral(work)))
-    return Plan(tuple(tables), tuple(dict.fromkeys(findings)), with_prefill(work, steps), destroys)
+    return Plan(tuple(tables), tuple(dict.fromkeys(findings)), with_parallel_staging(work, steps), destroys)
 
 
 def _as_error(finding: Finding) -> Finding:
-    return replace(finding, severity=Severity.ERROR, message=f"{finding.message} (fail_on_warning is set.)")
+    return replace(
+        finding, severity=Severity.ERROR, problem=f"{finding.message} (fail_on_warning is set.)", remedies=()
+    )

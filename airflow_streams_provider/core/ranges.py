@@ -6,30 +6,22 @@ from decimal import Decimal
 from functools import cache
 from math import floor
 from typing import Final
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from .cursors import Cursor
 from .errors import ConfigError
+from .job import Job
 from .plan import Range
 from .schema import Column, TableName
-from .state import Job
 from .types import MOMENTS, DataType, Kind
 
 DEFAULT_LOOKBACK: Final = timedelta(minutes=5)
 
 
-def time_zone(job: Job) -> tzinfo:
-    name = job.spec.window_timezone
-    try:
-        return ZoneInfo(name) if name else job.attempt.timezone
-    except (ZoneInfoNotFoundError, ValueError):
-        raise ConfigError(f"window_timezone {name!r} is unknown. Give a name such as 'Europe/Berlin'.") from None
-
-
 def window(job: Job, table: TableName, column: Column) -> Range:
     if column.type.kind not in MOMENTS:
         raise ConfigError(f"{table}: the window column {column.name!r} is {column.type}. Choose a date or timestamp.")
-    zone = time_zone(job)
+    zone = job.time_zone
     run_start, run_end = job.attempt.interval or (None, None)
     start = _moment("window_start", job.spec.window_start or run_start, zone)
     end = _moment("window_end", job.spec.window_end or run_end, zone)
@@ -112,7 +104,7 @@ def _earlier(job: Job, column: Column, position: str, lookback: timedelta) -> st
     if column.type.kind is Kind.INSTANT:
         return str(moment - lookback)
     # Local time jumps when the clocks change. Unless the zone is given, it may be that of any place.
-    zones = [time_zone(job)] if job.spec.window_timezone else _all_zones()
+    zones = [job.time_zone] if job.spec.window_timezone else _all_zones()
     return str(min(_wall_clock(moment.replace(tzinfo=zone).astimezone(UTC) - lookback, zone) for zone in zones))
 
 

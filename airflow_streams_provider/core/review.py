@@ -6,7 +6,11 @@ from textwrap import indent
 from typing import Any, Final
 
 from . import plan as p
-from .spec import StreamSpec, WriteMode
+from .dialect import Dialect
+from .findings import Severity
+from .modes import WriteMode
+from .spec import StreamSpec
+from .wording import counted
 
 _ACTIONS: Final = {
     p.Action.CREATE: "create the table",
@@ -62,13 +66,9 @@ class Review:
         yield f"\nRefused, with {counted(len(self.errors), 'error')}." if self.errors else f"\nReady: {counts}."
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def review(spec: StreamSpec, plan: p.Plan, dialect: p.Dialect) -> Review:
+def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
     def findings(about: object) -> list[tuple[str, str]]:
-        labelled = ((f.severity is p.Severity.ERROR, f.message) for f in plan.findings if f.table == about)
+        labelled = ((f.severity is Severity.ERROR, f.message) for f in plan.findings if f.table == about)
         return [
             ("ERROR" if is_error else "warning", text) for is_error, text in sorted(labelled, key=lambda x: not x[0])
         ]
@@ -121,7 +121,7 @@ def _listed(names: Iterable[object]) -> str:
 
 def activity(step: p.Step) -> str:
     match step:
-        case p.Guard():
+        case p.CheckShrink():
             return f"Checking that {step.scope.table.name} does not lose too many rows"
         case p.Drop():
             return f"Dropping {_listed(step.tables)}"
@@ -133,9 +133,9 @@ def activity(step: p.Step) -> str:
             return f"Altering {step.table.name}"
         case p.Reshape():
             return f"Altering {step.before.name}"
-        case p.Stage():
+        case p.CreateStaging():
             return f"Creating stand-ins for {_listed(swap.table.name for swap in step.swaps)}"
-        case p.Prefill():
+        case p.FillStaging():
             return f"Staging {_listed(copy.load.name for copy in step.copies)}"
         case p.Publish():
             return f"Swapping in {_listed(swap.table.name for swap in step.swaps)}"
@@ -151,10 +151,10 @@ def activity(step: p.Step) -> str:
             return f"Checking {counted(len(step.foreign_keys), 'foreign key')}"
         case p.SwitchTriggers():
             return f"Turning triggers {'on again' if step.on else 'off'}"
-        case p.AdvanceCounters():
+        case p.AdvanceSequences():
             return f"Moving the counters of {_listed(load.name for load in step.loads)}"
         case p.RunSql():
             return "Running check_sql" if step.is_check else "Running pre_sql"
-        case p.Extend():
+        case p.AddConstraints():
             return f"Adding {'foreign keys' if step.foreign_keys else 'keys and indexes'} to {step.table.name}"
     return "Analyzing"

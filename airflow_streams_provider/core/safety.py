@@ -6,11 +6,13 @@ from typing import Final
 
 from . import plan as p
 from .compare import lacking_checks, lacking_foreign_keys, lacking_indexes
+from .findings import Finding, Severity
 from .formulas import check_formulas
 from .graph import reach
+from .modes import WriteMode
+from .plan import Phase
 from .schema import Event, Right, TableName, TableSchema
 from .selection import unselected_target_children
-from .spec import Phase, WriteMode
 from .sqltext import tokens
 from .steps import StepPlanner, swap_rights
 
@@ -18,8 +20,8 @@ _ENDS_TRANSACTION: Final = frozenset({"BEGIN", "START", "COMMIT", "END", "ROLLBA
 _STAYS_IN_TRANSACTION: Final = {"SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "DO", "("}
 
 
-def _error(table: TableName | None, message: str) -> p.Finding:
-    return p.Finding(p.Severity.ERROR, table, message)
+def _error(table: TableName | None, message: str) -> Finding:
+    return Finding(Severity.ERROR, table, message)
 
 
 def destruction(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
@@ -49,7 +51,7 @@ def _not_in_new_table(old: TableSchema, new: TableSchema) -> list[str]:
         if successor is None:
             lost.append(f"column {column.name}")
             continue
-        if (column.default or column.counter) and not (successor.default or successor.counter):
+        if (column.default or column.autoincrement) and not (successor.default or successor.autoincrement):
             lost.append(f"default of column {column.name}")
         if settings := [one for one in column.counter_settings if one not in successor.counter_settings]:
             lost.append(f"{' '.join(settings)} of the sequence of column {column.name}")
@@ -66,12 +68,12 @@ def _not_in_new_table(old: TableSchema, new: TableSchema) -> list[str]:
 def _lost_with_drop(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
     for name in work.dropped:
         old = work.state.tables[name]
-        lost = [*old.views, *(f"trigger {trigger.name}" for trigger in old.schema.triggers)]
+        lost = [*old.dependants, *(f"trigger {trigger.name}" for trigger in old.schema.triggers)]
         lost += [a.name for a in old.schema.attachments if a.restore is None and not (a.remedy or a.is_replaced)]
         yield from ((name, f"the {what}") for what in lost)
 
 
-def _forbidden_drops(work: StepPlanner) -> Iterator[p.Finding]:
+def _forbidden_drops(work: StepPlanner) -> Iterator[Finding]:
     for name in work.dropped:
         for attachment in work.state.tables[name].schema.attachments:
             if attachment.remedy and not work.can_restore(attachment):
@@ -87,24 +89,24 @@ def collateral(work: StepPlanner) -> Iterator[tuple[TableName, str]]:
     yield from _lost_with_drop(work)
     reloaded = {name for name, load in work.loads.items() if load.empties}
     for key in work.keys:
-        if key.parent in work.emptied and key.table not in reloaded | work.in_step:
+        if key.parent in work.emptied and key.table not in reloaded | work.replicated:
             yield key.parent, f"all rows of {key.table}, which refers to it"
     # The write fails before a cascade takes a row of a table that CDC keeps, or that is made equal to its source.
-    cascading = [key for key in work.keys if key.cascades and key.table not in work.in_step]
+    cascading = [key for key in work.keys if key.cascades and key.table not in work.replicated]
     equal = {n for n, x in work.loads.items() if x.empties or (x.removal and not x.scope.range and not x.scope.where)}
     for name, load in work.loads.items():
-        if not (load.fresh or load.soft_delete) and (load.removal or load.mode is WriteMode.REPLACE):
+        if not (load.starts_empty or load.soft_delete) and (load.removal or load.mode is WriteMode.REPLACE):
             reached = reach([name], ((key.parent, key.table) for key in cascading))
             for key in cascading:
                 if key.parent in reached and (key.table not in equal or name not in equal):
                     yield name, f"rows of {key.table}, through ON DELETE {key.on_delete}"
 
 
-def check_safety(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def check_safety(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     dropped = set(_lost_with_drop(work))
     for name, what in dict.fromkeys(collateral(work)):
         if work.spec.cascade:
-            yield p.Finding(p.Severity.WARNING, name, f"cascade=True takes {what}.")
+            yield Finding(Severity.WARNING, name, f"cascade=True takes {what}.")
             continue
         if (name, what) in dropped:
             remedy = "To keep it, use evolve with truncate_and_load. To let it go, set cascade=True."
@@ -127,21 +129,21 @@ def check_safety(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Findi
     yield from _rights(work, steps)
 
 
-def _unreadable(work: StepPlanner) -> Iterator[p.Finding]:
+def _unreadable(work: StepPlanner) -> Iterator[Finding]:
     for name, load in work.loads.items():
         obstacles = [load.read.table.unreadable, *(column.unreadable for column in load.read.columns)]
         yield from (_error(name, obstacle) for obstacle in obstacles if obstacle)
 
 
-def _inherited_rows(work: StepPlanner) -> Iterator[p.Finding]:
+def _inherited_rows(work: StepPlanner) -> Iterator[Finding]:
     for name, load in work.loads.items():
         if work.tables[name].is_new or (load.mode is WriteMode.APPEND and not load.key):
             continue
-        if problem := unselected_target_children(work.spec, load.target, work.job.in_step):
+        if problem := unselected_target_children(work.spec, load.target, work.job.replicated):
             yield _error(name, problem)
 
 
-def _refused_changes(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def _refused_changes(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     for name, events in _events(steps).items():
         if name in work.tables and not work.tables[name].is_new:
             refuses = work.tables[name].target.refuses
@@ -149,7 +151,7 @@ def _refused_changes(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.F
                 yield _error(name, f"The target would refuse to update or delete its rows: {reason}")
 
 
-def _unvalidated(work: StepPlanner) -> Iterator[p.Finding]:
+def _unvalidated(work: StepPlanner) -> Iterator[Finding]:
     for name, load in work.loads.items():
         for constraint in work.unvalidated(load):
             cause = f"The constraint {constraint.name} is NOT VALID, so the source's old rows may break it."
@@ -162,13 +164,13 @@ def _unvalidated(work: StepPlanner) -> Iterator[p.Finding]:
                 effect = "If one is written, readers wait despite keep_readable. To avoid that, drop the constraint."
             else:
                 continue
-            yield p.Finding(p.Severity.WARNING, name, f"{cause} {effect}")
+            yield Finding(Severity.WARNING, name, f"{cause} {effect}")
 
 
-def _keyless_parents(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def _keyless_parents(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     if not work.can.checks_references_late:
         return
-    for key in (key for step in steps if isinstance(step, p.Extend) for key in step.foreign_keys):
+    for key in (key for step in steps if isinstance(step, p.AddConstraints) for key in step.foreign_keys):
         if not work.tables[key.parent].target.is_unique(key.parent_columns):
             yield _error(
                 key.table,
@@ -177,21 +179,21 @@ def _keyless_parents(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.F
             )
 
 
-def _unseen_dependants(work: StepPlanner) -> Iterator[p.Finding]:
+def _unseen_dependants(work: StepPlanner) -> Iterator[Finding]:
     for name, _ in destruction(work):
         load = work.loads.get(name)
-        only_stamps = load and load.soft_delete and not load.fresh
-        if (grant := work.state.tables[name].blind_without) and not work.spec.cascade and not only_stamps:
+        only_stamps = load and load.soft_delete and not load.starts_empty
+        if (grant := work.state.tables[name].grant_to_see_references) and not work.spec.cascade and not only_stamps:
             # Where the checks can be turned off, emptying a table sets off no cascade.
             cascades = load and (load.removal or work.can.checks_references_late)
-            yield p.Finding(
-                p.Severity.ERROR if cascades else p.Severity.WARNING,
+            yield Finding(
+                Severity.ERROR if cascades else Severity.WARNING,
                 name,
                 f"The account can't see which tables refer to it. Set cascade=True, or run on the target: {grant}",
             )
 
 
-def _protection(work: StepPlanner) -> Iterator[p.Finding]:
+def _protection(work: StepPlanner) -> Iterator[Finding]:
     spec = work.spec
     asked = [option for option in ("pre_sql", "check_sql", "write_sql") if getattr(spec, option)]
     missing = any(
@@ -209,7 +211,7 @@ def _protection(work: StepPlanner) -> Iterator[p.Finding]:
         )
 
 
-def _atomicity(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def _atomicity(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     for step in steps:
         if isinstance(step, p.RunSql | p.WriteSql):
             verb = next((token.word for token in tokens(step.sql, work.dialect.engine)), "")
@@ -250,12 +252,12 @@ def _events(steps: Sequence[p.Step]) -> dict[TableName, Event]:
     return events
 
 
-def _triggers(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def _triggers(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     choice, events = work.spec.triggers, _events(steps)
     for name, load in work.loads.items():
         if not work.tables[name].is_new and not work.state.may(Right.SEE_TRIGGERS, name) and choice != "fire":
             grant = work.state.grants[Right.SEE_TRIGGERS, name]
-            yield p.Finding(p.Severity.WARNING, name, f"The account can't see its triggers, if it has any: {grant}")
+            yield Finding(Severity.WARNING, name, f"The account can't see its triggers, if it has any: {grant}")
         for trigger in load.target.triggers:
             fired = trigger.events & events[name]
             if not fired or choice == "fire" or (choice == "disable" and trigger.switch):
@@ -267,7 +269,7 @@ def _triggers(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]
                 remedy = f"Set triggers='fire' to accept that{off}."
                 yield _error(name, f"The trigger {trigger.name} runs before each row and could rewrite it. {remedy}")
             else:
-                yield p.Finding(p.Severity.DRIFT, name, f"The trigger {trigger.name} will fire.")
+                yield Finding(Severity.DRIFT, name, f"The trigger {trigger.name} will fire.")
 
 
 def _needed_rights(steps: Sequence[p.Step]) -> Iterator[tuple[Right, TableName]]:
@@ -281,17 +283,17 @@ def _needed_rights(steps: Sequence[p.Step]) -> Iterator[tuple[Right, TableName]]
                 yield from ((Right.CREATE, table.name) for table in step.tables)
             case p.Alter():
                 yield Right.ALTER, step.table.name
-            case p.Extend():
+            case p.AddConstraints():
                 yield Right.ALTER, step.table.name
                 yield from ((Right.REFERENCES, key.parent) for key in step.foreign_keys)
             case p.Copy():
                 yield Right.SELECT, step.load.name
                 yield from [(Right.TEMPORARY, step.load.name)] * step.temporary
-            case p.AdvanceCounters():
+            case p.AdvanceSequences():
                 yield from ((Right.SEQUENCES, load.name) for load in step.loads)
 
 
-def _rights(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[p.Finding]:
+def _rights(work: StepPlanner, steps: Sequence[p.Step]) -> Iterator[Finding]:
     state = work.state
     needed = list(_needed_rights(steps))
     needed += [right for load in work.loads.values() if work.swapping for right in swap_rights(load)]

@@ -27,7 +27,7 @@ class Folding(Flag):
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
     """An object that a definition refers to, such as an enum, a sequence or a function."""
 
     kind: str
@@ -36,7 +36,7 @@ class Need:
     definition: str | None = None  # what follows the name in its CREATE; None if we can't create it
     extension: str | None = None
     owned: bool = False  # a sequence that belongs to its column
-    needs: tuple["Need", ...] = ()
+    needs: tuple["Dependency", ...] = ()
 
     @property
     def is_sequence(self) -> bool:
@@ -48,7 +48,7 @@ class Default:
     sql: str
     literal: str | None = None  # its value as text; bytes as \x and hex digits
     clock: bool = False  # the current date or time
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ class Column:
     type: DataType
     nullable: bool = True
     default: Default | None = None
-    counter: bool = False  # an identity, serial or auto-increment column
+    autoincrement: bool = False  # an identity, serial or auto-increment column
     generated: Default | None = None
     clause: str = ""  # the engine's own words for identity, storage or ON UPDATE
     collation: str | None = None
     folding: Folding = Folding.NONE
     comment: str | None = None
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
     # The last value that its sequence or auto-increment has issued, where the account can see that.
     last_issued: int | None = field(default=None, compare=False)
     last_issued_unknown: str | None = field(default=None, compare=False)  # why it can't see that, and the remedy
@@ -81,10 +81,10 @@ class Column:
         return self.collation and self.collation.rpartition(".")[2]
 
     @property
-    def uses_counter(self) -> bool:
+    def uses_sequence(self) -> bool:
         """Whether it is a counter, or draws on a sequence within its default or its domain's."""
         needs = self.default.needs if self.default else [inner for need in self.needs for inner in need.needs]
-        return self.counter or any(need.is_sequence for need in needs)
+        return self.autoincrement or any(need.is_sequence for need in needs)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Index:
     method: str | None = None  # None is a B-tree
     definition: str | None = None  # the engine's own, where the fields above don't say it all
     constraint: bool = False
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -151,7 +151,7 @@ class Check:
     name: str
     sql: str
     validated: bool = True
-    needs: tuple[Need, ...] = ()
+    needs: tuple[Dependency, ...] = ()
 
 
 class Event(Flag):

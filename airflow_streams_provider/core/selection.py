@@ -2,56 +2,27 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Final
 
 from .errors import ConfigError, suggest
-from .names import OWN_PREFIX
+from .listing import Listing, Naming, Relation
+from .names import OWN_PREFIX, split_name
+from .places import Database
 from .schema import TableName, TableSchema
 from .secrecy import shown
-from .spec import Database, StreamSpec, Table
+from .spec import StreamSpec, Table
+from .table_request import TableRequest
 
 _NAMED_CHILDREN: Final = 10  # in a refusal
-# For some tables, those that inherit from each and hold rows, but for the ones that are to be ignored.
-FindChildren = Callable[[Sequence[TableName], Collection[TableName]], Mapping[TableName, Sequence[TableName]]]
 
 
-@dataclass(frozen=True)
-class Relation:
-    """Something in the source that has rows."""
+@dataclass(frozen=True, kw_only=True)
+class Selected(TableRequest):
+    """A table of the source, with the options that the user gave for it."""
 
-    name: TableName
-    kind: str = "table"  # only tables are discovered; a view or a partition must be named
-    grant: str | None = None  # the statement that would let the account read it
-    visible: bool = True
-
-
-@dataclass(frozen=True)
-class Listing:
-    relations: tuple[Relation, ...]
-    default_schema: str  # the connection's own; its tables go to the target's default
-    schema: str | None  # the one that discovery is confined to
-    routines: tuple[TableName, ...] = ()
-    sequences: tuple[TableName, ...] = ()  # those that no column uses
-    find_children: FindChildren | None = field(default=None, compare=False)  # to be asked before the snapshot opens
-
-
-@dataclass(frozen=True)
-class Naming:
-    """The target's rules for names."""
-
-    default_schema: str
-    keeps_schemas: bool
-    fit: Callable[[str], str]  # a name cut to the engine's limit
-    fold: Callable[[str], str]  # equal for two names that mean the same table
-
-
-@dataclass(frozen=True)
-class Selected:
     table: Table
-    source: Relation
-    target: TableName
     full_refresh: bool = False
     origin: tuple[tuple[str, str], ...] = ()  # for a cursor: see `Cursor.origin`
 
@@ -104,7 +75,20 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
             problems.append(f"full_refresh: nothing matches {shown(name)}. {suggest(name, among_chosen.spellings)}")
 
     selected = [
-        Selected(table, relation, _target_name(spec, table, relation, listing, naming), relation.name in refreshed)
+        Selected(
+            source=relation,
+            target=_target_name(spec, table, relation, listing, naming),
+            query=table.query,
+            where=table.where,
+            columns=table.columns,
+            primary_key=table.primary_key,
+            types=table.types,
+            window=table.window,
+            cursor=table.cursor,
+            version=table.version,
+            table=table,
+            full_refresh=relation.name in refreshed,
+        )
         for table, relation in chosen
     ]
     warnings += [
@@ -196,14 +180,6 @@ class _Finder:
     def place(self, name: str) -> TableName:
         schema, table = split_name(name)
         return TableName(schema or self._home, table)
-
-
-def split_name(name: str) -> tuple[str | None, str]:
-    """Read `table` or `schema.table`. Double quotes keep a dot inside a name."""
-    match = re.fullmatch(r'(?:("[^"]+"|[^."]+)\.)?(.+)', name, re.DOTALL)
-    assert match
-    schema, table = (part and re.sub(r'^"([^"]+)"$', r"\1", part) for part in match.groups())
-    return schema, table
 
 
 def _target_name(spec: StreamSpec, table: Table, source: Relation, listing: Listing, naming: Naming) -> TableName:

@@ -23,46 +23,10 @@ from pydantic_core import PydanticKnownError
 
 from .errors import ConfigError, suggest
 from .files import Files, split_extensions
-from .options import Options as Options
-from .options import Text, refuse_secrets
-from .secrecy import shown
-
-
-class SchemaPolicy(StrEnum):
-    """What happens to the target's tables."""
-
-    FAIL_IF_EXISTS = "fail_if_exists"
-    VALIDATE_EXISTING = "validate_existing"
-    CREATE_MISSING_ONLY = "create_missing_only"
-    DROP_AND_RECREATE = "drop_and_recreate"
-    EVOLVE = "evolve"
-    IGNORE = "ignore"
-
-
-class WriteMode(StrEnum):
-    """What happens to the target's rows."""
-
-    FAIL_IF_NOT_EMPTY = "fail_if_not_empty"
-    APPEND = "append"
-    TRUNCATE_AND_LOAD = "truncate_and_load"
-    UPSERT = "upsert"
-    REPLACE = "replace"
-    UPDATE = "update"
-    DELETE = "delete"
-    REPLACE_WINDOW = "replace_window"
-
-    @classmethod
-    def _missing_(cls, value: object) -> "WriteMode | None":
-        return cls.APPEND if value == "insert" else None
-
-
-class Phase(StrEnum):
-    VALIDATE = "validate"
-    CREATE = "create"
-    TRUNCATE = "truncate"
-    WRITE = "write"
-    FINALIZE = "finalize"
-    VERIFY = "verify"
+from .modes import WriteMode
+from .options import Options, Text
+from .places import Database, Frame, framed
+from .policies import SchemaPolicy
 
 
 def member(choices: type[StrEnum]) -> Callable[[Any], Any]:
@@ -112,47 +76,6 @@ Seconds = Annotated[
     Field(gt=0, allow_inf_nan=False),
 ]
 Mode = Annotated[WriteMode, BeforeValidator(member(WriteMode))]
-
-
-@dataclass(frozen=True)
-class Database:
-    """An Airflow connection, optionally pointed at another database or schema. All three are templated."""
-
-    conn_id: str
-    database: str | None = None
-    schema: str | None = None
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.conn_id, str) or not self.conn_id:
-            raise ConfigError(f"A connection id is needed, not {shown(self.conn_id)}.")
-        refuse_secrets(vars(self))
-
-    def __str__(self) -> str:
-        return "/".join(part for part in (self.conn_id, self.database, self.schema) if part)
-
-    def rendered(self, render: Callable[[Any], Any]) -> Self:
-        parts = {name: render(value) for name, value in vars(self).items()}
-        # Native rendering makes a number of a schema such as 20270101.
-        return replace(self, **{name: str(part) if isinstance(part, int) else part for name, part in parts.items()})
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Frame:
-    """Rows that the user holds. They never show in a log or a rendered field, and are not copied with a task."""
-
-    rows: Any
-
-    def __repr__(self) -> str:
-        return "a frame"
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-
-def framed(value: Any) -> Any:
-    """A DataFrame, an Arrow table or a list of records as a `Frame`; anything else as it is."""
-    records = isinstance(value, list) and all(isinstance(record, Mapping) for record in value)
-    return Frame(value) if records or hasattr(type(value), "iloc") or hasattr(type(value), "column_names") else value
 
 
 def _place(value: Any) -> Any:

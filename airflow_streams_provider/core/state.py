@@ -1,74 +1,43 @@
 """What the planner is told about the task, the target and earlier runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, tzinfo
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from typing import Any
-from uuid import uuid4
 
+from .attempt import Attempt
 from .schema import ForeignKey, Right, TableName, TableSchema
-from .spec import Phase, SchemaPolicy, StreamSpec
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One try of one task. Outside Airflow, each is a run of its own."""
+class TargetRequest:
+    """What a task may do to the target. An engine locks and inspects no more than that takes."""
 
-    run: str = field(default_factory=lambda: f"manual/{uuid4().hex}")
-    task: str | None = None  # None can't be retried, and so leaves no receipt
-    number: int = 1
-    generation: str = ""  # changes when the task is cleared, and not when it is retried
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    run_started: datetime | None = None  # of its DAG run
-    tried_since: datetime | None = None  # no earlier try is older; None if there was none
-    backfill: bool = False
-    interval: tuple[datetime, datetime] | None = None
-    timezone: tzinfo = UTC
-    templated_targets: frozenset[str] = frozenset()  # each `Table.name` whose target differs from run to run
-    token: str = field(default_factory=lambda: uuid4().hex[:8])
-
-
-@dataclass(frozen=True)
-class Job:
-    spec: StreamSpec
     attempt: Attempt = field(default_factory=Attempt)
-    phases: frozenset[Phase] = frozenset(Phase) - {Phase.TRUNCATE}
-    knows_write_mode: bool = True
-    follows_log: bool = False  # it is part of a CDC run, whose checkpoint stands in for receipts
-    in_step: frozenset[TableName] = frozenset()  # target tables that CDC has brought to the snapshot's position
-    split: bool = False  # other tasks write its rows, into staging tables
-
-    @property
-    def at_once(self) -> int:
-        """How many connections read inside this task."""
-        return 1 if self.split or Phase.WRITE not in self.phases else self.spec.parallelism or 1
-
-    def alone(self) -> "Job":
-        """The same work, over one connection."""
-        return replace(self, spec=self.spec.model_copy(update={"parallelism": None}))
-
-    @property
-    def applies_policy(self) -> bool:
-        """False in a task that comes after the one that creates tables."""
-        return bool(self.phases & {Phase.VALIDATE, Phase.CREATE})
-
-    @property
-    def may_create(self) -> bool:
-        passive = self.spec.schema_policy in (SchemaPolicy.VALIDATE_EXISTING, SchemaPolicy.IGNORE)
-        return Phase.CREATE in self.phases and not passive
-
-    @property
-    def empties_first(self) -> bool:
-        """Whether tables are emptied in a commit of their own, by this task or by one that it validates for."""
-        return Phase.TRUNCATE in self.phases or (self.applies_policy and not self.spec.atomic)
-
-    @property
-    def plans_rows(self) -> bool:
-        return self.knows_write_mode and not self.spec.structure_only and self.phases != {Phase.FINALIZE}
+    ledger_schema: str | None = None
+    connections: int = 1  # that write at the same time
+    creates_tables: bool = False
+    drops_tables: bool = False  # to create them again
+    drops_empty_tables: bool = False  # that a failed run left with the wrong columns
+    changes_rows: bool = False  # rows that are there may be updated or deleted
+    deletes_rows: bool = False
+    allows_cascade: bool = False  # the user accepts that foreign keys act on other tables
+    is_verified: bool = False  # the target is read back after the write
+    named_types: frozenset[str] = frozenset()  # the types that the user chose for columns
+    time_zone: tzinfo = UTC  # of windows, and of partitions by day
+    cdc_stream: str | None = None  # the name of the CDC stream that the work is for
+    replicated: frozenset[TableName] = frozenset()  # other tables that this CDC stream keeps up to date
 
 
 @dataclass(frozen=True)
-class Record:
+class ServerFacts:
+    """What an engine must know of its server to design tables and write DDL. It adds its own in a subclass."""
+
+    schemas: frozenset[str] = frozenset()  # that exist
+
+
+@dataclass(frozen=True)
+class TableHistory:
     """What the ledger knows of one target table."""
 
     unfinished: bool = False  # we created it, and it lacks keys or indexes
@@ -104,10 +73,10 @@ class TargetTable:
     schema: TableSchema
     has_rows: bool
     identity: str = ""
-    views: tuple[str, ...] = ()  # and whatever else a drop would take with it
+    dependants: tuple[str, ...] = ()  # views, and whatever else a drop would take with it
     swappable: bool = False  # an empty likeness of it would lack nothing
-    strangers: tuple[str, ...] = ()  # data files in its folder that we did not write
-    blind_without: str | None = None  # the grant that would show the account which tables refer to it
+    foreign_files: tuple[str, ...] = ()  # data files in its folder that we did not write
+    grant_to_see_references: str | None = None  # the grant that would show the account which tables refer to it
 
 
 @dataclass(frozen=True)
@@ -125,9 +94,10 @@ class TargetState:
     one_phase_tables: frozenset[TableName] = frozenset()  # a keyed load into one can't wait for the commit
     read_by_source: frozenset[TableName] = frozenset()
     own_sources: frozenset[TableName] = frozenset()  # targets that are the very table being copied
-    records: Mapping[TableName, Record] = field(default_factory=dict)
+    records: Mapping[TableName, TableHistory] = field(default_factory=dict)
     receipts: Mapping[TableName, Receipt] = field(default_factory=dict)
     forgotten: frozenset[TableName] = frozenset()  # this task's receipt may have been among those that were pruned
+    server: ServerFacts = field(default_factory=ServerFacts)
 
     def may(self, right: Right, table: TableName) -> bool:
         return (right, table) not in self.grants

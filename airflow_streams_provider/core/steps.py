@@ -5,25 +5,23 @@ from dataclasses import replace
 
 from . import plan as p
 from .compare import lacking_checks, lacking_foreign_keys, lacking_indexes
+from .dialect import Dialect
 from .graph import acts_on_update, parents_first, protected_keys, reach
-from .names import scratch
+from .job import Job
+from .names import staging_name
+from .plan import Phase
 from .schema import Attachment, ForeignKey, Right, TableName, TableSchema
-from .spec import Phase
 from .sqltext import statements
-from .state import Job, TargetState
-
-
-def temporary_name(load: p.Load) -> TableName:
-    return load.prefilled or TableName("", scratch(TableName("", str(load.name)), load.stage).name)
+from .state import TargetState
 
 
 def swap_rights(load: p.Load) -> list[tuple[Right, TableName]]:
     rights = [Right.CREATE, Right.DROP, Right.ALTER, Right.INSERT, Right.SELECT, *[Right.UPDATE] * load.updates]
-    return [(right, table) for right in rights for table in (load.name, scratch(load.name, ""))]
+    return [(right, table) for right in rights for table in (load.name, staging_name(load.name, ""))]
 
 
 class StepPlanner:
-    def __init__(self, job: Job, state: TargetState, dialect: p.Dialect, tables: Sequence[p.TablePlan]) -> None:
+    def __init__(self, job: Job, state: TargetState, dialect: Dialect, tables: Sequence[p.TablePlan]) -> None:
         self.job, self.spec, self.state, self.dialect = job, job.spec, state, dialect
         self.can = dialect.capabilities
         self.tables = {table.name: table for table in tables}
@@ -38,10 +36,12 @@ class StepPlanner:
         self._self_referring = {key.table for key in self.keys if key.table == key.parent}
         self._undisturbed = not self.spec.pre_sql and not any(load.target.triggers for load in self.loads.values())
         emptied = [name for name, load in self.loads.items() if load.empties]
-        self.in_step = job.in_step - self.loads.keys()
-        self.emptied = reach(emptied, ((key.parent, key.table) for key in self.keys if key.table not in self.in_step))
+        self.replicated = job.replicated - self.loads.keys()
+        self.emptied = reach(
+            emptied, ((key.parent, key.table) for key in self.keys if key.table not in self.replicated)
+        )
         self.swapping = self._can_swap()
-        self._protected = protected_keys(self.keys, {*self.loads, *self.in_step}, cascade=self.spec.cascade)
+        self._protected = protected_keys(self.keys, {*self.loads, *self.replicated}, cascade=self.spec.cascade)
 
     def steps(self) -> Iterator[p.Step]:
         yield from (table.guard for table in self.tables.values() if table.guard)
@@ -109,26 +109,26 @@ class StepPlanner:
         swaps = tuple(
             p.Swap(
                 table.target,
-                scratch(name, token),
-                retired=None if table.action is p.Action.CREATE else scratch(name, f"{token}_old"),
+                staging_name(name, token),
+                retired=None if table.action is p.Action.CREATE else staging_name(name, f"{token}_old"),
                 created=table.is_new,
                 expect_empty=table.action is p.Action.KEEP and not self.loads[name].empties,
             )
             for name, table in self.tables.items()
         )
-        yield p.Stage(Phase.WRITE, swaps)
+        yield p.CreateStaging(Phase.WRITE, swaps)
         for swap in swaps:
             load = self.loads[swap.table.name]
             if self._goes_straight(load):
                 yield p.Copy(Phase.WRITE, load, swap.staged, shared=True)
             else:
-                yield p.Copy(Phase.WRITE, load, temporary_name(load), temporary=True)
-                yield p.Merge(Phase.WRITE, (replace(load, stand_in=swap.staged),), cyclic=False)
+                yield p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True)
+                yield p.Merge(Phase.WRITE, (replace(load, staging_table=swap.staged),), cyclic=False)
         if keys := tuple(key for swap in swaps for key in swap.table.foreign_keys):
             yield p.CheckReferences(Phase.WRITE, keys, {swap.table.name: swap.staged for swap in swaps})
-        staged = [replace(self.loads[swap.table.name], stand_in=swap.staged) for swap in swaps]
-        if counted := tuple(load for load in staged if load.advances_counters):
-            yield p.AdvanceCounters(Phase.WRITE, counted)
+        staged = [replace(self.loads[swap.table.name], staging_table=swap.staged) for swap in swaps]
+        if counted := tuple(load for load in staged if load.advances_sequences):
+            yield p.AdvanceSequences(Phase.WRITE, counted)
         yield p.Publish(Phase.WRITE, swaps)
 
     # Writing in place, in one transaction
@@ -141,7 +141,7 @@ class StepPlanner:
         if not load.key:
             return True
         plain = load.inserts and not load.version and not any(column.generated for column in load.columns)
-        return plain and load.fresh and not load.may_repeat_keys and self._undisturbed
+        return plain and load.starts_empty and not load.may_repeat_keys and self._undisturbed
 
     def _write(self) -> Iterator[p.Step]:
         spec, engine = self.spec, self.dialect.engine
@@ -156,10 +156,10 @@ class StepPlanner:
             yield from [p.SwitchTriggers(Phase.WRITE, triggers, on=True)] if switched else []
             for table in self.tables.values():
                 if table.load and (keys := tuple(index for index in self._lacking(table).indexes if index.unique)):
-                    yield p.Extend(Phase.WRITE, table.target, keys)
+                    yield p.AddConstraints(Phase.WRITE, table.target, keys)
         yield from (p.RunSql(Phase.WRITE, sql, is_check=True) for sql in statements(spec.check_sql, engine))
-        if counted := tuple(load for load in self.loads.values() if load.advances_counters):
-            yield p.AdvanceCounters(Phase.WRITE, counted)
+        if counted := tuple(load for load in self.loads.values() if load.advances_sequences):
+            yield p.AdvanceSequences(Phase.WRITE, counted)
 
     def _move_rows(self) -> Iterator[p.Step]:
         late = self.can.checks_references_late
@@ -170,7 +170,7 @@ class StepPlanner:
             if len(group) > 1 and (late or staged & set(group)):
                 staged |= set(group)
         cyclic = {name for group in self.groups if self._is_cyclic(group) for name in group}
-        fresh = {name for name, load in self.loads.items() if load.fresh and name not in staged}
+        fresh = {name for name, load in self.loads.items() if load.starts_empty and name not in staged}
         unchecked = set() if late else cyclic | fresh if self.can.checks_references else set(self.loads)
         changed = {name for name in unchecked if self.loads[name].updates or self.loads[name].removal}
         verified = tuple(key for key in self.keys if key.table in unchecked or key.parent in changed)
@@ -178,7 +178,7 @@ class StepPlanner:
 
         for name, load in self.loads.items():
             if name in staged:
-                yield p.Copy(Phase.WRITE, load, temporary_name(load), temporary=True)
+                yield p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True)
         if self.emptied:
             yield self._empty(Phase.WRITE, truncated)
         if standing := tuple(key for key in verified if key.table not in fresh):
@@ -238,7 +238,7 @@ class StepPlanner:
     def _acts_on_merge(self, key: ForeignKey) -> bool:
         """Whether an update of its parent can set off its action. A matched key changes only in its spelling."""
         parent = self.loads.get(key.parent)
-        if not (parent and parent.updates and not parent.fresh and acts_on_update(key)):
+        if not (parent and parent.updates and not parent.starts_empty and acts_on_update(key)):
             return False
         return any(c.name in key.parent_columns and (c.name not in parent.key or c.folding) for c in parent.columns)
 
@@ -265,17 +265,17 @@ class StepPlanner:
         for group in reversed(self.groups):
             loads = [x for x in map(self.loads.__getitem__, group) if x.removal and (x.name in staged or not x.key)]
             late = [load for load in loads if self._deletes_late(load)]
-            spare = []
+            still_referenced_by = []
             if not early:
                 loads = late
             elif self._is_cyclic(group):
                 loads = [load for load in loads if load not in late]
             else:
-                spare = [key for load in late for key in self._referring(load)]
+                still_referenced_by = [key for load in late for key in self._referring(load)]
             if loads:
                 cyclic = self._is_cyclic(group) and not self._cascades_around(group)
-                protected = tuple(key for key in self._protected_from_deletes(group) if key not in spare)
-                yield p.Remove(Phase.WRITE, tuple(loads), cyclic, tuple(spare), protected)
+                protected = tuple(key for key in self._protected_from_deletes(group) if key not in still_referenced_by)
+                yield p.Remove(Phase.WRITE, tuple(loads), cyclic, tuple(still_referenced_by), protected)
 
     def _protected_from_deletes(self, group: tuple[TableName, ...]) -> list[ForeignKey]:
         if not self._enforces_keys(group) or (self.spec.cascade and not self.job.follows_log):
@@ -308,7 +308,7 @@ class StepPlanner:
         return self.emptied - reach(deleted, ((key.table, key.parent) for key in self.keys))
 
     def _kept_children(self) -> tuple[ForeignKey, ...]:
-        return tuple(key for key in self.keys if key.parent in self.emptied and key.table in self.in_step)
+        return tuple(key for key in self.keys if key.parent in self.emptied and key.table in self.replicated)
 
     def _empty(self, phase: Phase, truncated: set[TableName]) -> p.Empty:
         def schema(name: TableName) -> TableSchema:
@@ -325,10 +325,10 @@ class StepPlanner:
 
     # Finishing new tables
 
-    def _lacking(self, table: p.TablePlan) -> p.Extend:
+    def _lacking(self, table: p.TablePlan) -> p.AddConstraints:
         wanted, built = table.target, table.built or table.target
         lacking = lacking_indexes(wanted, built), lacking_checks(wanted, built), lacking_foreign_keys(wanted, built)
-        return p.Extend(Phase.FINALIZE, wanted, *lacking)
+        return p.AddConstraints(Phase.FINALIZE, wanted, *lacking)
 
     def _finalize(self) -> Iterator[p.Step]:
         unfinished = [t for t in self.tables.values() if t.built and (t.is_new or t.name in self.state.tables)]

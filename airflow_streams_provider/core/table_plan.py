@@ -15,16 +15,21 @@ from .compare import (
     pair_columns,
 )
 from .cursors import Cursor, new_cursor
+from .dialect import Dialect, Draft
 from .errors import PolicyError
 from .evolve import evolution, evolution_for_log
 from .fallback import UpsertIfKeyed
 from .filters import FILTER_REMEDY, filter_for_target
-from .plan import Action, Dialect, Draft, Finding, Guard, Load, Range, Read, Removal, Severity, TablePlan
+from .findings import Finding, Severity
+from .job import Job
+from .modes import WriteMode
+from .plan import Action, CheckShrink, Load, Phase, Range, Read, Removal, TablePlan
+from .policies import SchemaPolicy
 from .schema import Column, Right, TableName, TableSchema
 from .selection import Selected
-from .spec import Phase, SchemaPolicy, WriteMode
-from .state import Job, Record, TargetState
+from .state import TableHistory, TargetState
 from .types import Kind, holds
+from .value_rules import ValueRules
 
 KEYED: Final = frozenset({WriteMode.UPSERT, WriteMode.REPLACE, WriteMode.UPDATE, WriteMode.DELETE})
 ADDING: Final = frozenset({WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY})
@@ -46,8 +51,8 @@ class TablePlanner:
         self.mode = job.spec.mode_of(item.table)
         self.existing = state.tables.get(self.name)
         self.has_rows = bool(self.existing and self.existing.has_rows)
-        record = state.records.get(self.name, Record())
-        self.record = record if self.existing and record.describes(self.existing) else Record()
+        record = state.records.get(self.name, TableHistory())
+        self.record = record if self.existing and record.describes(self.existing) else TableHistory()
         self.receipt = state.receipts.get(self.name)
         self.findings: list[Finding] = []
         self._rereads = bool(self.options.cursor or (self.options.window and item.full_refresh))
@@ -115,7 +120,7 @@ class TablePlanner:
         return None
 
     def _could_double_rows(self, load: Load | None) -> bool:
-        return load is not None and self.mode in ADDING and not (load.fresh or load.skips_present)
+        return load is not None and self.mode in ADDING and not (load.starts_empty or load.skips_present)
 
     def _refuse_if_forgotten(self, plan: TablePlan) -> TablePlan:
         load = plan.load
@@ -297,16 +302,19 @@ class TablePlanner:
             version=version,
             may_repeat_keys=bool(key) and not self._source_is_unique(key_pairs),
             empties=empties,
-            fresh=fresh,
+            starts_empty=fresh,
             inserts=mode not in (WriteMode.UPDATE, WriteMode.DELETE),
             updates=in_place and (replaces or mode in (WriteMode.UPSERT, WriteMode.UPDATE)),
             skips_present=in_place and (mode not in ADDING or self._rereads),
-            resets=tuple(c for c in target.columns if replaces and not (c in written or c.generated or c.counter)),
+            resets=tuple(
+                c for c in target.columns if replaces and not (c in written or c.generated or c.autoincrement)
+            ),
             removal=removal,
             cursor=cursor,
             soft_delete=self.spec.soft_delete if key else None,
-            nulls_zero_dates=self.spec.zero_dates == "null",
-            replaces_nul=self.spec.nul_characters == "replace",
+            value_rules=dict.fromkeys(
+                self.source.by_name, ValueRules(self.spec.zero_dates == "null", self.spec.nul_characters == "replace")
+            ),
         )
 
     def _outlived_drop(self) -> bool:
@@ -407,7 +415,7 @@ class TablePlanner:
             )
 
     def _check_emptiness(self, plan: TablePlan) -> None:
-        if not plan.load or plan.load.fresh or not self.has_rows:
+        if not plan.load or plan.load.starts_empty or not self.has_rows:
             return
         own_run = self.record.last_run.get("run") == self.job.attempt.run and Phase.WRITE not in self.job.phases
         if self.mode is WriteMode.FAIL_IF_NOT_EMPTY and self.job.follows_log and not own_run:
@@ -425,7 +433,7 @@ class TablePlanner:
         ):
             self._report("The table has rows and a unique key, so a repeated key fails the append.", Severity.WARNING)
 
-    def _guard(self, plan: TablePlan) -> Guard | None:
+    def _guard(self, plan: TablePlan) -> CheckShrink | None:
         options, load = self.options, plan.load
         wipes = plan.action is Action.RECREATE or bool(load and load.empties)
         destructive = self.spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE or (
@@ -450,7 +458,7 @@ class TablePlanner:
             return None
         read = load.read if load else Read(self.source, (), options.query, options.where)
         scope = replace(load.scope, table=self.existing.schema) if load and not wipes else Read(self.existing.schema)
-        return Guard(Phase.VALIDATE, read, scope, allow_empty, self.spec.max_shrink)
+        return CheckShrink(Phase.VALIDATE, read, scope, allow_empty, self.spec.max_shrink)
 
     def _plan_write_sql(self) -> TablePlan:
         """The user's statement may write anywhere, so no table is looked at."""

@@ -1,12 +1,15 @@
 """What a comparison returns: plain data, fit for JSON."""
 
-from typing import Literal, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
 
-from .review import counted
+from .errors import StreamError
+from .wording import counted
 
 Difference = Literal["missing", "extra", "differing"]
 DIFFERENCES: tuple[Difference, ...] = ("missing", "extra", "differing")
 _SHOWN = 3  # examples of a table, in a message
+_MOST_TABLES = 20  # in a message
 
 
 class Values(TypedDict):
@@ -42,15 +45,36 @@ class Verification(TypedDict):
     seconds: float
 
 
+class MismatchError(StreamError):
+    """The target differs from the source. The message holds keys, and `verification` has values too."""
+
+    def __init__(self, verification: Verification, report: Mapping[str, Any] | None = None) -> None:
+        super().__init__(verification, report)
+        self.verification = verification
+        self.report = report  # of the write that came before, which is committed
+
+    def __str__(self) -> str:
+        tables = self.verification["tables"]
+        lines = [f"{table['target']}: {summary(table)}" for table in tables if not table["equal"]]
+        head = f"The target differs from the source in {len(lines):,} of {len(tables):,} tables:"
+        if len(lines) > _MOST_TABLES:
+            lines[_MOST_TABLES:] = [f"and {len(lines) - _MOST_TABLES:,} more"]
+        return "\n- ".join([head, *lines])
+
+
 def summary(table: TableVerification) -> str:
     """One line, without the table's name. It holds keys, and no other values."""
     if table["equal"]:
         return f"equal, {counted(table['rows_source'], 'row')}"
     parts = [*table["problems"]]
-    for kind in (kind for kind in DIFFERENCES if table[kind]):
+    for kind in DIFFERENCES:
+        if not table[kind]:
+            continue
         keys = [_key(example) for example in table["examples"] if example["kind"] == kind and example["key"]][:_SHOWN]
-        listed = f" ({'; '.join(keys)}{'; ...' * (table[kind] > len(keys))})" if keys else ""
-        columns = f" in {', '.join(table['columns'])}" * (kind == "differing")
+        if keys and table[kind] > len(keys):
+            keys.append("...")
+        listed = f" ({'; '.join(keys)})" if keys else ""
+        columns = f" in {', '.join(table['columns'])}" if kind == "differing" else ""
         parts.append(f"{table[kind]:,} {kind}{columns}{listed}")
     sizes = f"{counted(table['rows_source'], 'row')} in the source and {table['rows_target']:,} in the target"
     return f"{sizes}: {', '.join(parts)}"

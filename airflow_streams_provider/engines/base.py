@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from ..core.plan import Copy, Dialect, Read, Step, WriteSql
+from ..core.dialect import Dialect
+from ..core.listing import Listing, Naming
+from ..core.plan import Copy, Read, Step, WriteSql
 from ..core.schema import Column, TableName, TableSchema
-from ..core.selection import Listing, Naming, Selected
-from ..core.state import Job, TargetState
+from ..core.state import TargetRequest, TargetState
+from ..core.table_request import TableRequest
 from .change_writer import ChangeWriter
-from .changes import ChangeLog, Tap
+from .changes import ChangeLog, SlotConfig
 
 BATCH_BYTES = 2**20
 Counts = Mapping[TableName, Counter[str]]
@@ -60,14 +62,14 @@ class Source(Connected, Protocol):
     def is_in(self, target: "Target") -> bool:
         """Whether both reach one database, as the servers see it."""
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None: ...
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None: ...
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]: ...
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]: ...
 
-    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
         """With those behind views and queries."""
 
-    def change_log(self, tap: Tap) -> ChangeLog:
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         """It has connections of its own."""
 
     def highest(self, read: Read) -> str | None:
@@ -79,10 +81,10 @@ class Source(Connected, Protocol):
 
 
 @runtime_checkable
-class Divisible(Protocol):
+class ParallelSource(Protocol):
     """A source that several connections can read at once."""
 
-    def share_snapshot(self, selected: Sequence[Selected], others: Sequence[Any]) -> str | None:
+    def share_snapshot(self, selected: Sequence[TableRequest], others: Sequence[Any]) -> str | None:
         """Right after `open_snapshot`, give the others the same one. If that can't be done, says why."""
 
     def boundaries(self, read: Read, rows: int, most: int) -> list[str]:
@@ -93,7 +95,7 @@ class Divisible(Protocol):
 class SqlDatabase(Source, Protocol):
     """What cursors and verifications ask of a source that runs SQL."""
 
-    def origin(self, item: Selected) -> Mapping[str, str]:
+    def origin(self, item: TableRequest) -> Mapping[str, str]:
         """The version of the database, and of each table that the item reads. See `table_versions`."""
 
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
@@ -110,7 +112,7 @@ class SqlDatabase(Source, Protocol):
 
 
 @runtime_checkable
-class Watchable(Protocol):
+class ListsTransactions(Protocol):
     """A source that can tell which transactions are open, so that a cursor need not pass what they will commit."""
 
     def open_transactions(self, *, writers_only: bool) -> frozenset[str] | None:
@@ -118,7 +120,7 @@ class Watchable(Protocol):
 
 
 @runtime_checkable
-class Wrapping(Protocol):
+class WrapsSource(Protocol):
     """A source whose rows are made from those of another."""
 
     @property
@@ -126,7 +128,7 @@ class Wrapping(Protocol):
 
 
 @runtime_checkable
-class Rehearsing(Protocol):
+class ChecksDefinitions(Protocol):
     """A target that can try a table's definition without creating the table."""
 
     def obstacle(self, table: TableSchema) -> str | None:
@@ -134,7 +136,7 @@ class Rehearsing(Protocol):
 
 
 @runtime_checkable
-class Preparing(Protocol):
+class PreparesWrite(Protocol):
     """A target that has work to do before the first step."""
 
     def prepare(self, steps: Sequence[Step]) -> None:
@@ -160,10 +162,12 @@ class Target(Connected, Protocol):
 
     def identity(self) -> str: ...
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         """End what earlier tries of the task still hold, then wait for the turn to write these tables."""
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState: ...
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState: ...
 
     def ledger_name(self, schema: str | None) -> TableName: ...
 

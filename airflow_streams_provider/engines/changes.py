@@ -14,7 +14,7 @@ from ..core.schema import Column, TableName, TableSchema
 from .change_writer import Collations
 
 if TYPE_CHECKING:
-    from ..core.selection import Selected
+    from ..core.table_request import TableRequest
     from .base import Source
 
 INSERT: Final = 0
@@ -139,7 +139,7 @@ class LogBatch:
 
 
 @dataclass(frozen=True)
-class Tap:
+class SlotConfig:
     """What a stream holds on its source."""
 
     token: str
@@ -178,7 +178,7 @@ class ChangeLog(Protocol):
 
     def marks(self, tables: Sequence[TableSchema]) -> Mapping[TableName, Marks]: ...
 
-    def open_snapshot(self, source: "Source", selected: Sequence["Selected"], *, restart: bool) -> Position:
+    def open_snapshot(self, source: "Source", selected: Sequence["TableRequest"], *, restart: bool) -> Position:
         """Open the source's snapshot, and give its exact position. With `restart`, the log is kept from there."""
 
     def end(self) -> Position:

@@ -11,8 +11,8 @@ from ..core.schema import Column, TableName, TableSchema
 from ..core.types import Kind, Trait
 from .changes import DELETE, INSERT, UPDATE, Changes
 from .frames.arrays import carried, records_of, table_of, type_of
+from .values.conversion_errors import ConversionError
 from .values.forms import as_text, batch_of
-from .values.misfit import Misfit
 
 OP: Final = "op"
 _OPS: Final = {"insert": INSERT, "update": UPDATE, "delete": DELETE}
@@ -47,7 +47,7 @@ def _typed(name: str, array: pa.Array) -> tuple[Column, pa.Array]:
     of = type_of(array.type)
     try:
         array = carried(array)
-    except Misfit as misfit:
+    except ConversionError as misfit:
         place = f"changes, column {name!r}, row {misfit.position + 1}"
         raise DataError(f"{place}: The value {misfit.reason}. Correct the value.") from None
     return Column(name, replace(of, traits=Trait.LOOSE)), as_text(array) if of.kind is Kind.DECIMAL else array

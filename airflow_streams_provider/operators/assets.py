@@ -12,9 +12,9 @@ from airflow.sdk import Asset, AssetAlias, Context
 from airflow.sdk.exceptions import AirflowRuntimeError
 
 from ..connections import target_for
+from ..core.job import Job
 from ..core.names import OWN_PREFIX
 from ..core.schema import TableName
-from ..core.state import Job
 from ..datasets import namer
 from ..page.outcome import Outcome
 from ..reports import optional
@@ -58,7 +58,7 @@ def _create(assets: Sequence[tuple[Asset, Mapping[str, Any]]], job: Job, context
             target = target_for(job.spec.target)()
             for kind in ("on_success_callback", "on_failure_callback", "on_retry_callback", "on_skipped_callback"):
                 setattr(task, kind, [lambda _: target.close(), *getattr(task, kind)])
-            target.lock([_TURN], job)
+            target.lock([_TURN], job.request)
     alias = AssetAlias(f"streams: {job.spec.target}"[:1500].encode("ascii", "backslashreplace").decode())
     task.outlets = [*task.outlets, alias]
     for asset, extra in assets:

@@ -6,9 +6,9 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
+from ..core.attempt import Attempt
 from ..core.names import digest
 from ..core.spec import StreamSpec
-from ..core.state import Attempt
 
 _calls = Counter[tuple[object, ...]]()  # of `execute` in this process, by try and by work
 

@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
-from ..core.errors import ConfigError, MismatchError, PolicyError, suggest
+from ..core.errors import ConfigError, PolicyError, suggest
 from ..core.files import Files
-from ..core.spec import Database, Options, Phase, Query, SchemaPolicy, Table, WriteMode, framed, is_template
+from ..core.modes import WriteMode
+from ..core.options import Options
+from ..core.places import Database, framed
+from ..core.plan import Phase
+from ..core.policies import SchemaPolicy
+from ..core.spec import Query, Table, is_template
+from ..core.verification import MismatchError
 from ..stream import Stream
 from .link import ReportLink
 
 if TYPE_CHECKING:
-    from ..core.state import Attempt, Job
+    from ..core.attempt import Attempt
+    from ..core.job import Job
     from ..page.outcome import Command, Outcome
     from ..transfer.report import Report
     from ..transfer.runner import Runner
@@ -57,11 +64,15 @@ def declared_stream(stream: Stream | None, arguments: Mapping[str, Any], default
     """The stream that some arguments describe. What another task has yet to return gets a stand-in."""
     given = {name: value for name, value in arguments.items() if value is not None}
     windowed = given.get("write_mode", getattr(stream, "write_mode", None)) == WriteMode.REPLACE_WINDOW
-    stand_ins = {"source": "later", "target": "later", "tables": Table("later", window="later" if windowed else None)}
+    staging_tables_for = {
+        "source": "later",
+        "target": "later",
+        "tables": Table("later", window="later" if windowed else None),
+    }
     for policy in ("schema_policy", "write_mode"):
         if isinstance(given.get(policy), XComArg):
             raise ConfigError(f"{policy} can't be a task's output, since it is checked at parsing. Give a literal.")
-    given = {name: stand_ins.get(name) if _is_deferred(value) else value for name, value in given.items()}
+    given = {name: staging_tables_for.get(name) if _is_deferred(value) else value for name, value in given.items()}
     if stream is not None and not isinstance(stream, Stream):
         raise ConfigError(f"stream must be a Stream, not {type(stream).__name__}. For a file, use Stream.from_file.")
     return stream.replace(**given) if stream else Stream(**{**defaults, **given})
@@ -178,7 +189,7 @@ class StreamOperator(BaseOperator):
         return True
 
     def execute(self, context: Context) -> Any:
-        from ..core.state import Job
+        from ..core.job import Job
         from ..page.outcome import Outcome
         from ..reports import record
         from .folds import Folds

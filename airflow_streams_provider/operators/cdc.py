@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, XComArg
 
-from ..core.spec import Phase
+from ..core.plan import Phase
 from .base import StreamOperator
 
 if TYPE_CHECKING:
-    from ..core.state import Job
+    from ..core.job import Job
     from ..transfer.runner import Runner
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.spec import Phase
+from ..core.plan import Phase
 from ..transfer.progress import Progress, log, log_lines
 
 

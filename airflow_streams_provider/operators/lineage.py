@@ -14,9 +14,10 @@ from sqlglot.optimizer.scope import traverse_scope
 
 from ..core.compare import pair_columns
 from ..core.files import Files
+from ..core.places import Database
 from ..core.plan import TablePlan
 from ..core.schema import TableName, TableSchema
-from ..core.spec import Database, Query, StreamSpec
+from ..core.spec import Query, StreamSpec
 from ..datasets import Dataset, Namer, as_given, namer
 from ..page.outcome import Outcome
 from ..transfer.report import changes_of

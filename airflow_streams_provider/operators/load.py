@@ -2,7 +2,8 @@
 
 from types import MappingProxyType
 
-from ..core.spec import Phase, SchemaPolicy
+from ..core.plan import Phase
+from ..core.policies import SchemaPolicy
 from .base import StreamOperator
 
 

@@ -1,6 +1,6 @@
 """The operator for structure."""
 
-from ..core.spec import Phase
+from ..core.plan import Phase
 from .base import StreamOperator
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from airflow.sdk import Context
 
-from ..core.state import Job
+from ..core.job import Job
 from ..page.outcome import Outcome
 from ..reports import optional, page_of, place_of_try, store
 from . import assets, link, metrics

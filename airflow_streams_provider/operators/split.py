@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core.spec import Phase
+from ..core.plan import Phase
 from .base import StreamOperator
 from .load import LoadOperator
 from .schema_policy import SchemaPolicyOperator
 
 if TYPE_CHECKING:
-    from ..core.state import Job
+    from ..core.job import Job
     from ..transfer.runner import Runner
 
 

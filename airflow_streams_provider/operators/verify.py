@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
-from ..core.errors import MismatchError
-from ..core.spec import Phase
+from ..core.plan import Phase
+from ..core.verification import MismatchError
 from .base import StreamOperator
 
 if TYPE_CHECKING:
-    from ..core.state import Job
+    from ..core.job import Job
     from ..transfer.runner import Runner
 
 

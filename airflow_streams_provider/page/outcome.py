@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from ..core.errors import MismatchError, PolicyError, StreamError
-from ..core.plan import Finding, Plan, TablePlan
+from ..core.errors import PolicyError, StreamError
+from ..core.findings import Finding
+from ..core.plan import Phase, Plan, TablePlan
 from ..core.review import Review
-from ..core.spec import Phase, StreamSpec
+from ..core.spec import StreamSpec
+from ..core.verification import MismatchError
 from ..transfer.report import changes_of
 
 Command = Literal["plan", "run", "verify"]

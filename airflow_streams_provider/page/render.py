@@ -6,9 +6,9 @@ from typing import Any, Final
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from ..core.plan import TablePlan
-from ..core.review import counted, policies
-from ..core.spec import Phase
+from ..core.plan import Phase, TablePlan
+from ..core.review import policies
+from ..core.wording import counted
 from ..transfer.report import changes_of, size, standing, summary
 from . import POLICY
 from .outcome import Outcome

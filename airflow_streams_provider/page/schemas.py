@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from ..core.compare import pair_columns
-from ..core.plan import Finding, Severity, TablePlan
+from ..core.findings import Finding, Severity
+from ..core.plan import TablePlan
 from ..core.schema import Column
 from .outcome import Outcome
 

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from ..core import plan as p
 from ..core.cursors import Cursor
 from ..core.errors import DataError, StreamError, refusal
+from ..core.job import Job
+from ..core.plan import Phase
 from ..core.review import activity
 from ..core.schema import TableName
-from ..core.spec import Phase
-from ..core.state import Job
-from ..engines.base import Preparing
+from ..engines.base import PreparesWrite
 from .prepare import Prepared
 from .report import Report, TableReport, row_counts
-from .rows import Supply
+from .rows import RowMover
 
 log = logging.getLogger(__name__)
 _REPLACED = {
@@ -26,19 +26,19 @@ _REPLACED = {
 
 
 class Execution:
-    def __init__(self, job: Job, prepared: Prepared, supply: Supply) -> None:
-        self._job, self._supply, self._target, self._progress = job, supply, supply.target, supply.progress
+    def __init__(self, job: Job, prepared: Prepared, mover: RowMover) -> None:
+        self._job, self._mover, self._target, self._progress = job, mover, mover.target, mover.progress
         self._plan, self._ledger, self._default_schema = prepared.plan, prepared.ledger, prepared.default_schema
         self._progress.plans.append(self._plan)
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self._watermarks = prepared.watermarks
         self._cursors: dict[TableName, Cursor] = {}  # as they stand once the rows are written
         self._steps = [s for s in self._plan.steps if s.phase in job.phases and s.phase is not Phase.VALIDATE]
-        self._moves = [s for s in self._steps if isinstance(s, p.Copy | p.WriteSql) and not s.load.prefilled]
-        self._prefill = next((step for step in self._steps if isinstance(step, p.Prefill)), None)
+        self._moves = [s for s in self._steps if isinstance(s, p.Copy | p.WriteSql) and not s.load.filled_staging]
+        self._prefill = next((step for step in self._steps if isinstance(step, p.FillStaging)), None)
         self._swaps = next((step.swaps for step in self._steps if isinstance(step, p.Publish)), ())
         # Where DDL commits at once, the ledger must be true at each of those points.
-        self._commits_early = not supply.target.dialect.capabilities.transactional_ddl
+        self._commits_early = not mover.target.dialect.capabilities.transactional_ddl
 
     def run(self) -> Report:
         if errors := self._plan.errors:
@@ -49,7 +49,7 @@ class Execution:
         unfinished = [table for table in self._plan.tables if table.built and Phase.FINALIZE in phases]
         if self._steps or unfinished or (phases != {Phase.VALIDATE} and self._ledger.is_unsettled):
             with self._staging():
-                if isinstance(self._target, Preparing):
+                if isinstance(self._target, PreparesWrite):
                     self._target.prepare(self._steps)
                 self._stage_rows()
                 self._create(self._of(Phase.CREATE))
@@ -67,9 +67,9 @@ class Execution:
     @contextmanager
     def _staging(self) -> Iterator[None]:
         """No staging table outlives this block. If the connection is lost, the next writer clears up."""
-        prefilled = {copy.into for copy in self._prefill.copies} if self._prefill else set()
-        ours = (prefilled | {swap.staged for swap in self._swaps}) - self._supply.staged
-        self._ledger.open(kept=self._supply.staged)
+        filled_staging = {copy.into for copy in self._prefill.copies} if self._prefill else set()
+        ours = (filled_staging | {swap.staged for swap in self._swaps}) - self._mover.staged
+        self._ledger.open(kept=self._mover.staged)
         try:
             yield
         except BaseException:
@@ -80,24 +80,24 @@ class Execution:
                     self._ledger.abandon(self._swaps, ours)
                     break
             raise
-        if spent := prefilled | self._supply.staged:
+        if spent := filled_staging | self._mover.staged:
             self._target.discard(spent)
 
     def _stage_rows(self) -> None:
         for table in self._plan.tables if Phase.WRITE in self._job.phases else ():
             if table.load and table.load.cursor:
-                mark = self._supply.watermark(table.load, self._watermarks)
+                mark = self._mover.watermark(table.load, self._watermarks)
                 self._cursors[table.name] = table.load.cursor.advanced(mark)
         if not self._prefill:
             return
         self._progress.phase = Phase.WRITE
         self._progress.start(activity(self._prefill))
-        standing_in = {swap.table.name for swap in self._prefill.stand_ins}
-        for name, counts in self._supply.prefill(self._prefill).items():
+        standing_in = {swap.table.name for swap in self._prefill.swaps}
+        for name, counts in self._mover.prefill(self._prefill).items():
             self._counts[name].update(counts)
             self._counts[name]["inserted"] *= name in standing_in
         if not self._moves:
-            self._supply.release()
+            self._mover.release()
 
     def _commit(self) -> None:
         self._progress.start("Committing")
@@ -132,9 +132,9 @@ class Execution:
             return
         reads = max((at + 1 for at, step in enumerate(steps) if self._moves and step is self._moves[-1]), default=0)
         if reads:
-            with self._supply.reading(self._moves):
+            with self._mover.reading(self._moves):
                 self._run_all(steps[:reads])
-            self._supply.release()
+            self._mover.release()
         if self._swaps:
             self._run_all(steps[reads:-1])
             self._swap(steps[-1])
@@ -170,8 +170,8 @@ class Execution:
         started = time.monotonic()
         self._progress.phase = step.phase
         self._progress.start(activity(step))
-        if isinstance(step, p.Copy | p.WriteSql) and not step.load.prefilled:
-            counts = {step.load.name: self._supply.move(step)}
+        if isinstance(step, p.Copy | p.WriteSql) and not step.load.filled_staging:
+            counts = {step.load.name: self._mover.move(step)}
         else:
             counts = dict(self._target.execute(step))
         for name, counted in counts.items():

@@ -8,10 +8,11 @@ from typing import Any, Final
 
 from ..core.cursors import Cursor
 from ..core.errors import PolicyError
+from ..core.job import Job
 from ..core.names import digest
 from ..core.plan import Swap, TablePlan
 from ..core.schema import TableName
-from ..core.state import Job, Receipt, Record, TargetState
+from ..core.state import Receipt, TableHistory, TargetState
 from ..engines.base import LedgerKey, LedgerStore, Target
 
 FORMAT: Final = 2  # the latest. An entry has the earliest format that holds it, so that few have this one.
@@ -107,7 +108,7 @@ class Ledger:
 
     def created(self, table: TablePlan) -> None:
         parents = tuple(str(key.parent) for key in table.target.foreign_keys)
-        record = Record(True, parents, "", self._job.attempt.run, commits=self._record(table.name).commits)
+        record = TableHistory(True, parents, "", self._job.attempt.run, commits=self._record(table.name).commits)
         self._commit(table.name, self._new_epoch(replace(record, columns=tuple(table.target.by_name))), None)
 
     def emptied(self, table: TableName) -> None:
@@ -123,7 +124,7 @@ class Ledger:
     def written(self, table: TablePlan, counts: Mapping[str, int], cursor: Cursor | None) -> None:
         load, attempt, stream = table.load, self._job.attempt, self._job.spec.state_name
         assert load
-        record = self._new_epoch(self._record(table.name)) if load.fresh else self._record(table.name)
+        record = self._new_epoch(self._record(table.name)) if load.starts_empty else self._record(table.name)
         cursors = dict(record.cursors)
         if cursor:
             cursors.pop(stream, None)
@@ -190,17 +191,17 @@ class Ledger:
         for subject in sorted(self._intents):
             self._store.delete(subject, [_INTENT])
 
-    def _record(self, table: TableName) -> Record:
-        return Record(**self._values.get((_subject(table), RECORD), {}))
+    def _record(self, table: TableName) -> TableHistory:
+        return TableHistory(**self._values.get((_subject(table), RECORD), {}))
 
     def _set(self, key: LedgerKey, value: Any) -> None:
         self._values[key] = value
         self._changed.add(key)
 
-    def _new_epoch(self, record: Record) -> Record:
+    def _new_epoch(self, record: TableHistory) -> TableHistory:
         return replace(record, epoch=digest(self._job.attempt.token, record.commits), writes=0, cursors={})
 
-    def _commit(self, table: TableName, record: Record, counts: Mapping[str, int] | None) -> None:
+    def _commit(self, table: TableName, record: TableHistory, counts: Mapping[str, int] | None) -> None:
         attempt, record = self._job.attempt, replace(record, commits=record.commits + 1)
         self._set((_subject(table), RECORD), vars(record))
         if record.commits % _PRUNE_EVERY == 0 and record.commits > RECEIPTS_KEPT:

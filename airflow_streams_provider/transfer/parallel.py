@@ -11,13 +11,13 @@ from threading import Semaphore
 from time import monotonic
 from typing import Any, Final, TypeVar
 
-from ..core.plan import Copy, Prefill
+from ..core.plan import Copy, FillStaging
 from ..core.prefill import in_ranges
 from ..core.schema import TableName
-from ..engines.base import Connected, Counts, Divisible, Source
-from ..engines.intake import Rejects
-from .ends import Ends
-from .rows import Move, Pieces, Supply
+from ..engines.base import Connected, Counts, ParallelSource, Source
+from ..engines.schemaless import Rejects
+from .connections import Connections
+from .rows import Move, Pieces, RowMover
 
 M = TypeVar("M", bound=Move)
 ROWS_PER_RANGE = 100_000  # at the least
@@ -25,7 +25,7 @@ _RANGES_PER_READER: Final = 4  # so that a slow range does not leave the others 
 _PIECES_AHEAD: Final = 2  # of each reader
 
 
-class Crew:
+class ReaderPool:
     """A thread for each reader. The first failure stops them all."""
 
     def __init__(self, readers: Sequence[Source]) -> None:
@@ -56,39 +56,39 @@ class Crew:
             raise self.failures[0]
 
 
-class ParallelSupply(Supply):
+class ParallelRowMover(RowMover):
     """Each reader fills a staging table over a connection of its own. Where the plan has none, they feed one writer."""
 
-    def __init__(self, single: Supply, readers: Sequence[Source], ends: Ends) -> None:
+    def __init__(self, single: RowMover, readers: Sequence[Source], connections: Connections) -> None:
         super().__init__(**vars(single))
-        self._single, self._readers, self._ends = single, readers, ends
+        self._single, self._readers, self._connections = single, readers, connections
         self._queues: dict[TableName, SimpleQueue[tuple[Any, Semaphore] | None]] = {}
         self._ranges_left: Counter[TableName] = Counter()
-        self._crew = Crew(readers)
+        self._pool = ReaderPool(readers)
 
     def _divided(self, steps: Sequence[M]) -> deque[M]:
         most = len(self._readers) * _RANGES_PER_READER
-        assert isinstance(self.source, Divisible)
+        assert isinstance(self.source, ParallelSource)
         bounds = [(step, self.source.boundaries(step.load.read, ROWS_PER_RANGE, most)) for step in steps]
         return deque(replace(step, load=load) for step, cuts in bounds for load in in_ranges(step.load, cuts))
 
-    def prefill(self, step: Prefill) -> Counts:
+    def prefill(self, step: FillStaging) -> Counts:
         self.target.execute(step)
-        pending, done, crew = self._divided(step.copies), list[tuple[Copy, Counter[str]]](), Crew(self._readers)
+        pending, done, pool = self._divided(step.copies), list[tuple[Copy, Counter[str]]](), ReaderPool(self._readers)
 
         def fill(reader: Source) -> None:
-            with self._ends.target() as writer:
-                crew.busy.append(writer)
-                supply = replace(self._single, source=reader, target=writer)
-                for copy in _taken(pending, crew):
+            with self._connections.target() as writer:
+                pool.busy.append(writer)
+                mover = replace(self._single, source=reader, target=writer)
+                for copy in _taken(pending, pool):
                     started = monotonic()
-                    writer.lock([], self.job)
-                    done.append((copy, supply.write(copy, Rejects())))
+                    writer.lock([], self.job.request)
+                    done.append((copy, mover.write(copy, Rejects())))
                     writer.commit()
                     self.progress.spent[copy.load.name] += (monotonic() - started) / len(self._readers)
-                crew.busy.remove(writer)
+                pool.busy.remove(writer)
 
-        with crew.working(fill):
+        with pool.working(fill):
             counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         for copy, counted in done:
             counts[copy.load.name].update(counted)
@@ -96,19 +96,19 @@ class ParallelSupply(Supply):
 
     @contextmanager
     def reading(self, steps: Sequence[Move]) -> Iterator[None]:
-        pending, crew = self._divided(steps), self._crew
+        pending, pool = self._divided(steps), self._pool
         self._queues = {step.load.name: SimpleQueue() for step in steps}
         self._ranges_left = Counter(part.load.name for part in pending)
         rooms = {id(reader): Semaphore(_PIECES_AHEAD) for reader in self._readers}
 
         def read(reader: Source) -> None:
             # Ranges are taken in the writer's order, so the one that it waits for is always being read.
-            supply, room = replace(self._single, source=reader), rooms[id(reader)]
-            for part in _taken(pending, crew):
+            mover, room = replace(self._single, source=reader), rooms[id(reader)]
+            for part in _taken(pending, pool):
                 queue = self._queues[part.load.name]
-                for piece in supply.read(part, Rejects()):
+                for piece in mover.read(part, Rejects()):
                     room.acquire()
-                    if crew.failures:
+                    if pool.failures:
                         return
                     queue.put((piece, room))
                 queue.put(None)
@@ -119,15 +119,15 @@ class ParallelSupply(Supply):
             for queue in self._queues.values():
                 queue.put(None)
 
-        with crew.working(read, wake_all):
+        with pool.working(read, wake_all):
             yield
 
     def read(self, step: Move, rejects: Rejects) -> Pieces:
         name = step.load.name
         while self._ranges_left[name]:
             item = self._queues[name].get()
-            if self._crew.failures:
-                raise self._crew.failures[0]
+            if self._pool.failures:
+                raise self._pool.failures[0]
             if item is None:
                 self._ranges_left[name] -= 1
             else:
@@ -139,8 +139,8 @@ class ParallelSupply(Supply):
             reader.close()
 
 
-def _taken(pending: deque[M], crew: Crew) -> Iterator[M]:
-    while not crew.failures:
+def _taken(pending: deque[M], pool: ReaderPool) -> Iterator[M]:
+    while not pool.failures:
         try:
             yield pending.popleft()
         except IndexError:

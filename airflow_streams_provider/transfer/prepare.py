@@ -6,14 +6,18 @@ from functools import partial
 from typing import Self
 
 from ..core.cursors import Watermark
-from ..core.plan import Draft, Finding, Guard, Plan, Severity
+from ..core.dialect import Draft
+from ..core.findings import Finding, Severity
+from ..core.job import Job
+from ..core.listing import Listing
+from ..core.plan import CheckShrink, Phase, Plan
 from ..core.planner import make_plan
+from ..core.policies import SchemaPolicy
 from ..core.schema import Column, TableName, TableSchema
-from ..core.selection import Listing, Selected, not_copied, select_tables
-from ..core.spec import Phase, SchemaPolicy
-from ..core.state import Job, TargetState
-from ..engines.base import Divisible, Rehearsing, Source, Target
-from ..engines.intake import Adaptable, Expected
+from ..core.selection import Selected, not_copied, select_tables
+from ..core.state import TargetState
+from ..engines.base import ChecksDefinitions, ParallelSource, Source, Target
+from ..engines.schemaless import Expected, SchemalessSource
 from ..engines.values.convert import LOOSE_TEXT
 from .ledger import Ledger
 from .progress import Progress
@@ -34,10 +38,10 @@ class Prepared:
     def guarded(self, source: Source, target: Target, staged: Mapping[TableName, int] | None = None) -> Self:
         """With the refusals of its guards. `staged` counts the rows that were read already."""
 
-        def incoming(guard: Guard, limit: int | None) -> int:
+        def incoming(guard: CheckShrink, limit: int | None) -> int:
             return source.count(guard.read, limit) if staged is None else staged[guard.scope.table.name]
 
-        guards = [step for step in self.plan.steps if isinstance(step, Guard)]
+        guards = [step for step in self.plan.steps if isinstance(step, CheckShrink)]
         return self.finding(*(found for guard in guards for found in _check(guard, partial(incoming, guard), target)))
 
 
@@ -62,7 +66,7 @@ def prepare(
     names = [item.target for item in selected]
     progress.start("Waiting for other writers")
     # The snapshot opens after the lock, so that a writer that waited can't overwrite newer rows with older ones.
-    target.lock(names if lock else [], job)
+    target.lock(names if lock else [], job.request)
     progress.start("Comparing schemas")
     same_database = source.is_in(target)
     watermarks = take_watermarks(job, source, selected) if lock and Phase.WRITE in job.phases else {}
@@ -70,16 +74,16 @@ def prepare(
         source.open_snapshot(selected)
     if job.at_once > 1 and lock:
         whole = "This source can't be divided."
-        if obstacle := source.share_snapshot(selected, readers) if isinstance(source, Divisible) else whole:
+        if obstacle := source.share_snapshot(selected, readers) if isinstance(source, ParallelSource) else whole:
             warnings.append(f"{obstacle} One connection reads it, whatever parallelism says.")
             job, readers = job.alone(), ()
-    if isinstance(source, Adaptable):
+    if isinstance(source, SchemalessSource):
         source.expect(_expected(job, selected, target), job.spec.max_bad_rows)
     tables = source.describe(selected)
-    warnings += source.warnings if isinstance(source, Adaptable) else []
+    warnings += source.warnings if isinstance(source, SchemalessSource) else []
     warnings += blind_spots(source, selected, watermarks)
     selected = with_origins(job, source, selected)
-    state = target.inspect(names, tables, job)
+    state = target.inspect(names, tables, job.request)
     if same_database:
         state = _with_overlap(state, selected, source, target)
     ledger = Ledger(job, target, state, names)
@@ -94,7 +98,7 @@ def prepare(
         receipts = {name: receipt for name, receipt in state.receipts.items() if name not in undone}
         plan = planned(replace(state, receipts=receipts, forgotten=state.forgotten - undone))
     prepared = Prepared(plan, ledger, listing.default_schema, [source, *readers], watermarks)
-    if isinstance(target, Rehearsing) and not plan.errors:
+    if isinstance(target, ChecksDefinitions) and not plan.errors:
         obstacles = ((table.name, target.obstacle(table.target)) for table in plan.tables if table.is_new)
         prepared = prepared.finding(*(Finding(Severity.ERROR, name, why) for name, why in obstacles if why))
     return prepared.guarded(source, target) if guards else prepared
@@ -102,7 +106,7 @@ def prepare(
 
 def _expected(job: Job, selected: Sequence[Selected], target: Target) -> dict[TableName, Expected]:
     """The columns of each table that stays, and those whose type the user gave."""
-    state = target.inspect([item.target for item in selected], [], job)
+    state = target.inspect([item.target for item in selected], [], job.request)
     policy = job.spec.schema_policy if job.applies_policy else None
     expected = {}
     for item in selected:
@@ -131,7 +135,7 @@ def _with_overlap(state: TargetState, selected: Sequence[Selected], source: Sour
     )
 
 
-def _check(guard: Guard, incoming: Callable[[int | None], int], target: Target) -> Iterator[Finding]:
+def _check(guard: CheckShrink, incoming: Callable[[int | None], int], target: Target) -> Iterator[Finding]:
     name = guard.scope.table.name
     if not guard.allow_empty and not incoming(1) and target.count(guard.scope, limit=1):
         problem = "The source has no rows, and this would empty the target. Check the source, or set allow_empty=True."

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
-from ..core.plan import Plan
+from ..core.plan import Phase, Plan
 from ..core.schema import TableName
-from ..core.spec import Phase
 
 log = logging.getLogger(__name__)
 LOG_EVERY_SECONDS: Final = 5.0

@@ -8,10 +8,10 @@ from typing import Final
 
 from ..core.errors import DataError
 from ..core.files import split_extensions
-from ..core.review import counted
 from ..core.schema import TableName
 from ..core.spec import StreamSpec
-from ..engines.intake import Rejects
+from ..core.wording import counted
+from ..engines.schemaless import Rejects
 
 _FIELDS: Final = ("table", "source", "position", "column", "reason", "row")
 

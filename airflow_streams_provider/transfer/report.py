@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Final, NotRequired, TypedDict
 
 from ..core.plan import Load, Removal
-from ..core.review import counted
+from ..core.wording import counted
 
 CHANGES: Final = ("inserts", "updates", "deletes")  # what a CDC run counts beside its snapshots' rows
 TableReport = dict[str, Any]

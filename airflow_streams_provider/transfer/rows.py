@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from ..core.cursors import Watermark
 from ..core.errors import DataError
-from ..core.plan import Copy, Load, Prefill, Range, WriteSql
+from ..core.job import Job
+from ..core.plan import Copy, FillStaging, Load, Range, WriteSql
 from ..core.schema import TableName
-from ..core.state import Job
 from ..engines.base import Counts, RawRows, Source, Target
-from ..engines.intake import Adaptable, Rejects
-from ..engines.values.convert import Conformer
+from ..engines.schemaless import Rejects, SchemalessSource
+from ..engines.values.convert import BatchConverter
 from .progress import Progress
 from .rejects import RejectLog
 from .watermarks import highest
@@ -26,7 +26,7 @@ Pieces = Iterator[Any]  # batches, or chunks where rows pass unparsed
 
 
 @dataclass
-class Supply:
+class RowMover:
     """Where an execution's rows come from: here, one source, a table at a time."""
 
     job: Job
@@ -50,7 +50,7 @@ class Supply:
         start = load.read.range.start if load.read.range else None
         return Watermark(highest(self.job, self.source, replace(load.read, columns=(load.cursor.column,)), start))
 
-    def prefill(self, step: Prefill) -> Counts:
+    def prefill(self, step: FillStaging) -> Counts:
         raise NotImplementedError("only a parallel or a split load plans this step")
 
     def move(self, step: Move) -> Counter[str]:
@@ -69,17 +69,17 @@ class Supply:
     def is_raw(self, step: Move) -> bool:
         load, form = step.load, self.source.raw_format(step.load.read.columns)
         alike = form is not None and isinstance(step, Copy) and form == self.target.raw_format(load.columns)
-        return alike and not self.job.spec.max_bad_rows and not Conformer(load).is_needed
+        return alike and not self.job.spec.max_bad_rows and not BatchConverter(load).is_needed
 
     def read(self, step: Move, rejects: Rejects) -> Pieces:
         source, read = self.source, step.load.read
         if self.is_raw(step):
             return source.read_raw(read)
-        return source.read_sifted(read, rejects) if isinstance(source, Adaptable) else source.read(read)
+        return source.read_with_rejects(read, rejects) if isinstance(source, SchemalessSource) else source.read(read)
 
     def write(self, step: Move, rejects: Rejects) -> Counter[str]:
         load, raw, counts = step.load, self.is_raw(step), Counter[str]()
-        conform = Conformer(load, rejects)
+        conform = BatchConverter(load, rejects)
 
         def pieces() -> Generator[Any]:
             for given in self.read(step, rejects):

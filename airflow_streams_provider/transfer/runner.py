@@ -9,21 +9,20 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..core.errors import MismatchError
-from ..core.plan import Plan
+from ..core.job import Job
+from ..core.plan import Phase, Plan
 from ..core.review import Review, review
-from ..core.spec import Phase
-from ..core.state import Job
-from ..engines.base import Divisible
+from ..core.verification import MismatchError
+from ..engines.base import ParallelSource
 from . import split
-from .ends import Ends
+from .connections import Connections
 from .execute import Execution
-from .parallel import ParallelSupply
+from .parallel import ParallelRowMover
 from .prepare import prepare
 from .progress import Progress, Watcher, log_lines
 from .rejects import RejectLog
 from .report import Report, combined
-from .rows import Supply
+from .rows import RowMover
 from .status import read_status
 
 if TYPE_CHECKING:
@@ -37,9 +36,12 @@ class Runner:
     """CDC and the checker are imported only when they are used, which spares a plain load their libraries."""
 
     def __init__(
-        self, ends: Ends, watch: Watcher | None = None, store_rejects: Callable[[bytes], None] | None = None
+        self,
+        connections: Connections,
+        watch: Watcher | None = None,
+        store_rejects: Callable[[bytes], None] | None = None,
     ) -> None:
-        self._ends, self._store_rejects = ends, store_rejects
+        self._connections, self._store_rejects = connections, store_rejects
         self._watch = watch or log_lines()
         self.progress = Progress()
 
@@ -71,17 +73,17 @@ class Runner:
                 raise MismatchError(report["verification"], report)
         return report
 
-    def _load(self, job: Job, ends: Ends, progress: Progress) -> Report:
+    def _load(self, job: Job, connections: Connections, progress: Progress) -> Report:
         with ExitStack() as stack:
-            source, target = stack.enter_context(ends.source()), stack.enter_context(ends.target())
-            more = job.at_once - 1 if isinstance(source, Divisible) else 0
-            others = [stack.enter_context(ends.source()) for _ in range(more)]
+            source, target = stack.enter_context(connections.source()), stack.enter_context(connections.target())
+            more = job.at_once - 1 if isinstance(source, ParallelSource) else 0
+            others = [stack.enter_context(connections.source()) for _ in range(more)]
             prepared = prepare(job, source, target, progress, lock=True, readers=others)
             rejects = RejectLog(job.spec, self._store_rejects)
-            supply = Supply(job, source, target, progress, rejects)
+            mover = RowMover(job, source, target, progress, rejects)
             if len(prepared.readers) > 1:
-                supply = ParallelSupply(supply, prepared.readers, ends)
-            report = Execution(job, prepared, supply).run()
+                mover = ParallelRowMover(mover, prepared.readers, connections)
+            report = Execution(job, prepared, mover).run()
         for warning in rejects.warnings():
             log.warning("%s", warning)
             report["warnings"].append(warning)
@@ -104,8 +106,8 @@ class Runner:
     def apply_changes(self, job: Job, changes: Any) -> Report:
         from .cdc.given import apply_given
 
-        def work(job: Job, ends: Ends, progress: Progress) -> Report:
-            with ends.target() as target:
+        def work(job: Job, connections: Connections, progress: Progress) -> Report:
+            with connections.target() as target:
                 return apply_given(job, changes, target, progress)
 
         return self._timed(work, job)
@@ -117,13 +119,13 @@ class Runner:
 
     def status(self, ledger_schema: str | None, stream: str | None) -> list[dict[str, Any]]:
         def work() -> list[dict[str, Any]]:
-            with self._ends.target() as target:
+            with self._connections.target() as target:
                 return read_status(target, ledger_schema, stream)
 
         return self._supervise(work)
 
     def cancel(self) -> None:
-        self._ends.cancel()
+        self._connections.cancel()
 
     def _timed(self, work: Callable[..., Report], job: Job, *more: Any) -> Report:
         started = time.monotonic()
@@ -132,7 +134,7 @@ class Runner:
         return report
 
     def _do(self, work: Callable[..., T], job: Job, *more: Any) -> T:
-        return self._supervise(lambda: work(job, self._ends, self.progress, *more))
+        return self._supervise(lambda: work(job, self._connections, self.progress, *more))
 
     def _supervise(self, work: Callable[[], T]) -> T:
         # Python runs signal handlers only on the main thread, and only while that is not inside a driver.
@@ -149,14 +151,14 @@ class Runner:
             return future.result()
 
     def _await(self, future: Future[T]) -> None:
-        while not self._ends.cancelled and wait([future], timeout=0.2).not_done:
+        while not self._connections.cancelled and wait([future], timeout=0.2).not_done:
             self._watch(self.progress)
         # A server ignores a cancel that arrives just before its statement. The pause lets a clean-up finish.
         while wait([future], timeout=3).not_done:
             self.cancel()
 
 
-def _review(job: Job, ends: Ends, progress: Progress) -> Review:
-    with ends.source() as source, ends.target() as target:
+def _review(job: Job, connections: Connections, progress: Progress) -> Review:
+    with connections.source() as source, connections.target() as target:
         progress.plans.append(plan := prepare(job, source, target, progress, lock=False).plan)
         return review(job.spec, plan, target.dialect)

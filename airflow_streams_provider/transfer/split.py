@@ -14,20 +14,20 @@ from typing import Any, Final, TypedDict
 
 from ..core.cursors import Watermark
 from ..core.errors import refusal
-from ..core.names import digest, scratch
-from ..core.plan import Copy, Finding, Load, Prefill, Read, Severity
+from ..core.findings import Finding, Severity
+from ..core.job import Job
+from ..core.names import digest, staging_name
+from ..core.plan import Copy, FillStaging, Load, Phase, Read
 from ..core.prefill import in_ranges
 from ..core.schema import TableName, TableSchema
-from ..core.spec import Phase
-from ..core.state import Job
-from ..engines.base import Counts, Divisible, Target
-from .ends import Ends
+from ..engines.base import Counts, ParallelSource, Target
+from .connections import Connections
 from .execute import Execution
 from .prepare import Prepared, prepare
 from .progress import Progress
 from .rejects import RejectLog
 from .report import Report
-from .rows import Supply
+from .rows import RowMover
 
 log = logging.getLogger(__name__)
 ROWS_PER_PART = 1_000_000  # at the least, since Airflow takes seconds to start a task
@@ -50,9 +50,9 @@ class Staging:
     """The staging tables of one split load, and a table beside them that lists its parts and their receipts."""
 
     def __init__(self, job: Job, prepared: Prepared, target: Target) -> None:
-        self.prefill = next((step for step in prepared.plan.steps if isinstance(step, Prefill)), None)
+        self.prefill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
         self.copies = self.prefill.copies if self.prefill else ()
-        self.name = scratch(prepared.plan.tables[0].name, f"{job.attempt.token}_parts")
+        self.name = staging_name(prepared.plan.tables[0].name, f"{job.attempt.token}_parts")
         self.tables = frozenset({self.name, *(copy.into for copy in self.copies)})
         self._state, self._target = prepared.ledger.with_history(), target
         self._store = target.ledger(self.name)
@@ -88,23 +88,23 @@ def _whole(job: Job, token: str) -> Job:
     return replace(job, phases=_PHASES, split=True, attempt=replace(job.attempt, token=token))
 
 
-def divide(job: Job, ends: Ends, progress: Progress) -> list[Part]:
+def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]:
     job = _whole(job, job.attempt.token)
-    with ends.source() as source, ends.target() as target:
+    with connections.source() as source, connections.target() as target:
         prepared = prepare(job, source, target, progress, lock=True)
         if errors := prepared.plan.errors:
             raise refusal(errors)
-        staging, supply = Staging(job, prepared, target), Supply(job, source, target, progress, RejectLog(job.spec))
+        staging, mover = Staging(job, prepared, target), RowMover(job, source, target, progress, RejectLog(job.spec))
         progress.start("Dividing the tables")
         loads = [copy.load for copy in staging.copies]
         most = max(1, min(_PARTS_PER_TABLE, MOST_PARTS // len(loads)))
         bounds = [
-            source.boundaries(x.read, ROWS_PER_PART, most) if isinstance(source, Divisible) else [] for x in loads
+            source.boundaries(x.read, ROWS_PER_PART, most) if isinstance(source, ParallelSource) else [] for x in loads
         ]
         ranges = [(table, number) for table, cuts in enumerate(bounds) for number in range(len(cuts) + 1)]
         parts = [ranges[first::MOST_PARTS] for first in range(min(len(ranges), MOST_PARTS))]
         # No part's snapshot is older than this one, so each holds all rows up to these marks.
-        marks = [supply.watermark(load, prepared.watermarks) if load.cursor else None for load in loads]
+        marks = [mover.watermark(load, prepared.watermarks) if load.cursor else None for load in loads]
         prepared.ledger.open()
         staging.create({"bounds": bounds, "parts": parts, "watermarks": marks})
         target.commit()
@@ -118,23 +118,23 @@ def divide(job: Job, ends: Ends, progress: Progress) -> list[Part]:
     ]
 
 
-def write_part(job: Job, ends: Ends, progress: Progress, part: Part) -> Report:
+def write_part(job: Job, connections: Connections, progress: Progress, part: Part) -> Report:
     # The guards are for the whole, and a count of every table would cost each part as much as its own rows.
     lenient = replace(job, spec=job.spec.model_copy(update={"allow_empty": True, "max_shrink": None}))
     job, entry, warnings = _whole(lenient, part["token"]), str(part["number"]), []
-    with ends.source() as source, ends.target() as target:
+    with connections.source() as source, connections.target() as target:
         staging = Staging(job, prepare(job, source, target, progress, lock=False), target)
         target.rollback()
-        target.lock([TableName(staging.name.name, entry)], job)
+        target.lock([TableName(staging.name.name, entry)], job.request)
         entries = staging.entries(entry)
         if not entries:
             warnings.append(f"{_SUPERSEDED} This part writes nothing, and finalize reads the source itself.")
         elif entry in entries:
             warnings.append("An earlier try staged this part. To read it again, clear create and what follows it.")
         else:
-            supply = Supply(job, source, target, progress, RejectLog(job.spec))
+            mover = RowMover(job, source, target, progress, RejectLog(job.spec))
             progress.phase = Phase.WRITE
-            staging.put(entry, written := list(_write_ranges(supply, staging, entries[_LAYOUT], part["number"])))
+            staging.put(entry, written := list(_write_ranges(mover, staging, entries[_LAYOUT], part["number"])))
             target.commit()
             entries[entry] = written
     for warning in warnings:
@@ -146,17 +146,17 @@ def write_part(job: Job, ends: Ends, progress: Progress, part: Part) -> Report:
     return Report(tables=tables, warnings=warnings, seconds=0)
 
 
-def _write_ranges(supply: Supply, staging: Staging, layout: Mapping[str, Any], part: int) -> Iterable[object]:
+def _write_ranges(mover: RowMover, staging: Staging, layout: Mapping[str, Any], part: int) -> Iterable[object]:
     for table, number in layout["parts"][part]:
         copy, started = staging.copies[table], monotonic()
-        counts = supply.move(replace(copy, load=in_ranges(copy.load, layout["bounds"][table])[number]))
+        counts = mover.move(replace(copy, load=in_ranges(copy.load, layout["bounds"][table])[number]))
         yield table, counts, round(monotonic() - started, 3)
 
 
-class StagedSupply(Supply):
+class StagedRowMover(RowMover):
     """The rows that the parts have written."""
 
-    def __init__(self, single: Supply, staging: Staging, entries: Mapping[str, Any]) -> None:
+    def __init__(self, single: RowMover, staging: Staging, entries: Mapping[str, Any]) -> None:
         super().__init__(**vars(replace(single, staged=staging.tables)))
         names, layout = [copy.load.name for copy in staging.copies], entries[_LAYOUT]
         self._watermarks = dict(zip(names, layout["watermarks"], strict=True))
@@ -169,36 +169,36 @@ class StagedSupply(Supply):
     def watermark(self, load: Load, taken: Mapping[TableName, Watermark]) -> Watermark:
         return Watermark(*self._watermarks[load.name])
 
-    def prefill(self, step: Prefill) -> Counts:
+    def prefill(self, step: FillStaging) -> Counts:
         self.progress.spent.update(self.seconds)
         return self.counts
 
 
-def publish(job: Job, ends: Ends, progress: Progress, token: str) -> Report:
-    with ends.source() as source, ends.target() as target:
-        supply = Supply(job, source, target, progress, RejectLog(job.spec))
+def publish(job: Job, connections: Connections, progress: Progress, token: str) -> Report:
+    with connections.source() as source, connections.target() as target:
+        mover = RowMover(job, source, target, progress, RejectLog(job.spec))
         whole = _whole(job, token)
         prepared = prepare(whole, source, target, progress, lock=True, guards=False)
-        if staged := _staged(supply, Staging(whole, prepared, target)):
+        if staged := _staged(mover, Staging(whole, prepared, target)):
             rows = {name: counts["read"] for name, counts in staged.counts.items()}
             return Execution(whole, prepared.guarded(source, target, rows), staged).run()
     # The source's snapshot and the target's locks start anew, in their usual order.
     alone = replace(job.alone(), phases=_PHASES)
-    with ends.source() as source, ends.target() as target:
+    with connections.source() as source, connections.target() as target:
         prepared = prepare(alone, source, target, progress, lock=True)
         if any(table.load for table in prepared.plan.tables):
             prepared = prepared.finding(Finding(Severity.WARNING, None, f"{_SUPERSEDED} This task reads the source."))
-        return Execution(alone, prepared, Supply(alone, source, target, progress, RejectLog(job.spec))).run()
+        return Execution(alone, prepared, RowMover(alone, source, target, progress, RejectLog(job.spec))).run()
 
 
-def _staged(supply: Supply, staging: Staging) -> StagedSupply | None:
+def _staged(mover: RowMover, staging: Staging) -> StagedRowMover | None:
     entries = staging.entries()
     if not entries or len(entries) <= len(entries[_LAYOUT]["parts"]):
         return None
-    staged = StagedSupply(supply, staging, entries)
-    supply.progress.start("Counting the staged rows")
+    staged = StagedRowMover(mover, staging, entries)
+    mover.progress.start("Counting the staged rows")
     # A crash empties an unlogged table, and leaves the receipts.
-    whole = all(_rows_in(supply.target, c.into) == staged.counts[c.load.name]["read"] for c in staging.copies)
+    whole = all(_rows_in(mover.target, c.into) == staged.counts[c.load.name]["read"] for c in staging.copies)
     return staged if whole else None
 
 

@@ -12,20 +12,20 @@ from typing import Final
 
 from ..core import ranges
 from ..core.cursors import Watermark
+from ..core.job import Job
 from ..core.plan import Range, Read
 from ..core.schema import TableName
 from ..core.selection import Selected
 from ..core.spec import Query
-from ..core.state import Job
 from ..core.types import MOMENTS, Kind, Trait
-from ..engines.base import Source, SqlDatabase, Watchable, Wrapping
+from ..engines.base import ListsTransactions, Source, SqlDatabase, WrapsSource
 
 WAIT_SECONDS = 1.0  # most transactions end within this, and one that does not makes the next run read rows again
 _POLL_SECONDS: Final = 0.02
 
 
 def _unwrapped(source: Source) -> Source:
-    return source.wrapped if isinstance(source, Wrapping) else source
+    return source.wrapped if isinstance(source, WrapsSource) else source
 
 
 def highest(job: Job, source: Source, read: Read, start: str | None = None) -> str | None:
@@ -33,7 +33,7 @@ def highest(job: Job, source: Source, read: Read, start: str | None = None) -> s
     (column,) = read.columns
     end = None
     if column.type.kind in MOMENTS:
-        end = ranges.bound(datetime.now(UTC), column, ranges.time_zone(job))
+        end = ranges.bound(datetime.now(UTC), column, job.time_zone)
     elif Trait.NAN in column.type.traits:  # which sorts above every number
         end = str(10**45)
     found = source.highest(replace(read, range=Range(column, start, end) if start or end else None))
@@ -43,7 +43,7 @@ def highest(job: Job, source: Source, read: Read, start: str | None = None) -> s
 def take_watermarks(job: Job, source: Source, selected: Sequence[Selected]) -> dict[TableName, Watermark]:
     """By target table, if the source can tell its open transactions. Call it before the snapshot opens."""
     source, followed = _unwrapped(source), [item for item in selected if item.table.cursor]
-    if not followed or not isinstance(source, Watchable):
+    if not followed or not isinstance(source, ListsTransactions):
         return {}
     source.open_snapshot(followed)
     found, has_times = {}, False
@@ -57,7 +57,7 @@ def take_watermarks(job: Job, source: Source, selected: Sequence[Selected]) -> d
     return {name: Watermark(value, still_open) for name, value in found.items()}
 
 
-def _outlasting(source: Watchable, *, writers_only: bool) -> list[str] | None:
+def _outlasting(source: ListsTransactions, *, writers_only: bool) -> list[str] | None:
     """The transactions that are open now, and still are after a short wait."""
     deadline = time.monotonic() + WAIT_SECONDS
     waiting = source.open_transactions(writers_only=writers_only)

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Table
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
 from tests.support.streams import stream
 
 RECORDS = [

@@ -8,9 +8,9 @@ import pytest
 
 from airflow_streams_provider import ConfigError, DataError, PolicyError, Stream, StreamError, Table, TransientError
 from airflow_streams_provider.connections import target_for
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.schema import TableName
-from airflow_streams_provider.core.state import Job
-from airflow_streams_provider.transfer.cdc.hold import Hold
+from airflow_streams_provider.transfer.cdc.transaction import CheckpointedTransaction
 from tests.support.streams import warnings
 
 from .replica import ITEMS, totals
@@ -22,11 +22,11 @@ def test_a_run_does_not_claim_a_stream_whose_owner_has_begun_a_copy_meanwhile(ne
     """It would wipe out the note that the table's rows may be in, and every later run would be refused."""
     spec = Stream(source="unused", target=new_db("sqlite").id, mode="cdc", name="shared")
     with closing(target_for(spec.target)()) as first, closing(target_for(spec.target)()) as second:
-        owner = Hold(Job(spec), first)
+        owner = CheckpointedTransaction(Job(spec), first)
         owner.tables = [TableName("", "items")]
         owner.create_ledger()
         owner.commit(owner.checkpoint)
-        late = Hold(Job(spec), second)
+        late = CheckpointedTransaction(Job(spec), second)
         owner.mark_copying(["items"])
         with pytest.raises(TransientError, match="taken over"):
             late.commit(late.checkpoint)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_streams_provider import DataError, PolicyError, Table
-from airflow_streams_provider.core.state import Job
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.engines.mysql.binlog.dump import Dump
 from airflow_streams_provider.transfer.cdc import drain
 from tests.conformance.workers import DURABLE, exit_code

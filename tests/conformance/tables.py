@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import pytest
 
 from airflow_streams_provider import DataError, PolicyError
-from airflow_streams_provider.core.spec import Phase
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.core.plan import Phase
 from tests.support.databases import MYSQLS, SERVERS
 from tests.support.streams import stream
 

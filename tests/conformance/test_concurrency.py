@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from airflow_streams_provider import StreamError, Table
-from airflow_streams_provider.core.state import Job
+from airflow_streams_provider.core.job import Job
 from tests.support.servers import PgBouncer
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, stream
 

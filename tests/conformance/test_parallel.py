@@ -10,7 +10,8 @@ from threading import Event
 import pytest
 
 from airflow_streams_provider import DataError, Files, PolicyError, Table
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer import parallel, split
 from tests.support.databases import SERVERS
 from tests.support.servers import program

@@ -11,9 +11,9 @@ from signal import raise_signal
 
 from airflow_streams_provider import StreamError
 from airflow_streams_provider.engines.generic.session import GenericSession
-from airflow_streams_provider.engines.generic.sqlite.session import SqliteSession
 from airflow_streams_provider.engines.mysql.session import MySqlSession
 from airflow_streams_provider.engines.postgres.session import PostgresSession
+from airflow_streams_provider.engines.sqlite.session import SqliteSession
 
 from .tables import try_task
 

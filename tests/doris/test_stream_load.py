@@ -11,8 +11,8 @@ from http.server import ThreadingHTTPServer
 import pytest
 
 from airflow_streams_provider import ConfigError, PolicyError, StreamError, TransientError
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.schema import TableName
-from airflow_streams_provider.core.state import Job
 from airflow_streams_provider.engines.doris import read_settings
 from airflow_streams_provider.engines.doris.stream_load import StreamLoader
 from tests.conformance.tables import NEW, OLD, make, rolled_back, try_task

@@ -120,7 +120,12 @@ PROPERTIES (
         ("index", "bytes", None, True),
         ("twice", "float", None, True),
     ]
-    assert [c.name for c in table.columns if c.counter or c.default or c.generated] == ["id", "price", "at", "twice"]
+    assert [c.name for c in table.columns if c.autoincrement or c.default or c.generated] == [
+        "id",
+        "price",
+        "at",
+        "twice",
+    ]
     assert (table.key, table.triggers) == (("id", "day"), ())
 
 

@@ -9,7 +9,7 @@ from airflow_streams_provider.core.schema import Column
 from airflow_streams_provider.engines.files.location import Location
 from airflow_streams_provider.engines.files.read import FilesSource
 from airflow_streams_provider.engines.frames.arrays import TEXT
-from airflow_streams_provider.engines.intake import Rejects
+from airflow_streams_provider.engines.schemaless import Rejects
 
 
 def text_batches(path, **options):

@@ -18,8 +18,8 @@ from airflow_streams_provider import DataError, Files, Query, Stream, Table
 from airflow_streams_provider.engines.frames.arrays import carried, table_of
 from airflow_streams_provider.engines.frames.objects import json_text
 from airflow_streams_provider.engines.postgres.types import parse_type
+from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
-from airflow_streams_provider.engines.values.misfit import Misfit
 
 
 @pytest.fixture
@@ -146,7 +146,7 @@ def test_a_target_without_infinity_refuses_it(new_db, parquet, value):
     ],
 )
 def test_what_the_server_would_cut_is_refused(value, into):
-    with pytest.raises(Misfit) as raised:
+    with pytest.raises(ConversionError) as raised:
         converter(LOOSE_TEXT, parse_type(into))(pa.array([None, value]))
     assert raised.value.position == 1
 

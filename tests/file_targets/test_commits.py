@@ -6,7 +6,7 @@ from signal import SIGKILL, SIGSTOP, raise_signal
 import pytest
 
 from airflow_streams_provider import Files, PolicyError, TransientError
-from airflow_streams_provider.engines.files.turn import Turn
+from airflow_streams_provider.engines.files.lease import WriteLease
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.support.streams import RECREATE, REFRESH, run
@@ -31,13 +31,13 @@ def test_a_mistyped_bucket_is_not_made(db, new_folder):
 
 def test_a_staged_file_that_is_deleted_before_the_commit_fails_the_write(db, local, monkeypatch):
     run(db, files(local))
-    commit = Turn.commit
+    commit = WriteLease.commit
 
     def after_a_cleanup(*arguments):
         local.delete(next(path for path in leftovers(local) if path.endswith(".tmp")))
         commit(*arguments)
 
-    monkeypatch.setattr(Turn, "commit", after_a_cleanup)
+    monkeypatch.setattr(WriteLease, "commit", after_a_cleanup)
     with unchanged(local, "was deleted, so nothing was committed", TransientError):
         run(db, files(local), **REFRESH)
 
@@ -73,8 +73,8 @@ def test_a_writer_whose_claim_is_taken_as_soon_as_it_appears_cannot_commit(db, l
 
 
 def stop_after_the_claim():
-    claim = Turn._claim
-    Turn._claim = lambda turn: (claim(turn), raise_signal(SIGSTOP))
+    claim = WriteLease._claim
+    WriteLease._claim = lambda turn: (claim(turn), raise_signal(SIGSTOP))
 
 
 def test_a_server_that_refuses_conditional_writes_is_still_written(db, new_folder, monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from airflow_streams_provider import Files, Table
-from airflow_streams_provider.engines.files import turn
+from airflow_streams_provider.engines.files import lease
 from airflow_streams_provider.engines.files.store import Store
 from airflow_streams_provider.engines.frames.scratch import scratch_folder
 from tests.conformance import workers
@@ -121,7 +121,7 @@ def test_a_stale_writer_cannot_commit(db, new_folder, monkeypatch, kind, by_late
         if by_later_try:
             try_task(db, files(store), REFRESH, number=2)
         else:
-            monkeypatch.setattr(turn, "LEASE_SECONDS", 0.1)
+            monkeypatch.setattr(lease, "LEASE_SECONDS", 0.1)
             run(db, files(store), **REFRESH)
         os.kill(stale.pid, SIGCONT)
         assert workers.exit_code(stale) == workers.FAILED
@@ -139,7 +139,7 @@ def test_a_writer_does_not_wait_for_one_of_another_table(db, local):
 
 def test_a_slow_writer_keeps_giving_signs_of_life(new_db, store, monkeypatch):
     db, signs = new_db("postgres").run("CREATE TABLE t AS SELECT 1 AS id", "SELECT pg_advisory_lock(1)"), set()
-    monkeypatch.setattr(turn, "LEASE_SECONDS", 0.4)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.4)
     slow = Table("t", query="SELECT id FROM t WHERE pg_advisory_lock(1)::text = ''")
 
     def beats():

@@ -9,8 +9,8 @@ import pytest
 from airflow_streams_provider import Table
 from airflow_streams_provider.connections import source_for, target_for
 from airflow_streams_provider.core.filters import filter_for_target
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.plan import Read
-from airflow_streams_provider.core.state import Job
 from tests.support.databases import DRIVER_ERRORS, ENGINES
 from tests.support.streams import stream
 

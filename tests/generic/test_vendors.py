@@ -16,15 +16,17 @@ from sqlglot import exp
 from airflow_streams_provider import ConfigError, DataError, Stream
 from airflow_streams_provider.connections import find_connection, source_for
 from airflow_streams_provider.core import plan as p
+from airflow_streams_provider.core.listing import Relation
+from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.core.schema import Column, ForeignKey, TableName, TableSchema, index_on
-from airflow_streams_provider.core.selection import Relation, Selected
-from airflow_streams_provider.core.spec import Phase, Table
+from airflow_streams_provider.core.selection import Selected
+from airflow_streams_provider.core.spec import Table
 from airflow_streams_provider.core.types import DataType, Kind, integer
 from airflow_streams_provider.engines.generic import bulk
 from airflow_streams_provider.engines.generic.turns import Turns, turns_ddl
+from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
 from airflow_streams_provider.engines.values.forms import as_text
-from airflow_streams_provider.engines.values.misfit import Misfit
 from airflow_streams_provider.transfer.cdc.keyed import keys_of
 from tests.support.own_servers import translated
 from tests.support.samples import DATA
@@ -150,7 +152,7 @@ def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, so
 
 def test_every_question_to_the_catalog_and_every_read_parses(vendor):
     session, name = target_of(dialect := dialect_of(vendor)).session, TableName("shop", "it's")
-    dialect.introduce(session), dialect.check_snapshots(session), dialect.blind_without(session, name)
+    dialect.introduce(session), dialect.check_snapshots(session), dialect.grant_to_see_references(session, name)
     (
         list(dialect.lacking(session, [name], ())),
         dialect.query_types(session, "SELECT 'a' AS b FROM c", SimpleNamespace(description=[])),
@@ -216,14 +218,14 @@ def test_chinook_for_sql_server_keeps_its_types_there_and_has_them_in_oracle(ven
     ],
 )
 def test_a_value_that_the_server_would_change_fails(vendor, native, fits, fails, reason):
-    with pytest.raises(Misfit, match=reason) as caught:
+    with pytest.raises(ConversionError, match=reason) as caught:
         converter(LOOSE_TEXT, dialect_of(vendor).parse_type(native))(pa.array([fits, None, fails]))
     assert caught.value.position == 2
 
 
 def test_declared_types_do_not_vouch_for_what_only_these_servers_lack(vendor):
     to = dialect_of(vendor).parse_type("NVARCHAR(2)" if vendor == "mssql" else "NVARCHAR2(2)")
-    with pytest.raises(Misfit, match="too long"):
+    with pytest.raises(ConversionError, match="too long"):
         converter(DataType(Kind.TEXT, "", length=2), to)(pa.array(["😀😀"]))
 
 
@@ -242,7 +244,7 @@ def test_a_text_is_checked_against_the_code_page_that_the_server_names(vendor, w
     assert converter(LOOSE_TEXT, narrow_text(vendor, western))(pa.array(["é"])).to_pylist() == ["é"]
     assert converter(LOOSE_TEXT, narrow_text(vendor, cyrillic))(pa.array(["ж"])).to_pylist() == ["ж"]
     for pages in ((cyrillic, greek), rare):
-        with pytest.raises(Misfit, match="lacks"):
+        with pytest.raises(ConversionError, match="lacks"):
             converter(*(narrow_text(vendor, page) for page in pages))(pa.array(["ж"]))
 
 
@@ -279,7 +281,7 @@ def test_oracle_gets_no_unique_key_that_would_refuse_two_partly_null_rows():
 def test_a_seventh_digit_of_a_second_is_not_dropped_on_the_way_to_another_engine():
     convert = converter(dialect_of("mssql").parse_type("datetime2"), DataType(Kind.TIMESTAMP, "", scale=6))
     assert as_text(convert(pa.array(["2024-01-02 03:04:05.1234560"]))).to_pylist() == ["2024-01-02 03:04:05.123456"]
-    with pytest.raises(Misfit, match="rounded"):
+    with pytest.raises(ConversionError, match="rounded"):
         convert(pa.array(["2024-01-02 03:04:05.1234567"]))
 
 

@@ -8,14 +8,16 @@ import sqlalchemy as sa
 
 from airflow_streams_provider import Stream, Table
 from airflow_streams_provider.core import plan as p
+from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.core.listing import Relation
 from airflow_streams_provider.core.planner import make_plan
 from airflow_streams_provider.core.schema import TableName
-from airflow_streams_provider.core.selection import Relation, Selected
-from airflow_streams_provider.core.state import Job, TargetState, TargetTable
+from airflow_streams_provider.core.selection import Selected
+from airflow_streams_provider.core.state import TargetState, TargetTable
 from airflow_streams_provider.engines.generic.session import MARK
 from airflow_streams_provider.engines.generic.vendors import dialect_class
 from airflow_streams_provider.engines.generic.write import GenericTarget
-from airflow_streams_provider.engines.values.convert import Conformer
+from airflow_streams_provider.engines.values.convert import BatchConverter
 
 SCHEMES = {"mssql": "mssql+pymssql", "oracle": "oracle+oracledb"}
 
@@ -98,10 +100,10 @@ def perform(target, planned, rows):
     """`rows` gives the source's values of a column."""
     assert planned.errors == []
     for step in planned.steps:
-        if isinstance(step, p.Guard):
+        if isinstance(step, p.CheckShrink):
             target.count(step.scope, 1), target.count(replace(step.scope, query="SELECT * FROM x"))
         elif isinstance(step, p.Copy):
             batch = pa.RecordBatch.from_pydict({column.name: rows(column) for column in step.load.read.columns})
-            target.write(step, iter([Conformer(step.load)(batch)]))
+            target.write(step, iter([BatchConverter(step.load)(batch)]))
         else:
             target.execute(step)

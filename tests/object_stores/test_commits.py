@@ -11,7 +11,7 @@ import pytest
 
 from airflow_streams_provider import Files, Stream, Table, TransientError
 from airflow_streams_provider.connections import locator
-from airflow_streams_provider.engines.files import copies, turn
+from airflow_streams_provider.engines.files import copies, lease
 from airflow_streams_provider.engines.files.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
@@ -105,7 +105,7 @@ def test_writers_that_take_each_others_lease_append_whole_or_not_at_all(db, new_
 
 
 def take_any_lease():
-    turn.Turn._is_silent = lambda self, other: True
+    lease.WriteLease._is_silent = lambda self, other: True
 
 
 @LAYOUTS

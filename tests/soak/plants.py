@@ -1,6 +1,6 @@
 """Ways to break the product in a worker, each with the trials in which it can show and what the soak then says."""
 
-from airflow_streams_provider.engines.files.turn import Turn
+from airflow_streams_provider.engines.files.lease import WriteLease
 from airflow_streams_provider.engines.mysql import MySqlTarget
 from airflow_streams_provider.engines.sql.target import SqlTarget
 from airflow_streams_provider.transfer.ledger import Ledger
@@ -21,8 +21,8 @@ def keep_staging_tables():
 
 
 def keep_dead_writers_files():
-    Turn._settle = lambda self, writer: self._store.remove(f"_streams_ledger/work/{writer}.claim")
-    Turn._sweep = lambda self, other: None
+    WriteLease._settle = lambda self, writer: self._store.remove(f"_streams_ledger/work/{writer}.claim")
+    WriteLease._sweep = lambda self, other: None
 
 
 def _loads(trial, target, mode):

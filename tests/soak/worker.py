@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import tests.conformance.workers  # noqa: F401 - it has the fork server import the product and its drivers
 from airflow_streams_provider import PolicyError, StreamError
-from airflow_streams_provider.core.spec import Phase
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.engines.sql.session import Session
 from airflow_streams_provider.transfer import parallel, split  # noqa: F401 - for _shrink_batches
 from airflow_streams_provider.transfer.cdc import drain  # noqa: F401

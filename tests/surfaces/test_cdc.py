@@ -6,7 +6,8 @@ import pytest
 from airflow.sdk import DAG, task
 
 from airflow_streams_provider import CdcApplyOperator, ConfigError, LoadOperator, PolicyError, Stream, StreamTaskGroup
-from airflow_streams_provider.core.state import Attempt, Job
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
 from tests.support.equality import assert_same
 
 pytestmark = pytest.mark.xdist_group("dag_test")

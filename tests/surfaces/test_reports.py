@@ -9,7 +9,7 @@ import pytest
 from airflow.sdk.log import mask_secret
 
 from airflow_streams_provider import Files, LoadOperator, Stream, StreamTaskGroup, Table, VerifyOperator
-from airflow_streams_provider.core.plan import Finding, Severity
+from airflow_streams_provider.core.findings import Finding, Severity
 from airflow_streams_provider.core.schema import TableName
 from airflow_streams_provider.page.outcome import Outcome
 from airflow_streams_provider.page.values import contrasted

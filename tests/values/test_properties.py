@@ -9,9 +9,9 @@ from decimal import Decimal
 
 import pytest
 
-from airflow_streams_provider.engines.generic.sqlite.read import SqliteSource
 from airflow_streams_provider.engines.postgres import binary
 from airflow_streams_provider.engines.postgres.read import PostgresSource
+from airflow_streams_provider.engines.sqlite.read import SqliteSource
 from tests.support.streams import RECREATE, REFRESH, UPSERT, run
 
 from .conftest import ROUTES

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from airflow_streams_provider import Files, MismatchError, PolicyError, Query, Stream, Table
-from airflow_streams_provider.core.state import Job
+from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer.verify import comparison, grouping
 from tests.support.streams import KEEP, UPSERT, run, stream
 

@@ -7,8 +7,8 @@ from typing import Any, Final
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ...core.errors import ConfigError
+from ...core.places import Database
 from ...core.secrecy import is_connection_string, is_plain, path_holds_secret
-from ...core.spec import Database
 from ..credentials import register
 from .block import BY_CONNECTION, Block
 

@@ -7,8 +7,9 @@ from typing import Any, Final
 from ...core.errors import ConfigError, suggest
 from ...core.fallback import UpsertIfKeyed
 from ...core.files import Files
+from ...core.places import Database
 from ...core.secrecy import shown, unquoted
-from ...core.spec import Database, Table
+from ...core.spec import Table
 from . import doris_sink
 from .block import VARIABLE, Block
 from .file_connectors import CONNECTORS, file_sink

@@ -6,8 +6,8 @@ from typing import Any, Final
 
 from ...core.errors import ConfigError
 from ...core.files import Files
+from ...core.places import Database
 from ...core.secrecy import shown
-from ...core.spec import Database
 from .block import Block
 from .jdbc_url import TYPES_ARE_KEPT, UNSUPPORTED_ACCOUNTS, ZONE_IS_READ, Server, read_server
 

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from .. import plan as p
 from ..compare import compare_columns, pair_columns
+from ..dialect import Dialect, Draft
 from ..draft import make_drafts, resolve_columns
+from ..findings import Finding, Severity
+from ..modes import WriteMode
+from ..plan import Phase
 from ..schema import Column, ForeignKey, Index, Right, TableName, TableSchema
-from ..spec import Phase, StreamSpec, WriteMode
+from ..spec import StreamSpec
 from ..state import TargetState
 from .constraints import constraints_of, copies, copy_of, obsolete, pinned, remember, restricts_rows, with_constraints
 from .definition import CopiedConstraint, Definition, UnloggedChange
@@ -24,7 +28,7 @@ class Alterations:
     tables: Mapping[TableName, TableSchema] = field(default_factory=dict)  # those that change, as they end up
     emptied: frozenset[TableName] = frozenset()
     needs_copy: Mapping[TableName, UnloggedChange] = field(default_factory=dict)
-    findings: tuple[p.Finding, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     def applied_to(self, state: TargetState) -> TargetState:
         tables = dict(state.tables)
@@ -48,7 +52,7 @@ class Comparison:
         captured: Sequence[Captured],
         definitions: Collection[Definition],
         state: TargetState,
-        dialect: p.Dialect,
+        dialect: Dialect,
         *,
         logs_generated: bool,
     ) -> None:
@@ -94,13 +98,13 @@ class Comparison:
                         "can't compute it. Leave it out with columns."
                     )
 
-    def differences(self, tables: Collection[TableName]) -> Iterator[p.Finding]:
+    def differences(self, tables: Collection[TableName]) -> Iterator[Finding]:
         """What validation has against these tables' columns."""
         for name in self._captured.keys() & tables:
             pairs = pair_columns(self._selected(name), self.wanted[name], self.state.tables[name].schema)
             for finding in compare_columns(name, pairs, loose=False):
-                if finding.severity is p.Severity.ERROR:
-                    yield replace(finding, message=finding.message.partition(". ")[0] + ".")
+                if finding.severity is Severity.ERROR:
+                    yield replace(finding, problem=finding.message.partition(". ")[0] + ".")
 
     def alterations(
         self,
@@ -147,7 +151,7 @@ class Comparison:
         """Gives a table columns that its source has had, and has no longer."""
         _, table = self._captured[name]
         bare = tuple(Column(c.name, c.type, collation=c.collation, needs=c.needs) for c in columns)
-        draft = p.Draft(TableSchema(name, table.engine, bare), table.name, {})
+        draft = Draft(TableSchema(name, table.engine, bare), table.name, {})
         found, (designed,) = self.state.tables[name].schema, self._dialect.design([draft], self.state)[0]
         return p.Reshape(Phase.CREATE, found, replace(found, columns=found.columns + designed.columns))
 
@@ -155,7 +159,7 @@ class Comparison:
         self,
         reshapings: Mapping[TableName, Reshaping],
         needs_copy: Mapping[TableName, UnloggedChange],
-        findings: Sequence[p.Finding],
+        findings: Sequence[Finding],
     ) -> Alterations:
         steps = {name: _steps(found) for name, found in reshapings.items()}
         ordered = [[step for name in steps if (step := steps[name][at])] for at in range(4)]
@@ -212,7 +216,7 @@ class Comparison:
                 reshapings[name] = Reshaping(found, dict(found.by_name), dropped=[*keys])
         return reshapings
 
-    def _follow_foreign_keys(self, reshapings: dict[TableName, Reshaping]) -> Iterator[p.Finding]:
+    def _follow_foreign_keys(self, reshapings: dict[TableName, Reshaping]) -> Iterator[Finding]:
         """A foreign key must make way while a column or a key that it rests on changes, at either of its ends."""
         for key in self.state.foreign_keys:
             child, parent = reshapings.get(key.table), reshapings.get(key.parent)
@@ -224,7 +228,7 @@ class Comparison:
                 problem = (
                     f"It must be altered, and {key.table} has a {key}. Drop that key, and add it again afterwards."
                 )
-                yield p.Finding(p.Severity.ERROR, key.parent, problem)
+                yield Finding(Severity.ERROR, key.parent, problem)
                 continue
             found = self.state.tables[key.table].schema
             child = reshapings.setdefault(key.table, Reshaping(found, dict(found.by_name)))
@@ -242,22 +246,22 @@ class Comparison:
             return []
         return successors[:1] or [key]
 
-    def _findings(self, reshaping: Reshaping) -> Iterator[p.Finding]:
+    def _findings(self, reshaping: Reshaping) -> Iterator[Finding]:
         name = reshaping.found.name
         if grant := self.state.grants.get((Right.ALTER, name)):
-            yield p.Finding(p.Severity.ERROR, None, f"The account lacks a right. Run on the target: {grant}")
+            yield Finding(Severity.ERROR, None, f"The account lacks a right. Run on the target: {grant}")
         if self.state.protected and (reshaping.empties and not reshaping.archive):
             problem = "Following the source would empty it, and the connection has streams_protected set."
-            yield p.Finding(p.Severity.ERROR, name, f"{problem} Ask the connection's owner.")
+            yield Finding(Severity.ERROR, name, f"{problem} Ask the connection's owner.")
         for old, aside in reshaping.renamed.items():
             note = f"Column {old!r} has a new type. Its earlier values are kept in the column {aside!r}."
-            yield p.Finding(p.Severity.WARNING, name, note)
+            yield Finding(Severity.WARNING, name, note)
         for constraint in reshaping.lost:
             note = f"Its own index or constraint {constraint.name!r} is dropped, since a column has a new type."
-            yield p.Finding(p.Severity.WARNING, name, note)
+            yield Finding(Severity.WARNING, name, note)
         if reshaping.archive:
             note = f"It is copied again. Its earlier rows are kept in {reshaping.archive}."
-            yield p.Finding(p.Severity.WARNING, name, note)
+            yield Finding(Severity.WARNING, name, note)
 
 
 def _disturbs(parent: Reshaping, key: ForeignKey) -> bool:

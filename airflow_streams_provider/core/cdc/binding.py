@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..dialect import Dialect
 from ..draft import make_drafts, resolve_columns
 from ..errors import PolicyError, refusal
-from ..plan import Dialect, Load, Severity
+from ..findings import Severity
+from ..job import Job
+from ..plan import Load
+from ..policies import SchemaPolicy
 from ..schema import Column, index_on
-from ..spec import SchemaPolicy
-from ..state import Job, TargetState
+from ..state import TargetState
 from ..table_plan import TablePlanner
 from .jobs import Captured, as_load, in_use, key_of, named
 

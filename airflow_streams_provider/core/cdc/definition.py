@@ -139,7 +139,7 @@ def define(spec: StreamSpec, captured: Captured, marks: Marks) -> Definition:
 
 def define_column(column: Column) -> ColumnDefinition:
     formula = column.generated.sql if column.generated else None
-    return ColumnDefinition(column.type, column.nullable, column.collation, formula, column.counter)
+    return ColumnDefinition(column.type, column.nullable, column.collation, formula, column.autoincrement)
 
 
 def keeps_values(old: DataType, new: DataType) -> bool:
@@ -235,9 +235,9 @@ def unexplained_columns(definition: Definition, logged: Sequence[Column]) -> set
     if not numbered:
         return set()
     numbers = [numbered[column.name].number for column in logged if column.name in numbered]
-    strangers = {column.name for column in logged} - numbered.keys() - definition.just_dropped
-    if strangers or numbers != sorted(numbers):  # any column may have gone by another name
-        return {*strangers, *definition.columns}
+    foreign_files = {column.name for column in logged} - numbered.keys() - definition.just_dropped
+    if foreign_files or numbers != sorted(numbers):  # any column may have gone by another name
+        return {*foreign_files, *definition.columns}
     types = {name: known.type for name, known in definition.columns.items() if known.type}
     return {c.name for c in logged if c.name in types and not keeps_values(c.type, types[c.name])}
 

@@ -5,11 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..draft import resolve_columns
-from ..plan import Finding, Plan, Severity
+from ..findings import Finding, Severity
+from ..job import Job
+from ..modes import WriteMode
+from ..plan import Plan
+from ..policies import SchemaPolicy
 from ..schema import Column, TableSchema
 from ..selection import Selected
-from ..spec import SchemaPolicy, StreamSpec, Table, WriteMode
-from ..state import Job, TargetState
+from ..spec import StreamSpec, Table
+from ..state import TargetState
 
 Captured = tuple[Selected, TableSchema]
 
@@ -45,7 +49,7 @@ def source_problems(
 def as_load(job: Job, tables: Sequence[Table], **options: Any) -> Job:
     """A load of some of the stream's tables."""
     spec = job.spec.model_copy(update={"mode": "load", "tables": tuple(tables), "full_refresh": (), **options})
-    return Job(spec, job.attempt, follows_log=True, in_step=job.in_step)
+    return Job(spec, job.attempt, follows_log=True, replicated=job.replicated)
 
 
 def snapshot_job(job: Job, new: Sequence[Captured], again: Sequence[Captured], *, first: bool) -> Job:

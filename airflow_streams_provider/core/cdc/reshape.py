@@ -8,9 +8,8 @@ from uuid import uuid4
 
 from ..compare import Pair, pair_columns, too_narrow
 from ..names import cut
-from ..plan import Reshape
-from ..schema import Column, Default, Index, Need, TableName, TableSchema
-from ..spec import Phase
+from ..plan import Phase, Reshape
+from ..schema import Column, Default, Dependency, Index, TableName, TableSchema
 from ..sqltext import mentioned
 from ..types import DataType, Kind, Trait, holds
 from .constraints import (
@@ -197,7 +196,9 @@ class _Reshaper:
         if not (self.now.is_whole or result.empties or old.generated):
             aside = _name_aside(name, result.columns)
             result.renamed[name] = aside
-            result.columns[aside] = replace(old, name=aside, nullable=True, default=None, counter=False, clause="")
+            result.columns[aside] = replace(
+                old, name=aside, nullable=True, default=None, autoincrement=False, clause=""
+            )
         else:
             result.cleared.add(name)
         result.columns[name] = replace(_blank(pair.wanted), name=name)
@@ -224,8 +225,8 @@ class _Reshaper:
         kept = [*(found for found in constraints_of(self.found) if found not in result.dropped), *result.added_first]
         primary = {name for index in kept if isinstance(index, Index) and index.primary for name in index.columns}
         written = {pair.found.name: pair.wanted for pair in self.pairs if pair.found}
-        nullable = {c.name for c in self.found.columns if not (c.name in written or c.default or c.counter)}
-        nullable |= {column.name for column in self._leftovers() if column.counter and not column.default}
+        nullable = {c.name for c in self.found.columns if not (c.name in written or c.default or c.autoincrement)}
+        nullable |= {column.name for column in self._leftovers() if column.autoincrement and not column.default}
         if self.now.is_copied or not self.now.only_needed:  # else it stands in the way only once a NULL comes
             nullable |= {name for name, wanted in written.items() if wanted.nullable}
         updated = set() if self.now.only_needed else written.keys() - self.now.key
@@ -321,12 +322,12 @@ class _Reshaper:
 
 def _blank(column: Column) -> Column:
     """A column that gives the rows which are there no value, unless it computes one."""
-    return column if column.generated else replace(column, nullable=True, default=None, counter=False, clause="")
+    return column if column.generated else replace(column, nullable=True, default=None, autoincrement=False, clause="")
 
 
 def _converted(old: Column, new: Column) -> Column:
     """The old column in the new one's type. Its default and its counter stay, where they still make sense."""
-    converted = replace(old, type=new.type, needs=new.needs, counter=old.counter and new.counter)
+    converted = replace(old, type=new.type, needs=new.needs, autoincrement=old.autoincrement and new.autoincrement)
     has_plain_types = not (old.type.labels or new.type.labels or old.needs or new.needs)
     if old.type.kind is new.type.kind and has_plain_types:
         return converted
@@ -336,7 +337,9 @@ def _converted(old: Column, new: Column) -> Column:
 def _plain_default(column: Column) -> Default | None:
     """One that calls on nothing that the target may lack."""
     default = column.default
-    return default if default and not column.counter and (default.literal is not None or not default.needs) else None
+    return (
+        default if default and not column.autoincrement and (default.literal is not None or not default.needs) else None
+    )
 
 
 def _domains(column: Column) -> set[TableName]:
@@ -344,7 +347,7 @@ def _domains(column: Column) -> set[TableName]:
 
 
 def _without_counter(column: Column) -> Column:
-    return replace(column, counter=False, clause="") if column.counter and not column.default else column
+    return replace(column, autoincrement=False, clause="") if column.autoincrement and not column.default else column
 
 
 def _declared(column: Column) -> object:
@@ -369,7 +372,7 @@ def _converts(old: DataType, new: DataType) -> bool:
     return holds(new, old) and not pads and not (old.traits & ~new.traits & (Trait.NUL | Trait.ZERO_DATES))
 
 
-def _closure(needs: tuple[Need, ...]) -> list[Need]:
+def _closure(needs: tuple[Dependency, ...]) -> list[Dependency]:
     return [found for need in needs for found in (need, *_closure(need.needs))]
 
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..collations import matches_as_loosely
+from ..dialect import Dialect
+from ..findings import Finding, Severity
 from ..graph import acts_on_update, parents_first, protected_keys, reach
-from ..plan import Dialect, Finding, Load, Plan, Severity
+from ..job import Job
+from ..plan import Load, Plan
 from ..planner import make_plan
+from ..policies import SchemaPolicy
 from ..schema import Column, ForeignKey, TableName, TableSchema
-from ..spec import SchemaPolicy
 from ..sqltext import mentioned
-from ..state import Job, TargetState
+from ..state import TargetState
 from ..types import DataType, Kind, Trait
 from .definition import cascading
 from .jobs import Captured, as_load, in_use, named, selected_columns
@@ -122,13 +125,13 @@ def make_rules(
             findings.append(Finding(Severity.ERROR, child, f"Its {key} cascades unseen by the log. Copy its columns."))
     alike = [key for key in enforced if in_source.get((key.table, key.link)) == (key.on_delete, key.on_update)]
     # A table that waits for its copy is checked by that.
-    unvouched = [k for k in keys if (k.table, k.link) not in in_source and not job.in_step & {k.table, k.parent}]
+    unvouched = [k for k in keys if (k.table, k.link) not in in_source and not job.replicated & {k.table, k.parent}]
     return Rules(
         replace(plan, findings=tuple(findings), steps=(), destroys=()),
         loads,
         parents_first(list(loads), enforced),
         enforced,
-        protected=protected_keys(enforced, {*loads, *job.in_step}, cascade=job.spec.cascade),
+        protected=protected_keys(enforced, {*loads, *job.replicated}, cascade=job.spec.cascade),
         mirrored=alike if logs_cascades else [],
         verified=[] if can.checks_references_late else unvouched,
         referenced=frozenset(key.parent for key in keys),
@@ -167,7 +170,9 @@ def _cascade(
         computed_from=frozenset(
             name for name, source in zip(ours.columns, key.columns, strict=True) if source in bases
         ),
-        nulls_zero_dates=load.nulls_zero_dates and any(Trait.ZERO_DATES in child.type.traits for child in children),
+        nulls_zero_dates=any(
+            load.rules_for(child).nulls_zero_dates and Trait.ZERO_DATES in child.type.traits for child in children
+        ),
         mismatch=mismatch,
     )
 

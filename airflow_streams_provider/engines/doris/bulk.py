@@ -14,8 +14,8 @@ from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.schema import Column
 from ...core.types import MOMENTS, NUMBERS, Kind, holds
+from ..values.conversion_errors import row_name
 from ..values.forms import as_text, as_typed, each, escaped, join, occurring, payload, to_hex
-from ..values.misfit import row_name
 
 _ESCAPES: Final = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
 _FILLERS: Final = {Kind.TEXT: "", Kind.BYTES: "", Kind.OTHER: "[]"} | dict.fromkeys(MOMENTS, "2000-01-01")
@@ -35,7 +35,7 @@ def json_lines(arrays: Sequence[pa.Array], columns: Sequence[Column], constants:
 def fillers(load: Load) -> dict[str, str]:
     """A row that deletes its key must still have a value for each column that demands one."""
     others = (column for column in load.target.columns if column.name not in load.key)
-    required = (c for c in others if not (c.nullable or c.default or c.counter or c.generated))
+    required = (c for c in others if not (c.nullable or c.default or c.autoincrement or c.generated))
     return {column.name: _FILLERS.get(column.type.kind, "0") for column in required}
 
 

@@ -90,6 +90,6 @@ def _column(sql: str, item: list[Token]) -> Column:
         parse_type(span(sql, of) + HEX * is_hex),
         nullable="NOT" not in after,
         default=Default(default.text) if default and default.word != "NULL" else None,
-        counter="AUTO_INCREMENT" in after,
+        autoincrement="AUTO_INCREMENT" in after,
         generated=formula and Default(formula.text),
     )

@@ -5,6 +5,8 @@ from typing import ClassVar
 
 from ...core import plan as p
 from ...core.bulk_policies import replaces_all
+from ...core.dialect import Capabilities, Draft
+from ...core.findings import Finding
 from ...core.names import digest
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
@@ -14,21 +16,21 @@ from .settings import Settings
 from .types import parse_type
 
 
-def stand_in(table: TableName, token: str = "") -> TableName:
+def staging_table(table: TableName, token: str = "") -> TableName:
     """With no token, how the names of all the table's stand-ins start."""
     return TableName(table.schema, f"{OWN_PREFIX}{digest(table.name)}_{token}")
 
 
 class DorisDialect(DorisSyntax):
     # No table is dropped or emptied: a stand-in takes its place at the commit.
-    capabilities: ClassVar = p.Capabilities(
+    capabilities: ClassVar = Capabilities(
         transactional_ddl=True, truncates=False, checks_references_late=True, only_loads=True
     )
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def design(self, drafts: Sequence[p.Draft], state: TargetState) -> tuple[list[TableSchema], list[p.Finding]]:
+    def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
         designs = [design(draft, self._settings, exists=draft.table.name in state.tables) for draft in drafts]
         return [table for table, _ in designs], [finding for _, findings in designs for finding in findings]
 
@@ -61,7 +63,7 @@ class DorisDialect(DorisSyntax):
             case p.Create():
                 return [self.create(table.name, table) for table in step.tables]
             case p.Copy() if replaces_all(step.load):
-                staged, name = stand_in(step.load.name, "new"), step.load.name
+                staged, name = staging_table(step.load.name, "new"), step.load.name
                 return [self.create_like(staged, name), self.swap(staged, name, replaces=True)]
             case p.RunSql():
                 return [step.sql]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
+from ...core.dialect import Draft
 from ...core.errors import ConfigError, suggest
-from ...core.plan import Draft, Finding, Severity
+from ...core.findings import Finding, Severity
 from ...core.schema import Column, TableSchema
 from ...core.sqltext import span, split
 from ...core.types import Kind
@@ -124,6 +125,6 @@ def _losses(draft: Draft, table: TableSchema) -> Iterator[str]:
             yield f"{named} has no counterpart here, and travels as its text."
     lost = [f"index {index.name}" for index in source.indexes if set(index.columns) != set(table.primary_key)]
     lost += [f"check {check.name or check.sql}" for check in source.checks] + list(map(str, source.foreign_keys))
-    lost += [f"default of {c.name}" for c in source.columns if c.default or c.counter or c.generated]
+    lost += [f"default of {c.name}" for c in source.columns if c.default or c.autoincrement or c.generated]
     if lost:
         yield f"Its copy has at most one key, and no other rule. Left out: {', '.join(lost)}."

@@ -8,10 +8,11 @@ from functools import partial
 import pyarrow as pa
 
 from ...core.errors import ConfigError, DataError
+from ...core.listing import Listing, Relation
 from ...core.names import digest
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Relation, Selected
+from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Target
 from ..sql.session import Endpoint
@@ -39,7 +40,7 @@ class DorisSource(SqlSource):
     def is_in(self, target: Target) -> bool:
         return target.identity() == digest("doris", self.session.endpoint.database.conn_id)
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         """Each statement has a snapshot of its own."""
         self.session.catch_up()
         self.session.run("SET query_timeout = 259200")

@@ -13,8 +13,8 @@ from typing import Any, Final
 from urllib.parse import quote, urlsplit
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
-from ...core.review import counted
 from ...core.schema import TableName
+from ...core.wording import counted
 from ..sql.session import BAD_ROW, NO_RIGHT
 from .settings import Settings
 

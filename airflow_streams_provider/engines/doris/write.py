@@ -12,10 +12,10 @@ import pyarrow as pa
 from ...core import plan as p
 from ...core.bulk_policies import NO_ALTER, replaces_all
 from ...core.errors import DataError, PolicyError, StreamError
+from ...core.listing import Naming
 from ...core.names import cut, digest
 from ...core.schema import TableName, TableSchema
-from ...core.selection import Naming
-from ...core.state import Job, TargetState, TargetTable
+from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
 from ..sql.source import SqlEndpoint
@@ -23,7 +23,7 @@ from . import catalog
 from .bulk import fillers, json_lines, without_repeats
 from .changes import DorisChangeWriter
 from .commit import DorisLedger, Prepared, Swap, Work
-from .ddl import DorisDialect, stand_in
+from .ddl import DorisDialect, staging_table
 from .session import OWN_PREFIX, DorisSession
 from .settings import Settings
 from .stream_load import AlreadyLoaded, StreamLoader
@@ -38,7 +38,7 @@ class _NoRows(Exception):
 
 class DorisTarget(SqlEndpoint):
     session: DorisSession
-    _job: Job
+    _request: TargetRequest
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self.session, self._settings = DorisSession(endpoint), settings
@@ -50,7 +50,7 @@ class DorisTarget(SqlEndpoint):
         self._dropped: set[TableName] = set()
         self._sent: dict[tuple[TableName, str], int] = {}
         self._one_phase: frozenset[TableName] = frozenset()
-        self.applies_changes = False
+        self.applies_changes = self._ran_pre_sql = False
 
     @property
     def work(self) -> Work:
@@ -70,22 +70,24 @@ class DorisTarget(SqlEndpoint):
         self._ledger.name = name
         return self._ledger
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         """Doris has no locks, so writers don't take turns. This finishes what an earlier one had decided."""
-        self._job = job
-        self.work.stream = job.spec.state_name if job.follows_log or job.spec.mode == "cdc" else ""
+        self._request = request
+        self.work.stream = request.cdc_stream or ""
         self.session.catch_up()
-        if tables and self.exists(name := self.ledger_name(job.spec.ledger_schema)):
+        if tables and self.exists(name := self.ledger_name(request.ledger_schema)):
             self.ledger(name).settle(tables)
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
-        ledger = self.ledger_name(job.spec.ledger_schema)
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
+        ledger = self.ledger_name(request.ledger_schema)
         kinds = catalog.kinds(self.session, (name.schema for name in (ledger, *tables)))
         found = {}
         for name in (name for name in tables if kinds.get(name) == "table"):
             table = catalog.describe(self.session, name)
             has_rows = bool(self.count(p.Read(table), limit=1))
-            found[name] = TargetTable(table, has_rows, views=catalog.rollups(self.session, name))
+            found[name] = TargetTable(table, has_rows, dependants=catalog.rollups(self.session, name))
         self._one_phase = self._without_two_phases(tables, found)
         return TargetState(
             found,
@@ -130,8 +132,11 @@ class DorisTarget(SqlEndpoint):
             case p.RunSql():
                 with self.session.about("pre_sql"):
                     self.session.run(step.sql)
+                self._ran_pre_sql = True
             case p.Merge():  # the load has done it, and Doris does not say which keys were new
-                return {x.name: Counter({"inserted" if x.fresh else "updated": self.sent(x)}) for x in step.loads}
+                return {
+                    x.name: Counter({"inserted" if x.starts_empty else "updated": self.sent(x)}) for x in step.loads
+                }
             case p.Remove():
                 for load in (load for load in step.loads if load.removal is p.Removal.SCOPE):  # a logged TRUNCATE
                     self._stage(load.name)
@@ -150,16 +155,16 @@ class DorisTarget(SqlEndpoint):
         ours = {swap.staged for swap in self.work.swaps}
         with self.session.about(name):
             for found in catalog.kinds(self.session, [name.schema]).keys() - ours:
-                if found.name.startswith(stand_in(name).name):  # a killed run left it
+                if found.name.startswith(staging_table(name).name):  # a killed run left it
                     self._ledger.drop(found)
-            staged = stand_in(name, uuid4().hex[:8])
+            staged = staging_table(name, uuid4().hex[:8])
             self.work.swaps.append(Swap(name, staged, replaces=not design or name in self._dropped))
             self.session.run(self.dialect.create(staged, design) if design else self.dialect.create_like(staged, name))
         return staged
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
         assert not isinstance(rows, RawRows)
-        load, attempt = step.load, self._job.attempt
+        load, attempt = step.load, self._request.attempt
         into = self._destination(load.name, afresh=replaces_all(load))
         # The tries of a task share a label, unless the rows go into a table of one try's own, or come from a log.
         shared = into == load.name and not self.work.stream
@@ -169,7 +174,7 @@ class DorisTarget(SqlEndpoint):
         except AlreadyLoaded as error:  # and the ledger has no receipt for it
             if load.target.key:
                 count = self._load(load, into, own, rows)
-            elif self._job.spec.pre_sql:
+            elif self._ran_pre_sql:
                 raise StreamError(
                     f"{error} pre_sql has run again since. Check the table, and start a new run."
                 ) from None

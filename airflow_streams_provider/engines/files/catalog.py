@@ -159,8 +159,10 @@ def _exported(location: Location, path: str, warnings: list[str]) -> list[File]:
         if is_glob or not (export := exported(location.fs, path)):
             return []
         present = {found for found in location.fs.find(path) if not _is_hidden(found.removeprefix(path))}
-    if strangers := sorted(present - set(export.paths)):
-        warnings.append(f"{location.shown(strangers[0])} is no part of the export beside it. To read it, use a glob.")
+    if foreign_files := sorted(present - set(export.paths)):
+        warnings.append(
+            f"{location.shown(foreign_files[0])} is no part of the export beside it. To read it, use a glob."
+        )
     compression = (
         None if export.format in ("parquet", "xlsx") or export.compression in ("none", "") else export.compression
     )

@@ -16,7 +16,7 @@ from ..base import BATCH_BYTES
 from ..frames.arrays import PARQUET_INTERVAL
 from ..frames.pandas_index import check_length, check_repeats, named_ranges, repeated_levels, stored_names
 from ..frames.source import Piece, distinct, numbered, slices
-from ..intake import Rejects
+from ..schemaless import Rejects
 from .catalog import File
 
 _MOST_ROWS: Final = 16_384

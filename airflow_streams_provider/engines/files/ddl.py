@@ -6,8 +6,10 @@ from datetime import UTC, tzinfo
 from typing import ClassVar, Final
 
 from ...core import plan as p
+from ...core.dialect import Capabilities, Draft
 from ...core.errors import ConfigError
 from ...core.files import COMPRESSIONS, Files, split_extensions
+from ...core.findings import Finding, Severity
 from ...core.partitions import Partition, partitions
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
@@ -23,7 +25,7 @@ _WRITING_OPTIONS: Final = {"path", "conn_id", "format", "compression", "partitio
 
 
 class FilesDialect:
-    capabilities: ClassVar = p.Capabilities(
+    capabilities: ClassVar = Capabilities(
         transactional_ddl=True, truncates=False, checks_references_late=True, changes_rows=False
     )
     engine = "files"
@@ -82,15 +84,15 @@ class FilesDialect:
         encoder_class = Delimited if self.is_quoted else Unquoted
         return encoder_class(columns, self.format, self.compression, self.delimiter, self.header)
 
-    def design(self, drafts: Sequence[p.Draft], state: TargetState) -> tuple[list[TableSchema], list[p.Finding]]:
-        findings: list[p.Finding] = []
+    def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
+        findings: list[Finding] = []
         return [self._table(draft, findings) for draft in drafts], findings
 
-    def _table(self, draft: p.Draft, findings: list[p.Finding]) -> TableSchema:
+    def _table(self, draft: Draft, findings: list[Finding]) -> TableSchema:
         source, columns = draft.table, []
 
-        def report(message: str, severity: p.Severity = p.Severity.WARNING) -> None:
-            findings.append(p.Finding(severity, source.name, message))
+        def report(message: str, severity: Severity = Severity.WARNING) -> None:
+            findings.append(Finding(severity, source.name, message))
 
         for column in source.columns:
             chosen = draft.types.get(column.name)
@@ -103,12 +105,12 @@ class FilesDialect:
                 report(f"{named} may need over {MAX_DIGITS} digits, so it is written as text. Or set types=.")
             if self.header and not self.is_quoted and set(column.name) & {self.delimiter, "\r", "\n"}:
                 problem = f"The name of column {column.name!r} holds the delimiter or a line break, which needs quotes."
-                report(f'{problem} Set another delimiter or header=False, or remove quote="".', p.Severity.ERROR)
+                report(f'{problem} Set another delimiter or header=False, or remove quote="".', Severity.ERROR)
         for name, count in Counter(column.name.casefold() for column in columns).items():
             if count > 1:
                 report(f"{count} columns are named {name!r} but for case, which some readers can't tell apart.")
         if self.format == "xlsx" and len(columns) > MAX_COLUMNS:
-            report(f"A sheet has at most {MAX_COLUMNS:,} columns. Select some with columns.", p.Severity.ERROR)
+            report(f"A sheet has at most {MAX_COLUMNS:,} columns. Select some with columns.", Severity.ERROR)
         table = TableSchema(source.name, self.engine, tuple(columns))
         return TableSchema(source.name, self.engine, table.columns, options=self.layout(table), loose=source.loose)
 

@@ -13,7 +13,7 @@ from pyarrow import csv
 from ...core.errors import DataError
 from ..base import BATCH_BYTES
 from ..frames.source import Piece
-from ..intake import BadRow, Rejects
+from ..schemaless import BadRow, Rejects
 from .catalog import File
 from .dialect import Sample, find_dialect, other_dialects
 from .grammar import LINE, NULL_MARK, Row, count_lines

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Final
 
 from ...core.errors import ConfigError
-from ..values.misfit import shown
+from ..values.conversion_errors import shown
 from .catalog import File
 from .grammar import Grammar, Row
 from .header import HEAD_ROWS, first_row, is_value, may_be_header

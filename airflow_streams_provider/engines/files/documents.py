@@ -14,7 +14,7 @@ from ...core.errors import ConfigError, DataError
 from ..base import BATCH_BYTES
 from ..frames.arrays import MAX_KEYS
 from ..frames.source import Piece
-from ..intake import BadRow, Rejects
+from ..schemaless import BadRow, Rejects
 from .catalog import File
 from .json_shapes import oriented, records_at, records_in
 from .json_values import DECODER, column_of, columns_of, fault, is_cut_off, known_records, sparse_columns

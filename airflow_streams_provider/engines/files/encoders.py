@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 
 from ...core.schema import Column
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind
+from ..values.conversion_errors import reject
 from ..values.forms import arrow_type, as_text, as_typed, escaped, is_text, join, offsets, payload, to_hex
-from ..values.misfit import reject
 
 Sizes = npt.NDArray[np.int64]
 ROW_GROUP_BYTES: Final = 16 * 2**20

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from ...core.partitions import UNITS
 from ...core.types import DataType, Kind
+from ..values.conversion_errors import ConversionError, reject
 from ..values.forms import as_text, as_typed, each
-from ..values.misfit import Misfit, reject
 from ..values.sift import Convert
 from .catalog import File
 from .spelling import Spelling
@@ -50,7 +50,7 @@ def agreeing(convert: Convert, parse: Convert, to: DataType, value: str | None, 
             return own
         try:
             folders = parse(pa.array([value], pa.string()))
-        except Misfit:
+        except ConversionError:
             reject(own.is_null() if file_wins else pa.repeat(True, len(own)), differs)
             return own
         if not file_wins:

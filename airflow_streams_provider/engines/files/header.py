@@ -6,7 +6,7 @@ from typing import Final
 
 from ...core.errors import ConfigError, DataError
 from ..frames.source import distinct
-from ..values.misfit import shown
+from ..values.conversion_errors import shown
 from .catalog import File
 from .layout import MAX_COLUMNS
 from .spelling import DAY

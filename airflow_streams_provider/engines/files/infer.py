@@ -12,8 +12,8 @@ from ...core.types import MOMENTS, DataType, Kind
 from ..frames.arrays import DOUBLE, JSON, PLAIN, TEXT, decimal
 from ..frames.source import Piece, values_of
 from ..frames.typed import decimal_digits
+from ..values.conversion_errors import ConversionError, shown
 from ..values.forms import occurring
-from ..values.misfit import Misfit, shown
 from .catalog import File
 from .parse import Parser, literals, respelled, trimmed, without_null_values
 from .spelling import CLOCK, DAY, NON_FINITE, ZONE, Ambiguous, Spelling, matches
@@ -140,7 +140,7 @@ class Inference:
                     self._see_commas(text.filter(pc.match_substring(text, ",")))
             elif self._kind in MOMENTS or self._kind is Kind.TIME:
                 Parser(file, spelling, self._column, PLAIN[self._kind])(array)
-        except Misfit as misfit:
+        except ConversionError as misfit:
             self._shapes.add("text")
             self._oddity = text[misfit.position].as_py()
         except Ambiguous as ambiguous:  # it does not matter if the column turns out to be text
@@ -173,7 +173,7 @@ class Inference:
         if not self._rounds and (whole + scale > 15 or "float" in self._shapes):
             try:
                 as_floats(array)
-            except Misfit:
+            except ConversionError:
                 self._rounds = True
 
     def _see_commas(self, text: pa.Array) -> None:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ...core.errors import ConfigError, DataError
 from ..frames.arrays import json_text
 from ..frames.source import Piece, values_of
-from ..intake import BadRow, Rejects
+from ..schemaless import BadRow, Rejects
 from .catalog import File
 
 MAX_ROW_BYTES: Final = 256 * 2**20

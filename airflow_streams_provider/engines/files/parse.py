@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from ..frames.arrays import carried, decimal, type_of
 from ..frames.source import values_of
+from ..values.conversion_errors import ConversionError, require
 from ..values.convert import LOOSE_TEXT, converter
 from ..values.forms import MICROSECONDS, arrow_type, as_text, each, from_hex, is_text, occurring
-from ..values.misfit import Misfit, require
 from ..values.times import parse_plain
 from .catalog import File
 from .spelling import Spelling, matches
@@ -114,8 +114,10 @@ class Parser:
         words = each(coded.dictionary, lambda word: _TRUTHS.get(word.lower(), word), pa.string())
         try:
             return self._fit(words).take(coded.indices)
-        except Misfit as misfit:
-            raise Misfit(pc.index(coded.indices, misfit.position).as_py(), "is neither true nor false") from None
+        except ConversionError as misfit:
+            raise ConversionError(
+                pc.index(coded.indices, misfit.position).as_py(), "is neither true nor false"
+            ) from None
 
     def _numbers(self, text: pa.Array) -> pa.Array:
         """Arrow's own parsers serve where they are exact. The general check has the last word on all else."""
@@ -137,7 +139,7 @@ class Parser:
                         self._fit(pc.if_else(doubtful, text, None))
                 return self._fit(floats)
         if to.kind is Kind.FLOAT and to.precision == 32:  # an export has the digits of the 64-bit value
-            with suppress(Misfit, pa.ArrowInvalid):
+            with suppress(ConversionError, pa.ArrowInvalid):
                 return self._fit(self._exact_doubles(text))
         return self._fit(text)
 

@@ -12,14 +12,14 @@ import pyarrow as pa
 from ...core.errors import DataError, StreamError
 from ...core.plan import Load
 from ...core.types import DataType
+from ..values.conversion_errors import ConversionError, row_name, shown
 from ..values.forms import arrow_type
-from ..values.misfit import Misfit, row_name, shown
 from .ddl import FilesDialect
 from .encoders import Unquoted
+from .lease import WriteLease
 from .split import by_file, by_folder, folders_of
 from .spreadsheet import check_cells
 from .store import Store
-from .turn import Turn
 
 _QUEUED: Final = 4
 
@@ -35,7 +35,7 @@ def write_parts(
     rows: Iterable[pa.RecordBatch],
     dialect: FilesDialect,
     store: Store,
-    turn: Turn,
+    turn: WriteLease,
     check_cancelled: Callable[[], None],
     needs_a_file: bool,
 ) -> list[Part]:
@@ -74,7 +74,9 @@ def write_parts(
 
 
 class _Writer:
-    def __init__(self, load: Load, dialect: FilesDialect, store: Store, turn: Turn, check: Callable[[], None]) -> None:
+    def __init__(
+        self, load: Load, dialect: FilesDialect, store: Store, turn: WriteLease, check: Callable[[], None]
+    ) -> None:
         self._load, self._dialect, self._store, self._turn, self._check = load, dialect, store, turn, check
         self._encoder = dialect.encoder(load.target.columns)
         written = {column.name for column in load.columns}
@@ -116,7 +118,7 @@ class _Writer:
         for column, array in zip(load.columns, batch.columns, strict=True):
             try:
                 check(array, column.type)
-            except Misfit as misfit:
+            except ConversionError as misfit:
                 row = row_name(batch, misfit.position, [c.name for c in load.columns], load.label, before)
                 raise DataError(
                     f"{load.name}, column {column.name!r}, {row}: {shown(array[misfit.position].as_py())} "

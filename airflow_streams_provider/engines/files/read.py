@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from ...core.errors import ConfigError
 from ...core.schema import Column, TableName
-from ...core.selection import Selected
+from ...core.table_request import TableRequest
 from ...core.types import DataType
 from ..frames.arrays import widest
 from ..frames.source import BatchSource, Piece, fitted, table_name, typed_converter, values_of
-from ..intake import Expected, Rejects
+from ..schemaless import Expected, Rejects
 from ..values.sift import Convert
 from .catalog import EMPTY_TABLE, File, find_tables
 from .columnar import ParquetReader
@@ -167,7 +167,7 @@ class FilesSource(BatchSource):
     def table_names(self) -> Iterable[TableName]:
         return self._tables
 
-    def column_names(self, item: Selected) -> Sequence[str]:
+    def column_names(self, item: TableRequest) -> Sequence[str]:
         table = item.source.name
         if table not in self._members:
             names: dict[str, None] = {}
@@ -182,11 +182,11 @@ class FilesSource(BatchSource):
                 if len(names) > MAX_COLUMNS:
                     raise ConfigError(f"With {file}, {table} has over {MAX_COLUMNS:,} columns. Narrow the path.")
             self._columns[table] = list(names)
-            chosen = {name.casefold() for name in item.table.columns or names}
+            chosen = {name.casefold() for name in item.columns or names}
             _check_alike(members, [name for name in names if name.casefold() in chosen])
         return self._columns[table]
 
-    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+    def own_types(self, item: TableRequest, names: Sequence[str]) -> Mapping[str, DataType]:
         members = self._members[item.source.name]
         if export := members[0].file.export:
             recorded = {column.name.strip(): column.type for column in export.columns}

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from ...core.errors import ConfigError
 from ...core.types import MOMENTS, Kind
+from ..values.conversion_errors import reject, require
 from ..values.forms import each, occurring
-from ..values.misfit import reject, require
 from .catalog import File
 
 _GAPS: Final = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from ...core.schema import Column
 from ...core.types import NUMBERS, DataType, Kind, Trait
 from ..frames.scratch import scratch_folder
+from ..values.conversion_errors import reject
 from ..values.forms import MICROSECONDS, as_text, escaped, join, occurring, payload
-from ..values.misfit import reject
 from .encoders import concatenated, spelled
 
 MAX_COLUMNS: Final = 16_384

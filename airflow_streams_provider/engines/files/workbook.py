@@ -7,7 +7,7 @@ import pyarrow as pa
 from ...core.errors import ConfigError, DataError, suggest
 from ..base import BATCH_BYTES
 from ..frames.source import Piece, marked
-from ..intake import BadRow, Rejects
+from ..schemaless import BadRow, Rejects
 from .catalog import File
 from .header import HEAD_ROWS, Grid
 from .layout import LOOKS_LIKE_TOTAL, PIECE_CELLS, without_blank_end

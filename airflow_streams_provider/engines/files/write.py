@@ -15,20 +15,19 @@ from ...core import plan as p
 from ...core.errors import ConfigError, StreamError
 from ...core.file_policies import NO_CDC
 from ...core.files import split_extensions
+from ...core.listing import Naming
 from ...core.names import LEDGER, path_name
-from ...core.ranges import time_zone
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Naming
-from ...core.state import Job, TargetState, TargetTable
+from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, LedgerKey, RawRows, Rows
 from ..change_writer import ChangeWriter
 from .ddl import FilesDialect
+from .lease import WriteLease
 from .location import Location, reaching
 from .manifest import SUFFIX, WORK, Manifest, committed
 from .parts import write_parts
 from .split import NULL, folder_name
 from .store import Store
-from .turn import Turn
 
 
 class FilesTarget:
@@ -38,7 +37,7 @@ class FilesTarget:
         root, self._one_file = posixpath.split(location.path) if location.files.is_one_file else (location.path, "")
         self._store = Store(location.fs, root)
         self._cancelled = Event()
-        self._turn: Turn | None = None
+        self._turn: WriteLease | None = None
         self._manifests: dict[str, Manifest] = {}
         self._changed: set[str] = set()
         self._overwritten: set[str] = set()
@@ -52,21 +51,23 @@ class FilesTarget:
     def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
         return None
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
-        if job.spec.mode == "cdc":  # before anything is made on the source
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
+        if request.cdc_stream:  # before anything is made on the source
             raise ConfigError(NO_CDC)
         with self._reaching():
             self._store.require_bucket()
             if self._store.kind("") == "file":
                 raise ConfigError(f"{self._store.full('')} is a file, where a folder is needed. Set another path.")
             if tables:
-                self._turn = Turn(self._store, job.attempt, list(map(self._entry, tables)), self._cancelled)
+                self._turn = WriteLease(self._store, request.attempt, list(map(self._entry, tables)), self._cancelled)
                 self._turn.take()
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
         if self._one_file and len(tables) > 1:
             raise ConfigError(f"{self.identity()} is one file, and {len(tables)} tables are selected. Give a folder.")
-        self.dialect.zone = time_zone(job)
+        self.dialect.zone = request.time_zone
         found, others = {}, {}
         with self._reaching():
             if not self._turn:  # a plan, which takes no lock
@@ -97,10 +98,10 @@ class FilesTarget:
         visible = (
             path for path in present - manifest.files.keys() if not posixpath.basename(path).startswith(("_", "."))
         )
-        strangers = tuple(sorted(path for path in visible if split_extensions(path)[1]))
+        foreign_files = tuple(sorted(path for path in visible if split_extensions(path)[1]))
         has_own = any(manifest.files.values())
         schema = TableSchema(name, self.dialect.engine, manifest.typed_columns(), options=manifest.layout * has_own)
-        return TargetTable(schema, has_own or bool(strangers), strangers=strangers)
+        return TargetTable(schema, has_own or bool(foreign_files), foreign_files=foreign_files)
 
     def count(self, read: p.Read, limit: int | None = None) -> int:
         files = self._manifests[self._entry(read.table.name)].files

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from ...core.errors import ConfigError, DataError
 from ...core.types import MOMENTS, DataType, Kind, Trait, holds, integer
+from ..values.conversion_errors import ConversionError, reject
 from ..values.forms import as_text, each
-from ..values.misfit import Misfit, reject
 from .moments import carried_durations, carried_intervals, carried_moments, carried_parquet_intervals, carried_times
 from .moments import clock_text as clock_text
 from .nested import json_of
@@ -179,7 +179,7 @@ def _array(what: str, values: Any, rows_before: int) -> pa.Array:
         if values.dtype == object:
             return array_of_objects([None if gone else one for one, gone in zip(values, values.isna(), strict=True)])
         return pa.array(values, from_pandas=True)
-    except Misfit as misfit:
+    except ConversionError as misfit:
         row = rows_before + misfit.position + 1
         raise DataError(f"{what}, row {row}: The value {misfit.reason}. Convert it to text or a number.") from None
     except (pa.ArrowException, TypeError, UnicodeError) as error:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.schema import TableName
 from ...core.types import MOMENTS, NUMBERS, Kind
-from ..values.misfit import Misfit, shown
+from ..values.conversion_errors import ConversionError, shown
 from .arrays import TEXT, table_of, type_of
 from .source import typed_converter
 
@@ -37,7 +37,7 @@ class Spellings:
         table = self._after
         for at, name in enumerate(table.column_names):
             if name.strip() in names and (source := self._source_of(name)):
-                with suppress(Misfit):  # the load reports such a value, with its row
+                with suppress(ConversionError):  # the load reports such a value, with its row
                     table = table.set_column(at, name, self._text(name, source))
         return table
 

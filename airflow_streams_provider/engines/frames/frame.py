@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from ...core.schema import Column, TableName
-from ...core.selection import Selected
+from ...core.table_request import TableRequest
 from ...core.types import DataType
-from ..intake import Rejects
+from ..schemaless import Rejects
 from .arrays import table_of
 from .source import BatchSource, named_types, slices, table_name, typed_batches
 
@@ -22,10 +22,10 @@ class FrameSource(BatchSource):
     def table_names(self) -> Iterable[TableName]:
         return [table_name(self._name)]
 
-    def column_names(self, item: Selected) -> Sequence[str]:
+    def column_names(self, item: TableRequest) -> Sequence[str]:
         return list(self._types)
 
-    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+    def own_types(self, item: TableRequest, names: Sequence[str]) -> Mapping[str, DataType]:
         return {name: self._types[name] for name in names}
 
     def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:

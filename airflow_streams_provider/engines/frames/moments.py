@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..values.conversion_errors import cast, reject
 from ..values.forms import MICROSECONDS, as_text, each
-from ..values.misfit import cast, reject
 from ..values.times import YEARS_1_TO_9999, parse_plain
 
 _DAY: Final = 86_400

@@ -8,8 +8,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..values.conversion_errors import ConversionError
 from ..values.forms import each, join
-from ..values.misfit import Misfit
 from .moments import unusual_text, unusual_years
 from .objects import json_text
 
@@ -45,9 +45,9 @@ def _joined(lists: pa.Array, spell: Carry) -> pa.Array:
     ends = np.cumsum(_lengths(lists))
     try:
         items = spell(lists.flatten())
-    except Misfit as misfit:
+    except ConversionError as misfit:
         row = int(ends.searchsorted(misfit.position, "right"))
-        raise Misfit(row, f"has an element that {misfit.reason}") from None
+        raise ConversionError(row, f"has an element that {misfit.reason}") from None
     offsets = pa.array(np.append(0, ends), pa.int32())
     return pc.binary_join(pa.ListArray.from_arrays(offsets, items, mask=lists.is_null()), ", ")
 
@@ -87,8 +87,8 @@ def _unions(array: pa.Array, carried: Carry) -> pa.Array:
     for member in members:
         try:
             texts.append(json_of(member, carried)[0].as_py())
-        except Misfit as misfit:
-            raise Misfit(len(texts), misfit.reason) from None
+        except ConversionError as misfit:
+            raise ConversionError(len(texts), misfit.reason) from None
     return pa.array(texts, pa.string())
 
 

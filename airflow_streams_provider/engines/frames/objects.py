@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from ..values.misfit import Misfit
+from ..values.conversion_errors import ConversionError
 
 _NONE: Final = type(None)
 _SIMPLE: Final = frozenset({_NONE, str, int, float, bool, bytes, Decimal, date, datetime, timedelta, UUID, dict, list})
@@ -107,11 +107,11 @@ def _each(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
         for value in values:
             converted.append(None if value is None else convert(value))
     except _Inexact as error:
-        raise Misfit(len(converted), str(error)) from None
+        raise ConversionError(len(converted), str(error)) from None
     except RecursionError:
-        raise Misfit(len(converted), "holds itself, or nests too deeply") from None
+        raise ConversionError(len(converted), "holds itself, or nests too deeply") from None
     except (ValueError, OverflowError) as error:
-        raise Misfit(len(converted), f"can't be converted: {error}") from None
+        raise ConversionError(len(converted), f"can't be converted: {error}") from None
     return converted
 
 

@@ -4,21 +4,20 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...core.draft import resolve_columns
 from ...core.errors import DataError
+from ...core.listing import Listing
 from ...core.plan import Read
 from ...core.schema import Column, TableName
-from ...core.selection import Naming, Selected, select_tables
-from ...core.spec import StreamSpec
 from ...core.sqltext import enclosed
+from ...core.table_request import TableRequest
 from ...core.types import DataType
 from ..base import Source
-from ..intake import Adaptable, Rejects
+from ..schemaless import Rejects, SchemalessSource
 from .duck import connect, explained, literal, quoted, scale_needed, with_numbers
 from .scratch import scratch_folder
 from .source import BatchSource, distinct, named_types, slices, table_name, typed_batches
@@ -27,7 +26,12 @@ from .typed import exact_batch, is_wide
 MEMORY: Final = "512MB"  # beyond which DuckDB spills to disk
 # Arrow would get these types without their offset, or as DuckDB's inner bytes. A name in quotes is no type.
 _LOST_IN_ARROW: Final = re.compile(r"""("[^"]*"|'[^']*')|\b(?:TIME WITH TIME ZONE|BIT|BIGNUM|VARINT)\b""")
-Input = tuple[Callable[[], Source], StreamSpec]  # how to open it, and which of its tables to read
+
+
+class Input(NamedTuple):
+    place: object  # equal for inputs that one connection can read
+    open: Callable[[], Source]
+    select: Callable[[Listing], Sequence[TableRequest]]
 
 
 def _kept_in_arrow(duckdb_type: str) -> str:
@@ -47,14 +51,14 @@ class QuerySource(BatchSource):
     def table_names(self) -> Iterable[TableName]:
         return [table_name(self._name)]
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         super().open_snapshot(selected)
         # Inputs of one connection are read from one snapshot.
-        places: list[object] = [spec.source for _, spec in self._inputs.values()]
+        places: list[object] = [found.place for found in self._inputs.values()]
         for first in dict.fromkeys(map(places.index, places)):
             group = {a: found for (a, found), p in zip(self._inputs.items(), places, strict=True) if p == places[first]}
-            with closing(next(iter(group.values()))[0]()) as self._reading:
-                self._copy_group(self._reading, {alias: spec for alias, (_, spec) in group.items()})
+            with closing(next(iter(group.values())).open()) as self._reading:
+                self._copy_group(self._reading, group)
             self._reading = None
         with explained(f"The query {self._name}"):
             described = self._duck.execute(f"DESCRIBE {enclosed(self._given, 'duckdb')}").fetchall()
@@ -66,18 +70,18 @@ class QuerySource(BatchSource):
             types = self._duck.sql(f"{self._sql} LIMIT 0").to_arrow_table().schema.types
         self._types = named_types(pa.schema(zip(names, types, strict=True)), f"The query {self._name}")
 
-    def _copy_group(self, source: Source, specs: Mapping[str, StreamSpec]) -> None:
-        listing, naming = source.list_tables(), Naming("", False, str, str)
-        items = {alias: select_tables(spec, listing, naming)[0] for alias, spec in specs.items()}
+    def _copy_group(self, source: Source, inputs: Mapping[str, Input]) -> None:
+        listing = source.list_tables()
+        items = {alias: found.select(listing) for alias, found in inputs.items()}
         source.open_snapshot([item for found in items.values() for item in found])
         for alias, found in items.items():
             if len(found) > 1:
                 raise DataError(f"The input {alias!r} matches {len(found)} tables. Name one.")
             (table,) = source.describe(found)
-            options = resolve_columns(found[0], table).table
+            options = found[0].spelled_as(table)
             columns = tuple(table.by_name[name] for name in options.columns or table.by_name)
             self._copy(alias, source, Read(table, columns, options.query, options.where))
-        self.warnings += source.warnings if isinstance(source, Adaptable) else []
+        self.warnings += source.warnings if isinstance(source, SchemalessSource) else []
 
     def _copy(self, alias: str, source: Source, read: Read) -> None:
         path = self._folder / f"{list(self._inputs).index(alias)}.parquet"
@@ -93,10 +97,10 @@ class QuerySource(BatchSource):
             rows = with_numbers(f"read_parquet({literal(str(path))}, hive_partitioning = false)", scales)
             self._duck.execute(f"CREATE VIEW {quoted(alias)} AS {rows}")
 
-    def column_names(self, item: Selected) -> Sequence[str]:
+    def column_names(self, item: TableRequest) -> Sequence[str]:
         return list(self._types)
 
-    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+    def own_types(self, item: TableRequest, names: Sequence[str]) -> Mapping[str, DataType]:
         return {name: self._types[name] for name in names}
 
     def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:

@@ -12,18 +12,19 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.draft import resolve_columns
 from ...core.errors import ConfigError, StreamError
+from ...core.listing import Listing, Relation
+from ...core.names import split_name
 from ...core.plan import Range, Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Relation, Selected, split_name
+from ...core.table_request import TableRequest
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from ..base import BATCH_BYTES, Chunk, Target
-from ..changes import ChangeLog, Tap
-from ..intake import BadRow, Expected, Rejects
+from ..changes import ChangeLog, SlotConfig
+from ..schemaless import BadRow, Expected, Rejects
+from ..values.conversion_errors import ConversionError, reject, shown
 from ..values.convert import converter
 from ..values.forms import as_text, batch_of
-from ..values.misfit import Misfit, reject, shown
 from ..values.sift import Convert, sifted
 from .arrays import PARQUET_INTERVAL, TEXT, carried, type_of, widest
 from .nested import json_of
@@ -87,7 +88,7 @@ def _reported(single: pa.Array) -> object:
     """The one value of an array, for a report. Python has no class for some of Arrow's values."""
     of = single.type
     if pa.types.is_temporal(of) or pa.types.is_nested(of) or pa.types.is_dictionary(of) or of == PARQUET_INTERVAL:
-        with suppress(Misfit):
+        with suppress(ConversionError):
             text = json_of(single, carried)[0].as_py()
             if text is None:
                 return None
@@ -142,10 +143,10 @@ class BatchSource(ABC):
     def table_names(self) -> Iterable[TableName]: ...
 
     @abstractmethod
-    def column_names(self, item: Selected) -> Sequence[str]: ...
+    def column_names(self, item: TableRequest) -> Sequence[str]: ...
 
     @abstractmethod
-    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+    def own_types(self, item: TableRequest, names: Sequence[str]) -> Mapping[str, DataType]:
         """Asked only of the columns whose type the target does not settle, since it may take a pass over the rows."""
 
     @abstractmethod
@@ -157,10 +158,10 @@ class BatchSource(ABC):
     def expect(self, tables: Mapping[TableName, Expected], max_bad_rows: int) -> None:
         self._expected, self.max_bad_rows = tables, max_bad_rows
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
         return list(map(self._describe, selected))
 
-    def _describe(self, item: Selected) -> TableSchema:
+    def _describe(self, item: TableRequest) -> TableSchema:
         name, expected = item.source.name, self._expected.get(item.target, Expected())
         target = expected.target or TableSchema(name, "", ())
         # No records name no columns, and are still a valid delivery for a table that exists.
@@ -168,7 +169,7 @@ class BatchSource(ABC):
         if not names:
             raise ConfigError(f"{name} has no records, and so no columns. Check it, or create its table in the target.")
         table = TableSchema(name, "duckdb", tuple(Column(one, TEXT) for one in names), loose=True)
-        options = resolve_columns(item, table).table
+        options = item.spelled_as(table)
         found = {one: c for one in names if (c := target.column(one)) and Trait.ANY not in c.type.traits}
         needed = names if options.where or not options.columns else [*options.columns, *filter(None, [options.cursor])]
         unsettled = [one for one in needed if one not in found or (expected.widens and one not in options.types)]
@@ -188,9 +189,9 @@ class BatchSource(ABC):
         return table
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
-        return self.read_sifted(read, Rejects(self.max_bad_rows))
+        return self.read_with_rejects(read, Rejects(self.max_bad_rows))
 
-    def read_sifted(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]:
+    def read_with_rejects(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]:
         wanted = [*read.columns, *([read.range.column] if read.range else [])]
         filtered = read.table.columns if read.where else ()
         columns = list(dict.fromkeys([*filtered, *wanted] or read.table.columns[:1]))
@@ -225,13 +226,13 @@ class BatchSource(ABC):
     def cancel(self) -> None:
         self._cancelled = True
 
-    def change_log(self, tap: Tap) -> ChangeLog:
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         raise ConfigError("Only a database has a change log. Use mode='load'.")
 
     def is_in(self, target: Target) -> bool:
         return False
 
-    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
         return set()
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
@@ -240,9 +241,9 @@ class BatchSource(ABC):
     def read_raw(self, read: Read) -> Iterator[Chunk]:
         raise NotImplementedError("an engine that offers a raw format reads it")
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
-        if asked := next((item for item in selected if item.table.query), None):
-            raise ConfigError(f"{asked.table.name}: only a database runs a Table's query. Use Query(sql, inputs=).")
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
+        if asked := next((item for item in selected if item.query), None):
+            raise ConfigError(f"{asked.source.name}: only a database runs a Table's query. Use Query(sql, inputs=).")
 
     def close(self) -> None:  # noqa: B027
         pass

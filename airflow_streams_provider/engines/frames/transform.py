@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ...core.errors import ConfigError, DataError, StreamError
+from ...core.listing import Listing
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Selected
-from ...core.spec import Table
+from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait
 from ..base import Source, Target
-from ..intake import Adaptable, Rejects
+from ..schemaless import Rejects, SchemalessSource
 from .arrays import TEXT, table_of
 from .as_written import PARSED_KINDS, Spellings
 from .source import BatchSource, named_types, slices, typed_batches
@@ -50,22 +50,24 @@ class TransformedSource(BatchSource):
     def is_in(self, target: Target) -> bool:
         return self._source.is_in(target)
 
-    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
         return self._source.tables_read(selected)
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         self._source.open_snapshot(selected)
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
-        if isinstance(self._source, Adaptable):
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
+        if isinstance(self._source, SchemalessSource):
             self._source.expect({}, self.max_bad_rows)
             self.warnings = self._source.warnings
-        inputs = [replace(i, table=Table(i.table.name, query=i.table.query, where=i.table.where)) for i in selected]
+        inputs = [
+            TableRequest(source=item.source, target=item.target, query=item.query, where=item.where)
+            for item in selected
+        ]
         for item, plain, table in zip(selected, inputs, self._source.describe(inputs), strict=True):
-            read = Read(table, table.columns, item.table.query, item.table.where)
+            read = Read(table, table.columns, item.query, item.where)
             self._shapes[table.name] = self._shape(plain, read)
-        of_input = {"where": None, "window": None, "cursor": None, "lookback": None}
-        outputs = super().describe([replace(item, table=item.table.model_copy(update=of_input)) for item in selected])
+        outputs = super().describe([replace(item, where=None, window=None, cursor=None) for item in selected])
         return [self._with_key(replace(t, input_columns=self._shapes[t.name].read.columns)) for t in outputs]
 
     def _with_key(self, table: TableSchema) -> TableSchema:
@@ -77,9 +79,9 @@ class TransformedSource(BatchSource):
         key = tuple(replace(index, definition=None) for index in source.indexes if index.primary)
         return replace(table, columns=columns, indexes=key)
 
-    def _shape(self, item: Selected, read: Read) -> _Shape:
+    def _shape(self, item: TableRequest, read: Read) -> _Shape:
         """The function is tried on a first batch. A database can't go on after a read that was broken off."""
-        if isinstance(self._source, Adaptable):
+        if isinstance(self._source, SchemalessSource):
             first = next(self._source.read(read), None)
         else:
             with closing(self._open()) as other:
@@ -114,26 +116,26 @@ class TransformedSource(BatchSource):
             raise ConfigError(f"transform returned {type(result).__name__}. Make it return the DataFrame.")
         return frame, result
 
-    def column_names(self, item: Selected) -> Sequence[str]:
+    def column_names(self, item: TableRequest) -> Sequence[str]:
         return list(self._shapes[item.source.name].types)
 
-    def own_types(self, item: Selected, names: Sequence[str]) -> Mapping[str, DataType]:
+    def own_types(self, item: TableRequest, names: Sequence[str]) -> Mapping[str, DataType]:
         return {name: self._shapes[item.source.name].types[name] for name in names}
 
     def _input(self, read: Read) -> Read:
         return replace(self._shapes[read.table.name].read, range=read.range)
 
-    def read_sifted(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]:
+    def read_with_rejects(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]:
         rows = self._outputs(self._input(read), self._parsed_into_text(read), rejects)
         place = f"{read.table.name} after transform"
         return typed_batches(rows, place, read.columns or read.table.columns[:1], rejects)
 
     def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:
-        return self.read_sifted(Read(self._shapes[table].read.table, tuple(columns)), rejects)
+        return self.read_with_rejects(Read(self._shapes[table].read.table, tuple(columns)), rejects)
 
     def _parsed_into_text(self, read: Read) -> set[str]:
         """The columns that go into text, although the function returns them as numbers, dates or the like."""
-        if not isinstance(self._source, Adaptable):  # a database's values have no spelling of their own
+        if not isinstance(self._source, SchemalessSource):  # a database's values have no spelling of their own
             return set()
         types = self._shapes[read.table.name].types
         return {c.name for c in read.columns if c.type.kind is Kind.TEXT and types[c.name].kind is not Kind.TEXT}
@@ -143,7 +145,9 @@ class TransformedSource(BatchSource):
         parsed = [column.name for column in read.columns if into_text and column.type.kind in PARSED_KINDS]
         with_text = replace(read, columns=(*read.columns, *(Column(name, TEXT) for name in parsed)))
         rows_before = 0
-        for batch in source.read_sifted(with_text, rejects) if isinstance(source, Adaptable) else source.read(read):
+        for batch in (
+            source.read_with_rejects(with_text, rejects) if isinstance(source, SchemalessSource) else source.read(read)
+        ):
             given, returned = self._apply(batch, read)
             result = table_of(returned, f"{read.table.name} after transform", rows_before)
             rows_before += result.num_rows

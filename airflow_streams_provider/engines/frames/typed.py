@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.schema import Column, TableName
 from ...core.types import MOMENTS, DataType, Kind, Trait
+from ..values.conversion_errors import ConversionError, cast, locate, shown
 from ..values.convert import converter
 from ..values.forms import arrow_type, as_text, as_typed, is_text
-from ..values.misfit import Misfit, cast, locate, shown
 from .moments import parsed_moments
 
 
@@ -45,7 +45,7 @@ def exact_batch(
         array = batch.column(at) if batch else pa.nulls(0, arrow_type(column.type))
         try:
             arrays.append(exact(array, column.type, any_year=any_year))
-        except Misfit as misfit:
+        except ConversionError as misfit:
             raise DataError(
                 f"{table}, column {column.name!r}: {shown(array[misfit.position].as_py())} {misfit.reason}. "
                 "Correct the value, or leave it out with where or columns."

@@ -166,7 +166,7 @@ class Catalog:
         return self._sql.reflected(column)
 
     def _with_position(self, column: Column, counters: Sequence[Any]) -> Column:
-        if not (column.counter and self._session.reads):
+        if not (column.autoincrement and self._session.reads):
             return column
         for name, last_issued, is_seen in counters:
             if is_seen and self._sql.known_as(name) == column.name:

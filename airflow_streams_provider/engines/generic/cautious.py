@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ...core import plan as p
 from ...core.errors import ConfigError, DataError
+from ...core.plan import Phase
 from ...core.schema import TableName
-from ...core.spec import Phase
-from ...core.state import Job
+from ...core.state import TargetRequest
 from ...core.types import Kind
 from ..base import Counts
 from ..sql.keyed import Change
@@ -29,17 +29,17 @@ class CautiousTarget(GenericTarget):
 
     # Before the write
 
-    def _check_database(self, turns: Turns, job: Job) -> None:
-        super()._check_database(turns, job)
+    def _check_database(self, turns: Turns, request: TargetRequest) -> None:
+        super()._check_database(turns, request)
         self._begin_afresh()
         self._has_merge = turns.merges("s.turn")
         self.dialect.assigns_default = turns.merges("DEFAULT")
-        if job.spec.verify_after:  # a refusal to read it must come before the write
+        if request.is_verified:  # a refusal to read it must come before the write
             with closing(self.session.another()) as reader:
                 reader.isolate_for_reading()
         # CDC makes its staging tables as it needs them, in the middle of a transaction.
-        if job.spec.mode == "cdc" and not (
-            self.session.reads_committed or turns.writer_sees_commits(job.attempt.token)
+        if request.cdc_stream and not (
+            self.session.reads_committed or turns.writer_sees_commits(request.attempt.token)
         ):
             raise ConfigError(
                 f"{self.session.subject}: CDC needs a target connection at the isolation level READ COMMITTED, and the "

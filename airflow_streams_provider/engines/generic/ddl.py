@@ -10,23 +10,23 @@ from uuid import uuid4
 import pyarrow as pa
 
 from ...core import plan as p
-from ...core.names import scratch
+from ...core.dialect import Capabilities
+from ...core.names import staging_name
 from ...core.schema import Column, ForeignKey, Index, TableName, TableSchema
 from ...core.state import TargetState
-from ...core.steps import temporary_name
 from ...core.types import DataType, Kind
 from ..sql.dialect import SqlDialect
 from . import types
 from .design import GenericDesigner
-from .facts import Facts
+from .facts import VendorConfig
 
 if TYPE_CHECKING:
     from .session import GenericSession
 
 
-class GenericDialect(Facts, SqlDialect):
+class GenericDialect(VendorConfig, SqlDialect):
     # TRUNCATE commits, restarts counters or refuses a table that others refer to, so DELETE does all emptying.
-    capabilities = p.Capabilities(transactional_ddl=False, truncates=False, checks_references_late=True, swaps=False)
+    capabilities = Capabilities(transactional_ddl=False, truncates=False, checks_references_late=True, swaps=False)
     merges = True
     counter_clause: str | None = None
     identity_insert: tuple[str, str] | None = None  # before and after giving a counter its values
@@ -117,7 +117,7 @@ class GenericDialect(Facts, SqlDialect):
         if column.generated:
             return f"{self.quote(column.name)} {self.computed(column)}"
         words = [self.quote(column.name), self.collated_type(column)]
-        words += [self.counter_clause or ""] if column.counter else []
+        words += [self.counter_clause or ""] if column.autoincrement else []
         words += [f"DEFAULT {column.default.sql}"] if column.default else []
         return " ".join([*words, "NOT NULL" * (not column.nullable)]).rstrip()
 
@@ -157,14 +157,14 @@ class GenericDialect(Facts, SqlDialect):
         return [f"ALTER TABLE {self.table(table.name)} {self.add_column.format(self.column_definition(after))}"]
 
     def can_alter(self, before: Column, after: Column) -> bool:
-        return before.type.kind is after.type.kind and not before.counter
+        return before.type.kind is after.type.kind and not before.autoincrement
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         changes = [f"{self.change_type} {self.collated_type(after)}"] * (before.type != after.type)
         changes += ["DROP NOT NULL"] * (after.nullable and not before.nullable)
         return [f"ALTER TABLE {self.table(table.name)} ALTER COLUMN {self.quote(after.name)} {one}" for one in changes]
 
-    def extend(self, step: p.Extend) -> list[str]:
+    def extend(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
         clauses = [self.key_clause(index) for index in step.indexes if index.is_key]
         clauses += [*map(self.check_clause, step.checks), *map(self.foreign_key_clause, step.foreign_keys)]
@@ -186,13 +186,13 @@ class GenericDialect(Facts, SqlDialect):
 
     def staging_name(self, load: p.Load) -> TableName:
         if self.temporary:
-            return TableName("", self.temporary_prefix + temporary_name(load).name)
+            return TableName("", self.temporary_prefix + load.temporary_table.name)
         stages = self._stages[load.name]
         return self.numbered_staging(load.name, stages.setdefault(load.stage, len(stages)))
 
     def numbered_staging(self, table: TableName, number: int) -> TableName:
         """The number comes first, since the name may be cut."""
-        return TableName(table.schema, self.fit(scratch(table, f"{number:02x}{self._token}").name))
+        return TableName(table.schema, self.fit(staging_name(table, f"{number:02x}{self._token}").name))
 
     def staging(self, load: p.Load) -> str:
         return self.table(self.staging_name(load))
@@ -229,7 +229,7 @@ class GenericDialect(Facts, SqlDialect):
         return f"({' OR '.join(tests)})"
 
     def default_of(self, column: Column) -> str:
-        if self.assigns_default or column.counter:
+        if self.assigns_default or column.autoincrement:
             return super().default_of(column)
         return column.default.sql if column.default else "NULL"
 

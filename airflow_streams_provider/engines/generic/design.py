@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
+from ...core.dialect import Draft
 from ...core.graph import reach
 from ...core.names import digest
-from ...core.plan import Draft
 from ...core.schema import Check, Column, Default, ForeignKey, Index, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
@@ -79,11 +79,11 @@ class GenericDesigner(Designer):
             of = sql.parse_type(sql.bounded(of.kind, share))
             self.warn(table.name, f"Column {column.name!r} is in a key, so it becomes {of}. A longer value fails.")
         # Some databases have one counter to a table, which must start a key.
-        first = next((key[0] for key in keys if key and table.by_name[key[0]].counter), "")
-        counts = column.counter and bool(sql.counter_clause) and column.name == self.fit(first)
-        if column.counter and not counts:
+        first = next((key[0] for key in keys if key and table.by_name[key[0]].autoincrement), "")
+        counts = column.autoincrement and bool(sql.counter_clause) and column.name == self.fit(first)
+        if column.autoincrement and not counts:
             self.warn(table.name, f"Column {column.name!r} does not count by itself here, as it does in the source.")
-        column = replace(column, type=of, counter=counts, nullable=column.nullable and not counts)
+        column = replace(column, type=of, autoincrement=counts, nullable=column.nullable and not counts)
         if of.kind is not Kind.TEXT:
             return column
         return replace(column, collation=sql.collation, folding=sql.folding(sql.collation))

@@ -24,7 +24,7 @@ STANDARD_TRIGGERS: Final = (
 )
 
 
-class Facts(Syntax):
+class VendorConfig(Syntax):
     """In a query or statement, `{schema}` and `{table}` are quoted names, `{schema_text}`, `{name_text}` and
     `{table_text}` the same as constants, and `{names}` is a list of the constants of several tables.
     """
@@ -231,7 +231,7 @@ class Facts(Syntax):
                 if lacks:
                     yield right, name, self.about(remedy, name)
 
-    def blind_without(self, session: "GenericSession", table: TableName) -> str | None:
+    def grant_to_see_references(self, session: "GenericSession", table: TableName) -> str | None:
         if not self.sees_references or session.holds(self.about(self.sees_references[0], table)):
             return None
         return self.about(self.sees_references[1], table)

@@ -12,9 +12,10 @@ from uuid import UUID
 import pyarrow as pa
 
 from ...core.errors import DataError
+from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Relation, Selected
+from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait, integer
 from ..base import Chunk, Target
 from ..sql.session import Endpoint
@@ -67,9 +68,9 @@ class GenericSource(SqlSource):
     def is_in(self, target: Target) -> bool:
         return self._sql.is_at(self.session, target.identity())
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         self.session.run("ROLLBACK")
-        holds = [self._sql.about(self._sql.hold, item.source.name) for item in selected if not item.table.query]
+        holds = [self._sql.about(self._sql.hold, item.source.name) for item in selected if not item.query]
         for sql in (*self._sql.snapshot, *holds):
             self.session.rows(sql)
 

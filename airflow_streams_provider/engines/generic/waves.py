@@ -62,7 +62,7 @@ def merge_parents_first(session: GenericSession, step: p.Merge, merge: Callable[
     circling = {
         name: _wave(dialect, step, load, keys, _optional_columns(load.target, keys) - set(load.key))
         for name, load in waved.items()
-        if load.updates or load.fresh
+        if load.updates or load.starts_empty
     }
     partly = _until_settled(session, circling)
     rest = [waved.get(load.name, load) for load in step.loads]
@@ -98,7 +98,7 @@ def remove_children_first(session: GenericSession, step: p.Remove, remove: Calla
     # A cascade takes the children itself, and must find them by their references.
     keys = [key for key in _keys_among(dialect, [load.name for load in loads]) if not key.cascades]
     counts: dict[TableName, Counter[str]] = defaultdict(Counter)
-    if keys and not step.spare:
+    if keys and not step.still_referenced_by:
         for name, count in _delete(session, [(x.target, dialect.is_removed(x)) for x in loads], keys).items():
             counts[name]["deleted"] += count
     for name, counted in remove(step).items():

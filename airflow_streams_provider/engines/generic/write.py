@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from ...core import plan as p
 from ...core.errors import ConfigError, StreamError
-from ...core.names import scratch, scratch_prefix
+from ...core.listing import Naming
+from ...core.names import staging_name, staging_prefix
+from ...core.plan import Phase
 from ...core.schema import Column, Right, TableName, TableSchema
-from ...core.selection import Naming
-from ...core.spec import Phase, SchemaPolicy, WriteMode
-from ...core.state import Job, TargetState, TargetTable
+from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, LedgerKey, RawRows, Rows
 from ..sql.keyed import Change
 from ..sql.ledger import SqlLedger
@@ -29,7 +29,7 @@ from .read import row_format
 from .session import MARK, Driver, GenericSession
 from .turns import TURNS, Turns, turns_ddl
 
-_PREFIX_SIZE: Final = len(scratch_prefix(TableName("", "")))
+_PREFIX_SIZE: Final = len(staging_prefix(TableName("", "")))
 
 
 class GenericLedger(SqlLedger):
@@ -84,13 +84,13 @@ class GenericTarget(SqlTarget):
 
     # Turns
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         if not tables:
             return
         tables = [TableName(*map(self.dialect.fold, name)) for name in tables]
-        mine, earlier = attempt_locks(job.attempt, tables)
+        mine, earlier = attempt_locks(request.attempt, tables)
         if not self.dialect.try_lock(mine):
-            self._take_turns(tables, job)
+            self._take_turns(tables, request)
             return
         if earlier:
             self.dialect.evict(self.session, earlier)
@@ -98,22 +98,24 @@ class GenericTarget(SqlTarget):
             while not self.session.value(sql or ""):
                 pass
 
-    def _take_turns(self, tables: Sequence[TableName], job: Job) -> None:
+    def _take_turns(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         if not self._turns:
             name = TableName(self.default_schema(), TURNS)
             self._create_shared(name, turns_ddl(self.session, name))
             self._turns = Turns(self.session, name)
-            self._check_database(self._turns, job)
+            self._check_database(self._turns, request)
         self._turns.take(tables)
 
-    def _check_database(self, turns: Turns, job: Job) -> None:
-        turns.check_database(job.attempt.token)
+    def _check_database(self, turns: Turns, request: TargetRequest) -> None:
+        turns.check_database(request.attempt.token)
 
     # The catalog
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
-        session, dialect, spec, catalog = self.session, self.dialect, job.spec, Catalog(self.session)
-        ledger = self.ledger_name(spec.ledger_schema and dialect.fit(spec.ledger_schema))
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
+        session, dialect, catalog = self.session, self.dialect, Catalog(self.session)
+        ledger = self.ledger_name(request.ledger_schema and dialect.fit(request.ledger_schema))
         dialect.schemas = catalog.schemas
         if self.default_schema() in catalog.schemas:
             session.use_schema()
@@ -121,12 +123,12 @@ class GenericTarget(SqlTarget):
         self._refuse_other_case(tables, relations)
         kinds = {name: relations[name][0] for name in tables if name in relations}
         found = list(catalog.describe({name: kind for name, kind in kinds.items() if kind != "view"}).values())
-        asked = [*tables, ledger, *(scratch(name, "") for name in tables if dialect.capabilities.swaps)]
+        asked = [*tables, ledger, *(staging_name(name, "") for name in tables if dialect.capabilities.swaps)]
         grants = {(right, name): remedy for right, name, remedy in dialect.lacking(session, asked, relations)}
         if not dialect.triggers:
             grants |= {(Right.SEE_TRIGGERS, table.name): "set triggers='fire' to accept them." for table in found}
-        drops = spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE
-        destroys = drops or not spec.modes <= {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
+        drops = request.drops_tables
+        destroys = drops or request.changes_rows
         dialect.references = [key for table in found for key in table.foreign_keys]
         dialect.references += catalog.references([table.name for table in found]) if found and destroys else []
         filled = set(self.filled([table for table in found if (Right.SELECT, table.name) not in grants]))
@@ -136,12 +138,15 @@ class GenericTarget(SqlTarget):
         def target_table(table: TableSchema) -> TargetTable:
             name = table.name
             views = catalog.views_on(name) if drops else ()
-            blind = dialect.blind_without(session, name) if destroys else None
+            blind = dialect.grant_to_see_references(session, name) if destroys else None
             return TargetTable(
-                replace(table, attachments=attached.get(name, ())), name in filled, views=views, blind_without=blind
+                replace(table, attachments=attached.get(name, ())),
+                name in filled,
+                dependants=views,
+                grant_to_see_references=blind,
             )
 
-        prefixes = {(name.schema, scratch_prefix(name)) for name in tables}
+        prefixes = {(name.schema, staging_prefix(name)) for name in tables}
         scratches = {name for name in relations if (name.schema, name.name[:_PREFIX_SIZE]) in prefixes}
         self._leftovers = scratches - self._staging
         return TargetState(
@@ -279,7 +284,7 @@ class GenericTarget(SqlTarget):
     @contextmanager
     def _giving_counters(self, load: p.Load | None) -> Iterator[None]:
         switch = self.dialect.identity_insert
-        if not (load and switch and any(column.counter for column in load.columns)):
+        if not (load and switch and any(column.autoincrement for column in load.columns)):
             yield
             return
         with self._between(*(self.dialect.about(sql, load.name) for sql in switch)):
@@ -310,11 +315,11 @@ class GenericTarget(SqlTarget):
 
     def execute(self, step: p.Step) -> Counts:
         match step:
-            case p.Create() | p.Stage():
+            case p.Create() | p.CreateStaging():
                 tables = step.tables if isinstance(step, p.Create) else [swap.table for swap in step.swaps]
                 for schema in self.dialect.create_schemas([table.name for table in tables]):
                     self._create_shared(TableName(schema, ""))
-            case p.AdvanceCounters():
+            case p.AdvanceSequences():
                 self._advance_counters(step.loads)
         counts = super().execute(step)
         if isinstance(step, p.Drop):
@@ -324,8 +329,8 @@ class GenericTarget(SqlTarget):
     def _advance_counters(self, loads: Sequence[p.Load]) -> None:
         statements = []
         for load in loads:
-            table = replace(load.target, name=load.stand_in or load.name)
-            for column in (column for column in load.columns if column.counter):
+            table = replace(load.target, name=load.staging_table or load.name)
+            for column in (column for column in load.columns if column.autoincrement):
                 statements += self.dialect.advance(self.session, table, column, load.last_issued.get(column.name, 0))
         if self.dialect.capabilities.transactional_ddl:
             for sql in statements:

@@ -15,8 +15,8 @@ from ...core.plan import Copy
 from ...core.schema import Column
 from ...core.types import Kind, Trait
 from ..sql.session import BAD_ROW
+from ..values.conversion_errors import ConversionError, row_name
 from ..values.forms import as_text, each, escaped, join, payload, tab_separated, to_hex
-from ..values.misfit import Misfit, row_name
 from .ddl import MySqlDialect
 from .session import MySqlSession
 
@@ -52,7 +52,7 @@ class BulkLoader:
     def _parcels(self, batch: pa.RecordBatch, before: int) -> Iterator[Parcel]:
         cells = [_cell(array, column) for array, column in zip(batch.columns, self._load.columns, strict=True)]
         # LOAD DATA with a SET clause takes a counter's 0 as a request for the next number, whatever the SQL mode.
-        counters = (cell for cell, column in zip(cells, self._load.columns, strict=True) if column.counter)
+        counters = (cell for cell, column in zip(cells, self._load.columns, strict=True) if column.autoincrement)
         if self._infile and not any(pc.any(pc.equal(cell, "0")).as_py() for cell in counters):
             yield Parcel(batch, before, self._load_data, tab_separated(cells))
             return
@@ -74,7 +74,7 @@ class BulkLoader:
             if column.type.kind is Kind.JSON and Trait.DOUBLES in column.type.traits:
                 try:
                     respelled = _respelled_json(session, batch.column(at))
-                except Misfit as misfit:
+                except ConversionError as misfit:
                     place = f"column {column.name!r}, {self._row(batch, misfit.position, parcel.before)}"
                     raise DataError(
                         f"{self._load.name}, {place}: {misfit.reason}. Give it a text type (types=)."
@@ -136,7 +136,7 @@ def _respelled_json(session: MySqlSession, documents: pa.Array) -> pa.Array | No
     for number, spellings in options.items():
         better[number] = next((spelling for spelling in spellings if parsed[spelling] == float(number)), "")
         if not better[number]:
-            raise Misfit(places[number], f"MySQL's JSON would round {number}")
+            raise ConversionError(places[number], f"MySQL's JSON would round {number}")
     return each(documents, lambda text: _STRING_OR_FLOAT.sub(lambda m: better.get(m[1], m[0]), text), pa.string())
 
 

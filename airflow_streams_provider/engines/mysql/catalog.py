@@ -176,7 +176,7 @@ def _column(session: MySqlSession, row: tuple[Any, ...]) -> Column:
         name,
         with_last_second(of, session.last_second),
         nullable == "YES",
-        counter="auto_increment" in extra,
+        autoincrement="auto_increment" in extra,
         collation=collation,
         folding=folding_of(collation),
         comment=comment or None,
@@ -205,7 +205,9 @@ def _with_definition(table: TableSchema, ddl: str) -> TableSchema:
         text = body[item[0].start : following[0].start if following else len(body)]
         if item[0].text[0] in '`"' and item[0].name in columns:
             column = _defined_column(columns[item[0].name], body, item, text, engine)
-            columns[column.name] = replace(column, last_issued=last_auto_increment(ddl)) if column.counter else column
+            columns[column.name] = (
+                replace(column, last_issued=last_auto_increment(ddl)) if column.autoincrement else column
+            )
             own = [b.text[1:-1] for a, b in pairwise(item) if a.word == "CHECK" and column.type.kind is not Kind.JSON]
             checks += [Check("", sql) for sql in own]
             if _COMPRESSED in text:

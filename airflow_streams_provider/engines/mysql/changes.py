@@ -10,10 +10,10 @@ from ...core.cdc.definition import Marks, cascading
 from ...core.errors import StreamError
 from ...core.names import digest
 from ...core.schema import TableName, TableSchema
-from ...core.selection import Selected
+from ...core.table_request import TableRequest
 from ..base import Source
 from ..change_writer import Collations
-from ..changes import INSERT, Followed, LogBatch, LogError, Position, Tap
+from ..changes import INSERT, Followed, LogBatch, LogError, Position, SlotConfig
 from ..sql.session import Endpoint
 from .binlog.charsets import Charsets
 from .binlog.dump import Dump
@@ -32,8 +32,8 @@ class MySqlLog:
     logs_generated = True
     logs_ddl = True
 
-    def __init__(self, endpoint: Endpoint, tap: Tap) -> None:
-        self._endpoint, self._tap = endpoint, tap
+    def __init__(self, endpoint: Endpoint, slot_config: SlotConfig) -> None:
+        self._endpoint, self._tap = endpoint, slot_config
         self._session = MySqlSession(endpoint)
         self._session.run("SET autocommit = 1")
         self._syntax = self._session.syntax
@@ -76,7 +76,7 @@ class MySqlLog:
     def marks(self, tables: Sequence[TableSchema]) -> Mapping[TableName, Marks]:
         return {table.name: Marks() for table in tables}  # DDL is in the log
 
-    def open_snapshot(self, source: Source, selected: Sequence[Selected], *, restart: bool) -> Position:
+    def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         assert isinstance(source, MySqlSource)
         if self._is_mariadb:
             source.open_snapshot(selected)

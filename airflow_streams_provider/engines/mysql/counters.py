@@ -26,7 +26,7 @@ class Counters:
         for column in table.columns:
             wanted = last_issued.get(column.name, 0)
             known = max(column.last_issued or 0, self._reached.get(table.name, 0))
-            if column.counter and wanted > known:
+            if column.autoincrement and wanted > known:
                 self.raise_to(table, wanted)
                 self._reached[table.name] = wanted
 
@@ -43,7 +43,9 @@ class Counters:
         """InnoDB keeps the counter of a row that is rolled back or is a duplicate. Another row's values pass checks."""
         stored = [column for column in table.columns if not column.generated]
         name, names = self._sql.table(table.name), self._sql.names(column.name for column in stored)
-        values = ", ".join(str(number) if column.counter else f"t.{self._sql.quote(column.name)}" for column in stored)
+        values = ", ".join(
+            str(number) if column.autoincrement else f"t.{self._sql.quote(column.name)}" for column in stored
+        )
         row = f"(SELECT 1) AS one LEFT JOIN (SELECT {names} FROM {name} LIMIT 1) AS t ON TRUE"
         self._session.run("SAVEPOINT counter")
         try:
@@ -72,7 +74,7 @@ class Counters:
     def prepare_swap(self, swap: Swap) -> None:
         """Gives a staging table the counter of the table which it replaces, as that stands now."""
         for column in swap.table.columns:
-            if column.counter and swap.retired:
+            if column.autoincrement and swap.retired:
                 replaced = self._last_issued(swap.table.name)
                 if _holds(column, replaced) and replaced > self._last_issued(swap.staged):
                     self._session.run(self._alter(swap.staged, replaced))

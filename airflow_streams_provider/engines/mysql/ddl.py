@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...core import plan as p
+from ...core.dialect import Capabilities
 from ...core.names import derived
 from ...core.schema import Column, Index, IndexPart, TableName, TableSchema, index_on
 from ...core.state import TargetState
-from ...core.steps import temporary_name
 from ...core.types import Kind
 from ..sql.dialect import SqlDialect
 from ..sql.reshape import difference
@@ -17,7 +17,9 @@ from .types import LAST_SECOND
 
 
 class MySqlDialect(MySqlSyntax, SqlDialect):
-    capabilities = p.Capabilities(transactional_ddl=False, truncates=True, checks_references_late=False, prefills=True)
+    capabilities = Capabilities(
+        transactional_ddl=False, truncates=True, checks_references_late=False, fills_in_parallel=True
+    )
     drop_temporary = "DROP TEMPORARY TABLE IF EXISTS"  # a plain DROP would commit
     now = "CURRENT_TIMESTAMP(6)"
     stamp_type = "datetime(6)"
@@ -36,7 +38,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
 
     def bare(self, table: TableSchema) -> TableSchema:
         """DDL would commit the rows, so the keys that they must obey come first."""
-        counters = {column.name for column in table.columns if column.counter}
+        counters = {column.name for column in table.columns if column.autoincrement}
         indexes = tuple(index for index in table.indexes if index.unique or index.parts[0].column in counters)
         return replace(table, indexes=indexes, foreign_keys=())
 
@@ -56,7 +58,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
                 words.append(
                     f"DEFAULT ({default})" if is_large(column.type) and default[0] != "(" else f"DEFAULT {default}"
                 )
-            words += [column.clause, "AUTO_INCREMENT" * column.counter]
+            words += [column.clause, "AUTO_INCREMENT" * column.autoincrement]
         words += [f"COMMENT {self.literal(column.comment)}"] if column.comment else []
         return " ".join(filter(None, words))
 
@@ -71,7 +73,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         bare = self.bare(table)
         items = [*map(self.column_definition, bare.columns), *map(self._index_clause, bare.indexes)]
         comment = f" COMMENT={self.literal(table.comment)}" if table.comment else ""
-        last_issued = max((c.last_issued or 0 for c in table.columns if c.counter), default=0)
+        last_issued = max((c.last_issued or 0 for c in table.columns if c.autoincrement), default=0)
         start = f" AUTO_INCREMENT={last_issued + 1}" if last_issued > 0 else ""  # it counts from 1 at the least
         options = f"ENGINE=InnoDB{start} ROW_FORMAT=DYNAMIC {table.options}{comment}"
         return self.create_table(name, [*items, *map(self.check_clause, bare.checks)], options)
@@ -147,7 +149,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
     def _backing_indexes(self, step: p.Reshape) -> list[Index]:
         """In place of those that a counter or a foreign key loses."""
         needs = [key.columns for key in step.after.foreign_keys if key in step.before.foreign_keys]
-        needs += [(column.name,) for column in step.after.columns if column.counter]
+        needs += [(column.name,) for column in step.after.columns if column.autoincrement]
         lost = [
             columns
             for columns in dict.fromkeys(needs)
@@ -157,7 +159,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
             index_on(derived(*columns, *(index.name for index in step.before.indexes)), columns) for columns in lost
         ]
 
-    def extend(self, step: p.Extend) -> list[str]:
+    def extend(self, step: p.AddConstraints) -> list[str]:
         clauses = [self._index_clause(index) for index in step.indexes if not index.method]
         clauses += [*map(self.check_clause, step.checks), *map(self.foreign_key_clause, step.foreign_keys)]
         # InnoDB builds one full-text index at a time.
@@ -168,11 +170,11 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         return [f"ANALYZE TABLE {', '.join(map(self.table, tables))}"]
 
     def statements(self, step: p.Step) -> list[str]:
-        if isinstance(step, p.Prefill):
-            loads = [copy.load for copy in step.copies if copy.load.prefilled]
-            staging = self.statements(p.Stage(step.phase, step.stand_ins)) + list(map(self._create_staging, loads))
+        if isinstance(step, p.FillStaging):
+            loads = [copy.load for copy in step.copies if copy.load.filled_staging]
+            staging = self.statements(p.CreateStaging(step.phase, step.swaps)) + list(map(self._create_staging, loads))
             return list(dict.fromkeys(self._create_schemas([load.target for load in loads]) + staging))
-        if isinstance(step, p.Stage):
+        if isinstance(step, p.CreateStaging):
             new_columns = (column for swap in step.swaps if swap.created for column in swap.table.columns)
             return (
                 self._create_schemas([swap.table for swap in step.swaps])
@@ -211,7 +213,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
             items.append(f"{self.own_column(load, 'row')} bigint AUTO_INCREMENT PRIMARY KEY")
             if key and load.removal is p.Removal.MISSING:
                 items.append(f"KEY {self.index_parts(key)}")
-        return self.create_table(temporary_name(load), items, "ENGINE=InnoDB ROW_FORMAT=DYNAMIC")
+        return self.create_table(load.temporary_table, items, "ENGINE=InnoDB ROW_FORMAT=DYNAMIC")
 
     def bulk_load(self, step: p.Copy) -> str:
         fields, decoded = [], []

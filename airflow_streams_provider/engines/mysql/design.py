@@ -5,9 +5,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
+from ...core.dialect import Draft
+from ...core.findings import Finding, Severity
 from ...core.names import derived
-from ...core.plan import Draft, Finding, Severity
-from ...core.schema import Check, Column, Default, ForeignKey, Index, IndexPart, Need, TableName, TableSchema, index_on
+from ...core.schema import (
+    Check,
+    Column,
+    Default,
+    Dependency,
+    ForeignKey,
+    Index,
+    IndexPart,
+    TableName,
+    TableSchema,
+    index_on,
+)
 from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
 from ...core.types import DataType, Kind
@@ -122,10 +134,10 @@ class MySqlDesigner(Designer):
             candidates = (last, f"{last}_nopad_bin", f"{last}_0900_bin")
             assumed = last if "_" in last else f"{last}_bin"  # a character set's name has no underscore
             collation = next((name for name in candidates if name in self._collations), assumed)
-        counter = column.counter and column.type.kind is Kind.INTEGER and not column.nullable
-        if column.counter and not counter:
+        counter = column.autoincrement and column.type.kind is Kind.INTEGER and not column.nullable
+        if column.autoincrement and not counter:
             self.warn(draft.table.name, f"Column {column.name!r} does not count here: only a NOT NULL integer does.")
-        return replace(column, collation=collation, folding=folding_of(collation), counter=counter)
+        return replace(column, collation=collation, folding=folding_of(collation), autoincrement=counter)
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
         table, of = draft.table.name, types.with_last_second(column.type, self._last_second)
@@ -185,7 +197,7 @@ class MySqlDesigner(Designer):
         self.warn(draft.table.name, f"The default of column {name!r}, {default.sql}, is left out: {reason}.")
         return None
 
-    def _own_sequence(self, draft: Draft, need: Need) -> Need:
+    def _own_sequence(self, draft: Draft, need: Dependency) -> Dependency:
         """It keeps its name, unless that could be the source's own sequence, or another database's namesake."""
         name = TableName(draft.table.name.schema, need.name.name)
         may_be_the_sources = name == need.name and not self._is_another_server
@@ -306,7 +318,7 @@ class MySqlDesigner(Designer):
     def _finished(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> TableSchema:
         table = self._within_row_limits(table)
         indexes = list(self._prefixed(table))
-        counters = [column.name for column in table.columns if column.counter]
+        counters = [column.name for column in table.columns if column.autoincrement]
         counter = next((name for name in counters if name in table.primary_key), counters[0] if counters else None)
         if counter and not any(index.parts[0].column == counter for index in indexes):
             indexes.append(index_on(derived(counter), [counter]))
@@ -316,7 +328,7 @@ class MySqlDesigner(Designer):
         options = "" if collation and collation not in self._collations else table.options
         return replace(
             table,
-            columns=tuple(replace(column, counter=column.name == counter) for column in table.columns),
+            columns=tuple(replace(column, autoincrement=column.name == counter) for column in table.columns),
             indexes=tuple(indexes),
             foreign_keys=tuple(self._joinable(table, tables)),
             checks=tuple(self._named(check, table) for check in table.checks if self._allowed(check, table, counter)),

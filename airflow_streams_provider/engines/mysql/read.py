@@ -8,16 +8,17 @@ from typing import Final, Self
 import pyarrow as pa
 
 from ...core.errors import ConfigError, DataError, PolicyError, TransientError
+from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Relation, Selected
+from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Target
-from ..changes import ChangeLog, Tap
+from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
 from ..sql.splitting import DivisibleSource
+from ..values.conversion_errors import row_name
 from ..values.forms import batch_of, bounded_fetches
-from ..values.misfit import row_name
 from . import catalog, transactions, versions, wire
 from .gate import writers_held
 from .infile import is_encrypted
@@ -54,20 +55,18 @@ class MySqlSource(DivisibleSource):
     def is_in(self, target: Target) -> bool:
         return self.session.value(f"SELECT IS_USED_LOCK({self.syntax.literal(target.identity()[:64])})") is not None
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         self.session.run("COMMIT")
         self.session.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         self.session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
         # Naming a table takes its metadata lock, which holds off TRUNCATE and ALTER until the read ends.
-        touches = [
-            f"SELECT 1 FROM {self.syntax.table(i.source.name)} WHERE FALSE" for i in selected if not i.table.query
-        ]
+        touches = [f"SELECT 1 FROM {self.syntax.table(i.source.name)} WHERE FALSE" for i in selected if not i.query]
         for start in range(0, len(touches), 50):
             self.session.rows(" UNION ALL ".join(touches[start : start + 50]))
 
-    def share_snapshot(self, selected: Sequence[Selected], others: Sequence[Self]) -> str | None:
+    def share_snapshot(self, selected: Sequence[TableRequest], others: Sequence[Self]) -> str | None:
         """MySQL can't hand a snapshot on, so all open theirs while a brief lock holds the writers back."""
-        if any(item.table.query for item in selected):
+        if any(item.query for item in selected):
             return "MySQL can't give several connections one snapshot of a query."
         with ExitStack() as gate:
             try:
@@ -96,10 +95,10 @@ class MySqlSource(DivisibleSource):
     def summer(self) -> MySqlSummer:
         return MySqlSummer(self.session, self.syntax)
 
-    def change_log(self, tap: Tap) -> ChangeLog:
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         from .changes import MySqlLog
 
-        return MySqlLog(self.session.endpoint, tap)
+        return MySqlLog(self.session.endpoint, slot_config)
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         return catalog.describe(self.session, names)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.errors import ConfigError, PolicyError
-from ...core.schema import Column, Need, TableName
+from ...core.schema import Column, Dependency, TableName
 from ...core.sqltext import tokens
 from .session import MySqlSession
 
@@ -20,7 +20,7 @@ def with_sequences(session: MySqlSession, column: Column) -> Column:
     found = list(tokens(sql, session.syntax.engine))
     calls = [found[at + 2 : at + 5] for at, token in enumerate(found) if token.word in _FUNCTIONS]
     spellings = {TableName(schema.name, name.name): sql[schema.start : name.end] for schema, _, name in calls}
-    needs: list[Need] = []
+    needs: list[Dependency] = []
     for name, spelling in spellings.items():
         try:
             definition, last_issued = _describe(session, name)
@@ -30,7 +30,7 @@ def with_sequences(session: MySqlSession, column: Column) -> Column:
             column = replace(column, last_issued_unknown=f"the account can't read {name}. Run on the source: {grant}")
         if not needs:
             column = replace(column, last_issued=last_issued)
-        needs.append(Need("sequence", name, spelling, definition))
+        needs.append(Dependency("sequence", name, spelling, definition))
     assert column.default
     return replace(column, default=replace(column.default, needs=tuple(needs)))
 

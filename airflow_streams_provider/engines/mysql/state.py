@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
-from ...core.names import OWN_PREFIX, scratch, staging_tables
+from ...core.names import OWN_PREFIX, staging_name, staging_tables
 from ...core.schema import ForeignKey, Right, TableName, TableSchema
 from ...core.sqltext import split
 from .catalog import foreign_keys, show_create
@@ -87,7 +87,7 @@ class Grants:
     ) -> Iterator[tuple[tuple[Right, TableName], str]]:
         """With `links`, altering a table includes adding foreign keys, which MySQL counts as a right of its own."""
         also = {Right.ALTER: ["REFERENCES"] * (links and self._session.syntax.engine == "mysql")}
-        for name in (*names, *(scratch(name, "") for name in names)):
+        for name in (*names, *(staging_name(name, "") for name in names)):
             for right, privilege in _PRIVILEGES.items():
                 where = TableName(self._session.database, "") if right is Right.TEMPORARY else name
                 if lacking := [one for one in (privilege, *also.get(right, ())) if not self.allow(one, where)]:

@@ -13,11 +13,10 @@ from uuid import uuid4
 
 from ...core import plan as p
 from ...core.errors import ConfigError, StreamError
+from ...core.listing import Naming
 from ...core.names import OWN_PREFIX, digest, staging_tables
 from ...core.schema import Right, TableName, TableSchema
-from ...core.selection import Naming
-from ...core.spec import SchemaPolicy, WriteMode
-from ...core.state import Job, TargetState, TargetTable
+from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
 from ..sql.target import SqlTarget, attempt_locks, with_attachments
@@ -33,7 +32,7 @@ from .swap import Swapper
 
 log = logging.getLogger(__name__)
 _FILLERS: Final = 3  # connections that fill one staging table; while one waits for its commit, two work
-_KEEPING_ROWS: Final = {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY, WriteMode.UPSERT, WriteMode.UPDATE}
+
 _NOT_IN_A_LIKENESS: Final = {
     "system versioning",
     "option DATA DIRECTORY",
@@ -80,15 +79,15 @@ class MySqlTarget(SqlTarget):
     def identity(self) -> str:
         return self._mark
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
-        crew, earlier_crews = attempt_locks(job.attempt, [TableName("", "crew")])
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
+        crew, earlier_crews = attempt_locks(request.attempt, [TableName("", "crew")])
         if not tables:  # a parallel writer takes a free seat, by which a later try finds it
-            seats = [f"WHEN GET_LOCK('{OWN_PREFIX}{crew}{n}', 0) THEN 1" for n in range(job.at_once)]
+            seats = [f"WHEN GET_LOCK('{OWN_PREFIX}{crew}{n}', 0) THEN 1" for n in range(request.connections)]
             self.session.rows(f"SELECT CASE {' '.join(seats)} END")
             return
-        self._attempt, earlier = attempt_locks(job.attempt, tables)
+        self._attempt, earlier = attempt_locks(request.attempt, tables)
         self._end_holders(earlier, _FILLERS + 1)
-        self._end_holders(earlier_crews, job.at_once)
+        self._end_holders(earlier_crews, request.connections)
         self._claim(self.session, 0)
         names = sorted(OWN_PREFIX + digest(*name) for name in tables)
         while names:
@@ -109,9 +108,11 @@ class MySqlTarget(SqlTarget):
     def _claim(self, session: MySqlSession, number: int) -> None:
         session.rows(f"SELECT GET_LOCK('{OWN_PREFIX}{self._attempt}{number}', 0)")
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
-        session, dialect, spec = self.session, self.dialect, job.spec
-        ledger = self.ledger_name(spec.ledger_schema)
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
+        session, dialect = self.session, self.dialect
+        ledger = self.ledger_name(request.ledger_schema)
         dialect.schemas = {name for (name,) in session.rows("SHOW DATABASES")}
         if self.default_schema() in dialect.schemas:
             session.run(f"USE {dialect.quote(self.default_schema())}")
@@ -123,14 +124,12 @@ class MySqlTarget(SqlTarget):
         found = [described[name] for name in tables if name in described and not described[name].loose]
         grants |= account.missing_on_sequences(found)
         keys = [key for table in found for key in table.foreign_keys]
-        only_adds = spec.modes <= {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
-        keeps = spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE
-        if found and not (only_adds and keeps):
+        if found and (request.changes_rows or request.drops_tables):
             # A missed table would lose the parents of its rows. Where none is deleted, one quick scan will do.
-            deletes = spec.delete_missing or not spec.modes <= _KEEPING_ROWS or not keeps
+            deletes = request.deletes_rows or request.drops_tables
             scan = partial(scan_catalog, session, account) if deletes else session.rows
             keys += state.referring_keys(session, [table.name for table in found], scan)
-        self._blind_deletes = None if spec.cascade or account.sees_all_keys else BlindDeletes(self, keys)
+        self._blind_deletes = None if request.allows_cascade or account.sees_all_keys else BlindDeletes(self, keys)
         if any(source.foreign_keys for source in sources):
             owners = state.constraint_owners(session, {name.schema for name in tables})
             leaving = staging_tables(owners.values(), tables)  # a killed writer's, which go before any is made
@@ -157,7 +156,7 @@ class MySqlTarget(SqlTarget):
                     with_attachments(table, *unseen_triggers(table)),
                     table.name in filled,
                     swappable=swappable(table),
-                    blind_without=account.to_see(table.name.schema),
+                    grant_to_see_references=account.to_see(table.name.schema),
                 )
                 for table in found
             },
@@ -258,11 +257,13 @@ class MySqlTarget(SqlTarget):
                 self._counters.prepare_swap(swap)
             self._swapper.publish(step)
             return {}
-        if isinstance(step, p.AdvanceCounters):
+        if isinstance(step, p.AdvanceSequences):
             for load in step.loads:
                 if load.last_issued:
                     with self.session.about(load.name), self.without_reference_checks():
-                        self._counters.advance(replace(load.target, name=load.stand_in or load.name), load.last_issued)
+                        self._counters.advance(
+                            replace(load.target, name=load.staging_table or load.name), load.last_issued
+                        )
             return {}
         counts = super().execute(step)
         if isinstance(step, p.Empty):
@@ -272,7 +273,7 @@ class MySqlTarget(SqlTarget):
     def _restore_counters(self, truncated: Sequence[TableSchema]) -> None:
         for table in truncated:
             for column in table.columns:
-                if column.counter and column.last_issued:
+                if column.autoincrement and column.last_issued:
                     with self.session.about(table.name), self.without_reference_checks():
                         self._counters.raise_to(table, column.last_issued)
 

@@ -12,12 +12,12 @@ from ...core.schema import (
     Check,
     Column,
     Default,
+    Dependency,
     Event,
     Folding,
     ForeignKey,
     Index,
     IndexPart,
-    Need,
     TableName,
     TableSchema,
     Trigger,
@@ -207,7 +207,7 @@ class Catalog:
         self.tables[table] = replace(self.tables[table], columns=tuple(map(change, self.tables[table].columns)))
 
     def _read_counters(self, session: PostgresSession) -> None:
-        counted = [name for name, table in self.tables.items() if any(c.uses_counter for c in table.columns)]
+        counted = [name for name, table in self.tables.items() if any(c.uses_sequence for c in table.columns)]
         counters = find_counters(session, [self.oids[name] for name in counted])
         issued = read_last_issued(session, [counter for found in counters.values() for counter in found])
         for name in counted:
@@ -241,7 +241,7 @@ class Catalog:
             of,
             nullable=not (not_null or self._objects.forbids_null(type_oid)),
             default=None if generated else default,
-            counter=bool(identity or (sql and re.fullmatch(r"nextval\('.*'::regclass\)", sql) and _counts(of))),
+            autoincrement=bool(identity or (sql and re.fullmatch(r"nextval\('.*'::regclass\)", sql) and _counts(of))),
             generated=default if generated else None,
             clause=identity or {"s": "STORED", "v": "VIRTUAL"}.get(generated, ""),
             collation=collation.spelling if collation else None,
@@ -318,7 +318,7 @@ def _index_addresses(row: tuple[Any, ...]) -> list[tuple[str, int]]:
     return [("pg_class", row[0])] + [("pg_constraint", row[1])] * bool(row[1])
 
 
-def _default(sql: str, needs: tuple[Need, ...]) -> Default | None:
+def _default(sql: str, needs: tuple[Dependency, ...]) -> Default | None:
     if sql.startswith("NULL::"):
         return None
     match = _LITERAL.fullmatch(sql)

@@ -10,10 +10,10 @@ from uuid import uuid4
 from ...core.cdc.definition import Marks
 from ...core.errors import TransientError
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Selected
+from ...core.table_request import TableRequest
 from ..base import Source
 from ..change_writer import Collations
-from ..changes import Followed, LogBatch, LogError, Position, Tap
+from ..changes import Followed, LogBatch, LogError, Position, SlotConfig
 from ..sql.session import Endpoint
 from .catalog import describe_fields
 from .definitions import read_marks
@@ -42,13 +42,16 @@ class PostgresLog:
     collations: Collations | None = None
     logs_ddl = False
 
-    def __init__(self, endpoint: Endpoint, tap: Tap) -> None:
-        self._endpoint, self._tap = endpoint, tap
+    def __init__(self, endpoint: Endpoint, slot_config: SlotConfig) -> None:
+        self._endpoint, self._tap = endpoint, slot_config
         self._session = PostgresSession(endpoint)
         self._turn = Lock()
-        self._slot = tap.slot or f"streams_{tap.token}"
-        name, version = tap.publication or f"streams_{tap.token}", self._session.connection.info.server_version
-        self._publication = Publication(self._rows, name, version, is_ours=not tap.publication)
+        self._slot = slot_config.slot or f"streams_{slot_config.token}"
+        name, version = (
+            slot_config.publication or f"streams_{slot_config.token}",
+            self._session.connection.info.server_version,
+        )
+        self._publication = Publication(self._rows, name, version, is_ours=not slot_config.publication)
         self._requirements = Requirements(self._rows, self._publication)
         self._checked: list[TableName] = []  # by `problems`; the warnings are about the same tables
         self._replication: Replication | None = None
@@ -118,7 +121,7 @@ class PostgresLog:
         with self._transaction():
             return read_marks(self._session, tables, self._publication.name)
 
-    def open_snapshot(self, source: Source, selected: Sequence[Selected], *, restart: bool) -> Position:
+    def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         assert isinstance(source, PostgresSource)
         keeps = restart and not self._tap.slot
         if keeps:

@@ -6,7 +6,7 @@ from typing import Final
 from psycopg import errors
 
 from ...core.errors import StreamError, TransientError
-from ...core.schema import Need, TableName
+from ...core.schema import Dependency, TableName
 from .session import PostgresSession
 
 DEFAULT_COLLATION: Final = 100  # its OID
@@ -25,13 +25,13 @@ SELECT c.oid, n.nspname, c.collname, quote_ident(n.nspname) || '.' || quote_iden
 FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace, to_jsonb(c) j WHERE c.oid IN ({{}})"""
 
 
-def read_collations(session: PostgresSession, oids: Collection[int]) -> dict[int, tuple[Need, bool]]:
+def read_collations(session: PostgresSession, oids: Collection[int]) -> dict[int, tuple[Dependency, bool]]:
     """Each by its OID, and whether it is deterministic."""
     if not oids:
         return {}
     rows = session.rows(_COLLATIONS.format(", ".join(map(str, oids))))
     return {
-        oid: (Need("pg_collation", TableName(schema, name), spelling, definition), is_deterministic)
+        oid: (Dependency("pg_collation", TableName(schema, name), spelling, definition), is_deterministic)
         for oid, schema, name, spelling, is_deterministic, definition in rows
     }
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Final
 
 from ...core import plan as p
-from ...core.schema import Column, ForeignKey, Need, TableName, TableSchema
+from ...core.dialect import Capabilities
+from ...core.schema import Column, Dependency, ForeignKey, TableName, TableSchema
 from ...core.state import TargetState
-from ...core.steps import temporary_name
 from ...core.types import Kind
 from ..sql.dialect import SqlDialect
 from ..sql.keyed import in_one_statement
@@ -34,8 +34,12 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     account: str
     around: Surroundings = field(default_factory=Surroundings)
 
-    capabilities = p.Capabilities(
-        transactional_ddl=True, truncates=True, checks_references_late=True, prefills=True, lifts_constraints=True
+    capabilities = Capabilities(
+        transactional_ddl=True,
+        truncates=True,
+        checks_references_late=True,
+        fills_in_parallel=True,
+        lifts_constraints=True,
     )
     stamp_type = "timestamptz"
     clears_in_place = True
@@ -63,18 +67,20 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     def statements(self, step: p.Step) -> list[str]:
         match step:
             case p.Create():
-                return self.create(step.tables, step.stand_ins)
+                return self.create(step.tables, step.staging_tables_for)
             case p.Restore():
                 return [sql for attachment in step.attachments for sql in attachment.restore or ()]
-            case p.Prefill():
+            case p.FillStaging():
                 return self._create_staging(step)
         return super().statements(step)
 
-    def create(self, tables: Sequence[TableSchema], stand_ins: Mapping[TableName, TableName] = {}) -> list[str]:
-        return [sql for _, statements in self.creation(tables, stand_ins) for sql in statements]
+    def create(
+        self, tables: Sequence[TableSchema], staging_tables_for: Mapping[TableName, TableName] = {}
+    ) -> list[str]:
+        return [sql for _, statements in self.creation(tables, staging_tables_for) for sql in statements]
 
     def creation(
-        self, tables: Sequence[TableSchema], stand_ins: Mapping[TableName, TableName]
+        self, tables: Sequence[TableSchema], staging_tables_for: Mapping[TableName, TableName]
     ) -> Iterator[tuple[TableName, list[str]]]:
         """The statements, by the table that an error in them is about. What the tables need comes first."""
         provided: set[str] = set()
@@ -83,17 +89,17 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             yield table.name, [sql for sql in statements if sql not in provided]
             provided.update(statements)
         for table in tables:
-            if table.name in stand_ins:
-                statements = self._adopt(table, stand_ins[table.name])
+            if table.name in staging_tables_for:
+                statements = self._adopt(table, staging_tables_for[table.name])
             else:
                 statements = [self.create_table(table.name, list(map(self.column_definition, table.columns)))]
             yield table.name, [*statements, *self._annotate(table)]
 
-    def _create_staging(self, step: p.Prefill) -> list[str]:
+    def _create_staging(self, step: p.FillStaging) -> list[str]:
         """Defaults and identities come with the final name, which their sequences are named after."""
         bare = [
             (swap.staged, [c if c.generated else replace(c, default=None, clause="") for c in swap.table.columns], "")
-            for swap in step.stand_ins
+            for swap in step.swaps
         ]
         bare += [
             (
@@ -102,7 +108,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
                 "UNLOGGED ",
             )
             for copy in step.copies
-            if (load := copy.load).prefilled
+            if (load := copy.load).filled_staging
         ]
         needs = [need for name, columns, _ in bare for need in needs_of(TableSchema(name, self.engine, tuple(columns)))]
         return self._provide(needs, [name.schema for name, *_ in bare]) + [
@@ -116,7 +122,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         alter = [f"ALTER TABLE {self.table(table.name)} ALTER {', ALTER '.join(changes)}"] * bool(changes)
         return [f"ALTER TABLE {self.table(staged)} RENAME TO {self.quote(table.name.name)}", *alter]
 
-    def _provide(self, needs: Sequence[Need], schemas: Iterable[str] = ()) -> list[str]:
+    def _provide(self, needs: Sequence[Dependency], schemas: Iterable[str] = ()) -> list[str]:
         lacking = [need for need in needs if (need.definition or need.extension) and not self._has_collation(need)]
         missing = {*schemas, *(need.name.schema for need in lacking)} - self.around.schemas
         statements = [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing)]
@@ -129,7 +135,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         private = {need.spelling for need in lacking if need.owned}
         return [sql if any(own in sql for own in private) else Shared(sql) for sql in dict.fromkeys(statements)]
 
-    def _has_collation(self, need: Need) -> bool:
+    def _has_collation(self, need: Dependency) -> bool:
         """Unlike other objects, a collation that exists keeps its definition in a design, to be compared by it."""
         return need.kind == "pg_collation" and (
             need.name.schema == "pg_catalog" or (need.kind, need.name) in self.around.objects
@@ -182,7 +188,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             first.append("SET GENERATED BY DEFAULT" if "AS IDENTITY" in after.clause else "DROP IDENTITY")
         if after.nullable and not before.nullable:
             first.append("DROP NOT NULL")
-        sets_default = before.default != after.default or (using is not None and not after.counter)
+        sets_default = before.default != after.default or (using is not None and not after.autoincrement)
         if before.default and sets_default:
             first.append("DROP DEFAULT")
         if using is not None:
@@ -196,7 +202,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         alter, column = f"ALTER TABLE {self.table(table.name)}", f"ALTER COLUMN {self.quote(after.name)}"
         return [f"{alter} {', '.join(f'{column} {one}' for one in changes)}" for changes in (first, then) if changes]
 
-    def extend(self, step: p.Extend) -> list[str]:
+    def extend(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
         clauses = [
             self.constraint(index.name, index.definition or f"PRIMARY KEY ({self.names(index.columns)})")
@@ -219,7 +225,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
 
     def create_temporary(self, load: p.Load) -> list[str]:
         columns = self.names(column.name for column in load.columns)
-        table = self.table(temporary_name(load))
+        table = self.table(load.temporary_table)
         return [
             f"CREATE TEMP TABLE {table} ON COMMIT DROP AS SELECT {columns} FROM {self.table(load.name)} WITH NO DATA"
         ]
@@ -242,10 +248,15 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return f"({test}) IS TRUE" if load.removal is p.Removal.MATCHED else test
 
     def _narrows(self, load: p.Load) -> bool:
-        return load.inserts and not load.fresh and not load.resets and bool(load.updates and self.updated_columns(load))
+        return (
+            load.inserts
+            and not load.starts_empty
+            and not load.resets
+            and bool(load.updates and self.updated_columns(load))
+        )
 
     def pending(self, load: p.Load) -> str:
-        return self.quote(f"{temporary_name(load).name}_changed") if self._narrows(load) else self.staged(load)
+        return self.quote(f"{load.temporary_table.name}_changed") if self._narrows(load) else self.staged(load)
 
     def narrow(self, load: p.Load) -> list[str]:
         """Most rows are unchanged, and one join with the whole table can set them aside for both statements."""
@@ -262,7 +273,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return not column.clause.startswith("GENERATED ALWAYS")
 
 
-def _forbids_null(need: Need) -> bool:
+def _forbids_null(need: Dependency) -> bool:
     is_strict = need.kind == "domain" and " NOT NULL" in (need.definition or "")
     return is_strict or any(map(_forbids_null, need.needs))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
-from ...core.schema import Column, Need
+from ...core.schema import Column, Dependency
 from ...core.types import DataType
 from .objects import oid_list
 from .session import PostgresSession, PostgresSyntax
@@ -116,7 +116,7 @@ def _built_from(of: DataType) -> Iterator[str]:
         yield from _built_from(inner)
 
 
-def _extensions(needs: Sequence[Need]) -> Iterator[str]:
+def _extensions(needs: Sequence[Dependency]) -> Iterator[str]:
     for need in needs:
         if need.extension:
             yield need.extension

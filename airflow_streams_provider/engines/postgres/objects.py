@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, Final
 
-from ...core.schema import Need, TableName
+from ...core.schema import Dependency, TableName
 from ...core.types import DataType, Kind
 from .collations import read_collations
 from .session import PostgresSession, PostgresSyntax
@@ -93,7 +93,7 @@ class Objects:
     ) -> None:
         self._session = session
         self._types: dict[int, tuple[Any, ...]] = {}
-        self._references: dict[Address, list[Need | int]] = defaultdict(list)
+        self._references: dict[Address, list[Dependency | int]] = defaultdict(list)
         self.collations = read_collations(session, collations)
         pending, addresses = set(types), list(owners)
         while True:
@@ -131,15 +131,15 @@ class Objects:
                 definition = self.collations[referred][0].definition
             if kind == "pg_opclass":  # its address starts with the index method
                 spelling = f"{schema}.{spelling.partition('.')[2]}"
-            need = Need(kind, TableName(*names[-2:]), spelling, definition, extension, owned)
+            need = Dependency(kind, TableName(*names[-2:]), spelling, definition, extension, owned)
             self._references[catalog, oid].append(need)
         return types
 
-    def needs(self, *addresses: Address) -> tuple[Need, ...]:
+    def needs(self, *addresses: Address) -> tuple[Dependency, ...]:
         found = (item for address in addresses for item in self._references.get(address, ()))
         return tuple(need for item in found for need in (self.type_needs(item) if isinstance(item, int) else [item]))
 
-    def type_needs(self, oid: int) -> tuple[Need, ...]:
+    def type_needs(self, oid: int) -> tuple[Dependency, ...]:
         if oid not in self._types:
             return ()
         _, schema, name, spelling, kind, _, extension, inner, _, _, *rest = self._types[oid]
@@ -151,7 +151,7 @@ class Objects:
         if collation:  # the server records no dependency on a built-in one
             needs += (self.collations[collation][0],)
         catalog = "domain" if kind == "d" else "pg_type"
-        return (Need(catalog, TableName(schema, name), spelling, definition, extension, needs=needs),)
+        return (Dependency(catalog, TableName(schema, name), spelling, definition, extension, needs=needs),)
 
     def data_type(self, oid: int, native: str) -> DataType:
         if oid not in self._types:
@@ -177,7 +177,7 @@ class Objects:
         return bool(row and row[4] == "d" and (row[5] or self.forbids_null(row[7])))
 
 
-def find_existing(session: PostgresSession, needs: Collection[Need]) -> dict[tuple[str, TableName], str | None]:
+def find_existing(session: PostgresSession, needs: Collection[Dependency]) -> dict[tuple[str, TableName], str | None]:
     """Which objects of these names exist in any schema, and how the types and collations are defined."""
     if not needs:
         return {}

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import TransientError
+from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Listing, Relation, Selected
+from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind
 from ..base import BATCH_BYTES, Chunk, Target, batch_bytes
-from ..changes import ChangeLog, Tap
+from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
 from ..sql.splitting import DivisibleSource
 from ..values.forms import batch_of, occurring
@@ -87,7 +88,7 @@ class PostgresSource(DivisibleSource):
     def is_in(self, target: Target) -> bool:
         return bool(target.identity() == self.session.identity)
 
-    def open_snapshot(self, selected: Sequence[Selected], exported: str | None = None) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest], exported: str | None = None) -> None:
         self.session.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
         if exported:
             self.session.script(f"SET TRANSACTION SNAPSHOT {self.syntax.literal(exported)}")
@@ -99,7 +100,7 @@ class PostgresSource(DivisibleSource):
             path = self.syntax.literal(f"{self.syntax.quote(schema)}, {self.session.search_path}")
             self.session.run(f"SELECT set_config('search_path', {path}, true)")
 
-    def share_snapshot(self, selected: Sequence[Selected], others: Sequence[Self]) -> str | None:
+    def share_snapshot(self, selected: Sequence[TableRequest], others: Sequence[Self]) -> str | None:
         exported = self.session.value("SELECT pg_export_snapshot()")
         try:
             for other in others:
@@ -116,10 +117,10 @@ class PostgresSource(DivisibleSource):
     def summer(self) -> PostgresSummer:
         return PostgresSummer(self.session, self.syntax)
 
-    def change_log(self, tap: Tap) -> ChangeLog:
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         from .changes import PostgresLog
 
-        return PostgresLog(self.session.endpoint, tap)
+        return PostgresLog(self.session.endpoint, slot_config)
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         with qualified_names(self.session):
@@ -128,10 +129,10 @@ class PostgresSource(DivisibleSource):
     def describe_query(self, query: str) -> Sequence[Column]:
         return describe_query(self.session, query)
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
         return [replace(table, locale=self.session.locale) for table in super().describe(selected)]
 
-    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
         return {TableName(*row) for row in self.session.rows(_LOCKED)}
 
     def table_versions(self, names: Collection[TableName]) -> Mapping[str, str]:

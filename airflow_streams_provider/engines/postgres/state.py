@@ -8,8 +8,7 @@ from typing import Final
 
 from ...core.errors import ConfigError
 from ...core.names import OWN_PREFIX, staging_tables
-from ...core.schema import Event, Need, Right, TableName, TableSchema
-from ...core.spec import StreamSpec
+from ...core.schema import Dependency, Event, Right, TableName, TableSchema
 from .catalog import MEMBERS, Catalog
 from .collations import as_created
 from .identity import read_identities
@@ -84,9 +83,8 @@ def types_among(session: PostgresSession, names: Sequence[TableName]) -> list[Ta
     return [TableName(*row) for row in rows]
 
 
-def unknown_types(session: PostgresSession, spec: StreamSpec) -> frozenset[str]:
+def unknown_types(session: PostgresSession, given: frozenset[str]) -> frozenset[str]:
     """Only lone names are judged, since more words may be a clause that CREATE TABLE takes."""
-    given = {native for table in spec.tables or () for native in table.types.values()}
     names = {native: found[1] for native in given if (found := _LONE_NAME.fullmatch(native))}
     return frozenset(native for native, name in names.items() if not _is_type(session, name))
 
@@ -144,10 +142,10 @@ def refused_changes(session: PostgresSession, tables: Mapping[TableName, int]) -
     return found
 
 
-def needs_of(table: TableSchema) -> Iterator[Need]:
+def needs_of(table: TableSchema) -> Iterator[Dependency]:
     """All of them, each after those that it needs itself."""
 
-    def closure(needs: Sequence[Need]) -> Iterator[Need]:
+    def closure(needs: Sequence[Dependency]) -> Iterator[Dependency]:
         for need in needs:
             yield from closure(need.needs)
             yield need

@@ -5,8 +5,8 @@ from typing import Final
 
 from ...core.schema import Column
 from ...core.types import DataType, Kind, Trait
+from ..checksums import ChecksumSide
 from ..sql.sums import SqlSummer
-from ..sums import Summand
 
 _MOST_ARGUMENTS: Final = 90  # of a function
 
@@ -30,7 +30,7 @@ class PostgresSummer(SqlSummer):
             return f"CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"
         return f"{name}::text"
 
-    def hashed(self, parts: Sequence[str], side: Summand) -> str:
+    def hashed(self, parts: Sequence[str], side: ChecksumSide) -> str:
         row = "NULL"
         for start in range(0, len(parts), _MOST_ARGUMENTS):
             row = f"concat_ws(',', {row}, {', '.join(parts[start : start + _MOST_ARGUMENTS])})"

@@ -15,13 +15,11 @@ from psycopg import errors
 from ...core import plan as p
 from ...core.cdc.constraints import with_constraints
 from ...core.errors import DataError, StreamError, TransientError
+from ...core.listing import Naming
 from ...core.names import cut, digest
 from ...core.review import activity
 from ...core.schema import Column, Index, Right, TableName, TableSchema
-from ...core.selection import Naming
-from ...core.spec import SchemaPolicy
-from ...core.state import Job, TargetState, TargetTable
-from ...core.steps import temporary_name
+from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
 from ..sql.target import SqlTarget, attempt_locks
@@ -54,9 +52,9 @@ def _driver_error(error: BaseException) -> BaseException:
     return _driver_error(error.__cause__) if error.__cause__ else error
 
 
-def _may_drop(job: Job, table: TableSchema, filled: Collection[TableName]) -> bool:
+def _may_drop(request: TargetRequest, table: TableSchema, filled: Collection[TableName]) -> bool:
     """Under other policies too, an empty table that a failed run left may be created again."""
-    return job.spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE or (job.applies_policy and table.name not in filled)
+    return request.drops_tables or (request.drops_empty_tables and table.name not in filled)
 
 
 class PostgresTarget(SqlTarget):
@@ -94,11 +92,11 @@ class PostgresTarget(SqlTarget):
             "WHERE name = 'work_mem' AND setting::int < 65536; SET CONSTRAINTS ALL DEFERRED"
         )
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         self._begin()
         if not tables:
             return
-        mine, earlier = attempt_locks(job.attempt, tables)
+        mine, earlier = attempt_locks(request.attempt, tables)
         if earlier:
             self.session.rows(
                 "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 "
@@ -111,20 +109,22 @@ class PostgresTarget(SqlTarget):
             f"SET LOCAL lock_timeout = {self.session.lock_wait_ms}"
         )
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
-        ledger = self.ledger_name(job.spec.ledger_schema)
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
+        ledger = self.ledger_name(request.ledger_schema)
         with qualified_names(self.session):
             catalog = Catalog(self.session, [*tables, ledger], is_source=False)
             grants = dict(state.missing_rights(self.session, self.dialect, [*tables, ledger], catalog))
             around = state.surroundings(self.session, tables, sources)
-        self.dialect.around = replace(around, unknown_types=state.unknown_types(self.session, job.spec))
+        self.dialect.around = replace(around, unknown_types=state.unknown_types(self.session, request.named_types))
         found = [catalog.tables[name] for name in tables if catalog.kinds.get(name) in ("r", "p")]
         with self.session.about("The target"):
             filled = set(self.filled([table for table in found if (Right.SELECT, table.name) not in grants]))
             children = children_with_rows(self.session, [table.name for table in found], tables) if found else {}
         refusals = state.refused_changes(self.session, {table.name: catalog.oids[table.name] for table in found})
         dropping = self._dropping
-        dropping.inspect({table.name: catalog.oids[table.name] for table in found if _may_drop(job, table, filled)})
+        dropping.inspect({table.name: catalog.oids[table.name] for table in found if _may_drop(request, table, filled)})
         others = {name: _KINDS.get(kind, "index") for name, kind in catalog.kinds.items() if kind not in "rp"}
         if missing := [name for name in tables if name not in catalog.oids]:
             others |= dict.fromkeys(state.types_among(self.session, missing), "type")
@@ -210,10 +210,10 @@ class PostgresTarget(SqlTarget):
     def _copy_prefilled(self, step: p.Copy) -> int:
         """Through a second connection, since only COPY can freeze rows."""
         load = step.load
-        assert load.prefilled
+        assert load.filled_staging
         with closing(PostgresSource(self.session.endpoint)) as staged, self.session.about(load.name):
             staged.open_snapshot([])
-            read = p.Read(TableSchema(load.prefilled, self.dialect.engine, load.columns), load.columns)
+            read = p.Read(TableSchema(load.filled_staging, self.dialect.engine, load.columns), load.columns)
             return self.copy(step, RawRows(staged.read_raw(read)))
 
     def discard(self, tables: Collection[TableName]) -> None:
@@ -240,7 +240,7 @@ class PostgresTarget(SqlTarget):
     def prepare_staged(self, load: p.Load) -> None:
         if load.key:  # nothing analyzes a temporary table, and the join's plan depends on its size
             self._analyze_quickly(
-                f"ANALYZE {self.dialect.table(temporary_name(load))} ({self.dialect.names(load.key)})"
+                f"ANALYZE {self.dialect.table(load.temporary_table)} ({self.dialect.names(load.key)})"
             )
         super().prepare_staged(load)
 
@@ -257,7 +257,7 @@ class PostgresTarget(SqlTarget):
 
     def _joins_many_rows(self, step: p.Step) -> bool:
         loads = step.loads if isinstance(step, p.Merge | p.Remove) else ()
-        return any(load.prefilled or self._staged_rows[temporary_name(load)] > _FEW_ROWS for load in loads)
+        return any(load.filled_staging or self._staged_rows[load.temporary_table] > _FEW_ROWS for load in loads)
 
     def _merge_old_rows(self, step: p.Merge) -> Counts:
         """Lifting a constraint keeps readers waiting, so that is done only once a row has broken one."""
@@ -283,7 +283,7 @@ class PostgresTarget(SqlTarget):
 
     def _execute(self, step: p.Step) -> Counts:
         match step:
-            case p.Prefill():
+            case p.FillStaging():
                 # Only the staging table of a table that is new may show its rows to whom the default privileges name.
                 existing = self._oids([copy.load.name for copy in step.copies])
                 private = [copy.into for copy in step.copies if copy.load.name in existing]
@@ -303,9 +303,11 @@ class PostgresTarget(SqlTarget):
                 self._lock_exclusively([self.dialect.table(step.before.name)])
             case p.Empty() if step.truncated:
                 self._lock_exclusively(map(self.dialect.relation, step.truncated))
-            case p.SwitchTriggers() | p.Extend() if self._may_defer:  # ALTER TABLE refuses while checks are pending
+            case p.SwitchTriggers() | p.AddConstraints() if (
+                self._may_defer
+            ):  # ALTER TABLE refuses while checks are pending
                 self._check_deferred()
-            case p.AdvanceCounters():
+            case p.AdvanceSequences():
                 self._advance_counters(step.loads)
                 return {}
             case p.Analyze() if self._wrote:
@@ -333,7 +335,7 @@ class PostgresTarget(SqlTarget):
 
     def run_statements(self, step: p.Step) -> None:
         if isinstance(step, p.Create):
-            for subject, statements in self.dialect.creation(step.tables, step.stand_ins):
+            for subject, statements in self.dialect.creation(step.tables, step.staging_tables_for):
                 with self.session.about(subject):
                     for sql in statements:
                         _run(self.session, sql)
@@ -342,7 +344,7 @@ class PostgresTarget(SqlTarget):
             _run(self.session, sql)
         if isinstance(step, p.Reshape) and step.archive:
             make_private(self.session, [step.archive])
-        if isinstance(step, p.Extend):
+        if isinstance(step, p.AddConstraints):
             for sql in self._index_settings.pop(step.table.name, ()):
                 self.session.run(sql)
 

@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ...core.errors import DataError
-from ...core.plan import Copy, Load
+from ...core.plan import Copy, Load, Phase
 from ...core.schema import Column, ForeignKey
-from ...core.spec import Phase
-from ...core.steps import temporary_name
 from ...core.types import Kind
 from ..change_writer import is_refusal_by
 from ..values.comparable import from_driver
@@ -80,7 +78,7 @@ class SqlChangeWriter:
     ) -> list[tuple[Any, ...]]:
         sql = self._sql
         self.forget(parents)
-        self._target.write(Copy(Phase.WRITE, parents, temporary_name(parents), temporary=True), iter([values]))
+        self._target.write(Copy(Phase.WRITE, parents, parents.temporary_table, temporary=True), iter([values]))
         conditions = [sql.among(key.columns, sql.staging(parents), columns=parents.key), *self._is_live(child, "t")]
         return self._read(child, names, f"{sql.relation(child.target)} t WHERE {' AND '.join(conditions)}", limit)
 

@@ -12,15 +12,16 @@ from typing import Final
 import pyarrow as pa
 
 from ...core.collations import matches_as_loosely
+from ...core.dialect import Draft
+from ...core.findings import Finding, Severity
 from ...core.names import derived
-from ...core.plan import Draft, Finding, Severity
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import tokens
 from ...core.state import TargetState
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer
+from ..values.conversion_errors import ConversionError
 from ..values.convert import LOOSE_TEXT, converter
 from ..values.forms import as_text
-from ..values.misfit import Misfit
 from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
@@ -99,11 +100,11 @@ class Designer(ABC):
         """Each counter starts where the source's stands, or where that of the table which it replaces does."""
         replaced, columns = self.state.tables.get(table.name), []
         for source, column in zip(self._sources[table.name].columns, table.columns, strict=True):
-            old = replaced.schema.column(column.name) if replaced and column.counter else None
+            old = replaced.schema.column(column.name) if replaced and column.autoincrement else None
             low, high = column.type.bounds or (-math.inf, math.inf)
             issued = [source.last_issued, old.last_issued if old else None]
             held = [value for value in issued if value is not None and low <= value <= high]
-            position = max(held, default=None) if column.uses_counter else None
+            position = max(held, default=None) if column.uses_sequence else None
             columns.append(column if position == column.last_issued else replace(column, last_issued=position))
         return replace(table, columns=tuple(columns))
 
@@ -195,7 +196,7 @@ class Designer(ABC):
         ):
             form = "bytes" if source.kind is Kind.BYTES else "text"
             self.warn(draft.table.name, f"{named} has no counterpart here, and travels as its {form}.")
-        elif column.counter and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
+        elif column.autoincrement and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
             mapped = self.map_type(integer("", 64))
             self.warn(draft.table.name, f"{named} becomes {mapped}, so that it counts. A larger value fails the write.")
         elif Trait.ANY in source.traits:
@@ -214,7 +215,7 @@ class Designer(ABC):
             self.warn(table, f"Column {name!r} is generated in the source. The copy holds its values, not its formula.")
         elif "ON UPDATE" in column.clause:
             self.warn(table, f"Column {name!r} is not updated by the clock here, as it is in the source.")
-        counter = column.counter and (of.kind is Kind.INTEGER or (of.kind is Kind.DECIMAL and of.scale == 0))
+        counter = column.autoincrement and (of.kind is Kind.INTEGER or (of.kind is Kind.DECIMAL and of.scale == 0))
         default = None if counter else self.translated_default(table, column, of)
         return self.adjust_column(draft, Column(name, of, column.nullable, default, counter, comment=column.comment))
 
@@ -225,7 +226,7 @@ class Designer(ABC):
         if default.clock and of.kind in MOMENTS:
             return Default(self.clock(of), clock=True)
         if default.literal is not None:
-            with suppress(Misfit):
+            with suppress(ConversionError):
                 return self.literal_default(_canonical(default.literal, column.type, of), of)
         self.warn(table, f"The default of column {column.name!r}, {default.sql}, has no translation and is left out.")
         return None

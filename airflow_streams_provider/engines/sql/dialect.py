@@ -2,12 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from ...core import plan as p
+from ...core.dialect import Capabilities, Draft
+from ...core.findings import Finding
 from ...core.schema import Check, Column, ForeignKey, Index, IndexPart, TableName, TableSchema
-from ...core.state import TargetState
+from ...core.state import ServerFacts, TargetState
 from ...core.types import DataType, Kind
 from .design import Designer
 from .keyed import KeyedSql
@@ -15,7 +18,7 @@ from .reshape import difference
 
 
 class SqlDialect(KeyedSql):
-    capabilities: ClassVar[p.Capabilities]
+    capabilities: ClassVar[Capabilities]
     stamp_type: str
     clears_in_place = False  # else a column whose values are discarded is dropped and added again
     drop_reference = "DROP CONSTRAINT"
@@ -24,6 +27,14 @@ class SqlDialect(KeyedSql):
     ledger_types = ("varchar(32)", "text")
     ledger_options = ""
     ledger_upsert = "ON CONFLICT (subject, entry) DO UPDATE SET content = excluded.content"
+
+    server = ServerFacts()
+
+    def with_server(self, server: ServerFacts) -> Self:
+        """A copy that writes DDL for a server in this state: it creates only what that one lacks."""
+        dialect = copy(self)
+        dialect.server = server
+        return dialect
 
     @abstractmethod
     def designer(self, state: TargetState) -> Designer: ...
@@ -41,7 +52,7 @@ class SqlDialect(KeyedSql):
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]: ...
 
     @abstractmethod
-    def extend(self, step: p.Extend) -> list[str]: ...
+    def extend(self, step: p.AddConstraints) -> list[str]: ...
 
     @abstractmethod
     def bulk_load(self, step: p.Copy) -> str: ...
@@ -49,7 +60,7 @@ class SqlDialect(KeyedSql):
     @abstractmethod
     def analyze(self, tables: Sequence[TableName]) -> list[str]: ...
 
-    def design(self, drafts: Sequence[p.Draft], state: TargetState) -> tuple[list[TableSchema], list[p.Finding]]:
+    def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
         designer = self.designer(state)
         return designer.design(drafts), designer.findings
 
@@ -80,7 +91,7 @@ class SqlDialect(KeyedSql):
             case p.Empty():
                 deletes = [f"DELETE FROM {self.relation(table)}" for table in step.deleted]
                 return self.truncate(step.truncated) + self.together(deletes)
-            case p.Copy(temporary=True) if step.load.prefilled:
+            case p.Copy(temporary=True) if step.load.filled_staging:
                 return []
             case p.Copy():
                 return [*(self.create_temporary(step.load) if step.temporary else ()), self.bulk_load(step)]
@@ -90,7 +101,7 @@ class SqlDialect(KeyedSql):
                 return [trigger.switch[step.on] for trigger in step.triggers if trigger.switch]
             case p.RunSql() | p.WriteSql():
                 return [step.sql]
-            case p.Extend():
+            case p.AddConstraints():
                 return self.extend(step)
             case p.Analyze():
                 return self.analyze(step.tables)

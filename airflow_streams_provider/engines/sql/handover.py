@@ -61,7 +61,7 @@ class Handover:
         self._tables: dict[TableName, list[p.Load]] = defaultdict(list)
         self._leaving = [load for load in step.leaving if not load.soft_delete]
         for load in step.loads:
-            if load.key and not load.fresh and load.target.transactional and _clashing_indexes(load):
+            if load.key and not load.starts_empty and load.target.transactional and _clashing_indexes(load):
                 self._tables[load.name].append(load)
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self._afterwards: dict[TableName, Callable[[], None]] = {}
@@ -295,8 +295,8 @@ class Handover:
         indexes = tuple(index for index in _clashing_indexes(loads[0]) if set(index.columns) not in referenced)
         if not (self._step.whole and indexes and self._target.drop_indexes(table, indexes)):
             return False
-        self._afterwards[table.name] = partial(self._restore, p.Extend(self._step.phase, table, indexes))
+        self._afterwards[table.name] = partial(self._restore, p.AddConstraints(self._step.phase, table, indexes))
         return True
 
-    def _restore(self, step: p.Extend) -> None:
+    def _restore(self, step: p.AddConstraints) -> None:
         self._target.execute(step)

@@ -24,15 +24,15 @@ class KeyActions:
                 raise self._refusal(key, "DELETE")
 
     def check_deletes(
-        self, loads: Sequence[Load], keys: Sequence[ForeignKey], spare: Sequence[ForeignKey] = ()
+        self, loads: Sequence[Load], keys: Sequence[ForeignKey], still_referenced_by: Sequence[ForeignKey] = ()
     ) -> None:
         """Children that these loads delete too don't count."""
         deleting = [load for load in loads if not load.soft_delete]
         for key in keys:
-            going = [self._sql.is_removed(load, spare) for load in deleting if load.name == key.table]
+            going = [self._sql.is_removed(load, still_referenced_by) for load in deleting if load.name == key.table]
             for load in deleting:
                 if load.name == key.parent and self._refer(
-                    key, self._children(key, going), self._deleted(key, load, spare)
+                    key, self._children(key, going), self._deleted(key, load, still_referenced_by)
                 ):
                     raise self._refusal(key, "DELETE")
 
@@ -72,9 +72,9 @@ class KeyActions:
                     referenced = sql.names(key.parent_columns, "t")
                     yield key, f"(SELECT {referenced} FROM {sql.matched(load)} WHERE {sql.differs(columns)})"
 
-    def _deleted(self, key: ForeignKey, load: Load, spare: Sequence[ForeignKey]) -> str:
+    def _deleted(self, key: ForeignKey, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
         sql = self._sql
-        rows = f"{sql.relation(load.target)} t WHERE {sql.is_removed(load, spare)}"
+        rows = f"{sql.relation(load.target)} t WHERE {sql.is_removed(load, still_referenced_by)}"
         return f"(SELECT {sql.names(key.parent_columns, 't')} FROM {rows})"
 
     def _children(self, key: ForeignKey, unless: Sequence[str]) -> str:

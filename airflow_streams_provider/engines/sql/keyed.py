@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ...core.names import OWN_PREFIX
 from ...core.plan import Load, Merge, Removal, Remove
 from ...core.schema import Column, ForeignKey, TableName, TableSchema
-from ...core.steps import temporary_name
 from ...core.types import Kind
 from .syntax import Syntax
 
@@ -84,7 +83,7 @@ class KeyedSql(Syntax):
     def changes(self, step: Merge | Remove) -> Iterator[Change]:
         for load in step.loads:
             if isinstance(step, Remove):
-                yield Change(load, "deleted", self._delete(load, step.spare))
+                yield Change(load, "deleted", self._delete(load, step.still_referenced_by))
                 if load.removal is Removal.SCOPE and load.key:
                     yield Change(load, "deleted", self._delete(replace(load, removal=Removal.MATCHED), ()))
                 continue
@@ -103,7 +102,7 @@ class KeyedSql(Syntax):
 
     def staging(self, load: Load) -> str:
         """The table that the source's rows wait in."""
-        return self.table(temporary_name(load))
+        return self.table(load.temporary_table)
 
     def staged(self, load: Load) -> str:
         """The source's rows; of those that share a key, the ones with the highest version."""
@@ -142,8 +141,8 @@ class KeyedSql(Syntax):
         joined = f"{self._written(load)} t JOIN {self.staged(load)} s ON {self.match(load)}"
         return self.first(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
 
-    def orphans(self, key: ForeignKey, stand_ins: Mapping[TableName, TableName], select: str) -> str:
-        child, parent = (self.table(stand_ins.get(name, name)) for name in (key.table, key.parent))
+    def orphans(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:
+        child, parent = (self.table(staging_tables_for.get(name, name)) for name in (key.table, key.parent))
         present = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
         missing = f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.refers(key)}{self.locking_read})"
         return self.first(f"SELECT {select} FROM {child} c WHERE {present} AND {missing}", 1) + self.locking_read
@@ -153,7 +152,7 @@ class KeyedSql(Syntax):
         return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
 
     def _written(self, load: Load) -> str:
-        return self.table(load.stand_in) if load.stand_in else self.relation(load.target)
+        return self.table(load.staging_table) if load.staging_table else self.relation(load.target)
 
     def match(self, load: Load) -> str:
         pairs = zip(load.key, load.old_key or load.key, strict=True)
@@ -221,9 +220,8 @@ class KeyedSql(Syntax):
 
     def _insert_missing(self, load: Load) -> str:
         columns, values = self._inserted(load)
-        return (
-            f"INSERT INTO {self.table(load.stand_in or load.name)} {columns} SELECT {values} FROM {self._missing(load)}"
-        )
+        into = self.table(load.staging_table or load.name)
+        return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._missing(load)}"
 
     def _merge(self, load: Load, assignments: Mapping[str, str]) -> Change:
         changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
@@ -235,7 +233,7 @@ class KeyedSql(Syntax):
         sql += f" WHEN NOT MATCHED THEN INSERT {columns} VALUES ({values})"
         return Change(load, "updated", sql, f"SELECT count(*) FROM {self._missing(load)}")
 
-    def is_removed(self, load: Load, spare: Sequence[ForeignKey] = ()) -> str:
+    def is_removed(self, load: Load, still_referenced_by: Sequence[ForeignKey] = ()) -> str:
         """Whether the load's removal takes the row `t`."""
         rows = self.staging(load)
         if load.removal is not Removal.MATCHED:
@@ -249,11 +247,11 @@ class KeyedSql(Syntax):
         if load.soft_delete:
             conditions.append(f"t.{self.quote(load.soft_delete)} IS NULL")
         else:
-            conditions += [self.unreferenced(key, load) for key in spare if key.parent == load.name]
+            conditions += [self.unreferenced(key, load) for key in still_referenced_by if key.parent == load.name]
         return " AND ".join(conditions) or "1 = 1"
 
-    def _delete(self, load: Load, spare: Sequence[ForeignKey]) -> str:
-        where = self.is_removed(load, spare)
+    def _delete(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
+        where = self.is_removed(load, still_referenced_by)
         if load.soft_delete:
             assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.unclocked(load.target)}"
             return self.update_own(self._written(load), assignments, where, joins=True)

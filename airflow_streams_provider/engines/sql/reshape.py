@@ -17,8 +17,8 @@ class Difference:
     cleared: list[tuple[Column, Column]]
     new: list[Column]
 
-    def extension(self, step: p.Reshape) -> p.Extend:
-        return p.Extend(step.phase, step.after, self.added.indexes, self.added.checks, self.added.foreign_keys)
+    def extension(self, step: p.Reshape) -> p.AddConstraints:
+        return p.AddConstraints(step.phase, step.after, self.added.indexes, self.added.checks, self.added.foreign_keys)
 
 
 def difference(step: p.Reshape) -> Difference:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ...core.errors import StreamError
-from ...core.spec import Database
+from ...core.places import Database
 
 LOCK_WAIT_SECONDS: Final = 300
 NO_RIGHT: Final = "Grant the right, or use another account."
@@ -23,6 +23,7 @@ class Endpoint:
     server_id: int | None = None  # under which to read a binlog
     protected: bool = False
     path: str | None = None  # of a database that is a file
+    uses_bulk_protocol: bool = True  # else rows travel by plain SELECT and INSERT, and not by COPY or LOAD DATA
     address: str = ""  # the host, port and database
 
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 from ...core.errors import ConfigError
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.selection import Selected
 from ...core.sqltext import enclosed, language
+from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Chunk
-from ..changes import ChangeLog, Tap
+from ..changes import ChangeLog, SlotConfig
 from ..values.forms import as_text
 from .session import Session
 from .syntax import Syntax
@@ -45,32 +45,32 @@ class SqlSource(SqlEndpoint, ABC):
     def describe_query(self, query: str) -> Sequence[Column]:
         """The columns of a query in parentheses."""
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
         engine = self.syntax.engine
-        tables = self.describe_tables([item.source.name for item in selected if not item.table.query])
+        tables = self.describe_tables([item.source.name for item in selected if not item.query])
         described = []
         for item in selected:
-            name, query = item.source.name, item.table.query
+            name, query = item.source.name, item.query
             with self.session.about(f"{name} in the source"):
                 if query:
                     table = TableSchema(name, engine, tuple(self.describe_query(enclosed(query, engine))), loose=True)
                 else:
                     table = tables[name]
-                if item.table.where:  # a mistake in it is a refusal, and not a failed write
-                    self.session.rows(self.syntax.count(Read(table, (), query, item.table.where), 0))
+                if item.where:  # a mistake in it is a refusal, and not a failed write
+                    self.session.rows(self.syntax.count(Read(table, (), query, item.where), 0))
             described.append(table)
         return described
 
-    def change_log(self, tap: Tap) -> ChangeLog:
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         raise ConfigError(f"{self.session.subject} has no log to read. CDC needs PostgreSQL, MySQL or MariaDB.")
 
     def view_definitions(self) -> Mapping[TableName, str]:
         return {}
 
-    def tables_read(self, selected: Sequence[Selected]) -> set[TableName]:
-        found = {item.source.name for item in selected if not item.table.query}
-        pending = [(item.source.name.schema, item.table.query) for item in selected if item.table.query]
-        pending += [(i.source.name.schema, f"SELECT 1 WHERE {i.table.where}") for i in selected if i.table.where]
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
+        found = {item.source.name for item in selected if not item.query}
+        pending = [(item.source.name.schema, item.query) for item in selected if item.query]
+        pending += [(i.source.name.schema, f"SELECT 1 WHERE {i.where}") for i in selected if i.where]
         views = dict(self.view_definitions()) if pending or any(i.source.kind == "view" for i in selected) else {}
         while pending := pending + [(name.schema, views.pop(name)) for name in found & views.keys()]:
             from .expressions import table_names  # sqlglot is slow to import
@@ -79,7 +79,7 @@ class SqlSource(SqlEndpoint, ABC):
             found |= {TableName(schema or home, name) for schema, name in table_names(sql, self.syntax.engine)}
         return found
 
-    def origin(self, item: Selected) -> Mapping[str, str]:
+    def origin(self, item: TableRequest) -> Mapping[str, str]:
         endpoint, names = self.session.endpoint, SqlSource.tables_read(self, [item])
         is_plain = names == {item.source.name} and item.source.kind != "view"
         views = {} if is_plain else {str(name): sql for name, sql in self.view_definitions().items() if name in names}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final, Self
 
 from ...core.plan import Read
-from ...core.selection import Selected
+from ...core.table_request import TableRequest
 from ...core.types import MOMENTS, Kind
 from .source import SqlSource
 
@@ -15,7 +15,7 @@ _SURVIVES_AS_TEXT: Final = (None, "ascii", "latin1", "utf8", "utf8mb3", "utf8mb4
 
 class DivisibleSource(SqlSource):
     @abstractmethod
-    def share_snapshot(self, selected: Sequence[Selected], others: Sequence[Self]) -> str | None: ...
+    def share_snapshot(self, selected: Sequence[TableRequest], others: Sequence[Self]) -> str | None: ...
 
     def boundaries(self, read: Read, rows: int, most: int) -> list[str]:
         """One walk along the key's index, so that the ranges are even however the keys are spread."""

@@ -8,7 +8,7 @@ from typing import Final
 from ...core.plan import Read
 from ...core.schema import Column
 from ...core.types import DataType, Kind
-from ..sums import BUCKETS, Sum, Summand
+from ..checksums import BUCKETS, ChecksumSide, Sum
 from .session import Session
 from .syntax import Syntax
 
@@ -30,10 +30,10 @@ class SqlSummer(ABC):
         """The value as text that tells it from every other, or NULL."""
 
     @abstractmethod
-    def hashed(self, parts: Sequence[str], side: Summand) -> str:
+    def hashed(self, parts: Sequence[str], side: ChecksumSide) -> str:
         """An integer for the parts that are not NULL, joined by commas: the first 56 bits of their SHA-256."""
 
-    def can_sum(self, side: Summand) -> bool:
+    def can_sum(self, side: ChecksumSide) -> bool:
         pairs = ({ours.type.kind, theirs.kind} for ours, theirs in zip(side.read.columns, side.others, strict=True))
         return all(
             len(kinds) == 1
@@ -42,18 +42,18 @@ class SqlSummer(ABC):
             for kinds in pairs
         )
 
-    def sums(self, side: Summand) -> Mapping[int, Sum]:
+    def sums(self, side: ChecksumSide) -> Mapping[int, Sum]:
         rows = self._hash_of(side, range(len(side.others)))
         query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({rows})")
         with self.session.about(side.read.table.name):
             found = self.session.rows(f"{query} GROUP BY 1")
         return {int(bucket): Sum(int(count), int(hashes)) for bucket, count, hashes in found}
 
-    def within(self, side: Summand, buckets: Collection[int]) -> Read:
+    def within(self, side: ChecksumSide, buckets: Collection[int]) -> Read:
         chosen = f"{self._bucket(side)} IN ({', '.join(map(str, buckets))})"
         return replace(side.read, where=" AND ".join([*self.syntax.conditions(side.read), chosen]), range=None)
 
-    def _hash_of(self, side: Summand, places: Sequence[int]) -> str:
+    def _hash_of(self, side: ChecksumSide, places: Sequence[int]) -> str:
         parts = []
         for at in places:
             column, other = side.read.columns[at], side.others[at]
@@ -62,7 +62,7 @@ class SqlSummer(ABC):
             parts += [f"coalesce(octet_length({text}), -1)", text] if is_text else [f"coalesce({text}, '')"]
         return self.hashed(parts, side)
 
-    def _bucket(self, side: Summand) -> str:
+    def _bucket(self, side: ChecksumSide) -> str:
         """From whole numbers if there are any, which spares a second hash."""
         columns = side.read.columns
         whole = [

@@ -11,12 +11,12 @@ from typing import Any
 from uuid import uuid4
 
 from ...core import plan as p
+from ...core.attempt import Attempt
 from ...core.errors import ConfigError, DataError, StreamError, TransientError
 from ...core.names import LEDGER, digest
 from ...core.schema import Attachment, Column, ForeignKey, Index, TableName, TableSchema
-from ...core.state import Attempt
 from ..base import Counts, RawRows, Rows
-from ..values.misfit import shown
+from ..values.conversion_errors import shown
 from .changes import SqlChangeWriter
 from .dialect import SqlDialect
 from .handover import Handover, TransactionEnded
@@ -74,7 +74,7 @@ class SqlTarget(SqlEndpoint, ABC):
         return f"To drop the key, run on the target: {'; '.join(self.dropping_key(key))};"
 
     def drop_indexes(self, table: TableSchema, indexes: Sequence[Index]) -> bool:
-        """Drop them inside the transaction, if `Extend` can put them back exactly. Says whether it did."""
+        """Drop them inside the transaction, if `AddConstraints` can put them back exactly. Says whether it did."""
         return False
 
     @contextmanager
@@ -203,7 +203,7 @@ class SqlTarget(SqlEndpoint, ABC):
                     KeyActions(self).check_emptying(step.protected)
                 with self.without_reference_checks():
                     self.run_statements(step)
-            case p.Extend() | p.Alter():
+            case p.AddConstraints() | p.Alter():
                 with self.session.about(step.table.name), self.without_reference_checks():
                     self.run_statements(step)
             case p.Reshape():
@@ -224,7 +224,7 @@ class SqlTarget(SqlEndpoint, ABC):
         return Handover(self, step).merge()
 
     def _remove(self, step: p.Remove) -> Counts:
-        KeyActions(self).check_deletes(step.loads, step.protected, step.spare)
+        KeyActions(self).check_deletes(step.loads, step.protected, step.still_referenced_by)
         counts = self.change_rows(step)
         for load in step.loads:
             if waiting := self.after_removal.pop(load.name, None):
@@ -267,11 +267,11 @@ class SqlTarget(SqlEndpoint, ABC):
     def _check_references(self, step: p.CheckReferences) -> None:
         for key in step.foreign_keys:
             with self.session.about(key.table):
-                broken = int(self.session.value(self.dialect.orphans(key, step.stand_ins, "count(*)")))
+                broken = int(self.session.value(self.dialect.orphans(key, step.staging_tables_for, "count(*)")))
                 if step.baseline:
                     self._orphans_before[key] = broken
                 elif broken > self._orphans_before.get(key, 0):
-                    sql = self.dialect.orphans(key, step.stand_ins, self.dialect.names(key.columns, "c"))
+                    sql = self.dialect.orphans(key, step.staging_tables_for, self.dialect.names(key.columns, "c"))
                     raise DataError(
                         f"{key.table}: {broken} of its rows would refer to no row of {key.parent}, such as "
                         f"{_pairs(key.columns, self.session.rows(sql)[0])}. Load that table too, correct the rows, "

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from ...core.schema import Column
 from ...core.types import MOMENTS, Kind, Trait
+from .conversion_errors import ConversionError
 from .convert import LOOSE_TEXT, converter
 from .forms import arrow_type, as_text, as_typed
-from .misfit import Misfit
 
 _TYPED: Final = frozenset({Kind.BOOLEAN, Kind.INTEGER, Kind.BYTES})
 _SPELLED: Final = MOMENTS | {Kind.TEXT, Kind.UUID, Kind.DECIMAL, Kind.BITS}
@@ -46,7 +46,7 @@ def from_driver(values: Sequence[Any], column: Column) -> list[Any]:
     read_as = replace(LOOSE_TEXT, kind=of.kind) if of.kind in (Kind.INSTANT, Kind.BITS) else LOOSE_TEXT
     try:
         return comparable(converter(read_as, of)(texts), column)
-    except Misfit as misfit:
+    except ConversionError as misfit:
         raise Incomparable(f"a value of {column.name!r} in the target {misfit.reason}") from None
 
 

@@ -14,11 +14,11 @@ from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.schema import Folding
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
-from ..intake import BadRow, Rejects
+from ..schemaless import BadRow, Rejects
 from . import numbers, texts, times
+from .conversion_errors import cast, reject, row_name, shown
 from .elements import fit_array
 from .forms import batch_of, unmixed
-from .misfit import cast, reject, row_name, shown
 from .sift import sifted
 
 Converter = Callable[[pa.Array], pa.Array]
@@ -83,17 +83,19 @@ def _holds_in_utc(target: DataType, source: DataType) -> bool:
     return holds(target, DataType(target.kind, "", source.bounds, scale=source.scale))
 
 
-class Conformer:
+class BatchConverter:
     """Converts the batches of one load, in order."""
 
     def __init__(self, load: Load, rejects: Rejects | None = None) -> None:
         self._load, self._rejects = load, rejects if rejects and rejects.limit else None
         pairs = list(zip(load.read.columns, load.columns, strict=True))
         self._converters = [converter(source.type, target.type) for source, target in pairs]
-        self._nulled = [load.nulls_zero_dates and Trait.ZERO_DATES in source.type.traits for source, _ in pairs]
+        self._nulled = [
+            load.rules_for(source).nulls_zero_dates and Trait.ZERO_DATES in source.type.traits for source, _ in pairs
+        ]
         # In a key, the replacement could make one row of two.
         self._cleansed = [
-            load.replaces_nul and _lacks_nul(source.type, target.type) and target.name not in load.key
+            load.rules_for(source).replaces_nul and _lacks_nul(source.type, target.type) and target.name not in load.key
             for source, target in pairs
         ]
         self._required = [not target.nullable or target.name in load.key for _, target in pairs]
@@ -101,7 +103,7 @@ class Conformer:
         self.is_needed = any(self._nulled + self._cleansed) or any(
             required
             and source.nullable
-            and (Trait.LOOSE not in source.type.traits or target.nullable or target.counter)
+            and (Trait.LOOSE not in source.type.traits or target.nullable or target.autoincrement)
             for required, (source, target) in zip(self._required, pairs, strict=True)
         )
         self._trimmed = [

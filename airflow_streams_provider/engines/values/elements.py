@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
+from .conversion_errors import ConversionError, require
 from .forms import as_text, each, join, occurring
-from .misfit import Misfit, require
 from .texts import keeps_microseconds
 
 Converter = Callable[[pa.Array], pa.Array]
@@ -73,9 +73,9 @@ def _converted(lists: pa.Array, convert: Converter) -> pa.Array:
     """The elements of all lists, end to end."""
     try:
         return convert(pc.list_flatten(lists))
-    except Misfit as misfit:
+    except ConversionError as misfit:
         position = pc.list_parent_indices(lists)[misfit.position].as_py()
-        raise Misfit(position, f"has an element that {misfit.reason}") from None
+        raise ConversionError(position, f"has an element that {misfit.reason}") from None
 
 
 def _split(literals: pa.Array, of: DataType) -> pa.Array:
@@ -101,9 +101,9 @@ def _literals(documents: pa.Array, of: DataType, convert: Converter) -> pa.Array
         try:
             shape, elements = (None, []) if document is None else _flattened(document, of)
         except (json.JSONDecodeError, RecursionError):
-            raise Misfit(len(rows), "is neither an array nor a JSON list") from None
+            raise ConversionError(len(rows), "is neither an array nor a JSON list") from None
         except ValueError as error:
-            raise Misfit(len(rows), str(error)) from None
+            raise ConversionError(len(rows), str(error)) from None
         shapes.append(shape)
         rows.append(elements)
     lists = pa.array(rows, pa.list_(pa.string()))

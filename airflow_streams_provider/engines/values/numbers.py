@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import DataType, Kind, Trait
+from .conversion_errors import cast, reject, require
 from .forms import arrow_type, as_text, each, is_text, occurring
-from .misfit import cast, reject, require
 
 NUMBER: Final = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?"
 _NAN: Final = "(?i:nan)"

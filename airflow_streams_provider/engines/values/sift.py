@@ -6,7 +6,7 @@ from heapq import merge
 import numpy as np
 import pyarrow as pa
 
-from .misfit import Misfit
+from .conversion_errors import ConversionError
 
 Convert = Callable[[pa.Array], pa.Array]
 
@@ -17,7 +17,7 @@ def sifted(
     """`report` gets the position, the column and the reason, once for each row that is left out."""
     try:
         return [convert(array) for convert, array in zip(converters, arrays, strict=True)]
-    except Misfit:
+    except ConversionError:
         good = np.ones(len(arrays[0]), bool)
     for position, column, reason in merge(*map(_misfits, converters, arrays, range(len(arrays)))):
         if good[position]:
@@ -30,7 +30,7 @@ def _misfits(convert: Convert, array: pa.Array, column: int, start: int = 0) -> 
     try:
         convert(array)
         return
-    except Misfit as misfit:
+    except ConversionError as misfit:
         reason = misfit.reason
     if half := len(array) // 2:
         yield from _misfits(convert, array[:half], column, start)

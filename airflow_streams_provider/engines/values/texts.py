@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import NUMBERS, DataType, Kind, Trait
+from .conversion_errors import reject, require
 from .forms import as_text, each, is_text, join, occurring, payload
-from .misfit import reject, require
 from .numbers import NUMBER, survives_double
 from .times import reject_finer, reject_finer_fields
 

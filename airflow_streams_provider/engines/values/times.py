@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import DataType, Kind, Trait
+from .conversion_errors import ConversionError, cast, reject, require
 from .forms import MICROSECONDS, as_text, each, is_text, join, occurring
-from .misfit import Misfit, cast, reject, require
 
 YEARS_1_TO_9999: Final = (-62_135_596_800, 253_402_300_799)
 _OFFSET: Final = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
@@ -27,7 +27,7 @@ def reject_unusual_years(array: pa.Array) -> pa.Array:
 def _is_real_date(text: str) -> bool:
     try:
         parse_real_dates(pa.array([text]), Kind.DATE)
-    except Misfit:
+    except ConversionError:
         return False
     return True
 

@@ -8,8 +8,9 @@ from ...core.cdc.binding import bind
 from ...core.cdc.jobs import Captured
 from ...core.cdc.rules import make_rules
 from ...core.errors import refusal
+from ...core.job import Job
 from ...core.schema import Column, TableName
-from ...core.state import Job, TargetState
+from ...core.state import TargetState
 from ...engines.base import Target
 from ...engines.changes import ChangeLog
 from .batch_writer import BatchWriter
@@ -20,7 +21,9 @@ Admit = Callable[[TableName, Sequence[Column]], None]  # raises if changes with 
 def inspect(job: Job, captured: Sequence[Captured], target: Target, also: Sequence[TableName] = ()) -> TargetState:
     """With the rights and the dependants that a delete involves."""
     deleting = replace(job, spec=job.spec.model_copy(update={"delete_missing": True}))
-    return target.inspect([*(item.target for item, _ in captured), *also], [table for _, table in captured], deleting)
+    return target.inspect(
+        [*(item.target for item, _ in captured), *also], [table for _, table in captured], deleting.request
+    )
 
 
 class Applier:

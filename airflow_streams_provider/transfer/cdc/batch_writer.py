@@ -13,9 +13,10 @@ from ...core.cdc.jobs import Captured, key_of
 from ...core.cdc.rules import Rules
 from ...core.errors import CopyNeeded, DataError
 from ...core.graph import reach
+from ...core.job import Job
+from ...core.modes import WriteMode
+from ...core.plan import Phase
 from ...core.schema import Column, TableName, TableSchema
-from ...core.spec import Phase, WriteMode
-from ...core.state import Job
 from ...engines.base import Target
 from ...engines.change_writer import Collations, KeyWouldAct
 from ...engines.changes import INSERT, Changes, Integers, TableEvent, between
@@ -75,9 +76,11 @@ class BatchWriter:
         losing = {self._captured[part.table][0].target for part in changes if (part.ops != INSERT).any()}
         return touched | self.rules.below(losing)
 
-    def advance_counters(self) -> None:
-        if counted := tuple(load for load in self.rules.loads.values() if any(c.counter for c in load.target.columns)):
-            self._target.execute(p.AdvanceCounters(Phase.WRITE, counted))
+    def advance_sequences(self) -> None:
+        if counted := tuple(
+            load for load in self.rules.loads.values() if any(c.autoincrement for c in load.target.columns)
+        ):
+            self._target.execute(p.AdvanceSequences(Phase.WRITE, counted))
 
     def _truncate(self, loads: Sequence[p.Load]) -> None:
         names = {load.name for load in loads}

@@ -13,17 +13,17 @@ from typing import Final
 import numpy as np
 
 from ...core.errors import DataError, StreamError, TransientError
+from ...core.plan import Phase
 from ...core.schema import TableName
-from ...core.spec import Phase
 from ...core.state import TargetState
 from ...engines.changes import ChangeLog, Changes, Commit, Followed, Position, TableEvent, between, joined
 from ..progress import Progress
 from ..report import CHANGES
 from .applier import Applier
 from .gate import Gate
-from .hold import Hold
 from .prefetch import prefetched
 from .tracker import Tracker
+from .transaction import CheckpointedTransaction
 
 _PART_BYTES: Final = 4 * 2**20  # of a long transaction, applied before its end is read
 _MOST_HELD_BYTES: Final = 64 * 2**20
@@ -50,8 +50,14 @@ class Goal:
 
 
 class Drain:
-    def __init__(self, hold: Hold, log: ChangeLog, progress: Progress, counts: dict[TableName, Counter[str]]) -> None:
-        self._hold, self._log, self._progress, self._counts = hold, log, progress, counts
+    def __init__(
+        self,
+        transaction: CheckpointedTransaction,
+        log: ChangeLog,
+        progress: Progress,
+        counts: dict[TableName, Counter[str]],
+    ) -> None:
+        self._transaction, self._log, self._progress, self._counts = transaction, log, progress, counts
         self.warnings: list[str] = []
         self.redefined: set[str] = set()  # the labels of the tables whose definitions the log has touched
         self.failed: set[str] = set()  # and of those in the transaction that could not be applied
@@ -61,11 +67,11 @@ class Drain:
         self._tracker, self._gate, self._must_restart = tracker, gate, False
         self._labels, self.failed = tracker.survey.label_of_source, set()
         captured, waiting = tracker.captured(), tracker.survey.targets(tracker.copying)
-        with self._hold.transaction():
+        with self._transaction.committing():
             self._applier: Applier = Applier(
-                replace(self._hold.job, in_step=frozenset(waiting)),
+                replace(self._transaction.job, replicated=frozenset(waiting)),
                 captured,
-                self._hold.target,
+                self._transaction.target,
                 self._log,
                 state=state,
                 admit=lambda table, columns: gate.admit_columns(self._applier, table, columns),
@@ -76,12 +82,12 @@ class Drain:
         watched = self._applier.writer.watched()
         followed = [Followed(t, tracker.definitions[self._labels[t.name]], watched[t.name]) for _, t in captured]
         outcome = self._follow(followed, goal)
-        with self._hold.transaction():
-            self._applier.writer.advance_counters()
+        with self._transaction.committing():
+            self._applier.writer.advance_sequences()
         return outcome
 
     def _follow(self, followed: Sequence[Followed], goal: Goal) -> Outcome:
-        start = self._hold.checkpoint.position
+        start = self._transaction.checkpoint.position
         assert start
         self._changes: list[Changes] = []
         self._events: list[TableEvent] = []
@@ -92,9 +98,9 @@ class Drain:
         self._progress.start("Applying changes")
         batches = prefetched(self._log.read(start, followed))
         last, moved = Commit(0, start), False
-        with closing(batches), self._hold.rolling_back():
+        with closing(batches), self._transaction.rolling_back():
             for batch in batches:
-                self._hold.target.check_cancelled()
+                self._transaction.target.check_cancelled()
                 self._changes = joined([*self._changes, *batch.changes])
                 self._events += batch.events
                 if goal.position is None and time.monotonic() >= goal.follow_until:
@@ -112,9 +118,9 @@ class Drain:
                     self._apply_part(batch.end)
                 if reached:
                     return Outcome.REACHED
-                if late and not self._hold.in_transaction:
+                if late and not self._transaction.in_transaction:
                     return Outcome.LATE
-                if goal.position is None and not self._hold.in_transaction and self._needs_a_survey(goal):
+                if goal.position is None and not self._transaction.in_transaction and self._needs_a_survey(goal):
                     return Outcome.REDEFINED
         raise AssertionError("a log has no end")
 
@@ -133,9 +139,9 @@ class Drain:
 
     def _commit_all(self, commits: Sequence[Commit], *, save: bool) -> None:
         """If one transaction can't be applied, those before it are."""
-        if self._hold.in_transaction and commits[0].order < self._applied:  # it ends beyond the goal
+        if self._transaction.in_transaction and commits[0].order < self._applied:  # it ends beyond the goal
             self._undo()
-        if self._hold.in_transaction:
+        if self._transaction.in_transaction:
             self._commit(commits[:1], save=True)
             commits = commits[1:]
         try:
@@ -149,7 +155,7 @@ class Drain:
             self._commit_all(commits[len(commits) // 2 :], save=save)
 
     def _undo(self) -> None:
-        self._hold.rollback()
+        self._transaction.rollback()
         self._uncommitted.clear()
 
     def _commit(self, commits: Sequence[Commit], *, save: bool) -> None:
@@ -161,8 +167,15 @@ class Drain:
         self._apply(end.order)
         self._follow_events(events)
         # An idle stream moves its checkpoint too, or the source would keep its log for ever.
-        if save or events or self._hold.in_transaction or time.monotonic() - self._saved_at > _IDLE_CHECKPOINT_SECONDS:
-            moment = next((commit.time for commit in reversed(commits) if commit.time), self._hold.checkpoint.time)
+        if (
+            save
+            or events
+            or self._transaction.in_transaction
+            or time.monotonic() - self._saved_at > _IDLE_CHECKPOINT_SECONDS
+        ):
+            moment = next(
+                (commit.time for commit in reversed(commits) if commit.time), self._transaction.checkpoint.time
+            )
             self._tracker.commit(position=end.position, time=moment)
             # Acknowledging lets the source discard its log, so it must not come before the commit.
             self._log.acknowledge(end.position)
@@ -205,9 +218,9 @@ class Drain:
         truncates = [event for event in self._events if event.order < end and event.truncates]
         if not (changes or truncates):
             return
-        self._hold.begin()
+        self._transaction.begin()
         self.failed = {self._labels[table] for table in (*(c.table for c in changes), *(e.table for e in truncates))}
-        self._hold.changed.update(map(str, self._applier.writer.apply(changes, truncates)))
+        self._transaction.changed.update(map(str, self._applier.writer.apply(changes, truncates)))
         self.failed = set()
         for part in changes:
             self._uncommitted[part.table].update(op_counts(part))

@@ -6,75 +6,79 @@ from dataclasses import replace
 from functools import partial
 
 from ...core.errors import ConfigError
+from ...core.job import Job
 from ...core.names import LEDGER
 from ...core.review import Review, review
 from ...core.schema import TableName
 from ...core.selection import Selected
-from ...core.state import Job
 from ...engines.base import Source
-from ...engines.changes import ChangeLog, Tap
-from ..ends import Ends
+from ...engines.changes import ChangeLog, SlotConfig
+from ..connections import Connections
 from ..progress import Progress
 from ..report import Report
 from .checkpoint import label
-from .hold import Hold
 from .replication import Replication
+from .transaction import CheckpointedTransaction
 
 
-def plan(job: Job, ends: Ends, progress: Progress) -> Review:
-    with tapped(job, ends, progress, lock=False) as (hold, log):
-        progress.plans.append(planned := Replication(hold, ends.source, log, progress).plan())
-        return review(job.spec, planned, hold.target.dialect)
+def plan(job: Job, connections: Connections, progress: Progress) -> Review:
+    with open_stream(job, connections, progress, lock=False) as (transaction, log):
+        progress.plans.append(planned := Replication(transaction, connections.source, log, progress).plan())
+        return review(job.spec, planned, transaction.target.dialect)
 
 
-def replicate(job: Job, ends: Ends, progress: Progress) -> Report:
-    with tapped(job, ends, progress) as (hold, log):
-        return Replication(hold, ends.source, log, progress).run()
+def replicate(job: Job, connections: Connections, progress: Progress) -> Report:
+    with open_stream(job, connections, progress) as (transaction, log):
+        return Replication(transaction, connections.source, log, progress).run()
 
 
-def teardown(job: Job, ends: Ends, progress: Progress) -> list[str]:
-    with tapped(job, ends, progress) as (hold, log):
-        if not hold.is_saved:
+def teardown(job: Job, connections: Connections, progress: Progress) -> list[str]:
+    with open_stream(job, connections, progress) as (transaction, log):
+        if not transaction.is_saved:
             return []
         released = log.release()  # first, since the ledger has the only record of the slot's name
-        with hold.transaction():
-            hold.store.delete()
+        with transaction.committing():
+            transaction.store.delete()
         return [*released, "checkpoint"]
 
 
 @contextmanager
 def level_with_source(
-    job: Job, ends: Ends, progress: Progress, source: Source, selected: Sequence[Selected]
+    job: Job, connections: Connections, progress: Progress, source: Source, selected: Sequence[Selected]
 ) -> Iterator[list[str]]:
     """Opens the source's snapshot, and keeps the target at exactly its position for the block. Gives warnings."""
     to_the_end = {"follow": None, "max_seconds": None, "max_lag": None, "full_refresh": ()}
     job = replace(job, spec=job.spec.model_copy(update=to_the_end))
-    with tapped(job, ends, progress) as (hold, log):
-        if not hold.checkpoint.position:
+    with open_stream(job, connections, progress) as (transaction, log):
+        if not transaction.checkpoint.position:
             source.open_snapshot(selected)
             yield [f"The stream {job.spec.name!r} has no position, so it was not caught up."]
             return
         # A run with other tables would copy those, or give up the ones that it lacks.
-        if others := hold.followed ^ set(map(label, selected)):
+        if others := transaction.followed ^ set(map(label, selected)):
             raise ConfigError(
                 f"The stream {job.spec.name!r} follows other tables than are selected, such as {min(others)}. "
                 "Select the same ones, or run the stream first."
             )
-        yield Replication(hold, ends.source, log, progress).level_with(source)
-        with hold.rolling_back():
-            hold.begin()  # fails if another run has moved the target meanwhile
+        yield Replication(transaction, connections.source, log, progress).level_with(source)
+        with transaction.rolling_back():
+            transaction.begin()  # fails if another run has moved the target meanwhile
 
 
 @contextmanager
-def tapped(job: Job, ends: Ends, progress: Progress, *, lock: bool = True) -> Iterator[tuple[Hold, ChangeLog]]:
+def open_stream(
+    job: Job, connections: Connections, progress: Progress, *, lock: bool = True
+) -> Iterator[tuple[CheckpointedTransaction, ChangeLog]]:
     with ExitStack() as stack:
-        target = stack.enter_context(ends.target())
+        target = stack.enter_context(connections.target())
         if lock and target.dialect.capabilities.locks_tables:
             # A run commits many times, so a second connection holds its turn.
             progress.start("Waiting for another run of the stream")
-            stack.enter_context(ends.target()).lock([TableName(LEDGER, job.spec.state_name)], job)
-        hold = Hold(job, target)
-        with ends.source() as source:
-            tap = Tap(hold.checkpoint.token, hold.checkpoint.slot, hold.checkpoint.publication)
-            log = stack.enter_context(ends.connected(partial(source.change_log, tap)))
-        yield hold, log
+            stack.enter_context(connections.target()).lock([TableName(LEDGER, job.spec.state_name)], job.request)
+        transaction = CheckpointedTransaction(job, target)
+        with connections.source() as source:
+            slot_config = SlotConfig(
+                transaction.checkpoint.token, transaction.checkpoint.slot, transaction.checkpoint.publication
+            )
+            log = stack.enter_context(connections.connected(partial(source.change_log, slot_config)))
+        yield transaction, log

@@ -11,15 +11,17 @@ from ...core.cdc.jobs import Captured
 from ...core.cdc.reshape import set_aside
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.filters import null_filter
-from ...core.plan import Read, Reshape, Severity, Step
+from ...core.findings import Severity
+from ...core.job import Job
+from ...core.plan import Phase, Read, Reshape, Step
+from ...core.policies import SchemaPolicy
 from ...core.schema import Column, TableName, TableSchema
-from ...core.spec import Phase, SchemaPolicy
-from ...core.state import Job, TargetState
+from ...core.state import TargetState
 from ...engines.base import Target
 from ...engines.change_writer import is_refusal_by
 from .applier import inspect
-from .hold import Hold
 from .tracker import Tracker
+from .transaction import CheckpointedTransaction
 
 _STOPPED: Final = "The stream stands at the commit before, and goes on once you have run on the target:"
 
@@ -46,11 +48,17 @@ class Evolution:
     """Tables go by their labels."""
 
     def __init__(
-        self, hold: Hold, tracker: Tracker, warnings: list[str], ripe: Collection[str], *, logs_generated: bool
+        self,
+        transaction: CheckpointedTransaction,
+        tracker: Tracker,
+        warnings: list[str],
+        ripe: Collection[str],
+        *,
+        logs_generated: bool,
     ) -> None:
         """The `ripe` tables are those whose log has come to the DDL, so that their columns can be set aside."""
-        self._hold, self._tracker, self._survey, self._warnings = hold, tracker, tracker.survey, warnings
-        self._policy, self._logs_generated = hold.job.spec.schema_policy, logs_generated
+        self._transaction, self._tracker, self._survey, self._warnings = transaction, tracker, tracker.survey, warnings
+        self._policy, self._logs_generated = transaction.job.spec.schema_policy, logs_generated
         self._in_the_way: dict[TableName, tuple[TableSchema, Column]] = {}
         self._look_at_the_target()
         self._note_missing_tables()
@@ -63,11 +71,15 @@ class Evolution:
         self.blocked = {self._survey.label_of_target.get(name, "") for name in self._needed.tables}
 
     def _look_at_the_target(self, *, notes: bool = True) -> None:
-        hold, captured = self._hold, list(self._survey.tables.values())
-        with hold.rolling_back():
-            hold.target.lock([], hold.job)
+        transaction, captured = self._transaction, list(self._survey.tables.values())
+        with transaction.rolling_back():
+            transaction.target.lock([], transaction.job.request)
             self._comparison = compare(
-                hold.job, captured, self._tracker.definitions, hold.target, logs_generated=self._logs_generated
+                transaction.job,
+                captured,
+                self._tracker.definitions,
+                transaction.target,
+                logs_generated=self._logs_generated,
             )
             if notes:
                 self._note_old_values(self.state)
@@ -100,7 +112,7 @@ class Evolution:
                 if not ((column := table.column(new)) and self._has_values(table, column)):
                     continue
                 # Until a table is stale, the stream writes no column that its definition lacks.
-                is_the_users = name not in self._hold.checkpoint.stale and column.name not in known.dropped
+                is_the_users = name not in self._transaction.checkpoint.stale and column.name not in known.dropped
                 if is_the_users and self._policy is SchemaPolicy.EVOLVE and not item.table.columns:
                     self._in_the_way[table.name] = table, column
                 else:
@@ -110,7 +122,7 @@ class Evolution:
     def make_room(self) -> bool:
         """Renames a column of the target's own whose name the source has taken. Whether there was one."""
         for table, column in self._in_the_way.values():
-            self._hold.alter([step := set_aside(table, column)])
+            self._transaction.alter([step := set_aside(table, column)])
             self._warnings.append(
                 f"{table.name}: the source has a new column {column.name!r}, so the target's own column of that name "
                 f"is now {step.renamed[column.name]!r}."
@@ -118,7 +130,7 @@ class Evolution:
         return bool(self._in_the_way)
 
     def _has_values(self, table: TableSchema, column: Column) -> bool:
-        target = self._hold.target
+        target = self._transaction.target
         where = null_filter(target.dialect, table, column.name, negated=True)
         return bool(target.count(Read(table, where=where), limit=1))
 
@@ -169,7 +181,7 @@ class Evolution:
             constraints = self._comparison.constraints(self._survey.tables[name][0].target)
             self._tracker.definitions[name] = replace(self._tracker.definitions[name], constraints=constraints)
         if steps := (*self.ahead.before, *self.ahead.after):
-            self._hold.alter(steps)
+            self._transaction.alter(steps)
             self._warnings += map(str, self.ahead.findings)
             self._look_at_the_target(notes=False)
 
@@ -190,8 +202,8 @@ class Evolution:
     def linked_to(self, names: Collection[str]) -> set[str]:
         """The tables at the other end of a foreign key of the target."""
         labels = self._survey.label_of_target
-        ends = [(labels.get(key.table, ""), labels.get(key.parent, "")) for key in self._comparison.state.foreign_keys]
-        return {far for pair in ends for near, far in (pair, pair[::-1]) if near in names and far}
+        links = [(labels.get(key.table, ""), labels.get(key.parent, "")) for key in self._comparison.state.foreign_keys]
+        return {far for pair in links for near, far in (pair, pair[::-1]) if near in names and far}
 
     def add_columns(self, name: str, columns: Sequence[Column]) -> None:
         """For values that the log has under a name which the source no longer has."""
@@ -199,7 +211,7 @@ class Evolution:
         if name not in self._alterable:
             problem = f"{name}: the log has values in a column that the source has since dropped or renamed."
             raise PolicyError("\n".join([problem, _STOPPED, *self._statements([step])]))
-        self._hold.alter([step])
+        self._transaction.alter([step])
         definition = self._tracker.definitions[name]
         gone = {column.name for column in columns} - definition.columns.keys()
         self._tracker.definitions[name] = replace(definition, dropped=definition.dropped | gone)
@@ -212,7 +224,7 @@ class Evolution:
             return False
         table = self._comparison.state.tables[key.table].schema
         without = replace(table, foreign_keys=tuple(other for other in table.foreign_keys if other != key))
-        self._hold.alter([Reshape(Phase.CREATE, table, without)])
+        self._transaction.alter([Reshape(Phase.CREATE, table, without)])
         self._warnings.append(f"{key.table}: its {key} is dropped, since the source has written rows that break it.")
         return True
 
@@ -225,7 +237,7 @@ class Evolution:
         return DataError("\n".join([message, *hint, *self._statements(steps)]))
 
     def _statements(self, steps: Sequence[Step]) -> list[str]:
-        return [f"    {sql};" for step in steps for sql in self._hold.target.dialect.statements(step)]
+        return [f"    {sql};" for step in steps for sql in self._transaction.target.dialect.statements(step)]
 
     def _advice(self, planned: Alterations) -> str:
         lines = [*map(str, self._comparison.differences(planned.tables)), *map(str, planned.findings)]

@@ -8,11 +8,14 @@ from ...core import plan as p
 from ...core.cdc import jobs
 from ...core.compare import lacking_indexes
 from ...core.errors import ConfigError
+from ...core.job import Job
+from ...core.listing import Listing, Relation
+from ...core.plan import Phase
 from ...core.planner import make_plan
+from ...core.policies import SchemaPolicy
 from ...core.schema import TableName
-from ...core.selection import Listing, Relation, select_tables
-from ...core.spec import Phase, SchemaPolicy
-from ...core.state import Job, TargetState
+from ...core.selection import select_tables
+from ...core.state import TargetState
 from ...engines.base import Source, Target
 from ...engines.changes import Changes
 from ...engines.records import read_changes
@@ -22,13 +25,13 @@ from ..prepare import Prepared
 from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report, row_counts
-from ..rows import Move, Supply
+from ..rows import Move, RowMover
 from .applier import Applier, inspect
 from .drain import op_counts
 
 
 @dataclass(kw_only=True)
-class _Given(Supply):
+class _Given(RowMover):
     """Stands in for a source: the plan's one copy applies the changes."""
 
     captured: jobs.Captured
@@ -41,7 +44,7 @@ class _Given(Supply):
         item = replace(item, table=item.table.model_copy(update={"primary_key": key}))
         applier = Applier(self.job, [(item, table)], self.target, None, state=self.state)
         applier.writer.apply([self.changes])
-        applier.writer.advance_counters()
+        applier.writer.advance_sequences()
         return Counter(read=len(self.changes.ops), inserted=len(self.changes.ops))
 
 
@@ -64,7 +67,7 @@ def apply_given(job: Job, given: Any, target: Target, progress: Progress) -> Rep
         entry = {"name": name.name, "target": str(item.target), "action": "keep", "already_written": False}
         return Report(tables=[entry | row_counts(Counter(), None) | counts], warnings=warnings, seconds=0)
 
-    target.lock([item.target], job)
+    target.lock([item.target], job.request)
     job = replace(jobs.as_load(job, [item.table]), follows_log=False)
     state = inspect(job, [(item, table)], target)
     ledger = Ledger(job, target, state, [item.target])
@@ -72,8 +75,8 @@ def apply_given(job: Job, given: Any, target: Target, progress: Progress) -> Rep
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
     if planned.built and (keys := lacking_indexes(planned.target, planned.built)):
-        steps.append(p.Extend(Phase.CREATE, planned.target, keys))  # changes are matched by them
-    supply = _Given(
+        steps.append(p.AddConstraints(Phase.CREATE, planned.target, keys))  # changes are matched by them
+    mover = _Given(
         *(job, cast(Source, None), target, progress, RejectLog(job.spec)),
         keeps_source=True,
         captured=(item, table),
@@ -81,6 +84,6 @@ def apply_given(job: Job, given: Any, target: Target, progress: Progress) -> Rep
         state=None if steps else state,
     )
     steps += [p.Copy(Phase.WRITE, planned.load, item.target)] if planned.load else []
-    report = Execution(job, Prepared(replace(plan, steps=tuple(steps)), ledger, "", ()), supply).run()
+    report = Execution(job, Prepared(replace(plan, steps=tuple(steps)), ledger, "", ()), mover).run()
     report["tables"][0] |= counts
     return report

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from ...core.cdc.rules import Cascade
 from ...core.errors import DataError
 from ...core.graph import acts_on_update
+from ...core.modes import WriteMode
 from ...core.plan import Load, Removal
 from ...core.schema import Column
-from ...core.spec import WriteMode
 from ...core.types import Kind, Trait
 from ...engines.changes import DELETE, INSERT, UPDATE, Changes, Integers, Mask
-from ...engines.values.convert import Conformer, converter
+from ...engines.values.conversion_errors import ConversionError
+from ...engines.values.convert import BatchConverter, converter
 from ...engines.values.forms import arrow_type, batch_of
-from ...engines.values.misfit import Misfit
 
 
 def narrowed(load: Load, names: Sequence[str], **changes: Any) -> Load:
@@ -70,7 +70,7 @@ def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Key
     unchanged = {target: changes.unchanged[name] for target, name in source_of.items() if name in changes.unchanged}
     lenient = tuple(replace(column, nullable=True) if column.name in unchanged else column for column in load.columns)
     values, live = batch_of([changes.column(name) for name in source_of.values()]), ops != DELETE
-    values = Conformer(replace(load, columns=lenient))(values if live.all() else values.filter(pa.array(live)))
+    values = BatchConverter(replace(load, columns=lenient))(values if live.all() else values.filter(pa.array(live)))
 
     def images(names: Sequence[str]) -> tuple[list[pa.Array], list[pa.Array], Mask]:
         after = [changes.column(source_of[name]) for name in names]
@@ -83,7 +83,7 @@ def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Key
         before, after, moved = images(load.key)
         both = [pa.concat_arrays([now, then.filter(pa.array(moved))]) for then, now in zip(before, after, strict=True)]
         codes, examples = _numbered(both)
-        keys = Conformer(narrowed(load, load.key))(batch_of(both).take(examples))
+        keys = BatchConverter(narrowed(load, load.key))(batch_of(both).take(examples))
         new, old = codes[:count], codes[:count].copy()
         old[moved] = codes[count:]
 
@@ -91,7 +91,7 @@ def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Key
     earlier: dict[str, pa.Array] = {}
     for key in (cascade.key for cascade in cascades if (ops != INSERT).any()):
         before, _, differs = images(key.parent_columns)
-        conformed = Conformer(narrowed(load, key.parent_columns))(batch_of(before))
+        conformed = BatchConverter(narrowed(load, key.parent_columns))(batch_of(before))
         earlier |= dict(zip(key.parent_columns, conformed.columns, strict=True))
         sets_off_cascades |= (~live & key.cascades) | (differs & acts_on_update(key))
     sets_off_cascades &= changes.cascades if changes.cascades is not None else False
@@ -154,7 +154,7 @@ def _without_rare_values(load: Load, values: pa.RecordBatch) -> Load:
         plain = replace(column.type, traits=column.type.traits & ~rare)
         try:
             converter(column.type, plain)(array)
-        except Misfit:
+        except ConversionError:
             return column
         return replace(column, type=plain)
 

@@ -6,15 +6,15 @@ from ...core.errors import CopyNeeded, DataError, PolicyError, StreamError, Tran
 from ...engines.changes import LogError, Position
 from .evolution import Evolution
 from .gate import Unexpected
-from .hold import Hold
 from .tracker import Tracker
+from .transaction import CheckpointedTransaction
 
 
 class Recovery:
     """Tables go by their labels."""
 
-    def __init__(self, hold: Hold) -> None:
-        self._hold = hold
+    def __init__(self, transaction: CheckpointedTransaction) -> None:
+        self._transaction = transaction
         self._failed_at: Position | None = None
         self.excused: set[str] = set()  # tables whose unexpected columns have been dealt with
         self.ripe: set[str] = set()  # tables whose log has come to the DDL that sets a column aside
@@ -61,7 +61,7 @@ class Recovery:
         tracker.suspend(suspects, "the target refuses a change that was logged around DDL")
 
     def _is_first_failure_here(self) -> bool:
-        before, self._failed_at = self._failed_at, self._hold.checkpoint.position
+        before, self._failed_at = self._failed_at, self._transaction.checkpoint.position
         return before != self._failed_at
 
     def _suspects(self, involved: set[str], tracker: Tracker, evolution: Evolution) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Final
 
 from ...core.cdc import jobs
 from ...core.errors import DataError, PolicyError, StreamError, refusal
-from ...core.plan import Finding, Plan, Severity
+from ...core.findings import Finding, Severity
+from ...core.plan import Plan
 from ...core.schema import TableName
 from ...engines.base import Source
 from ...engines.changes import ChangeLog, Position
@@ -18,11 +19,11 @@ from .applier import Applier
 from .drain import Drain, Goal, Outcome, op_counts
 from .evolution import Evolution
 from .gate import Gate
-from .hold import Hold
 from .recovery import Recovery
 from .snapshot import Snapshot
 from .survey import OpenSource, take_survey
 from .tracker import Tracker
+from .transaction import CheckpointedTransaction
 
 _MOST_ROUNDS: Final = 5  # of copies, and of looks at the source after the log's end, so that constant DDL ends a run
 
@@ -40,12 +41,19 @@ class LagError(StreamError):
 class Replication:
     """A run makes passes. Each starts with a survey of the source, and then copies tables or applies the log."""
 
-    def __init__(self, hold: Hold, open_source: OpenSource, change_log: ChangeLog, progress: Progress) -> None:
-        self._hold, self._job, self._spec, self._target = hold, hold.job, hold.job.spec, hold.target
+    def __init__(
+        self, transaction: CheckpointedTransaction, open_source: OpenSource, change_log: ChangeLog, progress: Progress
+    ) -> None:
+        self._transaction, self._job, self._spec, self._target = (
+            transaction,
+            transaction.job,
+            transaction.job.spec,
+            transaction.target,
+        )
         self._open_source, self._log, self._progress = open_source, change_log, progress
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
-        self._drain = Drain(hold, change_log, progress, self._counts)
-        self._recovery = Recovery(hold)
+        self._drain = Drain(transaction, change_log, progress, self._counts)
+        self._recovery = Recovery(transaction)
         self._copied: dict[str, TableReport] = {}
         self._warnings: list[str] = []
         self._deadline = time.monotonic() + (self._spec.max_seconds or float("inf"))
@@ -55,13 +63,13 @@ class Replication:
 
     def _take_survey(self) -> None:
         self._survey = take_survey(self._spec, self._open_source, self._target, self._log)
-        self._hold.tables = [item.target for item in self._survey.selected]
+        self._transaction.tables = [item.target for item in self._survey.selected]
         self._warnings += self._survey.warnings
-        self._tracker = Tracker(self._hold, self._log, self._survey, self._warnings)
+        self._tracker = Tracker(self._transaction, self._log, self._survey, self._warnings)
         self._tracker.take_stock()
 
     def _problems(self) -> list[str]:
-        spec, captured, saved = self._spec, list(self._survey.tables.values()), self._hold.checkpoint
+        spec, captured, saved = self._spec, list(self._survey.tables.values()), self._transaction.checkpoint
         engine = self._target.dialect.engine
         problems = list(jobs.source_problems(spec, captured, engine, logs_generated=self._log.logs_generated))
         if (saved.slot, saved.publication) != (spec.slot, spec.publication):
@@ -75,10 +83,10 @@ class Replication:
 
     def _evolution(self) -> Evolution:
         ripe, logs_generated = self._recovery.ripe, self._log.logs_generated
-        return Evolution(self._hold, self._tracker, self._warnings, ripe, logs_generated=logs_generated)
+        return Evolution(self._transaction, self._tracker, self._warnings, ripe, logs_generated=logs_generated)
 
     def _snapshot(self) -> Snapshot:
-        return Snapshot(self._hold, self._log, self._open_source, self._progress, self._tracker)
+        return Snapshot(self._transaction, self._log, self._open_source, self._progress, self._tracker)
 
     @property
     def _has_copies_due(self) -> bool:
@@ -92,7 +100,7 @@ class Replication:
         """Of the snapshot, if there is one to take."""
         self._take_survey()
         problems, plan = self._problems(), Plan((), (), (), ())
-        if owned := self._hold.owner_problems():
+        if owned := self._transaction.owner_problems():
             return jobs.with_errors(plan, problems + owned)
         evolution = self._evolution()
         if stop := self._stop(evolution):
@@ -100,8 +108,8 @@ class Replication:
         elif self._has_copies_due:
             plan = self._snapshot().plans()[0]
         else:
-            with self._hold.rolling_back():
-                self._target.lock([], self._job)
+            with self._transaction.rolling_back():
+                self._target.lock([], self._job.request)
                 plan = Applier(self._job, self._tracker.captured(), self._target, self._log).rules.plan
             plan = replace(plan, steps=(*evolution.ahead.before, *evolution.ahead.after))
         notes = (Finding(Severity.WARNING, None, text) for text in (*self._warnings, *self._log.warnings()))
@@ -126,7 +134,7 @@ class Replication:
         self._warnings += self._log.unpublish_harmful()  # before any refusal, since the application waits for it
         self._take_survey()
         problems = self._problems()
-        if (owned := self._hold.owner_problems()) or (problems and self._tracker.followed):
+        if (owned := self._transaction.owner_problems()) or (problems and self._tracker.followed):
             raise refusal(problems + owned)
         evolution = self._evolution()
         if evolution.make_room():
@@ -141,7 +149,7 @@ class Replication:
 
     def _follow_definitions(self, evolution: Evolution) -> None:
         tracker = self._tracker
-        self._hold.claim()
+        self._transaction.claim()
         tracker.commit()  # what needs a copy is on record before any of its values go
         evolution.run()
         self._deferred = evolution.deferred
@@ -223,9 +231,9 @@ class Replication:
     def _copy(self, evolution: Evolution, problems: list[str]) -> None:
         snapshot = self._snapshot()
         if problems := problems + [error for plan in snapshot.plans() for error in plan.errors]:
-            with self._hold.rolling_back():
-                if self._target.exists(self._hold.store.name):
-                    self._hold.begin()  # what refuses may be another run's work, and then this one is merely late
+            with self._transaction.rolling_back():
+                if self._target.exists(self._transaction.store.name):
+                    self._transaction.begin()  # if another run's work is the cause, this run is merely late
             raise refusal(list(dict.fromkeys(problems)))
 
         def catch_up(position: Position) -> None:
@@ -235,7 +243,7 @@ class Replication:
                 self._recovery.recover(error, self._drain.failed, self._tracker, evolution)
                 raise _Interrupted from error
 
-        self._hold.claim()
+        self._transaction.claim()
         try:
             reports = snapshot.take(catch_up)
         except DataError as error:
@@ -252,7 +260,7 @@ class Replication:
             self._copies += 1
 
     def _report(self) -> Report:
-        saved, tables = self._hold.checkpoint, []
+        saved, tables = self._transaction.checkpoint, []
         assert saved.position
         for item, table in self._survey.tables.values():
             at_home = table.name.schema == self._survey.listing.default_schema
@@ -264,7 +272,7 @@ class Replication:
             copied = self._copied.get(str(item.target)) or plain | row_counts(Counter(), None) | {
                 "already_written": False
             }
-            changed = {"changed": str(item.target) in self._hold.changed}
+            changed = {"changed": str(item.target) in self._transaction.changed}
             tables.append(copied | op_counts(None) | self._counts[table.name] | changed)
         waiting = self._survey.targets(self._tracker.to_copy_again)
         self._warnings += [f"{name} differs from its source until the next run has copied it." for name in waiting]

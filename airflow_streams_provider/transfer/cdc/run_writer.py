@@ -9,9 +9,8 @@ from ...core import plan as p
 from ...core.cdc.rules import Rules
 from ...core.errors import CopyNeeded, DataError
 from ...core.names import OWN_PREFIX
+from ...core.plan import Phase
 from ...core.schema import Column, ForeignKey, TableName
-from ...core.spec import Phase
-from ...core.steps import temporary_name
 from ...engines.base import Target
 from ...engines.change_writer import ChangeWriter
 from ...engines.values.forms import batch_of
@@ -33,7 +32,10 @@ class RunWriter:
     def write(self, parts: Sequence[Keyed], *, moves_rows: bool) -> None:
         """With `moves_rows` a key change is an UPDATE where it can be, and else a delete and an insert."""
         rules = self._rules
-        loads = {part.load.name: replace(part.load, removal=None, may_repeat_keys=False, fresh=False) for part in parts}
+        loads = {
+            part.load.name: replace(part.load, removal=None, may_repeat_keys=False, starts_empty=False)
+            for part in parts
+        }
         nets = {part.load.name: self._net(part, moves_rows) for part in parts}
         # A key that others refer to can change only together with theirs.
         moving = {name for name, net in nets.items() if any(rows.origin is Origin.MOVED for rows in net.written)}
@@ -108,7 +110,7 @@ class RunWriter:
 
     def _stage(self, load: p.Load, rows: pa.RecordBatch) -> Staged:
         self._writer.forget(load)
-        self._copy(p.Copy(Phase.WRITE, load, temporary_name(load), temporary=True), rows)
+        self._copy(p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True), rows)
         return Staged(load, rows.num_rows)
 
     def _copy(self, step: p.Copy, rows: pa.RecordBatch) -> None:
@@ -127,7 +129,7 @@ class RunWriter:
         written = {*whole.source_names, load.soft_delete}
         own = [column for column in load.target.columns if column.name not in written and not column.generated]
         if rows.origin is Origin.REPLACEMENT:
-            load = replace(load, resets=tuple(column for column in own if not column.counter))
+            load = replace(load, resets=tuple(column for column in own if not column.autoincrement))
         if rows.origin is Origin.SHUFFLED and (left_out or own):
             return self._stage_carrying(load, rows, own)
         staged = self._stage_moved(load, rows) if rows.origin is Origin.MOVED else self._stage(load, rows.values)
@@ -139,7 +141,7 @@ class RunWriter:
         """With each row's old key, in further columns."""
         assert rows.old_keys is not None
         key, old_key = narrowed(load, load.key), tuple(f"{OWN_PREFIX}old{at}" for at in range(len(load.key)))
-        added = [replace(c, name=name, counter=False) for c, name in zip(key.columns, old_key, strict=True)]
+        added = [replace(c, name=name, autoincrement=False) for c, name in zip(key.columns, old_key, strict=True)]
         load = replace(load, old_key=old_key, inserts=False)
         wider = _with_columns(load, key.read.columns, added)
         wider = replace(wider, target=replace(load.target, columns=(*load.target.columns, *added)))
@@ -184,9 +186,9 @@ class RunWriter:
         for group in reversed(rules.groups):
             if (name := group[0]) in removals and not rules.is_cyclic(group):
                 inner = (key for key in rules.enforced if key.parent == name and key.table in rules.loads)
-                spare = tuple(dict.fromkeys((*inner, *rules.cascading(group))))
-                counts = self._target.execute(p.Remove(Phase.WRITE, (leaving[name],), False, spare))
-                if not spare or counts[name].total() == removals[name].count:
+                still_referenced_by = tuple(dict.fromkeys((*inner, *rules.cascading(group))))
+                counts = self._target.execute(p.Remove(Phase.WRITE, (leaving[name],), False, still_referenced_by))
+                if not still_referenced_by or counts[name].total() == removals[name].count:
                     del leaving[name]
         return leaving
 

@@ -12,11 +12,12 @@ from ...core.cdc.alterations import Alterations
 from ...core.cdc.constraints import remember
 from ...core.cdc.definition import has_rewritten_key
 from ...core.errors import DataError, PolicyError, StreamError
+from ...core.job import Job
 from ...core.plan import Copy, Plan
 from ...core.planner import make_plan
+from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey, TableSchema
-from ...core.spec import SchemaPolicy
-from ...core.state import Job, TargetState
+from ...core.state import TargetState
 from ...engines.base import Source
 from ...engines.changes import ChangeLog, Position
 from ..execute import Execution
@@ -24,16 +25,16 @@ from ..prepare import Prepared, prepare
 from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report
-from ..rows import Supply
+from ..rows import RowMover
 from .evolution import compare
-from .hold import Hold
 from .survey import OpenSource, Survey, labelled
 from .tracker import Tracker
+from .transaction import CheckpointedTransaction
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    hold: Hold
+    transaction: CheckpointedTransaction
     log: ChangeLog
     open_source: OpenSource
     progress: Progress
@@ -42,8 +43,8 @@ class Snapshot:
     def _jobs(self) -> list[tuple[Job, Sequence[str]]]:
         """Each load, with the tables whose rows it copies."""
         survey, new, again = self.tracker.survey, self.tracker.to_copy_first, self.tracker.to_copy_again
-        job = replace(self.hold.job, in_step=frozenset(survey.targets(set(self.tracker.live) - set(again))))
-        job_for = partial(jobs.snapshot_job, job, first=self.hold.checkpoint.position is None)
+        job = replace(self.transaction.job, replicated=frozenset(survey.targets(set(self.tracker.live) - set(again))))
+        job_for = partial(jobs.snapshot_job, job, first=self.transaction.checkpoint.position is None)
         if job.spec.initial_load or not new:
             return [(job_for(survey.pick(new), survey.pick(again)), [*new, *again])]
         bare = job_for(survey.pick(new), [])
@@ -54,7 +55,7 @@ class Snapshot:
         return [self._plan(job, labels) for job, labels in self._jobs()]
 
     def _plan(self, job: Job, labels: Sequence[str]) -> Plan:
-        with self.open_source() as source, self.hold.rolling_back():
+        with self.open_source() as source, self.transaction.rolling_back():
             prepared = self._prepare(job, labels, source, self.tracker.survey, lock=False)
         grants = prepared.ledger.missing_grants
         lacking = [f"CDC keeps its position in the ledger. Run on the target: {grants}"] if grants else []
@@ -62,7 +63,7 @@ class Snapshot:
 
     def _prepare(self, job: Job, labels: Sequence[str], source: Source, survey: Survey, *, lock: bool) -> Prepared:
         """The load's own plan, between the steps that make the target's tables follow their sources."""
-        target, alterations = self.hold.target, self._alterations(labels, survey)
+        target, alterations = self.transaction.target, self._alterations(labels, survey)
         if alterations.tables and not target.dialect.capabilities.checks_references:
             job = jobs.without_cascade(job)
 
@@ -84,17 +85,19 @@ class Snapshot:
         return [(item, replace(table, foreign_keys=keys(table))) for item, table in sources]
 
     def _alterations(self, labels: Sequence[str], survey: Survey) -> Alterations:
-        hold, tracker = self.hold, self.tracker
+        transaction, tracker = self.transaction, self.tracker
         alterable = set(labels) & set(tracker.to_copy_again)
-        if hold.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
+        if transaction.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
             alterable &= tracker.refreshed & tracker.definitions.keys()
         if not alterable:
             return Alterations()
         definitions = {name: survey.definition(name) for name in alterable} | tracker.definitions
-        with hold.rolling_back():
-            hold.target.lock([], hold.job)
+        with transaction.rolling_back():
+            transaction.target.lock([], transaction.job.request)
             captured = list(survey.tables.values())
-            comparison = compare(hold.job, captured, definitions, hold.target, logs_generated=self.log.logs_generated)
+            comparison = compare(
+                transaction.job, captured, definitions, transaction.target, logs_generated=self.log.logs_generated
+            )
         # A copy that no one asked for must not cost a table the rows that it had of its own.
         unasked = [name for name in alterable - tracker.refreshed if name in tracker.definitions]
         saved = survey.targets([name for name in unasked if not (tracker.is_whole_copy(name) or tracker.appends(name))])
@@ -104,8 +107,8 @@ class Snapshot:
 
     def take(self, catch_up: Callable[[Position], None]) -> list[Report]:
         """Afterwards all tables stand at one position. `catch_up` applies the log up to there."""
-        hold, tracker, survey = self.hold, self.tracker, self.tracker.survey
-        first = hold.checkpoint.position is None
+        transaction, tracker, survey = self.transaction, self.tracker, self.tracker.survey
+        first = transaction.checkpoint.position is None
         # Unless told otherwise the log is read, for a deleted row's last values and for rows that change their keys.
         restart = set(tracker.live) <= tracker.refreshed
         try:
@@ -129,7 +132,7 @@ class Snapshot:
             if first:  # nothing may stay on the source that no later run might come for
                 with suppress(StreamError):
                     self.log.release()
-                    hold.commit(replace(hold.checkpoint, tables=[]))
+                    transaction.commit(replace(transaction.checkpoint, tables=[]))
             raise
         self._record(copied, survey, [plan for plan, _ in loads])
         tracker.commit(position=position, time=taken)
@@ -142,27 +145,29 @@ class Snapshot:
             now = survey.definition(name)
             definition = tracker.definitions.get(name, now).updated_to(now)
             constraints = {**definition.constraints, **remember(wanted[survey.tables[name][0].target])}
-            has_rows = name in again or self.hold.job.spec.initial_load
+            has_rows = name in again or self.transaction.job.spec.initial_load
             tracker.definitions[name] = replace(definition, constraints=constraints, is_copied=has_rows)
         for state in (tracker.stale, tracker.copying, tracker.altered):
             state -= set(copied)
 
     def _load(self, job: Job, labels: Sequence[str], source: Source, survey: Survey) -> tuple[Plan, Report]:
-        hold, before = self.hold, self.hold.checkpoint
-        hold.changed.update(map(str, survey.targets(labels)))
-        hold.mark_copying(labels)  # from here on, the next run can't know whether the rows are in
+        transaction, before = self.transaction, self.transaction.checkpoint
+        transaction.changed.update(map(str, survey.targets(labels)))
+        transaction.mark_copying(labels)  # from here on, the next run can't know whether the rows are in
         try:
-            with hold.rolling_back():
+            with transaction.rolling_back():
                 prepared = self._prepare(job, labels, source, survey, lock=True)
-                hold.store.fence(hold.checkpoint)
+                transaction.store.fence(transaction.checkpoint)
                 for step in prepared.plan.steps:  # an earlier copy in this session has left its temporary tables
                     if isinstance(step, Copy) and step.temporary:
-                        hold.target.change_writer().forget(step.load)
-                supply = Supply(job, source, hold.target, self.progress, RejectLog(job.spec), keeps_source=True)
-                return prepared.plan, Execution(job, prepared, supply).run()
+                        transaction.target.change_writer().forget(step.load)
+                mover = RowMover(job, source, transaction.target, self.progress, RejectLog(job.spec), keeps_source=True)
+                return prepared.plan, Execution(job, prepared, mover).run()
         except (PolicyError, DataError) as error:
-            if isinstance(error, PolicyError) or hold.target.dialect.capabilities.transactional_ddl:
+            if isinstance(error, PolicyError) or transaction.target.dialect.capabilities.transactional_ddl:
                 # Nothing was written, so the next run must demand what this one did of the tables that are new.
                 new = set(labels) - self.tracker.definitions.keys() - set(before.copying)
-                hold.commit(replace(hold.checkpoint, copying=sorted(set(hold.checkpoint.copying) - new)))
+                transaction.commit(
+                    replace(transaction.checkpoint, copying=sorted(set(transaction.checkpoint.copying) - new))
+                )
             raise

@@ -7,8 +7,9 @@ from functools import cached_property
 
 from ...core.cdc.definition import Definition, Marks, define
 from ...core.cdc.jobs import Captured
+from ...core.listing import Listing
 from ...core.schema import TableName, TableSchema
-from ...core.selection import Listing, Selected, select_tables
+from ...core.selection import Selected, select_tables
 from ...core.spec import StreamSpec
 from ...engines.base import Source, Target
 from ...engines.changes import ChangeLog

@@ -7,11 +7,12 @@ from typing import Any
 
 from ...core.cdc.definition import Definition, UnloggedChange, cascade_rules, cascading, unlogged_changes
 from ...core.cdc.jobs import Captured, selected_columns
+from ...core.modes import WriteMode
+from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey
-from ...core.spec import SchemaPolicy, WriteMode
 from ...engines.changes import ChangeLog
-from .hold import Hold
 from .survey import Survey
+from .transaction import CheckpointedTransaction
 
 log = logging.getLogger(__name__)
 
@@ -19,23 +20,25 @@ log = logging.getLogger(__name__)
 class Tracker:
     """Tables go by their labels. What it is told lasts once `commit` has run."""
 
-    def __init__(self, hold: Hold, change_log: ChangeLog, survey: Survey, warnings: list[str]) -> None:
-        self._hold, self._log, self.survey, self._warnings = hold, change_log, survey, warnings
+    def __init__(
+        self, transaction: CheckpointedTransaction, change_log: ChangeLog, survey: Survey, warnings: list[str]
+    ) -> None:
+        self._transaction, self._log, self.survey, self._warnings = transaction, change_log, survey, warnings
         self.reset()
 
     def reset(self) -> None:
         """Forget what is not committed."""
-        saved = self._hold.checkpoint
-        self.definitions = dict(self._hold.definitions)
+        saved = self._transaction.checkpoint
+        self.definitions = dict(self._transaction.definitions)
         self.stale, self.copying, self.altered = set(saved.stale), set(saved.copying), set(saved.altered)
 
     def commit(self, **changes: Any) -> None:
         selected = self.survey.tables.keys()
         stale, copying, altered = (sorted(labels & selected) for labels in (self.stale, self.copying, self.altered))
-        checkpoint = replace(self._hold.checkpoint, stale=stale, copying=copying, altered=altered, **changes)
-        is_saved = checkpoint == self._hold.checkpoint and self.definitions == self._hold.definitions
-        if self._hold.in_transaction or not is_saved:
-            self._hold.commit(checkpoint, self.definitions)
+        checkpoint = replace(self._transaction.checkpoint, stale=stale, copying=copying, altered=altered, **changes)
+        is_saved = checkpoint == self._transaction.checkpoint and self.definitions == self._transaction.definitions
+        if self._transaction.in_transaction or not is_saved:
+            self._transaction.commit(checkpoint, self.definitions)
 
     # Where each table stands
 
@@ -202,8 +205,8 @@ class Tracker:
         child, parent = (self.survey.label_of_source.get(table) for table in (key.table, key.parent))
         if child is None or parent is None or parent in self.copying or parent not in self.definitions:
             return False
-        ends = ((child, key.columns), (parent, key.parent_columns))
-        return all(self._has_then_and_now(name, column) for name, columns in ends for column in columns)
+        sides = ((child, key.columns), (parent, key.parent_columns))
+        return all(self._has_then_and_now(name, column) for name, columns in sides for column in columns)
 
     def _has_then_and_now(self, name: str, column: str) -> bool:
         return column in self.survey.tables[name][1].by_name and column not in self.definitions[name].dropped

@@ -11,13 +11,13 @@ from typing import Final
 from ...core.errors import ConfigError, DataError
 from ...core.sqltext import mentioned
 from ...engines.base import Source, SqlDatabase
-from ..ends import Ends
+from ..connections import Connections
 from .scope import Scope
 
 MOST_VALUES: Final = 400  # SQLite joins at most 500 SELECTs
 
 
-def misjudged_rows(scope: Scope, copies: Source | None, ends: Ends) -> list[str]:
+def misjudged_rows(scope: Scope, copies: Source | None, connections: Connections) -> list[str]:
     """A problem, if the source's filter selects values that the target's leaves out."""
     where, table = scope.source.where, scope.source.table
     if not (where and scope.target.where and isinstance(copies, SqlDatabase)):
@@ -28,7 +28,7 @@ def misjudged_rows(scope: Scope, copies: Source | None, ends: Ends) -> list[str]
         return []
     ours, theirs = zip(*pairs, strict=True)
     # On a connection of its own, since the source's types may not take what other loads have put into the target.
-    with ends.source() as source, suppress(ConfigError, DataError):
+    with connections.source() as source, suppress(ConfigError, DataError):
         if isinstance(source, SqlDatabase) and source.can_judge(ours):
             values = copies.values_left_out(replace(scope.target, columns=theirs), MOST_VALUES)
             source.open_snapshot([])

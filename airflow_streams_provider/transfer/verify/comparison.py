@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from ...core.plan import Read
 from ...engines.base import Source
-from ...engines.intake import Adaptable, Rejects
-from ...engines.sums import BUCKETS, Summand, Summing
+from ...engines.checksums import BUCKETS, ChecksumSide, Summing
+from ...engines.schemaless import Rejects, SchemalessSource
 from ..progress import Progress
 from .grouping import entries, grouped
 from .rows import Hashes, alongside, hashes, shortened
@@ -39,8 +39,8 @@ class Side:
     def batches(self, progress: Progress) -> Iterator[pa.RecordBatch]:
         reader, count = self.reader, 0
         self.rejects.rows.clear()
-        if isinstance(reader, Adaptable):
-            batches = reader.read_sifted(self.read, self.rejects)
+        if isinstance(reader, SchemalessSource):
+            batches = reader.read_with_rejects(self.read, self.rejects)
         else:
             batches = reader.read(self.read) if reader else iter(())
         for batch in filter(len, batches):
@@ -83,25 +83,25 @@ class Comparison:
         readers = [side.reader for side in self._sides if side.reader]
         summers = [reader.summer() for reader in readers if isinstance(reader, Summing)]
         seed, reads = secrets.randbits(31), [side.read for side in self._sides]
-        summands = [
-            Summand(read, [column.type for column in other.columns], other.table.engine, self._scope.key, seed)
+        sides = [
+            ChecksumSide(read, [column.type for column in other.columns], other.table.engine, self._scope.key, seed)
             for read, other in (reads, reversed(reads))
         ]
-        if len(summers) < 2 or not all(summer.can_sum(one) for summer, one in zip(summers, summands, strict=True)):
+        if len(summers) < 2 or not all(summer.can_sum(one) for summer, one in zip(summers, sides, strict=True)):
             return None
         self._progress.start(f"Comparing {self._name} on both servers")
         with ThreadPoolExecutor(1, "streams-verify") as pool:
-            coming = pool.submit(summers[1].sums, summands[1])
+            coming = pool.submit(summers[1].sums, sides[1])
             try:
-                sums = [summers[0].sums(summands[0]), coming.result()]
+                sums = [summers[0].sums(sides[0]), coming.result()]
             except BaseException:
                 readers[1].cancel()  # or the error would wait for its scan
                 raise
         unequal = sorted({bucket for bucket, _ in sums[0].items() ^ sums[1].items()})
-        for side, summer, summand, found in zip(self._sides, summers, summands, sums, strict=True):
+        for side, summer, summed, found in zip(self._sides, summers, sides, sums, strict=True):
             side.rows = sum(one.rows for one in found.values())
             if 0 < len(unequal) < BUCKETS // 2:
-                side.read = summer.within(summand, unequal)
+                side.read = summer.within(summed, unequal)
         return sum(found[bucket].rows for found in sums for bucket in unequal if bucket in found)
 
     def _hashes(self, values: list[pa.Array]) -> tuple[Hashes, Hashes]:

@@ -6,13 +6,18 @@ from decimal import Decimal
 
 from ...core import ranges
 from ...core.compare import pair_columns
+from ...core.dialect import Dialect
 from ...core.draft import resolve_columns
 from ...core.filters import FILTER_REMEDY, filter_for_target, null_filter
-from ...core.plan import Dialect, Range, Read
+from ...core.job import Job
+from ...core.listing import Naming
+from ...core.modes import WriteMode
+from ...core.plan import Range, Read
+from ...core.policies import SchemaPolicy
 from ...core.schema import Column, TableSchema
-from ...core.selection import Naming, Selected
-from ...core.spec import SchemaPolicy, Table, WriteMode
-from ...core.state import Job, Record
+from ...core.selection import Selected
+from ...core.spec import Table
+from ...core.state import TableHistory
 from ...core.types import MOMENTS, Kind
 from ...core.verification import Difference
 from .spelling import Speller
@@ -46,7 +51,7 @@ class Scoper:
     dialect: Dialect
     naming: Naming
 
-    def scope(self, item: Selected, source: TableSchema, target: TableSchema | None, record: Record) -> Scope:
+    def scope(self, item: Selected, source: TableSchema, target: TableSchema | None, record: TableHistory) -> Scope:
         spec, options = self.job.spec, resolve_columns(item, source).table
         read = Read(source, tuple(source.by_name[name] for name in options.columns or source.by_name))
         read = replace(read, query=options.query, where=options.where)
@@ -121,7 +126,7 @@ class Scoper:
         where = null_filter(self.dialect, table, spec.soft_delete)
         return replace(scope, target=replace(scope.target, where=where))
 
-    def _after_write(self, scope: Scope, item: Selected, options: Table, record: Record) -> Scope:
+    def _after_write(self, scope: Scope, item: Selected, options: Table, record: TableHistory) -> Scope:
         spec, mode, allowed = self.job.spec, self.job.spec.mode_of(options), set(scope.allowed)
         if spec.mode == "cdc" or scope.deleted:
             return scope

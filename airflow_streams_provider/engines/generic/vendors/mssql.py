@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, ClassVar, Final
 
-from ....core import plan as p
+from ....core.dialect import Capabilities
 from ....core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ....core.names import OWN_PREFIX, digest
 from ....core.schema import Column, Default, Folding, Index, Right, TableName, TableSchema
@@ -45,7 +45,7 @@ def _may(permission: str) -> tuple[str, str]:
 
 
 class SqlServer(GenericDialect):
-    capabilities = p.Capabilities(transactional_ddl=True, truncates=False, checks_references_late=True, swaps=False)
+    capabilities = Capabilities(transactional_ddl=True, truncates=False, checks_references_late=True, swaps=False)
     # Without ANSI_WARNINGS a long text is cut. DATEFORMAT decides how `datetime` reads 2027-01-02.
     settings = (
         *(f"SET {option} ON" for option in ("ANSI_WARNINGS", "ANSI_NULL_DFLT_ON", "ARITHABORT", "QUOTED_IDENTIFIER")),
@@ -261,10 +261,10 @@ class SqlServer(GenericDialect):
     def reflected(self, column: Column) -> Column:
         if column.type.base == "rowversion":
             return replace(column, generated=Default(""))
-        return replace(column, clause="ALWAYS") if column.counter else column  # no UPDATE may set it
+        return replace(column, clause="ALWAYS") if column.autoincrement else column  # no UPDATE may set it
 
     def can_update(self, column: Column) -> bool:
-        return not column.counter
+        return not column.autoincrement
 
     def index_filter(self, index: Index, columns: Sequence[Column]) -> str | None:
         """A unique index takes two NULLs for a repeat."""

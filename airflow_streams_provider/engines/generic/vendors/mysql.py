@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Final
 from uuid import uuid4
 
 from ....core import plan as p
+from ....core.dialect import Capabilities
 from ....core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ....core.names import OWN_PREFIX, digest
 from ....core.schema import Column, Folding, Index, Right, TableName, TableSchema
@@ -45,7 +46,7 @@ _RESULT_TYPES: Final = {
 
 
 class MySql(GenericDialect):
-    capabilities = p.Capabilities(transactional_ddl=False, truncates=False, checks_references_late=False)
+    capabilities = Capabilities(transactional_ddl=False, truncates=False, checks_references_late=False)
     settings = (
         "SET NAMES utf8mb4, time_zone = '+00:00', net_write_timeout = 86400, wait_timeout = 604800, "
         "lock_wait_timeout = 300, sql_mode = CONCAT('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', "
@@ -182,7 +183,7 @@ class MySql(GenericDialect):
         return f"DELETE t FROM {table} t"
 
     def statements(self, step: p.Step) -> list[str]:
-        if isinstance(step, p.Stage):
+        if isinstance(step, p.CreateStaging):
             return [self.create_bare(swap.table, swap.staged) for swap in step.swaps]
         if isinstance(step, p.Publish):
             renames = [(swap.table.name, swap.retired) for swap in step.swaps if swap.retired]
@@ -236,7 +237,7 @@ class MySql(GenericDialect):
             for privilege, schemas, table in self._held
         )
 
-    def blind_without(self, session: GenericSession, table: TableName) -> str | None:
+    def grant_to_see_references(self, session: GenericSession, table: TableName) -> str | None:
         sees_all = self._has("SELECT", TableName(table.schema, ""))
         return None if sees_all else self.grant("SELECT", f"{self.quote(table.schema)}.*")
 

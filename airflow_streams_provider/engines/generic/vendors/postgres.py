@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Final
 import pyarrow as pa
 
 from ....core import plan as p
+from ....core.dialect import Capabilities
 from ....core.errors import ConfigError, StreamError
 from ....core.names import digest
 from ....core.schema import Column, Right, TableName, TableSchema
@@ -45,7 +46,7 @@ _SETTINGS: Final = (
 
 
 class Postgres(GenericDialect):
-    capabilities = p.Capabilities(transactional_ddl=True, truncates=False, checks_references_late=True, swaps=False)
+    capabilities = Capabilities(transactional_ddl=True, truncates=False, checks_references_late=True, swaps=False)
     each_transaction = ("; ".join(f"SET LOCAL {setting}" for setting in _SETTINGS),)  # PgBouncer keeps no others
     use_schema = "SET LOCAL search_path = {schema}, public"
     reader_isolation = "REPEATABLE READ"

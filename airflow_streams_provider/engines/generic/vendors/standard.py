@@ -31,7 +31,7 @@ _UNDECLARED: Final = {Kind.TEXT: Trait.NUL, Kind.FLOAT: Trait.NAN | Trait.INFINI
 
 
 class Standard(GenericDialect):
-    capabilities = replace(GenericDialect.capabilities, advances_counters=False)
+    capabilities = replace(GenericDialect.capabilities, advances_sequences=False)
     is_unknown = True
     refers_across_types = False
     repeats_partly_null_keys = False

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Final
 
-from ....core.schema import (
+from ...core.schema import (
     Check,
     Column,
     Default,
@@ -21,8 +21,8 @@ from ....core.schema import (
     Trigger,
     index_on,
 )
-from ....core.sqltext import Token, span, split
-from ....core.types import DataType, Kind
+from ...core.sqltext import Token, span, split
+from ...core.types import DataType, Kind
 from .session import SqliteSession, SqliteSyntax
 from .types import parse_type
 from .virtual import VirtualTable
@@ -92,7 +92,7 @@ class Catalog:
         for column, native, not_null, default, in_key, hidden in rows:
             is_rowid = key == [column] and native.upper() == "INTEGER" and not without_rowid
             plain = Column(column, parse_type(native), not (not_null or is_rowid or (in_key and without_rowid)))
-            plain = replace(plain, default=_default(default, plain.type), counter=is_rowid)
+            plain = replace(plain, default=_default(default, plain.type), autoincrement=is_rowid)
             if is_rowid:
                 plain = replace(plain, last_issued=self._last_issued.get(name.name.lower()))
             if hidden != 1 or column == language:
@@ -120,7 +120,7 @@ class Catalog:
         return any(index.indexes_by_rowid(table.name.name) for index in self.virtual.values())
 
     def has_hidden_rowid(self, table: TableSchema) -> bool:
-        if self.kinds[table.name] == "view" or table.column(ROWID) or any(c.counter for c in table.columns):
+        if self.kinds[table.name] == "view" or table.column(ROWID) or any(c.autoincrement for c in table.columns):
             return False
         return self._session.error_of(f"SELECT {ROWID} FROM {_SYNTAX.table(table.name)} LIMIT 0") is None
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from ....core.errors import DataError
-from ....core.names import OWN_PREFIX, digest
-from ....core.plan import Load
-from ...values.misfit import shown
+from ...core.errors import DataError
+from ...core.names import OWN_PREFIX, digest
+from ...core.plan import Load
+from ..values.conversion_errors import shown
 from .ddl import SqliteDialect
 from .session import SqliteSession
 from .spellings import has_spellings, usual_sql
@@ -32,7 +32,7 @@ class KeySpellings:
         may_repeat = load.may_repeat_keys and not is_unique
         if may_repeat:
             self._align_repeats(load)
-        if load.fresh:
+        if load.starts_empty:
             return
         unusual = self._unusual_keys(load)
         if load.old_key:

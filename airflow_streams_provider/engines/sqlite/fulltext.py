@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from ....core.errors import PolicyError
-from ....core.schema import Event, TableName
-from ....core.sqltext import mentioned
+from ...core.errors import PolicyError
+from ...core.schema import Event, TableName
+from ...core.sqltext import mentioned
 from .catalog import parse_trigger, virtual_tables
 from .session import SqliteSession, SqliteSyntax
 

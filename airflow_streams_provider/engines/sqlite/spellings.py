@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Final, NamedTuple
 from uuid import UUID
 
-from ....core.types import DataType, Kind
+from ...core.types import DataType, Kind
 from .types import affinity
 
 _FINER_THAN_MICROSECONDS: Final = re.compile(r"[.,]\d{6}0*[1-9]")

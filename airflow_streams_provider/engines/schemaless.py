@@ -47,10 +47,10 @@ class Expected:
 
 
 @runtime_checkable
-class Adaptable(Protocol):
+class SchemalessSource(Protocol):
     warnings: list[str]
 
     def expect(self, tables: Mapping[TableName, Expected], max_bad_rows: int) -> None:
         """Comes before `describe`. The names are the target's."""
 
-    def read_sifted(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]: ...
+    def read_with_rejects(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]: ...

@@ -11,15 +11,16 @@ from typing import Any, Final
 
 import pyarrow as pa
 
-from ....core.errors import ConfigError, DataError
-from ....core.plan import Read
-from ....core.schema import Column, Folding, Index, TableName, TableSchema
-from ....core.selection import Listing, Relation, Selected
-from ....core.types import Kind, Trait
-from ...base import Chunk, Target
-from ...sql.session import Endpoint
-from ...sql.source import SqlSource
-from ...values.forms import as_mixed, batch_of, bounded_fetches
+from ...core.errors import ConfigError, DataError
+from ...core.listing import Listing, Relation
+from ...core.plan import Read
+from ...core.schema import Column, Folding, Index, TableName, TableSchema
+from ...core.table_request import TableRequest
+from ...core.types import Kind, Trait
+from ..base import Chunk, Target
+from ..sql.session import Endpoint
+from ..sql.source import SqlSource
+from ..values.forms import as_mixed, batch_of, bounded_fetches
 from . import types
 from .catalog import ROWID, Catalog, relation_kinds
 from .session import SqliteSession, SqliteSyntax, file_identity
@@ -49,7 +50,7 @@ class SqliteSource(SqlSource):
             self.session, self._borrowed = target.session, True
         return same
 
-    def open_snapshot(self, selected: Sequence[Selected]) -> None:
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         if not self._borrowed:
             self.session.run("BEGIN")
             self.session.rows("SELECT count(*) FROM sqlite_master")
@@ -57,7 +58,7 @@ class SqliteSource(SqlSource):
     def hidden_transactions(self) -> None:
         """SQLite has one writer at a time, so values are committed in the order in which they are taken."""
 
-    def describe(self, selected: Sequence[Selected]) -> list[TableSchema]:
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
         pairs = zip(selected, super().describe(selected), strict=True)
         return [self._with_prefixes(self._typed(item, table)) for item, table in pairs]
 
@@ -81,12 +82,12 @@ class SqliteSource(SqlSource):
 
         return replace(table, indexes=tuple(map(shortened, table.indexes)))
 
-    def _typed(self, item: Selected, table: TableSchema) -> TableSchema:
+    def _typed(self, item: TableRequest, table: TableSchema) -> TableSchema:
         """Give undeclared columns a type, and mark all types as promises that each value is held to."""
         by_name = {column.name: column.type for column in table.columns}
         if undeclared := [name for name, of in by_name.items() if of.kind is Kind.OTHER]:
             classes = ", ".join(f"group_concat(DISTINCT typeof({self.syntax.quote(name)}))" for name in undeclared)
-            (found,) = self.session.rows(self.syntax.select(Read(table, (), item.table.query), classes))
+            (found,) = self.session.rows(self.syntax.select(Read(table, (), item.query), classes))
             for name, listed in zip(undeclared, found, strict=True):
                 by_name[name] = types.inferred(by_name[name], set((listed or "null").split(",")) - {"null"})
         loose = {name: replace(of, traits=of.traits | Trait.LOOSE) for name, of in by_name.items()}

@@ -9,11 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Final
 
-from ....core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
-from ....core.plan import Range
-from ....core.types import MOMENTS, DataType, Kind
-from ...sql.session import BAD_ROW, LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
-from ...sql.syntax import Syntax
+from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
+from ...core.plan import Range
+from ...core.types import MOMENTS, DataType, Kind
+from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
+from ..sql.syntax import Syntax
 from .spellings import usual
 from .types import affinity
 

@@ -16,7 +16,7 @@ class Sum(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Summand:
+class ChecksumSide:
     """One side of a comparison."""
 
     read: Read
@@ -29,12 +29,12 @@ class Summand:
 class Summer(Protocol):
     """Equal sums prove the rows equal. Unequal ones prove nothing, since two servers may spell a value differently."""
 
-    def can_sum(self, side: Summand) -> bool: ...
+    def can_sum(self, side: ChecksumSide) -> bool: ...
 
-    def sums(self, side: Summand) -> Mapping[int, Sum]:
+    def sums(self, side: ChecksumSide) -> Mapping[int, Sum]:
         """By bucket. Rows whose keys are spelled alike share one. May run on any thread."""
 
-    def within(self, side: Summand, buckets: Collection[int]) -> Read: ...
+    def within(self, side: ChecksumSide, buckets: Collection[int]) -> Read: ...
 
 
 @runtime_checkable

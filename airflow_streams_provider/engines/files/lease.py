@@ -21,9 +21,9 @@ from threading import Event, Thread
 from typing import Final
 from uuid import uuid4
 
+from ...core.attempt import Attempt
 from ...core.errors import StreamError, TransientError
 from ...core.names import digest
-from ...core.state import Attempt
 from .location import reaching
 from .manifest import (
     COMMITTED,
@@ -65,7 +65,7 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-class Turn:
+class WriteLease:
     def __init__(self, store: Store, attempt: Attempt, entries: Collection[str], cancelled: Event) -> None:
         self._store, self._entries, self._cancelled = store, {entry.casefold() for entry in entries}, cancelled
         self._machine, self._number = _machine(), attempt.number

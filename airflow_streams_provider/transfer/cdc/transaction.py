@@ -8,16 +8,16 @@ from dataclasses import replace
 from ...core.cdc.definition import Definition
 from ...core.cdc.jobs import without_cascade
 from ...core.errors import StreamError, refusal
+from ...core.job import Job
 from ...core.plan import Step
 from ...core.schema import TableName
-from ...core.state import Job
 from ...engines.base import Target
 from .checkpoint import Checkpoint, CheckpointStore
 
 log = logging.getLogger(__name__)
 
 
-class Hold:
+class CheckpointedTransaction:
     def __init__(self, job: Job, target: Target) -> None:
         self.job, self.target = job, target
         self.store = CheckpointStore(job.spec, target)
@@ -36,7 +36,7 @@ class Hold:
 
     def begin(self, job: Job | None = None) -> None:
         if not self.in_transaction:
-            self.target.lock(self.tables, job or self.job)
+            self.target.lock(self.tables, (job or self.job).request)
             self.in_transaction = True
             self.store.fence(self.checkpoint)
 
@@ -64,7 +64,7 @@ class Hold:
     def create_ledger(self) -> None:
         if not (self.is_saved or self.target.exists(self.store.name)):
             with self.rolling_back():
-                self.target.lock(self.tables, self.job)
+                self.target.lock(self.tables, self.job.request)
                 self.target.ledger(self.store.name).create()
                 self.target.commit()
 
@@ -108,7 +108,7 @@ class Hold:
                 self.rollback()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def committing(self) -> Iterator[None]:
         with self.rolling_back():
             self.begin()
             yield

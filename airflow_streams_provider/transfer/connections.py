@@ -13,7 +13,7 @@ C = TypeVar("C", bound=Connected | ChangeLog)
 
 
 @dataclass
-class Ends:
+class Connections:
     open_source: Callable[[], Source]
     open_target: Callable[[], Target]
     open_target_as_source: Callable[[], Source]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ....core.errors import StreamError
-from ....core.graph import acts_on_update
-from ....core.names import OWN_PREFIX
-from ....core.plan import Load
-from ....core.schema import ForeignKey
+from ...core.errors import StreamError
+from ...core.graph import acts_on_update
+from ...core.names import OWN_PREFIX
+from ...core.plan import Load
+from ...core.schema import ForeignKey
 from .catalog import Catalog
 from .ddl import SqliteDialect
 from .session import SqliteSession
@@ -15,7 +15,7 @@ from .session import SqliteSession
 
 def reached_keys(dialect: SqliteDialect, loads: Sequence[Load], keys: Sequence[ForeignKey]) -> list[ForeignKey]:
     """Those whose referenced columns the loads may update, directly or through another key's action."""
-    updating = [load for load in loads if load.updates and not load.fresh]
+    updating = [load for load in loads if load.updates and not load.starts_empty]
     changing = {
         (load.name, column.name)
         for load in updating

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ....core import plan as p
-from ....core.names import derived, scratch
-from ....core.schema import Column, ForeignKey, Index, IndexPart, TableName, TableSchema
-from ....core.state import TargetState
-from ....core.steps import temporary_name
-from ....core.types import DataType, Kind
-from ...sql.design import Designer
-from ...sql.dialect import SqlDialect
-from ...sql.keyed import Change
-from ...sql.reshape import difference
+from ...core import plan as p
+from ...core.dialect import Capabilities, Draft
+from ...core.names import derived, staging_name
+from ...core.schema import Column, ForeignKey, Index, IndexPart, TableName, TableSchema
+from ...core.state import TargetState
+from ...core.types import DataType, Kind
+from ..sql.design import Designer
+from ..sql.dialect import SqlDialect
+from ..sql.keyed import Change
+from ..sql.reshape import difference
 from . import types
 from .session import SqliteSyntax
 
@@ -29,23 +29,23 @@ class SqliteDesigner(Designer):
     def clock(self, of: DataType) -> str:
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
 
-    def keep_column(self, draft: p.Draft, column: Column) -> Column:
+    def keep_column(self, draft: Draft, column: Column) -> Column:
         column = replace(column, type=types.parse_type(column.type.native))
         return column if column.generated else self.adjust_column(draft, column)
 
-    def adjust_column(self, draft: p.Draft, column: Column) -> Column:
+    def adjust_column(self, draft: Draft, column: Column) -> Column:
         is_rowid = draft.table.primary_key == (column.name,) and column.type.native.upper() == "INTEGER"
         is_rowid &= "ROWID" not in draft.table.options.upper()
-        if column.counter and not is_rowid and not self.is_native(draft):
+        if column.autoincrement and not is_rowid and not self.is_native(draft):
             self.warn(draft.table.name, f"Column {column.name!r} does not count by itself: only an INTEGER key does.")
         # Without AUTOINCREMENT, SQLite issues the id of a deleted last row again.
-        never_repeats = column.counter and not self.is_native(draft)
+        never_repeats = column.autoincrement and not self.is_native(draft)
         clause = "AUTOINCREMENT" if never_repeats else column.clause
-        return replace(column, counter=is_rowid, clause=clause if is_rowid else "")
+        return replace(column, autoincrement=is_rowid, clause=clause if is_rowid else "")
 
-    def rebuilt(self, draft: p.Draft, column: Column, of: DataType) -> Column:
+    def rebuilt(self, draft: Draft, column: Column, of: DataType) -> Column:
         rebuilt = super().rebuilt(draft, column, of)
-        return replace(rebuilt, clause=column.clause) if rebuilt.counter and self.is_native(draft) else rebuilt
+        return replace(rebuilt, clause=column.clause) if rebuilt.autoincrement and self.is_native(draft) else rebuilt
 
     def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
         return [self.with_counter_positions(self._with_kept_autoincrement(table)) for table in tables]
@@ -56,19 +56,21 @@ class SqliteDesigner(Designer):
         old = next((c for c in replaced.schema.columns if c.clause == "AUTOINCREMENT"), None) if replaced else None
         if old is None:
             return table
-        columns = (replace(c, clause=old.clause) if c.counter and c.name == old.name else c for c in table.columns)
+        columns = (
+            replace(c, clause=old.clause) if c.autoincrement and c.name == old.name else c for c in table.columns
+        )
         return replace(table, columns=tuple(columns))
 
-    def index_name(self, draft: p.Draft, index: Index) -> str:
+    def index_name(self, draft: Draft, index: Index) -> str:
         name = super().index_name(draft, index)
         return f"index_{name}" if name.lower().startswith("sqlite_") else name  # which is reserved
 
-    def foreign_key_name(self, draft: p.Draft, key: ForeignKey) -> str:
+    def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
         return key.name
 
 
 class SqliteDialect(SqliteSyntax, SqlDialect):
-    capabilities = p.Capabilities(
+    capabilities = Capabilities(
         transactional_ddl=True,
         truncates=False,
         checks_references_late=False,
@@ -93,12 +95,12 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         words = [self.quote(column.name), self._collated_type(column), "NOT NULL" * (not column.nullable)]
         words += [f"DEFAULT {column.default.sql}"] if column.default else []
         words += [f"GENERATED ALWAYS AS ({column.generated.sql})"] if column.generated else []
-        return " ".join(filter(None, [*words, "PRIMARY KEY" * column.counter, column.clause]))
+        return " ".join(filter(None, [*words, "PRIMARY KEY" * column.autoincrement, column.clause]))
 
     def create(self, tables: Sequence[TableSchema]) -> list[str]:
         def create(table: TableSchema) -> str:
             items = list(map(self.column_definition, table.columns))
-            if table.primary_key and not any(column.counter for column in table.columns):
+            if table.primary_key and not any(column.autoincrement for column in table.columns):
                 items.append(f"PRIMARY KEY ({self.names(table.primary_key)})")
             items += [*map(self.check_clause, table.checks), *map(self.foreign_key_clause, table.foreign_keys)]
             # WITHOUT ROWID needs a key. STRICT must stay, or an ANY column would turn '007' into 7.
@@ -120,7 +122,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         ]
 
     def statements(self, step: p.Step) -> list[str]:
-        if not isinstance(step, p.AdvanceCounters):
+        if not isinstance(step, p.AdvanceSequences):
             return super().statements(step)
         positions = ((load, name, number) for load in step.loads for name, number in load.last_issued.items())
         return [sql for load, name, at in positions for sql in self.advance(load.name, load.target.by_name[name], at)]
@@ -129,7 +131,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         return [f"DROP TABLE {self.table(name)}" for name in step.tables]
 
     def can_alter(self, before: Column, after: Column) -> bool:
-        return types.affinity(before.type.native) == types.affinity(after.type.native) and not before.counter
+        return types.affinity(before.type.native) == types.affinity(after.type.native) and not before.autoincrement
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         return []  # SQLite has no statement for it: see `SqliteTarget._redefine`
@@ -144,7 +146,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
             return super().reshape(step)
         table = replace(step.after, columns=tuple(_as_rowid_only_in_key(c, step.after) for c in step.after.columns))
         named = tuple(replace(i, name=i.name or derived(table.name.name, *i.columns)) for i in table.indexes)
-        name, saved = self.table(table.name), self.table(scratch(table.name, "old"))
+        name, saved = self.table(table.name), self.table(staging_name(table.name, "old"))
         sources = {step.renamed.get(c.name, c.name): c.name for c in step.before.columns if c.name not in step.cleared}
         kept = [column.name for column in table.columns if column.name in sources]
         return [
@@ -158,7 +160,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
             *self.create([table]),
             *self._refill(table, saved, {column: sources[column] for column in kept}),
             f"DROP TABLE {saved}",
-            *self.extend(p.Extend(step.phase, table, named)),
+            *self.extend(p.AddConstraints(step.phase, table, named)),
             "RELEASE remaking",
         ]
 
@@ -167,7 +169,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         select = f"SELECT {self.names(sources[name] for name in stored)} FROM {saved}"
         return [f"INSERT INTO {self.table(table.name)} ({self.names(stored)}) {select}"] if stored else []
 
-    def extend(self, step: p.Extend) -> list[str]:
+    def extend(self, step: p.AddConstraints) -> list[str]:
         return [self.create_index(step.table.name, index) for index in step.indexes if not index.primary]
 
     def index_part(self, part: IndexPart) -> str:
@@ -177,7 +179,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         return ["PRAGMA analysis_limit = 1000", *(f"ANALYZE {self.table(name)}" for name in tables)]
 
     def create_temporary(self, load: p.Load) -> list[str]:
-        name = temporary_name(load)
+        name = load.temporary_table
         # A STRICT table's ANY keeps what comes; in any other table that takes no type at all.
         items = [f"{self.quote(c.name)} {self._collated_type(c).removeprefix('ANY')}" for c in load.columns]
         statements = [self.create_table(name, items).replace("CREATE", "CREATE TEMP", 1)]
@@ -209,4 +211,4 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
 
 def _as_rowid_only_in_key(column: Column, table: TableSchema) -> Column:
     is_rowid = table.primary_key == (column.name,) and column.type.native.upper() == "INTEGER"
-    return column if is_rowid or not column.counter else replace(column, counter=False, clause="")
+    return column if is_rowid or not column.autoincrement else replace(column, autoincrement=False, clause="")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-class Misfit(Exception):
+class ConversionError(Exception):
     def __init__(self, position: int, reason: str) -> None:
         super().__init__(reason)
         self.position, self.reason = position, reason
@@ -15,7 +15,7 @@ class Misfit(Exception):
 
 def reject(bad: pa.Array, reason: str) -> None:
     if pc.any(bad).as_py():
-        raise Misfit(pc.index(bad, True).as_py(), reason)
+        raise ConversionError(pc.index(bad, True).as_py(), reason)
 
 
 def require(text: pa.Array, pattern: str, reason: str) -> None:
@@ -39,7 +39,7 @@ def locate(array: pa.Array, convert: Callable[[pa.Array], pa.Array], reason: str
             good = middle
         except pa.ArrowInvalid:
             bad = middle
-    raise Misfit(good, reason)
+    raise ConversionError(good, reason)
 
 
 def shown(value: object) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from ....core.types import DataType, Kind, Trait, holds, integer
+from ...core.types import DataType, Kind, Trait, holds, integer
 
 # A declared type that holds the word TEXT keeps SQLite from turning '1.10' into a float.
 _NATIVE_BY_KIND: Final = {

@@ -10,24 +10,24 @@ from typing import Any, Final
 
 import pyarrow as pa
 
-from ....core import plan as p
-from ....core.cdc.constraints import constraints_of
-from ....core.errors import ConfigError, DataError, TransientError
-from ....core.graph import acts_on_update, reach
-from ....core.schema import Column, ForeignKey, TableName, TableSchema
-from ....core.selection import Naming
-from ....core.spec import Phase, SchemaPolicy
-from ....core.state import Job, TargetState, TargetTable
-from ....core.types import MOMENTS, Kind
-from ...base import Counts, RawRows, Rows
-from ...sql.changes import SqlChangeWriter
-from ...sql.design import ANOTHER_DEFINITION
-from ...sql.key_actions import KeyActions
-from ...sql.reshape import difference
-from ...sql.session import LOCK_WAIT_SECONDS, Endpoint
-from ...sql.target import SqlTarget, with_attachments
-from ...values.forms import as_text, as_typed, join
-from ...values.misfit import shown
+from ...core import plan as p
+from ...core.cdc.constraints import constraints_of
+from ...core.errors import ConfigError, DataError, TransientError
+from ...core.graph import acts_on_update, reach
+from ...core.listing import Naming
+from ...core.plan import Phase
+from ...core.schema import Column, ForeignKey, TableName, TableSchema
+from ...core.state import TargetRequest, TargetState, TargetTable
+from ...core.types import MOMENTS, Kind
+from ..base import Counts, RawRows, Rows
+from ..sql.changes import SqlChangeWriter
+from ..sql.design import ANOTHER_DEFINITION
+from ..sql.key_actions import KeyActions
+from ..sql.reshape import difference
+from ..sql.session import LOCK_WAIT_SECONDS, Endpoint
+from ..sql.target import SqlTarget, with_attachments
+from ..values.conversion_errors import shown
+from ..values.forms import as_text, as_typed, join
 from .cascades import reached_keys, update_actions
 from .catalog import ROWID, Catalog, definition_items
 from .ddl import SqliteDialect
@@ -76,10 +76,10 @@ class SqliteTarget(SqlTarget):
     def identity(self) -> str:
         return file_identity(self._endpoint.path) or "missing"
 
-    def lock(self, tables: Sequence[TableName], job: Job) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         # With foreign keys off nothing cascades, and references are checked by a step of the plan.
-        cascades = job.spec.cascade and job.spec.schema_policy is not SchemaPolicy.DROP_AND_RECREATE
-        if tables and not self._exists and job.may_create:
+        cascades = request.allows_cascade and not request.drops_tables
+        if tables and not self._exists and request.creates_tables:
             self.session, self._exists = SqliteSession(self._endpoint), True
         self.session.run(f"PRAGMA foreign_keys = {int(cascades)}")
         self.session.run("PRAGMA busy_timeout = 1000")  # a longer wait could not be cancelled
@@ -92,7 +92,9 @@ class SqliteTarget(SqlTarget):
         self.session.run(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
         self.session.run("PRAGMA defer_foreign_keys = 1")
 
-    def inspect(self, tables: Sequence[TableName], sources: Sequence[TableSchema], job: Job) -> TargetState:
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
         ledger = self.ledger_name(None)
         catalog = Catalog(self.session, [*tables, ledger])
         self.dialect.index_owners = catalog.owners
@@ -101,8 +103,8 @@ class SqliteTarget(SqlTarget):
         found = [catalog.table(name, shows_rowid=has_rowids) for name in tables if name in plain]
         filled = set(self.filled(found))
         self._foreign_keys = tuple(key for name in sorted(plain) for key in catalog.foreign_keys(name))
-        self._ours = {*tables, *job.in_step}
-        self._follows_log |= job.follows_log
+        self._ours = {*tables, *request.replicated}
+        self._follows_log |= request.cdc_stream is not None
         return TargetState(
             {table.name: TargetTable(with_attachments(table), table.name in filled) for table in found},
             ledger,
@@ -116,7 +118,9 @@ class SqliteTarget(SqlTarget):
         """Such as a reserved name, too many columns, or a function or collation that only an application has."""
         if table.name.name.lower().startswith("sqlite_"):
             return "SQLite reserves the names that start with sqlite_. Set another target_name."
-        statements = self.dialect.create([table]) + self.dialect.extend(p.Extend(Phase.CREATE, table, table.indexes))
+        statements = self.dialect.create([table]) + self.dialect.extend(
+            p.AddConstraints(Phase.CREATE, table, table.indexes)
+        )
         with closing(SqliteSession(self._endpoint, in_memory=True)) as empty:
             cause = next(filter(None, map(empty.error_of, statements)), None)
         return cause and f"SQLite would refuse to create it: {cause}. {ANOTHER_DEFINITION}"

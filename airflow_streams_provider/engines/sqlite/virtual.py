@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
-from ....core.sqltext import split
+from ...core.sqltext import split
 
 
 @dataclass(frozen=True)
