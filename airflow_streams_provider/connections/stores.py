@@ -83,9 +83,9 @@ def _path_on(fs: Any, kind: str, url: str) -> str:
     """On a store, ? and # belong to the path. Some of fsspec's classes would cut it there, as in a web address."""
     if kind == "other":
         return str(fs._strip_protocol(url))
-    marks, staging_tables_for = "?#", "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use
-    path: str = fs._strip_protocol(url.translate(str.maketrans(marks, staging_tables_for)))
-    return path.translate(str.maketrans(staging_tables_for, marks))
+    marks, substitutes = "?#", "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use
+    path: str = fs._strip_protocol(url.translate(str.maketrans(marks, substitutes)))
+    return path.translate(str.maketrans(substitutes, marks))
 
 
 def _spells_connection(scheme: str, rest: str) -> bool:
