@@ -6,8 +6,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from airflow_streams_provider import Files, Table
 from airflow_streams_provider.core.schema import Column
-from airflow_streams_provider.engines.files.location import Location
 from airflow_streams_provider.engines.files.read import FilesSource
+from airflow_streams_provider.engines.files.storage.location import Location
 from airflow_streams_provider.engines.frames.arrays import TEXT
 from airflow_streams_provider.engines.schemaless import Rejects
 

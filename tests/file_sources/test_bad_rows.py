@@ -6,7 +6,7 @@ import json
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, Stream, Table
-from airflow_streams_provider.engines.files import delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as delimited
 from tests.support.streams import KEEP, REFRESH, counts, run, warnings
 
 TABLE = "CREATE TABLE t (id int NOT NULL, note varchar(9), day date)"

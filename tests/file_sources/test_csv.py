@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError, Table
-from airflow_streams_provider.engines.files import delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as delimited
 from tests.file_sources.reading import read_text
 from tests.support.samples import DATA
 from tests.support.streams import KEEP, UPSERT, run, warnings

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError
-from airflow_streams_provider.engines.files import documents
+from airflow_streams_provider.engines.files.readers.json import reader as documents
 from tests.support.streams import KEEP, run
 
 RECORDS = [{"id": 1, "zip": "10001", "day": "2024-01-31"}, {"id": 2, "zip": "Zoë", "day": None}]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, Query, Stream, Table
-from airflow_streams_provider.engines.files import delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as delimited
 from tests.support.streams import KEEP, REFRESH, UPSERT, counts, run
 
 

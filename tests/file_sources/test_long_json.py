@@ -6,7 +6,7 @@ import random
 import pytest
 
 from airflow_streams_provider import DataError
-from airflow_streams_provider.engines.files import documents
+from airflow_streams_provider.engines.files.readers.json import reader as documents
 
 VALUES = [
     *("null", "true", "-0.10", "1e400", "12345678901234567890.1234567890123", '""', '"null"', '"[1]"', '"é\\u00e9"'),

@@ -14,7 +14,10 @@ from openpyxl import Workbook
 from openpyxl.worksheet.table import Table as SheetTable
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError
-from airflow_streams_provider.engines.files import delimited, documents, infer, json_values
+from airflow_streams_provider.engines.files.readers.csv import reader as delimited
+from airflow_streams_provider.engines.files.readers.json import decoding as json_values
+from airflow_streams_provider.engines.files.readers.json import reader as documents
+from airflow_streams_provider.engines.files.readers.text import inference as infer
 from tests.file_sources.reading import read_text
 from tests.support.streams import KEEP, run, stream, warnings
 

@@ -9,7 +9,7 @@ from itertools import product
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError
-from airflow_streams_provider.engines.files import delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as delimited
 from tests.file_sources.reading import read_text
 
 SEEDS = range(40 if os.environ.get("STREAMS_SOAK") else 1)

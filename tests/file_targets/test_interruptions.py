@@ -11,8 +11,8 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from airflow_streams_provider import Files, Table
-from airflow_streams_provider.engines.files import lease
-from airflow_streams_provider.engines.files.store import Store
+from airflow_streams_provider.engines.files.storage import lease
+from airflow_streams_provider.engines.files.storage.store import Store
 from airflow_streams_provider.engines.frames.scratch import scratch_folder
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
@@ -166,7 +166,7 @@ def test_memory_does_not_grow_with_the_rows(new_db, local):
 
 
 def test_an_export_outlasts_a_server_that_hangs_up_on_idle_clients(new_db, tmp_path, monkeypatch):
-    monkeypatch.setattr("airflow_streams_provider.engines.files.store.IDLE_SECONDS", 1)
+    monkeypatch.setattr("airflow_streams_provider.engines.files.storage.store.IDLE_SECONDS", 1)
     slow = Table("t", query="SELECT 1 AS id FROM pg_sleep(2.5)")
     with Ftp("--timeout", "2") as server:
         folder = Folder("ftp", server, tmp_path, monkeypatch)

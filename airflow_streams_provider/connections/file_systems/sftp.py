@@ -9,7 +9,7 @@ import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 from pydantic import AliasChoices, Field
 
-from ...engines.files.host_keys import HostKeyCheck
+from ...engines.files.storage.host_keys import HostKeyCheck
 from .account import FSSPEC_OPTIONS, Account, FsspecExtras, JsonList, JsonObject
 
 

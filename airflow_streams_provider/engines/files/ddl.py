@@ -15,8 +15,8 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.types import Kind, Trait
 from .encoders import Delimited, Encoder, Json, Parquet, Unquoted
-from .spreadsheet import MAX_COLUMNS, Spreadsheet
 from .types import MAX_DIGITS, map_type, parse_type
+from .writers.xlsx import MAX_COLUMNS, Spreadsheet
 
 _OF_TEXT: Final = ("none", *COMPRESSIONS.values())
 _COMPRESSIONS: Final = {"parquet": ("snappy", "none", "gzip", "zstd", "lz4"), "xlsx": ("none",)}  # the default first

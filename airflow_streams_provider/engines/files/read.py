@@ -16,16 +16,16 @@ from ..frames.arrays import widest
 from ..frames.source import BatchSource, Piece, fitted, table_name, typed_converter, values_of
 from ..schemaless import Expected, Rejects
 from ..values.sift import Convert
-from .catalog import EMPTY_TABLE, File, find_tables
-from .columnar import ParquetReader
-from .delimited import DelimitedReader
-from .documents import DocumentReader
-from .folders import FolderSpelling, agreeing, folder_values
-from .infer import Inference, gathered
-from .layout import MAX_COLUMNS, Reader, without_total
-from .location import Location
-from .parse import Parser, literals, unpadded, without_typed_null_values
-from .spelling import Spelling
+from .readers.base import MAX_COLUMNS, Reader, without_total
+from .readers.csv.reader import DelimitedReader
+from .readers.discovery import EMPTY_TABLE, File, find_tables
+from .readers.json.reader import DocumentReader
+from .readers.parquet import ParquetReader
+from .readers.partition_columns import FolderSpelling, agreeing, folder_values
+from .readers.text.inference import Inference, gathered
+from .readers.text.notation import Spelling
+from .readers.text.parser import Parser, literals, unpadded, without_typed_null_values
+from .storage.location import Location
 
 
 class _Member:
@@ -144,7 +144,7 @@ def _reader(file: File, in_target: Collection[str], max_bad_rows: int) -> Reader
         case "parquet":
             return ParquetReader(file)
         case "xlsx":
-            from .workbook import WorkbookReader  # openpyxl is slow to import
+            from .readers.xlsx.reader import WorkbookReader  # openpyxl is slow to import
 
             return WorkbookReader(file)
         case "json" | "jsonl":

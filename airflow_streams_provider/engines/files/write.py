@@ -22,12 +22,12 @@ from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, LedgerKey, RawRows, Rows
 from ..change_writer import ChangeWriter
 from .ddl import FilesDialect
-from .lease import WriteLease
-from .location import Location, reaching
-from .manifest import SUFFIX, WORK, Manifest, committed
-from .parts import write_parts
-from .split import NULL, folder_name
-from .store import Store
+from .storage.lease import WriteLease
+from .storage.location import Location, reaching
+from .storage.manifest import SUFFIX, WORK, Manifest, committed
+from .storage.store import Store
+from .writers.partitioning import NULL, folder_name
+from .writers.parts import write_parts
 
 
 class FilesTarget:

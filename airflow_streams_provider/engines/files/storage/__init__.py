@@ -1,0 +1,1 @@
+"""Access to file systems and object stores, and atomic commits on them."""
