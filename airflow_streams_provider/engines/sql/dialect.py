@@ -78,6 +78,13 @@ class SqlDialect(KeyedSql):
 
         return translate_filter(where, source, target, self)
 
+    def is_null(self, table: TableSchema, column: str, *, negated: bool = False) -> str | None:
+        """The condition that a column of a target's table is NULL, or is not. None if there is no such column."""
+        found = table.column(column)
+        if found is None:
+            return None
+        return f"({self.quote(found.name)} {'IS NOT NULL' if negated else 'IS NULL'})"
+
     def statements(self, step: p.Step) -> list[str]:
         match step:
             case p.Drop():
