@@ -106,7 +106,7 @@ def _mysql(connection: Connection, endpoint: Callable[..., Endpoint], database: 
         from airflow.providers.mysql.hooks.mysql import MySqlHook
 
         from ..engines.mysql import MySqlSource, MySqlTarget
-        from ..engines.mysql.infile import is_encrypted
+        from ..engines.mysql.mysqlclient_internals import is_encrypted
     except ImportError as error:
         raise _lacks_extra("mysql", error) from None
     if connection.extra_dejson.get("client", "mysqlclient") != "mysqlclient":

@@ -89,7 +89,7 @@ def rows_about(
         alike = name.schema, "".join(letter for letter in letters if not unicodedata.combining(letter))
         groups[name.schema, seen[alike]].append(name.name)
         seen[alike] += 1
-    fold = str.lower if session.folds_names else str
+    fold = str.lower if session.has_case_insensitive_names else str
     found = defaultdict(list)
     for (schema, _), tables in groups.items():
         asked = {fold(table): TableName(schema, table) for table in tables}

@@ -112,7 +112,7 @@ class MySqlLog:
             raise LogError(f"The source no longer has {file}, where the stream stands. Keep its logs for longer.")
         charsets = Charsets(self._rows, self._syntax.literal, self._syntax.engine)
         checksums = self._settings["binlog_checksum"] != "NONE"
-        decoder = Decoder(start, tables, charsets, checksums=checksums, folds=self._session.folds_names)
+        decoder = Decoder(start, tables, charsets, checksums=checksums, folds=self._session.has_case_insensitive_names)
         with closing(Dump(self._endpoint, self._encrypted, file, decoder.offset, self._server_id())) as dump:
             for data, spans in dump.events():
                 for batch in decoder.decode(data, spans):

@@ -62,7 +62,7 @@ class Counters:
             name, wanted = self._after_commit.popitem()
             try:
                 if self._last_issued(name) < wanted:
-                    self._session.run_without_queue(self._alter(name, wanted), _ALTER_WAIT_SECONDS)
+                    self._session.run_without_blocking_readers(self._alter(name, wanted), _ALTER_WAIT_SECONDS)
             except StreamError as error:
                 cause, remedy = error.__cause__ or error, self._alter(name, wanted)
                 log.warning("%s: AUTO_INCREMENT was not moved (%s). Run on the target: %s;", name, cause, remedy)

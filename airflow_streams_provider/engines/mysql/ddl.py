@@ -12,7 +12,7 @@ from ...core.types import Kind
 from ..sql.dialect import SqlDialect
 from ..sql.reshape import difference
 from .design import MySqlDesigner, is_large
-from .session import MySqlSyntax
+from .syntax import MySqlSyntax
 from .types import LAST_SECOND
 
 

@@ -27,7 +27,7 @@ from ..sql.design import Designer
 from . import types
 from .catalog import folding_of
 from .formulas import depends_on_session
-from .session import MySqlSyntax
+from .syntax import MySqlSyntax
 
 NAME_LENGTH: Final = 64
 _KEY_BYTES: Final = 3072

@@ -16,7 +16,8 @@ from ...core.errors import TransientError
 from ...core.schema import TableName
 from ..sql.session import Endpoint
 from .catalog import rows_about
-from .session import DEADLOCK, LOCK_TIMEOUT, MySqlSession, error_code
+from .errors import is_lock_conflict
+from .session import MySqlSession
 
 _BATCH: Final = 32  # tables that have a connection each at one time
 _LAST_WRITES: Final = (
@@ -79,7 +80,7 @@ def _retry(lock_all: Callable[[], None], gates: Sequence[MySqlSession], seconds:
             lock_all()
             return
         except TransientError as error:
-            if error_code(error) not in (LOCK_TIMEOUT, DEADLOCK) or time.monotonic() > deadline:
+            if not is_lock_conflict(error) or time.monotonic() > deadline:
                 raise
             for gate in gates:
                 gate.run("UNLOCK TABLES")

@@ -21,8 +21,8 @@ from ..values.conversion_errors import row_name
 from ..values.forms import batch_of, bounded_fetches
 from . import catalog, transactions, versions, wire
 from .gate import writers_held
-from .infile import is_encrypted
 from .listing import list_relations
+from .mysqlclient_internals import is_encrypted, send_query, socket_descriptor
 from .session import MySqlSession
 from .state import Grants
 from .sums import ALWAYS_CONVERTIBLE, MySqlSummer
@@ -128,9 +128,9 @@ class MySqlSource(DivisibleSource):
 
     def _fetch(self, read: Read, expressions: Sequence[str]) -> Iterator[list[pa.Array]]:
         connection, sql = self.session.connection, self.syntax.select(read, ", ".join(expressions)).encode()
-        if not is_encrypted(connection):
-            connection.send_query(sql)
-            return wire.columns_of_answer(connection.fileno(), len(expressions))
+        if self.session.endpoint.uses_bulk_protocol and not is_encrypted(connection):
+            send_query(connection, sql)
+            return wire.columns_of_answer(socket_descriptor(connection), len(expressions))
         connection.query(sql)
         row = pa.struct([(str(at), pa.binary()) for at in range(len(expressions))])
         fetches = bounded_fetches(connection.use_result().fetch_row, read.columns)

@@ -11,16 +11,16 @@ from typing import Any, Final
 import MySQLdb
 from MySQLdb.cursors import Cursor
 
-from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
-from ...core.schema import Column
-from ...core.types import Kind
-from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, NO_RIGHT, RETRY, Endpoint, Session
-from ..sql.syntax import Syntax
-from .infile import Infile
+from ...core.errors import ConfigError, StreamError, TransientError
+from ..sql.session import LOCK_WAIT_SECONDS, Endpoint, Session
+from . import errors
+from .mysqlclient_internals import InfileHandler, socket_descriptor
+from .syntax import MySqlSyntax
 from .types import LAST_SECOND
 
-_MODES: Final = ("STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION", "ALLOW_INVALID_DATES")
-_MODES_OF_USERS_SQL: Final = {"ANSI_QUOTES", "PIPES_AS_CONCAT", "REAL_AS_FLOAT", "HIGH_NOT_PRECEDENCE"}
+_SQL_MODES: Final = ("STRICT_ALL_TABLES", "NO_AUTO_VALUE_ON_ZERO", "NO_ENGINE_SUBSTITUTION", "ALLOW_INVALID_DATES")
+# These change what the user's own SQL means, so they stay on if the server has them on.
+_KEPT_SQL_MODES: Final = {"ANSI_QUOTES", "PIPES_AS_CONCAT", "REAL_AS_FLOAT", "HIGH_NOT_PRECEDENCE"}
 _DAY: Final = 86_400
 _SETTINGS: Final = {
     "time_zone": "'+00:00'",
@@ -36,87 +36,73 @@ _SETTINGS: Final = {
     "unique_checks": 1,
     "max_sort_length": 3072,  # the longest key
 }
-_SETTINGS_OF: Final = {
+_SETTINGS_BY_ENGINE: Final = {
     "mysql": {"max_execution_time": 0},
     "mariadb": {"max_statement_time": 0, "max_error_count": 1024},
 }
-_ONE_STATEMENT_ONLY: Final = 1
-DEADLOCK: Final = 1213
-LOCK_TIMEOUT: Final = 1205
-TABLE_DENIED: Final = 1142
-_UNKNOWN_SETTING: Final = 1193
-_BEYOND_THE_PACKET: Final = {1153, 1301}
-_ROW_TOO_LARGE: Final = 1118
-_TRANSIENT: Final = {1040, 1053, 1152, 1158, 1159, 1160, 1161, LOCK_TIMEOUT, DEADLOCK, 1317, 1412, 1927, 4031}
-_DENIED: Final = {1044, TABLE_DENIED, 1143, 1227, 1356, 1370}
-_MISTAKEN: Final = {1045, 1046, 1049, 1052, 1054, 1060, 1064, 1146, 1305, 1698, 1792, 4161}
-_BAD_VALUE: Final = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1406, 1416, 1451, 1452, 3140, 3819, 4025}
-
-
-class MySqlSyntax(Syntax):
-    name_quote = "`"
-
-    def __init__(self, engine: str, account: str = "") -> None:
-        self._engine, self.account = engine, account
-
-    @property
-    def engine(self) -> str:
-        return self._engine
-
-    def literal(self, text: str) -> str:
-        return super().literal(text.replace("\\", "\\\\").replace("\0", "\\0"))
-
-    def selected(self, column: Column) -> str:
-        name, of = self.quote(column.name), column.type
-        if of.kind is Kind.FLOAT and (of.precision == 32 or of.scale is not None or "zerofill" in of.native):
-            return f"{name} + 0e0"  # else the server prints six digits
-        if of.kind is Kind.BITS:
-            return f"LPAD(BIN({name}), {of.length}, '0')"
-        return f"{name} + 0" if "zerofill" in of.native else name
+_MULTI_STATEMENTS_OFF: Final = 1
 
 
 class MySqlSession(Session):
     driver_error = MySQLdb.Error
+    infile: InfileHandler  # only if the endpoint uses the bulk protocol
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         with self.guarded():
             self.connection = endpoint.connect()
-            self.infile = Infile(self.connection)
+            if endpoint.uses_bulk_protocol:
+                self.infile = InfileHandler(self.connection)
             self.connection.set_character_set("utf8mb4")
-            self.connection.set_server_option(_ONE_STATEMENT_ONLY)
+            self.connection.set_server_option(_MULTI_STATEMENTS_OFF)
         self.connection.converter = {}  # every value arrives as the bytes that the server sent
-        self._id = self.connection.thread_id()
-        version, modes, user, database, packet, waits, infile, folds, read_only = self.rows(
+        self._thread_id = self.connection.thread_id()
+
+        version, sql_mode, user, database, max_packet, lock_wait, local_infile, lower_case_names, read_only = self.rows(
             "SELECT @@version, @@sql_mode, CURRENT_USER(), DATABASE(), @@max_allowed_packet, @@lock_wait_timeout, "
             "@@local_infile, @@lower_case_table_names, @@read_only"
         )[0]
         self.syntax = MySqlSyntax("mariadb" if "MariaDB" in version else "mysql")
-        name, _, host = user.rpartition("@")
-        self.syntax.account = f"{self.syntax.literal(name)}@{self.syntax.literal(host)}"
+        user_name, _, host = user.rpartition("@")
+        self.syntax.account = f"{self.syntax.literal(user_name)}@{self.syntax.literal(host)}"
         self.database: str = endpoint.database.schema or endpoint.database.database or database or ""
-        self.max_packet, self.local_infile, self.folds_names = int(packet), infile == "1", folds != "0"
+        self.max_packet = int(max_packet)
+        self.local_infile = endpoint.uses_bulk_protocol and local_infile == "1"  # whether to use LOAD DATA LOCAL
+        self.has_case_insensitive_names = lower_case_names != "0"  # of databases and tables
         self.is_read_only = read_only not in ("0", "OFF")
-        self.lock_wait = min(int(waits), LOCK_WAIT_SECONDS)
-        kept = _MODES_OF_USERS_SQL.intersection(modes.split(","))
+        self.lock_wait = min(int(lock_wait), LOCK_WAIT_SECONDS)
+        self.last_second = last_second(version)
+        self._configure(sql_mode)
+
+    def _configure(self, servers_sql_mode: str) -> None:
+        kept_modes = _KEPT_SQL_MODES.intersection(servers_sql_mode.split(","))
         settings = {
             **_SETTINGS,
-            **_SETTINGS_OF[self.syntax.engine],
-            "sql_mode": self.syntax.literal(",".join((*_MODES, *kept))),
+            **_SETTINGS_BY_ENGINE[self.syntax.engine],
+            "sql_mode": self.syntax.literal(",".join((*_SQL_MODES, *kept_modes))),
             "lock_wait_timeout": self.lock_wait,
         }
         self.run("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
-        self.last_second = last_second(version)
-        if self.syntax.engine == "mariadb":
-            self._read_latest_rows()
+        if self.syntax.is_mariadb:
+            self._turn_off_snapshot_isolation()
 
-    def _read_latest_rows(self) -> None:
+    def _turn_off_snapshot_isolation(self) -> None:
         """From MariaDB 11.6.2, a locking read by default fails on a row that is newer than its snapshot."""
         try:
             self.run("SET innodb_snapshot_isolation = OFF")
         except StreamError as error:
-            if error_code(error) != _UNKNOWN_SETTING:
+            if errors.error_code(error) != errors.UNKNOWN_SETTING:
                 raise
+
+    def require_database(self) -> str:
+        """The connection's default database. Raises ConfigError if it has none."""
+        if not self.database:
+            raise ConfigError(f"{self.subject} names no database. Set its schema, or Database(..., database=).")
+        return self.database
+
+    def normalize_name(self, name: str) -> str:
+        """A database's or a table's name, in the form in which the server compares it."""
+        return name.lower() if self.has_case_insensitive_names else name
 
     def run(self, sql: str | bytes) -> int:
         with self.guarded():
@@ -124,8 +110,8 @@ class MySqlSession(Session):
             self.connection.store_result()
             return int(self.connection.affected_rows())
 
-    def run_without_queue(self, ddl: str, seconds: float) -> None:
-        """New readers queue behind DDL that waits for its lock, so this waits a second at a time."""
+    def run_without_blocking_readers(self, ddl: str, seconds: float) -> None:
+        """New readers queue behind DDL that waits for its lock, so this waits a second at a time, up to `seconds`."""
         deadline = time.monotonic() + seconds
         self.run("SET lock_wait_timeout = 1")
         try:
@@ -134,7 +120,7 @@ class MySqlSession(Session):
                     self.run(ddl)
                     return
                 except TransientError as error:
-                    if error_code(error) not in (LOCK_TIMEOUT, DEADLOCK) or time.monotonic() > deadline:
+                    if not errors.is_lock_conflict(error) or time.monotonic() > deadline:
                         raise
                     time.sleep(0.2)
         finally:
@@ -142,12 +128,14 @@ class MySqlSession(Session):
                 self.run(f"SET lock_wait_timeout = {self.lock_wait}")
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        """Each value as text."""
-        rows = self._fetch(sql)
-        return [tuple(v.decode(errors="replace") if isinstance(v, bytes) else v for v in row) for row in rows]
+        """The rows of a query, with each value as text, or None."""
+        return [
+            tuple(value.decode(errors="replace") if isinstance(value, bytes) else value for value in row)
+            for row in self._fetch(sql)
+        ]
 
     def unconverted_row(self, sql: str) -> tuple[bytes, ...]:
-        """The first row, in the bytes that the server has stored."""
+        """The first row of a query, in the bytes that the server has stored."""
         self.run("SET character_set_results = binary")
         try:
             return self._fetch(sql)[0]
@@ -158,33 +146,22 @@ class MySqlSession(Session):
         with self.guarded():
             self.connection.query(sql.encode())
             result = self.connection.store_result()
-            return result.fetch_row(0) if result else ()
+            return result.fetch_row(maxrows=0) if result else ()
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.guarded():
             Cursor(self.connection).executemany(sql, list(rows))
 
     def explain(self, error: MySQLdb.Error) -> StreamError:
-        code, message = error.args[0], f"{self.subject}: {str(error.args[-1]).rstrip('.')}."
-        if code in _BEYOND_THE_PACKET:
-            return DataError(f"{message} Raise max_allowed_packet on the server.")
-        if code == _ROW_TOO_LARGE:
-            return DataError(f"{message} Leave some columns out with columns, or the widest rows with where.")
-        if code in _TRANSIENT or (isinstance(code, int) and 2000 < code < 3000):
-            return TransientError(f"{message} {RETRY}")
-        if code in _DENIED:
-            return PolicyError(f"{message} {NO_RIGHT}")
-        if code in _BAD_VALUE:
-            return DataError(f"{message} {BAD_ROW}")
-        return ConfigError(message) if code in _MISTAKEN else StreamError(message)
+        return errors.translate(error, self.subject)
 
     def interrupt(self) -> None:
         with suppress(MySQLdb.Error), closing(self.endpoint.connect()) as other:
-            other.query(f"KILL QUERY {self._id}")
+            other.query(f"KILL QUERY {self._thread_id}")
 
     def disconnect(self) -> None:
-        """End a read that was left half way. Closing would first fetch all of its rows."""
-        with suppress(OSError, MySQLdb.Error), socket.socket(fileno=os.dup(self.connection.fileno())) as raw:
+        """End a read that was left half way. Closing the connection would first fetch all of its rows."""
+        with suppress(OSError, MySQLdb.Error), socket.socket(fileno=os.dup(socket_descriptor(self.connection))) as raw:
             raw.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
@@ -193,10 +170,6 @@ class MySqlSession(Session):
 
 
 def last_second(version: str) -> int:
-    """That a TIMESTAMP holds. From MariaDB 11.5 it is in 2106."""
+    """The latest Unix time that a TIMESTAMP holds on a server of this version. From MariaDB 11.5 it is in 2106."""
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
     return 2**32 - 1 if "MariaDB" in version and release >= (11, 5) else LAST_SECOND
-
-
-def error_code(error: StreamError) -> int | None:
-    return int(error.__cause__.args[0]) if isinstance(error.__cause__, MySQLdb.Error) else None

@@ -53,7 +53,7 @@ class Grants:
         schema, table = found[on + 1].name, found[on + 3].name
         wildcards = {"%": ".*", "_": "."} if table == "*" else {}
         pattern = "".join(wildcards.get(c) or re.escape(c[-1]) for c in re.findall(r"\\?.", schema))
-        flags = re.IGNORECASE if self._session.folds_names else re.NOFLAG
+        flags = re.IGNORECASE if self._session.has_case_insensitive_names else re.NOFLAG
         return Grant(frozenset(privileges), re.compile(".*" if schema == "*" else pattern, flags), table)
 
     def allow(self, privilege: str, name: TableName) -> bool:

@@ -9,7 +9,8 @@ from ...core.errors import StreamError, TransientError
 from ...core.schema import TableName
 from . import state
 from .ddl import MySqlDialect
-from .session import MySqlSession, error_code
+from .errors import error_code
+from .session import MySqlSession
 
 _STILL_REFERRED_TO: Final = {1217, 1451, 3730}
 
@@ -34,7 +35,7 @@ class Swapper:
             )
 
     def _rename(self, pairs: Sequence[tuple[TableName, TableName]]) -> None:
-        self.session.run_without_queue(self.dialect.rename(pairs), self.session.lock_wait)
+        self.session.run_without_blocking_readers(self.dialect.rename(pairs), self.session.lock_wait)
 
     def _first_filled(self, places: Mapping[TableName, TableName]) -> TableName | None:
         """Of these tables, each given with the name that it has now."""

@@ -26,8 +26,9 @@ from .counters import Counters
 from .ddl import MySqlDialect
 from .deletes import BlindDeletes
 from .design import NAME_LENGTH
+from .errors import DEADLOCK, error_code
 from .listing import scan_catalog
-from .session import DEADLOCK, MySqlSession, error_code
+from .session import MySqlSession
 from .swap import Swapper
 
 log = logging.getLogger(__name__)
@@ -57,14 +58,14 @@ class MySqlTarget(SqlTarget):
         self._attempt, self._checks_references = "", True
         self._blind_deletes: BlindDeletes | None = None
         self._fillers: list[MySqlSession] = []
-        if not self.session.local_infile:
+        if endpoint.uses_bulk_protocol and not self.session.local_infile:
             log.info("local_infile is off on the target, so rows go in as INSERT statements, which is slower.")
 
     def default_schema(self) -> str:
         return self._folded(self.session.database)
 
     def _folded(self, name: str) -> str:
-        return name.lower() if self.session.folds_names else name
+        return name.lower() if self.session.has_case_insensitive_names else name
 
     def naming(self) -> Naming:
         return Naming(self.default_schema(), False, lambda name: self._folded(name[:NAME_LENGTH].rstrip()), str)
