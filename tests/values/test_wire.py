@@ -9,12 +9,10 @@ from contextlib import closing, suppress
 from random import Random
 
 import MySQLdb
-import psycopg
 import pytest
 
 from airflow_streams_provider import StreamError, Table
 from airflow_streams_provider.engines.mysql import wire as mysql_wire
-from airflow_streams_provider.engines.postgres import wire as postgres_wire
 from tests.fuzz.mutate import mutated, seeds
 from tests.support.databases import KINDS, SERVERS
 from tests.support.servers import MariaDb, Postgres
@@ -55,7 +53,6 @@ def test_every_type_arrives_exactly_over_tls(new_db, engine, monkeypatch):
         subprocess.run(request, check=True, capture_output=True, **server.as_user).stdout + pem.read_bytes()
     )
     server.options = [option.format(pem) for option in files[engine]]
-    monkeypatch.delattr(postgres_wire, "copy_out")
     monkeypatch.delattr(mysql_wire, "columns_of_answer")
     with server, closing(KINDS[engine](engine, server.port)) as source:
         create_specimens(source)
@@ -94,19 +91,10 @@ def test_an_error_in_the_middle_of_a_read_fails_the_load(source, target):
     assert target.tables() == []
 
 
-def _postgres_answer(rows):
-    messages = [(b"1", b""), (b"H", bytes(3)), *((b"d", row) for row in rows), (b"N", b"\0"), (b"c", b""), (b"Z", b"T")]
-    return b"".join(kind + struct.pack("!i", len(body) + 4) + body for kind, body in messages)
-
-
 def _mysql_answer(rows):
     end = b"\xfe\0\0\2\0"
     bodies = [b"\1", b"\3def", end, *(b"\xfc" + struct.pack("<H", len(row)) + row for row in rows), end]
     return b"".join(struct.pack("<I", len(body) | at % 256 << 24) + body for at, body in enumerate(bodies, 1))
-
-
-def _from_postgres(descriptor):
-    return b"".join(chunk.data for chunk in postgres_wire.copy_out(descriptor, "COPY", 1000))
 
 
 def _from_mysql(descriptor):
@@ -129,9 +117,9 @@ def _through_a_socket(read, answer, random):
         return read(ours.fileno())
 
 
-@pytest.mark.parametrize(("answer", "read"), [(_postgres_answer, _from_postgres), (_mysql_answer, _from_mysql)])
+@pytest.mark.parametrize(("answer", "read"), [(_mysql_answer, _from_mysql)])
 def test_an_answer_is_whole_however_it_arrives_and_a_cut_or_damaged_one_is_an_error(answer, read):
-    errors, refusals = (psycopg.Error, MySQLdb.Error), 0
+    errors, refusals = MySQLdb.Error, 0
     for seed in seeds(150):
         random = Random(seed)
         rows = [b"".join(random.choices(LOOK_ALIKES, k=3)) for _ in range(random.randrange(20))]

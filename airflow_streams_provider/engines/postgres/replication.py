@@ -34,7 +34,7 @@ class Replication(PostgresSession):
         server = self.connection.pgconn
         with self.guarded():
             server.send_query(command.encode())
-            self._result(pq.ExecStatus.COPY_BOTH)
+            self._expect_result(pq.ExecStatus.COPY_BOTH)
         try:
             yield bytearray(), []
             while True:
@@ -58,7 +58,7 @@ class Replication(PostgresSession):
                 note(size)
                 continue
             if size < 0:
-                self._result(pq.ExecStatus.COMMAND_OK)
+                self._expect_result(pq.ExecStatus.COMMAND_OK)
                 raise TransientError(f"{self.subject}: the server ended replication. Try again.")
             if len(data) >= LOG_BYTES or not self._has_input(deadline):
                 return data, sizes

@@ -18,7 +18,7 @@ from ...core.schema import TableName, TableSchema
 from ..base import Chunk
 from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, NO_RIGHT, RETRY, Endpoint, Session
 from ..sql.syntax import Syntax
-from . import joins, wire
+from . import joins
 
 _SETTINGS: Final = {
     "client_encoding": "'UTF8'",
@@ -51,6 +51,7 @@ _NOT_UTF8: Final = (
 )
 APPLICATION: Final = "airflow-streams"  # ends the application_name of each of our transactions
 _OWN_NAME_BYTES: Final = 45
+_WITHOUT_WAITING: Final = 1  # the `async` argument of PQgetCopyData
 _LOCALE_FIELDS: Final = "encoding datcollate datctype datlocprovider daticulocale datlocale daticurules"
 _FACTS: Final = f"""
 SELECT quote_ident(current_user), quote_ident(current_database()), coalesce(current_schema(), 'public'),
@@ -164,52 +165,64 @@ class PostgresSession(Session):
         assert result
         return [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
 
-    def copy_out(self, sql: str, size: int) -> Iterator[Chunk]:
-        """Whole messages, about `size` bytes at a time. Each is a row, but for the binary format's trailer."""
+    def copy_out(self, sql: str, chunk_bytes: int) -> Iterator[Chunk]:
+        """Run a COPY TO, and yield its messages in chunks. Each is a row, except for the binary format's trailer."""
         server = self.connection.pgconn
-        encrypted = server.ssl_in_use or pq.version() < 160000 or server.used_gssapi  # older ones can't tell
         with self.guarded():
-            yield from self._copy_decrypted(sql, size) if encrypted else wire.copy_out(server.socket, sql, size)
-
-    def _copy_decrypted(self, sql: str, most: int) -> Iterator[Chunk]:
-        """This loop runs once a row, so it calls libpq directly."""
-        server = self.connection.pgconn
-        server.send_query_params(sql.encode(), None)
-        self._result(pq.ExecStatus.COPY_OUT)
-        next_row, data, rows = server.get_copy_data, bytearray(), 0
-        while True:
-            size, row = next_row(1)
-            if size > 0:
-                data += row
-                rows += 1
-                if len(data) >= most:
-                    yield Chunk(memoryview(data), rows, len(data))
-                    data, rows = bytearray(), 0
-            elif size == 0:
-                self._receive()
-            else:
-                break
-        self._result(pq.ExecStatus.COMMAND_OK)
-        while server.get_result():
-            pass
+            server.send_query_params(sql.encode(), None)
+            self._expect_result(pq.ExecStatus.COPY_OUT)
+            next_row = server.get_copy_data  # the loop runs once for each row, so it calls libpq directly
+            data = bytearray()
+            rows = 0
+            while True:
+                size, row = next_row(_WITHOUT_WAITING)
+                if size > 0:
+                    data += row
+                    rows += 1
+                    if len(data) >= chunk_bytes:
+                        yield Chunk(memoryview(data), rows, len(data))
+                        data = bytearray()
+                        rows = 0
+                elif size == 0:
+                    self._wait_for_server()
+                else:
+                    break
+            self._expect_result(pq.ExecStatus.COMMAND_OK)
+            self._expect_end()
         if data:
             yield Chunk(memoryview(data), rows, len(data))
 
-    def _receive(self) -> None:
+    def _wait_for_server(self, events: int = select.POLLIN) -> None:
         poll = select.poll()
-        poll.register(self.connection.pgconn.socket, select.POLLIN)
+        poll.register(self.connection.pgconn.socket, events)
         poll.poll(1000)
         self.connection.pgconn.consume_input()
 
-    def _result(self, expected: pq.ExecStatus) -> pq.abc.PGresult:
+    def _next_result(self) -> pq.abc.PGresult | None:
         server = self.connection.pgconn
-        while server.flush() or server.is_busy():
-            self._receive()
-        result = server.get_result()
-        assert result
-        if result.status != expected:
-            raise error_from_result(result)
-        return result
+        while server.flush():
+            self._wait_for_server(select.POLLIN | select.POLLOUT)
+        while server.is_busy():
+            self._wait_for_server()
+        return server.get_result()
+
+    def _expect_result(self, expected: pq.ExecStatus) -> None:
+        self._check_result(self._next_result(), expected)
+
+    def _check_result(self, result: pq.abc.PGresult | None, expected: pq.ExecStatus) -> None:
+        if result is None:
+            raise psycopg.OperationalError("The server's answer ended early")
+        if result.status == expected:
+            return
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            with suppress(psycopg.OperationalError):  # the server may have closed the connection after its error
+                self._expect_end()
+        raise error_from_result(result)
+
+    def _expect_end(self) -> None:
+        """libpq takes no new statement until it has read to the end of the last answer."""
+        if self._next_result() is not None:
+            raise psycopg.OperationalError("The server sent more than one answer")
 
     def copy_in(self, sql: str, data: Iterable[Any]) -> int:
         cursor = self.connection.cursor()
