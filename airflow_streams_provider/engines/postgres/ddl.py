@@ -8,7 +8,7 @@ from ...core import plan as p
 from ...core.dialect import Capabilities
 from ...core.schema import Column, Dependency, ForeignKey, TableName, TableSchema
 from ...core.state import TargetState
-from ...core.types import Kind
+from ...core.types import MOMENTS, Kind
 from ..sql.dialect import SqlDialect
 from ..sql.keyed import in_one_statement
 from ..sql.reshape import difference
@@ -43,6 +43,8 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     )
     stamp_type = "timestamptz"
     clears_in_place = True
+    checks_uniqueness_per_row = True
+    can_rebuild_unique_indexes = True
     before_changes = (
         # The source forgets what is acknowledged, so the commit must be on disk by then.
         "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
@@ -268,6 +270,23 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             f"CREATE TEMP TABLE {self.pending(load)} ON COMMIT DROP AS SELECT s.* FROM {joined} WHERE {changed}",
             f"ANALYZE {self.pending(load)} ({self.names(load.key)})",
         ]
+
+    def temporary_values(self, column: Column) -> list[str]:
+        name, of = self.quote(column.name), column.type
+        if of.kind is Kind.TEXT and of.labels is None:
+            return [f"left(md5({name}), {of.length or 32})"]
+        if of.kind in MOMENTS:
+            return [f"{name} + interval '400 years'"]
+        if of.kind is Kind.UUID:
+            return [f"md5({name}::text)::uuid"]
+        if of.kind is Kind.BYTES:
+            return [f"sha256({name})"]
+        return []
+
+    def fetched(self, column: Column) -> str:
+        """The session asks for binary results, so all but bytes is cast to its canonical text."""
+        name = self.quote(column.name)
+        return name if column.type.kind is Kind.BYTES else f"{name}::text"
 
     def can_update(self, column: Column) -> bool:
         return not column.clause.startswith("GENERATED ALWAYS")

@@ -146,6 +146,9 @@ class PostgresSource(DivisibleSource):
     def open_transactions(self, *, writers_only: bool) -> frozenset[str]:
         return transactions.open_transactions(self.session, writers_only=writers_only)
 
+    def can_judge(self, columns: Sequence[Column]) -> bool:
+        return all(column.type.kind is not Kind.BYTES for column in columns)
+
     def as_text(self, sql: str) -> str:
         return f"{sql}::text"
 
