@@ -19,8 +19,7 @@ from airflow_streams_provider.core import plan as p
 from airflow_streams_provider.core.listing import Relation
 from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.core.schema import Column, ForeignKey, TableName, TableSchema, index_on
-from airflow_streams_provider.core.selection import Selected
-from airflow_streams_provider.core.spec import Table
+from airflow_streams_provider.core.table_request import TableRequest
 from airflow_streams_provider.core.types import DataType, Kind, integer
 from airflow_streams_provider.engines.generic import bulk
 from airflow_streams_provider.engines.generic.turns import Turns, turns_ddl
@@ -86,9 +85,8 @@ def vendor(request):
 @pytest.fixture(scope="module")
 def sources(new_shared_db):
     with closing(source_for(stream(new_shared_db("postgres").script(SCHEMA), "unused"))()) as source:
-        selected = [
-            Selected(Table(n), Relation(name), name) for n in ("parent", "child") for name in [TableName("public", n)]
-        ]
+        names = [TableName("public", name) for name in ("parent", "child")]
+        selected = [TableRequest(source=Relation(name), target=name) for name in names]
         source.open_snapshot(selected)
         return source.describe(selected)
 

@@ -87,7 +87,7 @@ def plan(dialect, sources, existing=(), table=None, **options):
     spec = Stream(source="a", target="b", tables=tables, **options)
     names = [TableName("shop", dialect.fit(source.name.name)) for source in sources]
     pairs = [
-        (Selected(chosen, Relation(source.name), name), source)
+        (Selected(table=chosen, source=Relation(source.name), target=name, **table or {}), source)
         for chosen, source, name in zip(tables, sources, names, strict=True)
     ]
     dialect.references = [key for found in existing for key in found.foreign_keys]
