@@ -1,5 +1,6 @@
 """Encodes batches in COPY's binary format, a column at a time."""
 
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, Final
@@ -13,11 +14,13 @@ from ...core.schema import Column
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from ..base import Chunk
 from ..values.forms import arrow_type, as_text, as_typed, from_hex, join, offsets, payload
+from .types import TEXT_OID
 
 _HEADER: Final = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER: Final = b"\xff\xff"
 _DAYS_TO_2000: Final = 10_957
 _NEGATIVE: Final = 0x4000
+_TEXT: Final = DataType(Kind.TEXT, "text")
 _ENCODED: Final = MOMENTS | NUMBERS | {Kind.BOOLEAN, Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.UUID}
 
 Piece = Any  # bytes for each row: a numpy array where they have one width, else an Arrow array
@@ -57,7 +60,19 @@ def encode(batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> Iter
         pieces: list[Piece] = [np.full(batch.num_rows, len(columns), ">i2")]
         for array, column in zip(batch.columns, columns, strict=True):
             pieces += _field(array, column.type)
-        yield payload(pc.binary_join_element_wise(*_merged(pieces), b"", null_handling="replace"))
+        yield _joined(pieces)
+
+
+def text_array(texts: pa.Array) -> bytes:
+    """The binary form of one `text[]` value that holds these texts."""
+    dimensions, first_subscript = 1, 1
+    header = struct.pack("!5i", dimensions, texts.null_count > 0, TEXT_OID, len(texts), first_subscript)
+    return header + _joined(_field(texts, _TEXT))
+
+
+def _joined(pieces: Iterable[Piece]) -> memoryview:
+    """The pieces of the first row, then those of the second, and so on."""
+    return payload(pc.binary_join_element_wise(*_merged(pieces), b"", null_handling="replace"))
 
 
 def _field(array: pa.Array, of: DataType) -> list[Piece]:

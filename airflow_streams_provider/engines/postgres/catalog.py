@@ -28,10 +28,10 @@ from .left_behind import OutsideValues, uncopied_features
 from .limits import SYSTEM_COLUMNS
 from .objects import SEQUENCE_OPTIONS, Objects, oid_list
 from .sequences import find_counters, read_last_issued, with_last_issued
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 from .unreadable import hidden_columns, noted_if_hidden, why_unreadable
 
-_SYNTAX: Final = PostgresSyntax()
 USER_SCHEMAS: Final = "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 # Each table with itself and its partitions.
 MEMBERS: Final = """(SELECT root, relid::oid AS member FROM unnest(ARRAY[{oids}]::oid[]) root, pg_partition_tree(root)
@@ -132,7 +132,7 @@ def qualified_names(session: PostgresSession) -> Iterator[None]:
     path = session.value("SELECT current_setting('search_path')")
     session.run("SET LOCAL search_path = ''")
     yield
-    session.run(f"SELECT set_config('search_path', {_SYNTAX.literal(path)}, true)")
+    session.run(f"SELECT set_config('search_path', {SYNTAX.literal(path)}, true)")
 
 
 class Catalog:
@@ -150,7 +150,7 @@ class Catalog:
             self._note_unreadable(session)
 
     def _read(self, session: PostgresSession, names: Sequence[TableName]) -> None:
-        found = session.rows(_TABLES.format(names=_SYNTAX.name_list(names)))
+        found = session.rows(_TABLES.format(names=SYNTAX.name_list(names)))
         self.oids: dict[TableName, int] = {TableName(row[1], row[2]): row[0] for row in found}
         self.kinds: dict[TableName, str] = {TableName(row[1], row[2]): row[3] for row in found}
         oids = oid_list(self.oids.values())
@@ -162,7 +162,7 @@ class Catalog:
             return grouped
 
         columns, indexes, checks, triggers = map(by_table, (_COLUMNS, _INDEXES, _CHECKS, _TRIGGERS))
-        uncopied = by_table(_UNCOPIED_CONSTRAINTS) if session.connection.info.server_version >= 180000 else {}
+        uncopied = by_table(_UNCOPIED_CONSTRAINTS) if session.server_version >= 180000 else {}
         all_columns = [row for rows in columns.values() for row in rows]
         owners = [("pg_attrdef", row[4]) for row in all_columns if row[4]]
         owners += [address for rows in indexes.values() for row in rows for address in _index_addresses(row)]
@@ -186,7 +186,7 @@ class Catalog:
             left_behind += [f"{how} constraint {constraint}" for constraint, how in uncopied.get(oid, ())]
             self.tables[name] = TableSchema(
                 name,
-                _SYNTAX.engine,
+                SYNTAX.engine,
                 tuple(map(self._column, columns[oid])),
                 tuple(map(self._index, indexes[oid])),
                 tuple(key for key, on_partition in own_keys[name] if not on_partition),
@@ -353,5 +353,5 @@ def _trigger(row: tuple[Any, ...]) -> Trigger:
     kind, name, bits, enabled, table = row
     events = Event(sum(event.value for bit, event in _EVENT_BITS.items() if bits & bit))
     on = "ENABLE ALWAYS" if enabled == "A" else "ENABLE"
-    off, back = (f"ALTER TABLE ONLY {table} {verb} {kind} {_SYNTAX.quote(name)}" for verb in ("DISABLE", on))
+    off, back = (f"ALTER TABLE ONLY {table} {verb} {kind} {SYNTAX.quote(name)}" for verb in ("DISABLE", on))
     return Trigger(name, events, bits & _BEFORE_EACH_ROW == _BEFORE_EACH_ROW, (off, back))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from threading import Lock
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from ...core.cdc.definition import Marks
@@ -23,10 +23,9 @@ from .publication import Publication
 from .read import PostgresSource
 from .replication import Replication
 from .requirements import Requirements
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 from .timeline import History, parse_lsn
-
-_SYNTAX: Final = PostgresSyntax()
 
 
 class SlotState(NamedTuple):
@@ -49,7 +48,7 @@ class PostgresLog:
         self._slot = slot_config.slot or f"streams_{slot_config.token}"
         name, version = (
             slot_config.publication or f"streams_{slot_config.token}",
-            self._session.connection.info.server_version,
+            self._session.server_version,
         )
         self._publication = Publication(self._rows, name, version, is_ours=not slot_config.publication)
         self._requirements = Requirements(self._rows, self._publication)
@@ -75,7 +74,7 @@ class PostgresLog:
             "SELECT plugin = 'pgoutput' AND database = current_database(), confirmed_flush_lsn::text, active_pid, "
             "wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL, "
             "pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn)::bigint "
-            f"FROM pg_replication_slots s WHERE slot_name = {_SYNTAX.literal(self._slot)}"
+            f"FROM pg_replication_slots s WHERE slot_name = {SYNTAX.literal(self._slot)}"
         )
         return SlotState(*rows[0]) if rows else None
 
@@ -93,7 +92,7 @@ class PostgresLog:
         if not self._tap.slot:
             return
         if (state := self._slot_state()) is None:
-            create = f"SELECT pg_create_logical_replication_slot({_SYNTAX.literal(self._slot)}, 'pgoutput');"
+            create = f"SELECT pg_create_logical_replication_slot({SYNTAX.literal(self._slot)}, 'pgoutput');"
             yield f"This database has no pgoutput slot named {self._slot!r}. Run: {create}"
         elif not state.is_usable:
             yield f"The slot {self._slot!r} belongs to another database, or does not use pgoutput. Name another slot."
@@ -127,7 +126,7 @@ class PostgresLog:
         if keeps:
             self._drop_slot()
         # Only a new slot comes with a snapshot at a known position, so a running stream borrows a second one.
-        slot = _SYNTAX.quote(self._slot) if keeps else f"streams_snapshot_{uuid4().hex} TEMPORARY"
+        slot = SYNTAX.quote(self._slot) if keeps else f"streams_snapshot_{uuid4().hex} TEMPORARY"
         with closing(Replication(self._endpoint)) as replication:
             self._replication = replication
             proof = History.read(replication).proof
@@ -158,7 +157,7 @@ class PostgresLog:
 
     def _drop_slot(self) -> bool:
         if exists := self._free_slot() is not None:
-            self._rows(f"SELECT pg_drop_replication_slot({_SYNTAX.literal(self._slot)})")
+            self._rows(f"SELECT pg_drop_replication_slot({SYNTAX.literal(self._slot)})")
         return exists
 
     def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
@@ -180,9 +179,9 @@ class PostgresLog:
             by_oid = {int(followed.definition.marks.identity): followed for followed in tables}
             self._layouts.clear()  # a type may have been altered since the last read
             decoder = Decoder(by_oid, self._describe, start)
-            publication = _SYNTAX.literal(_SYNTAX.quote(self._publication.name))
+            publication = SYNTAX.literal(SYNTAX.quote(self._publication.name))
             options = f"(proto_version '1', publication_names {publication})"
-            command = f"START_REPLICATION SLOT {_SYNTAX.quote(self._slot)} LOGICAL {start.text} {options}"
+            command = f"START_REPLICATION SLOT {SYNTAX.quote(self._slot)} LOGICAL {start.text} {options}"
             with closing(replication.messages(command)) as messages:
                 for data, sizes in messages:
                     yield from decoder.decode(data, sizes)

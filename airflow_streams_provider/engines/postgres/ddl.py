@@ -12,9 +12,11 @@ from ...core.types import MOMENTS, Kind
 from ..sql.dialect import SqlDialect
 from ..sql.keyed import in_one_statement
 from ..sql.reshape import difference
+from .copy_transport import copy_statement
 from .design import PostgresDesigner
-from .session import PostgresSyntax
+from .plain_transport import insert_statement
 from .state import Surroundings, needs_of
+from .syntax import PostgresSyntax
 from .types import map_type
 
 _CREATED_AS: Final = {
@@ -32,6 +34,7 @@ class Shared(str):
 @dataclass
 class PostgresDialect(PostgresSyntax, SqlDialect):
     account: str
+    uses_copy: bool = True
     around: Surroundings = field(default_factory=Surroundings)
 
     capabilities = Capabilities(
@@ -232,9 +235,8 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             f"CREATE TEMP TABLE {table} ON COMMIT DROP AS SELECT {columns} FROM {self.table(load.name)} WITH NO DATA"
         ]
 
-    def bulk_load(self, step: p.Copy, form: str = "binary") -> str:
-        columns = self.names(column.name for column in step.load.columns)
-        return f"COPY {self.table(step.into)} ({columns}) FROM STDIN (FORMAT {form}{', FREEZE' * step.private})"
+    def bulk_load(self, step: p.Copy) -> str:
+        return copy_statement(step) if self.uses_copy else insert_statement(step)
 
     def differs(self, columns: Sequence[Column]) -> str:
         exact = [self.quote(column.name) for column in columns if _equals_exactly(column)]

@@ -8,9 +8,9 @@ from ...core.cdc.definition import Birth, ColumnMarks, Marks
 from ...core.names import digest
 from ...core.schema import TableName, TableSchema
 from .objects import FIRST_USER_OID, oid_list
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 # Each named table as `r`, with itself and each of its partitions as `c`.
 GIVEN: Final = """{names} given JOIN pg_namespace n ON n.nspname = given.schema
     JOIN pg_class r ON r.relnamespace = n.oid AND r.relname = given.name,
@@ -76,8 +76,8 @@ def partition_mark(oid: int) -> str:
 
 def _first_writers(session: PostgresSession, table: TableSchema) -> dict[int, int]:
     """For each partition, the transaction that wrote the first row in its file."""
-    name = _SYNTAX.table(table.name)
-    if not session.value(f"SELECT has_table_privilege({_SYNTAX.literal(name)}, 'SELECT')"):
+    name = SYNTAX.table(table.name)
+    if not session.value(f"SELECT has_table_privilege({SYNTAX.literal(name)}, 'SELECT')"):
         return {}
     return dict(session.rows(f"SELECT tableoid::bigint, xmin::text::bigint FROM {name} WHERE ctid = '(0,1)'"))
 
@@ -85,7 +85,7 @@ def _first_writers(session: PostgresSession, table: TableSchema) -> dict[int, in
 def read_marks(session: PostgresSession, tables: Sequence[TableSchema], publication: str) -> dict[TableName, Marks]:
     def by_table(query: str, some: Sequence[TableSchema]) -> dict[TableName, list[list[Any]]]:
         found = defaultdict(list)
-        sql = query.format(names=_SYNTAX.name_list([t.name for t in some]), publication=_SYNTAX.literal(publication))
+        sql = query.format(names=SYNTAX.name_list([t.name for t in some]), publication=SYNTAX.literal(publication))
         for schema, name, *row in session.rows(sql) if some else ():
             found[TableName(schema, name)].append(row)
         return found

@@ -16,8 +16,8 @@ from ..sql.design import Designer
 from . import types
 from .catalog import folding_of
 from .limits import MOST_INDEX_COLUMNS, SYSTEM_COLUMNS, impossibilities, with_distinct_names
-from .session import PostgresSyntax
 from .state import Surroundings, needs_of
+from .syntax import PostgresSyntax
 
 NAME_BYTES: Final = 63
 _INDEX_ENTRY_BYTES: Final = 2600

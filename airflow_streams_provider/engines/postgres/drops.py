@@ -11,7 +11,8 @@ from .catalog import ENFORCED, HAS_PERIOD, MEMBERS, qualified_names
 from .objects import oid_list
 from .privileges import Privileges, read_privileges, restore_privileges
 from .sequences import Positions, positions, resume
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
 _KEEP_THE_TABLE: Final = "To keep the table, use evolve with truncate_and_load."
 
@@ -178,7 +179,7 @@ def _attachments(session: PostgresSession, tables: Mapping[TableName, int]) -> d
     """By the OID of their table."""
     names, oids = {oid: name for name, oid in tables.items()}, oid_list(tables.values())
     found = defaultdict(list)
-    becoming = "SET" if session.connection.info.server_version >= 160000 else "MEMBER"
+    becoming = "SET" if session.server_version >= 160000 else "MEMBER"
     for oid, owner, schema, may_create, may_become in session.rows(_OWNERS.format(oids=oids, becoming=becoming)):
         grants = [] if may_create else [f"GRANT CREATE ON SCHEMA {schema} TO {owner};"]
         grants += [] if may_become else [f"GRANT {owner} TO {session.account} WITH SET TRUE;"]
@@ -187,7 +188,7 @@ def _attachments(session: PostgresSession, tables: Mapping[TableName, int]) -> d
         else:  # `after_create` restores these
             found[oid].append(Attachment(f"owner {owner} and the grants", restore=()))
     for oid, name, clause, column, remedy in session.rows(_SETTINGS.format(oids=oids)):
-        restore = (f"ALTER TABLE {PostgresSyntax().table(names[oid])} {clause}",) if clause else None
+        restore = (f"ALTER TABLE {SYNTAX.table(names[oid])} {clause}",) if clause else None
         uses = ((names[oid], column),) if column else ()
         found[oid].append(Attachment(name, restore, uses, remedy and f"{_KEEP_THE_TABLE} {remedy}"))
     for oid, name, sql, comment, columns in session.rows(_POLICIES.format(oids=oids)):

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
 from ...core.schema import TableName
-from .session import PostgresSyntax
+from .syntax import SYNTAX
 
 Query = Callable[[str], list[tuple[Any, ...]]]
 
 # From this version, a generated column in a replica identity must be published, and only a stored one can be.
 GENERATED_COLUMNS_SINCE: Final = 180000
 
-_SYNTAX: Final = PostgresSyntax()
 _GENERATED: Final = """ARRAY(SELECT attname::text FROM pg_attribute
     WHERE attrelid = c.oid AND attgenerated = '{}' AND NOT attisdropped ORDER BY attnum)"""
 _RELATIONS: Final = f"""
@@ -123,7 +122,7 @@ class TableIdentity:
 def read_identities(query: Query, names: Collection[TableName]) -> dict[TableName, TableIdentity]:
     found = defaultdict(list)
     for schema, table, name, kind, logged, setting, stored, virtual, indexes in query(
-        _RELATIONS.format(names=_SYNTAX.name_list(names))
+        _RELATIONS.format(names=SYNTAX.name_list(names))
     ):
         unique = [UniqueIndex(*index) for index in json.loads(indexes or "[]")]
         found[TableName(schema, table)].append(Relation(name, kind, logged, setting, stored, virtual, unique))

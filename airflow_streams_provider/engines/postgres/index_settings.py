@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Final
 
 from ...core.schema import Index, TableName
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 # Each row is a statement for the time without the index, if one is needed, and the statement that restores a setting.
 _SETTINGS: Final = """
 SELECT found.* FROM pg_index JOIN pg_class c ON c.oid = indexrelid,
@@ -33,6 +33,6 @@ def read_index_settings(
     session: PostgresSession, table: TableName, indexes: Sequence[Index]
 ) -> tuple[list[str], list[str]]:
     """The statements to run before the indexes are dropped, and those to run once they are back."""
-    names = [_SYNTAX.table(TableName(table.schema, index.name)) for index in indexes]
-    rows = session.rows(_SETTINGS.format(names=_SYNTAX.literals(names)))
+    names = [SYNTAX.table(TableName(table.schema, index.name)) for index in indexes]
+    rows = session.rows(_SETTINGS.format(names=SYNTAX.literals(names)))
     return [before for before, _ in rows if before], [after for _, after in rows]

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 from ...core.schema import TableName
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _DESCENDANTS: Final = """
 WITH RECURSIVE family (schema, name, member, is_child) AS (
     SELECT given.schema, given.name, c.oid, false FROM {names} given JOIN pg_namespace n ON n.nspname = given.schema
@@ -24,10 +24,10 @@ def children_with_rows(
 ) -> dict[TableName, list[TableName]]:
     """At any depth. One that the account can't look into counts as having rows."""
     found = defaultdict(list)
-    for *names, is_readable in session.rows(_DESCENDANTS.format(names=_SYNTAX.name_list(parents))):
+    for *names, is_readable in session.rows(_DESCENDANTS.format(names=SYNTAX.name_list(parents))):
         parent, child = TableName(*names[:2]), TableName(*names[2:])
         if child in ignored:
             continue
-        if not is_readable or session.value(f"SELECT EXISTS (SELECT FROM ONLY {_SYNTAX.table(child)})"):
+        if not is_readable or session.value(f"SELECT EXISTS (SELECT FROM ONLY {SYNTAX.table(child)})"):
             found[parent].append(child)
     return found

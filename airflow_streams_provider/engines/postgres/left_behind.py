@@ -9,9 +9,9 @@ from typing import Final
 from ...core.schema import Column, Dependency
 from ...core.types import DataType
 from .objects import oid_list
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _NAMED_ROWS: Final = 10  # of an extension's table, in a warning
 _NAMES_AN_OBJECT: Final = re.compile(
     r"reg(class|collation|config|dictionary|namespace|oper|operator|proc|procedure|role|type)|aclitem"
@@ -78,7 +78,7 @@ class OutsideValues:
         self._has_large_objects = holds_oids and session.value("SELECT EXISTS (TABLE pg_largeobject_metadata)")
         self._added_rows: dict[str, list[str]] = defaultdict(list)
         if extensions := {name for column in columns for name in _extensions(column.needs)}:
-            marked = session.rows(_EXTENSION_TABLES.format(names=_SYNTAX.literals(extensions)))
+            marked = session.rows(_EXTENSION_TABLES.format(names=SYNTAX.literals(extensions)))
             for name, table, condition, key in marked:
                 added = f"SELECT {key}::text FROM (SELECT * FROM {table} {condition}) added ORDER BY added.{key}"
                 if keys := [str(value) for (value,) in session.rows(f"{added} LIMIT {_NAMED_ROWS + 1}")]:
@@ -94,7 +94,7 @@ class OutsideValues:
         if self._has_large_objects and "oid" in types:
             return (
                 "may name large objects, which are not copied: only their numbers are. "
-                f"To copy their bytes, select lo_get({_SYNTAX.quote(column.name)}) in a query."
+                f"To copy their bytes, select lo_get({SYNTAX.quote(column.name)}) in a query."
             )
         if named := next(filter(_NAMES_AN_OBJECT.fullmatch, types), None):
             return (

@@ -8,7 +8,8 @@ from typing import Any, Final
 from ...core.schema import Dependency, TableName
 from ...core.types import DataType, Kind
 from .collations import read_collations
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 from .types import parse_type
 
 FIRST_USER_OID: Final = 16384
@@ -181,8 +182,8 @@ def find_existing(session: PostgresSession, needs: Collection[Dependency]) -> di
     """Which objects of these names exist in any schema, and how the types and collations are defined."""
     if not needs:
         return {}
-    names = PostgresSyntax().literals({need.name.name for need in needs})
-    prefixes = f"ARRAY[{PostgresSyntax().literals({need.name.name[:54] + '_' for need in needs})}]"
+    names = SYNTAX.literals({need.name.name for need in needs})
+    prefixes = f"ARRAY[{SYNTAX.literals({need.name.name[:54] + '_' for need in needs})}]"
     rows = session.rows(
         " UNION ALL ".join(
             f"SELECT '{catalog}', o.oid, nspname, {name} FROM {catalog} o JOIN pg_namespace n ON n.oid = {schema} "

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from ...core.schema import TableName
-from .session import PostgresSession, PostgresSyntax
-
-_SYNTAX: Final = PostgresSyntax()
+from .session import PostgresSession
+from .syntax import SYNTAX
 
 # A table, its columns and the sequences that those own, each with what roles other than its owner may do.
 _PARTS: Final = """
@@ -44,7 +43,7 @@ class Privileges:
 
 
 def read_privileges(session: PostgresSession, table: TableName) -> Privileges:
-    rows = session.rows(_PARTS.format(table=_SYNTAX.literal(_SYNTAX.table(table))))
+    rows = session.rows(_PARTS.format(table=SYNTAX.literal(SYNTAX.table(table))))
     spellings = {(kind, column): spelling for kind, column, spelling, _, _ in rows}
     grants = {(kind, column): [Grant(*grant) for grant in held] for kind, column, _, _, held in rows}
     return Privileges(rows[0][3], spellings, grants)
@@ -62,10 +61,10 @@ def restore_privileges(session: PostgresSession, table: TableName, old: Privileg
     new = read_privileges(session, table)
     statements = list(_revoking(new))
     if new.owner != old.owner:
-        statements.append(f"ALTER TABLE {_SYNTAX.table(table)} OWNER TO {old.owner}")
+        statements.append(f"ALTER TABLE {SYNTAX.table(table)} OWNER TO {old.owner}")
     for sql in statements:
         session.run(sql)
-    own_role = _SYNTAX.literal(session.value("SELECT current_setting('role')"))
+    own_role = SYNTAX.literal(session.value("SELECT current_setting('role')"))
     for grantor, sql in _granting(old, new):
         if grantor == old.owner:
             session.run(sql)
@@ -101,12 +100,12 @@ def _granting(old: Privileges, new: Privileges) -> Iterator[tuple[str, str]]:
                 options.add((part, right, role))
         for (part, role, grantor), held in rights.items():
             kind, column = part
-            separator = f" ({_SYNTAX.quote(column)}), " if kind == "COLUMN" else ", "
+            separator = f" ({SYNTAX.quote(column)}), " if kind == "COLUMN" else ", "
             yield grantor, f"GRANT {separator.join(held)} {_on(part, new)} TO {role}"
 
 
 def _on(part: Part, privileges: Privileges) -> str:
     kind, column = part
     if kind == "COLUMN":
-        return f"({_SYNTAX.quote(column)}) ON TABLE {privileges.spellings[part]}"
+        return f"({SYNTAX.quote(column)}) ON TABLE {privileges.spellings[part]}"
     return f"ON {kind} {privileges.spellings[part]}"

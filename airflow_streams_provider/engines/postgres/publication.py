@@ -6,11 +6,10 @@ from typing import Final, NamedTuple
 
 from ...core.schema import TableName
 from .identity import GENERATED_COLUMNS_SINCE, Query, read_identities
-from .session import PostgresSyntax
+from .syntax import SYNTAX
 
 log = logging.getLogger(__name__)
 
-_SYNTAX: Final = PostgresSyntax()
 PUBLISH_GENERATED: Final = "publish_generated_columns = stored"
 # to_jsonb reads the catalog columns that older versions lack.
 _SETTINGS: Final = """
@@ -40,28 +39,28 @@ class Publication:
 
     def settings(self) -> Settings | None:
         """None if the publication does not exist."""
-        rows = self._query(_SETTINGS.format(_SYNTAX.literal(self.name)))
+        rows = self._query(_SETTINGS.format(SYNTAX.literal(self.name)))
         return Settings(*rows[0]) if rows else None
 
     def published(self) -> dict[TableName, bool]:
         """The names under which changes are logged, and whether each table is published only in part."""
-        rows = self._query(_PUBLISHED.format(_SYNTAX.literal(self.name)))
+        rows = self._query(_PUBLISHED.format(SYNTAX.literal(self.name)))
         return {TableName(schema, name): in_part for schema, name, in_part in rows}
 
     def _members(self) -> set[TableName]:
-        return {TableName(*row) for row in self._query(_MEMBERS.format(_SYNTAX.literal(self.name)))}
+        return {TableName(*row) for row in self._query(_MEMBERS.format(SYNTAX.literal(self.name)))}
 
     def create_statement(self, tables: Iterable[TableName]) -> str:
         options = ["publish_via_partition_root"]
         if self.can_publish_generated:
             options.append(PUBLISH_GENERATED)
-        return f"CREATE PUBLICATION {_SYNTAX.quote(self.name)} FOR TABLE {_listed(tables)} WITH ({', '.join(options)})"
+        return f"CREATE PUBLICATION {SYNTAX.quote(self.name)} FOR TABLE {_listed(tables)} WITH ({', '.join(options)})"
 
     def set_statement(self, option: str) -> str:
-        return f"ALTER PUBLICATION {_SYNTAX.quote(self.name)} SET ({option})"
+        return f"ALTER PUBLICATION {SYNTAX.quote(self.name)} SET ({option})"
 
     def member_statement(self, verb: str, tables: Iterable[TableName]) -> str:
-        return f"ALTER PUBLICATION {_SYNTAX.quote(self.name)} {verb} TABLE {_listed(tables)}"
+        return f"ALTER PUBLICATION {SYNTAX.quote(self.name)} {verb} TABLE {_listed(tables)}"
 
     def publish(self, tables: Collection[TableName]) -> None:
         if not self.is_ours:
@@ -96,9 +95,9 @@ class Publication:
     def drop(self) -> bool:
         if not self.is_ours or self.settings() is None:
             return False
-        self._query(f"DROP PUBLICATION {_SYNTAX.quote(self.name)}")
+        self._query(f"DROP PUBLICATION {SYNTAX.quote(self.name)}")
         return True
 
 
 def _listed(tables: Iterable[TableName]) -> str:
-    return ", ".join(f"ONLY {_SYNTAX.table(name)}" for name in sorted(tables))
+    return ", ".join(f"ONLY {SYNTAX.table(name)}" for name in sorted(tables))

@@ -4,29 +4,26 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, Self
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.errors import TransientError
 from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
 from ...core.table_request import TableRequest
-from ...core.types import DataType, Kind
-from ..base import BATCH_BYTES, Chunk, Target, batch_bytes
+from ...core.types import Kind
+from ..base import Chunk, Target
 from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
 from ..sql.splitting import DivisibleSource
-from ..values.forms import batch_of, occurring
-from . import binary, transactions, versions
+from . import transactions, versions
 from .catalog import USER_SCHEMAS, Catalog, describe_query, qualified_names
 from .inheritance import children_with_rows
 from .sequences import UNUSED_SEQUENCES
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
 from .sums import PostgresSummer
-from .text import from_text
-from .types import copy_format, raw_format
+from .syntax import PostgresSyntax
+from .transport import transport_for
 
 _NOT_IN_EXTENSION: Final = (
     "NOT EXISTS (SELECT FROM pg_depend WHERE classid = '{}'::regclass AND objid = {} AND deptype = 'e')"
@@ -47,8 +44,6 @@ _LOCKED: Final = f"""
 SELECT n.nspname, c.relname FROM pg_locks l JOIN pg_class c ON c.oid IN (l.relation, pg_partition_root(l.relation))
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND {USER_SCHEMAS}"""
 _SHARING_WAIT_MS: Final = 5000
-_TAB, _NEWLINE = b"\t\n"
-_UNESCAPED: Final = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\v": "\v"}
 
 
 class PostgresSource(DivisibleSource):
@@ -58,6 +53,7 @@ class PostgresSource(DivisibleSource):
         self.session = PostgresSession(endpoint)
         self.syntax = PostgresSyntax()
         self.syntax.account = self.session.account
+        self._transport = transport_for(self.session)
         self._lockable: set[TableName] = set()
 
     def list_tables(self) -> Listing:
@@ -153,61 +149,10 @@ class PostgresSource(DivisibleSource):
         return f"{sql}::text"
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable:
-        return raw_format(columns, self.session.connection.info.server_version)
-
-    def _copy(self, read: Read, form: str, size: int) -> Iterator[Chunk]:
-        table = read.table
-        plain = not (read.query or read.where or read.range or read.part or table.loose or table.partitioned)
-        if plain and not any(column.generated for column in read.columns):  # a tenth faster than a query
-            rows = f"{self.syntax.table(table.name)} ({self.syntax.names(column.name for column in read.columns)})"
-        else:
-            rows = f"({self.syntax.select(read)})"
-        with self.session.about(f"{table.name} in the source"):
-            yield from self.session.copy_out(f"COPY {rows} TO STDOUT (FORMAT {form})", size)
+        return self._transport.raw_format(columns)
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:
-        form = copy_format(read.columns)[0]
-        chunks = self._copy(read, form, BATCH_BYTES)
-        return binary.unframed(chunks) if form == "binary" else chunks
+        return self._transport.read_raw(read)
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
-        for chunk in self._copy(read, "text", batch_bytes(len(read.columns))):
-            try:
-                batch = decode_text(chunk, read.columns)
-            except ValueError as error:  # Arrow's are among these
-                raise TransientError(f"{read.table.name}: the source sent damaged rows ({error}). Try again.") from None
-            yield batch
-
-
-def decode_text(lines: Chunk, columns: Sequence[Column]) -> pa.RecordBatch:
-    """Whole lines of COPY's text format, in which a raw tab or newline always ends a value."""
-    data = np.frombuffer(lines.data, np.uint8)
-    ends = np.flatnonzero(data <= _NEWLINE)
-    ends = ends[data[ends] >= _TAB]
-    last = data[ends[len(columns) - 1 :: len(columns)]]
-    if len(ends) != lines.rows * len(columns) or (last != _NEWLINE).any() or ends[-1] != len(data) - 1:
-        raise ValueError("a row has too many or too few values")
-    # An array over the lines as they are, with values and separators in turn.
-    edges = np.zeros(2 * len(ends) + 1, np.int32)
-    edges[1::2], edges[2::2] = ends, ends + 1
-    cells = pa.Array.from_buffers(pa.string(), 2 * len(ends), [None, pa.py_buffer(edges), pa.py_buffer(data)])
-    arrays, step = [], 2 * len(columns)
-    for at, column in enumerate(columns):
-        starts = edges[2 * at : -1 : step]
-        null = edges[2 * at + 1 :: step] - starts == 2
-        if null.any():
-            null[null] = (data[starts[null]] == ord("\\")) & (data[starts[null] + 1] == ord("N"))
-        positions = pa.array(np.arange(2 * at, len(cells), step, dtype=np.int32), mask=null if null.any() else None)
-        arrays.append(from_text(_unescaped(pc.take(cells, positions, boundscheck=False), column.type), column.type))
-    return batch_of(arrays)
-
-
-def _unescaped(text: pa.Array, of: DataType) -> pa.Array:
-    if of.kind is Kind.BYTES:  # its only backslash is in the leading \x
-        return pc.binary_slice(text.view(pa.binary()), 1, 2**31 - 1).view(pa.string())
-    if of.kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER) or not occurring(text, "\\"):
-        return text
-    # PostgreSQL's text never holds NUL, so it can stand in for a backslash meanwhile.
-    for escape, character in {"\\\\": "\0", **_UNESCAPED, "\0": "\\"}.items():
-        text = pc.replace_substring(text, escape, character)
-    return text
+        return self._transport.read(read)

@@ -6,9 +6,8 @@ from typing import Final
 from ...core.schema import TableName
 from .identity import Query, Relation, TableIdentity, read_identities
 from .publication import PUBLISH_GENERATED, Publication
-from .session import PostgresSyntax
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _DAY: Final = 86_400
 _SERVER: Final = """
 SELECT quote_ident(current_user), quote_ident(current_database()), current_setting('wal_level'),
@@ -122,7 +121,7 @@ class Requirements:
         settings, published = publication.settings(), publication.published()
         hidden = {}  # the partitions whose changes are logged under a table above them
         above = published if settings and not publication.is_ours else tables
-        for row in self._query(_ANCESTORS.format(names=_SYNTAX.name_list(tables))):
+        for row in self._query(_ANCESTORS.format(names=SYNTAX.name_list(tables))):
             if TableName(*row[2:]) in above:
                 hidden[TableName(*row[:2])] = TableName(*row[2:])
         for name, root in hidden.items():
@@ -165,12 +164,12 @@ class Requirements:
         return f"Run this, and then once with full_refresh: {fix};"
 
     def _ownership_problems(self, tables: Sequence[TableName]) -> Iterator[str]:
-        rows = self._query(_FOREIGN_OWNERS.format(names=_SYNTAX.name_list(tables)))
+        rows = self._query(_FOREIGN_OWNERS.format(names=SYNTAX.name_list(tables)))
         for schema, table, account, owner, is_superuser in rows:
             name = TableName(schema, table)
             # Any other owner would lose its rights with the table, and a superuser's role must not be handed out.
             if is_superuser:
-                fix = f"run: ALTER TABLE {_SYNTAX.table(name)} OWNER TO {account};"
+                fix = f"run: ALTER TABLE {SYNTAX.table(name)} OWNER TO {account};"
             else:
                 fix = f"give the account the owner's rights. For that, run: GRANT {owner} TO {account};"
             yield f"Only its owner can publish {name}. Name a DBA's publication in publication, or {fix}"

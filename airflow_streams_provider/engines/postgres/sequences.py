@@ -9,9 +9,9 @@ from ...core.plan import Load
 from ...core.schema import Column
 from ...core.types import Kind
 from .objects import oid_list
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _READ_AT_ONCE: Final = 200  # each takes a lock, and a level of the server's stack
 
 # A column draws on a sequence as an identity, through its default, or through its domain's default.
@@ -127,8 +127,8 @@ def advancing(load: Load, counters: Sequence[Counter]) -> Iterator[str]:
             continue
         used = []
         if column.type.kind in (Kind.INTEGER, Kind.DECIMAL):
-            name, extreme = _SYNTAX.quote(column.name), "max" if counter.ascends else "min"
-            rows = f"{_SYNTAX.relation(load.target)} WHERE {name} BETWEEN {counter.low} AND {counter.high}"
+            name, extreme = SYNTAX.quote(column.name), "max" if counter.ascends else "min"
+            rows = f"{SYNTAX.relation(load.target)} WHERE {name} BETWEEN {counter.low} AND {counter.high}"
             used.append(f"(SELECT {extreme}({name})::bigint FROM {rows})")
         if counter.can_issue(issued := load.last_issued.get(column.name)):
             used.append(str(issued))
@@ -154,7 +154,7 @@ def _moving(counter: Counter, used: Sequence[str]) -> str:
     furthest, beyond = ("greatest", ">") if counter.ascends else ("least", "<")
     # OFFSET 0 has the sequence read after a table's scan, during which others may draw on it.
     return (
-        f"SELECT setval({_SYNTAX.literal(counter.sequence)}, reached) "
+        f"SELECT setval({SYNTAX.literal(counter.sequence)}, reached) "
         f"FROM (SELECT {furthest}({', '.join(used)})::bigint AS reached OFFSET 0) AS used WHERE EXISTS ("
         f"SELECT FROM {counter.sequence} WHERE reached {beyond} last_value "
         "OR (reached = last_value AND NOT is_called) OFFSET 0)"

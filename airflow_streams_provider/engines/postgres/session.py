@@ -8,17 +8,17 @@ from typing import Any, Final
 
 import psycopg
 from psycopg import pq
+from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.rows import tuple_row
 from psycopg.sql import quote
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ...core.names import cut
-from ...core.schema import TableName, TableSchema
 from ..base import Chunk
 from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, NO_RIGHT, RETRY, Endpoint, Session
-from ..sql.syntax import Syntax
 from . import joins
+from .types import TEXT_OID
 
 _SETTINGS: Final = {
     "client_encoding": "'UTF8'",
@@ -63,19 +63,6 @@ SELECT quote_ident(current_user), quote_ident(current_database()), coalesce(curr
     pg_is_in_recovery(), current_setting('default_transaction_read_only')::boolean"""
 
 
-class PostgresSyntax(Syntax):
-    engine = "postgres"
-
-    def relation(self, table: TableSchema) -> str:
-        # Tables that inherit from this one are tables of their own; partitions are not.
-        return "ONLY " * (not table.partitioned) + self.table(table.name)
-
-    def name_list(self, names: Iterable[TableName]) -> str:
-        """A relation `(schema, name)` of these names."""
-        schemas, tables = (f"ARRAY[{self.literals(name[at] for name in names)}]::name[]" for at in (0, 1))
-        return f"(SELECT * FROM unnest({schemas}, {tables}) AS given (schema, name))"
-
-
 class PostgresSession(Session):
     driver_error = psycopg.Error
 
@@ -101,12 +88,17 @@ class PostgresSession(Session):
         return f"{cut(own, _OWN_NAME_BYTES)} {APPLICATION}".strip()
 
     @property
+    def server_version(self) -> int:
+        """As a number, such as 150004 for 15.4."""
+        return self.connection.info.server_version
+
+    @property
     def takes_any_bytes(self) -> bool:
         """Whether the database's texts, those in its catalog too, may be in any encoding."""
         return self.connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII"
 
     def settings(self) -> list[str]:
-        version = self.connection.info.server_version
+        version = self.server_version
         settings = [f"{name} = {value}" for name, value in _SETTINGS.items()]
         settings.append(f"application_name = {quote(self._application)}")
         if version >= 140000 and self._is_on_linux:  # Windows and some others refuse any value but 0
@@ -191,6 +183,24 @@ class PostgresSession(Session):
             self._expect_end()
         if data:
             yield Chunk(memoryview(data), rows, len(data))
+
+    def printed_rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Like `rows`, but each value is the text that the server prints for it, whatever its type."""
+        with self.guarded():
+            result = self.connection.pgconn.exec_params(sql.encode(), None)
+            self._check_result(result, pq.ExecStatus.TUPLES_OK)
+        loader = Transformer(self.connection)
+        loader.set_pgresult(result, set_loaders=False)
+        loader.set_loader_types([TEXT_OID] * result.nfields, pq.Format.TEXT)
+        return loader.load_rows(0, result.ntuples, tuple)
+
+    def run_with_binary(self, sql: str, parameters: Sequence[bytes]) -> int:
+        """Like `run`, with parameters in the binary form of the types that the statement casts them to."""
+        formats = [pq.Format.BINARY] * len(parameters)
+        with self.guarded():
+            result = self.connection.pgconn.exec_params(sql.encode(), parameters, param_formats=formats)
+            self._check_result(result, pq.ExecStatus.COMMAND_OK)
+        return result.command_tuples or 0
 
     def _wait_for_server(self, events: int = select.POLLIN) -> None:
         poll = select.poll()

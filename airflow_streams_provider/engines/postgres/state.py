@@ -14,7 +14,8 @@ from .collations import as_created
 from .identity import read_identities
 from .objects import find_existing, oid_list
 from .sequences import find_counters
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX, PostgresSyntax
 
 _TABLE_RIGHTS: Final = (Right.SELECT, Right.INSERT, Right.UPDATE, Right.DELETE, Right.TRUNCATE, Right.REFERENCES)
 _LONE_NAME: Final = re.compile(r"(?!\w*serial)(\w+) ?(\([\d, ]*\))?(\[\])*", re.IGNORECASE)  # serial is no type
@@ -77,7 +78,7 @@ def leftovers(session: PostgresSession, tables: Sequence[TableName]) -> frozense
 def types_among(session: PostgresSession, names: Sequence[TableName]) -> list[TableName]:
     """A table can't take the name of a type. An array type gives way by itself."""
     rows = session.rows(
-        f"SELECT schema, name FROM {PostgresSyntax().name_list(names)} given JOIN pg_namespace n ON nspname = schema "
+        f"SELECT schema, name FROM {SYNTAX.name_list(names)} given JOIN pg_namespace n ON nspname = schema "
         "JOIN pg_type ON typnamespace = n.oid AND typname = name WHERE typtype <> 'b' OR typelem = 0"
     )
     return [TableName(*row) for row in rows]
@@ -157,7 +158,7 @@ def needs_of(table: TableSchema) -> Iterator[Dependency]:
 
 
 def surroundings(session: PostgresSession, names: Sequence[TableName], sources: Sequence[TableSchema]) -> Surroundings:
-    syntax = PostgresSyntax()
+    syntax = SYNTAX
     needs = {need for source in sources for need in needs_of(source)}
     schemas = frozenset(session.value("SELECT array_agg(nspname::text) FROM pg_namespace"))
     taken = session.rows(_NAMES.format(schemas=syntax.literals({name.schema for name in names})))
@@ -177,7 +178,7 @@ def surroundings(session: PostgresSession, names: Sequence[TableName], sources: 
             )
             if installed or allowed
         },
-        session.connection.info.server_version,
+        session.server_version,
         session.locale,
         collations={one: one if one in existing.values() else as_created(session, one) for one in definitions},
         keywords=frozenset(session.value(_KEYWORDS) if collations else ()),

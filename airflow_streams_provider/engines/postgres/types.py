@@ -1,12 +1,12 @@
 """PostgreSQL's types in the neutral model, and the reverse."""
 
 import re
-from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Final
 
-from ...core.schema import Column
 from ...core.types import DataType, Kind, Trait, holds, integer
+
+TEXT_OID: Final = 25
 
 _ALIASES: Final = {
     "int": "integer",
@@ -121,15 +121,6 @@ def _native_for(source: DataType) -> str:
     return _NATIVE_BY_KIND.get(source.kind, "text")
 
 
-def raw_format(columns: Sequence[Column], server_version: int) -> Hashable:
-    """Equal on two servers if COPY's bytes mean the same to both."""
-    has_intervals = any(Kind.INTERVAL is (column.type.element or column.type).kind for column in columns)
-    # The bytes of PostgreSQL 17's infinite intervals are finite ones to older servers.
-    return copy_format(columns), has_intervals and server_version >= 170000
-
-
-def copy_format(columns: Sequence[Column]) -> tuple[str, tuple[DataType, ...]]:
-    """Binary is faster, but the binary form of a user's or an extension's type can embed OIDs, or not exist."""
-    types = tuple(column.type for column in columns)
-    binary = all(of.kind is not Kind.OTHER or of.base.removesuffix("[]") in _BUILT_IN for of in types)
-    return "binary" if binary else "text", types
+def has_portable_binary_form(of: DataType) -> bool:
+    """The binary form of a user's or an extension's type can embed OIDs, or not exist."""
+    return of.kind is not Kind.OTHER or of.base.removesuffix("[]") in _BUILT_IN

@@ -7,9 +7,9 @@ from typing import Final
 from ...core.errors import StreamError, TransientError
 from ...core.schema import Column, TableName
 from .objects import oid_list
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _HIDDEN_COLUMNS: Final = """
 SELECT attrelid, array_agg(attname::text) FROM pg_attribute WHERE attrelid IN ({oids}) AND attnum > 0
     AND NOT attisdropped AND NOT has_column_privilege(attrelid, attnum, 'SELECT') GROUP BY attrelid"""
@@ -23,7 +23,7 @@ def hidden_columns(session: PostgresSession, tables: Collection[int]) -> dict[in
 def noted_if_hidden(column: Column, table: TableName, hidden: Collection[str], user: str) -> Column:
     if column.name not in hidden:
         return column
-    grant = f"GRANT SELECT ({_SYNTAX.quote(column.name)}) ON {_SYNTAX.table(table)} TO {user};"
+    grant = f"GRANT SELECT ({SYNTAX.quote(column.name)}) ON {SYNTAX.table(table)} TO {user};"
     remedy = f"Leave it out with columns, or run on the source: {grant}"
     return replace(column, unreadable=f"The account may not read the source's column {column.name!r}. {remedy}")
 
@@ -33,7 +33,7 @@ def why_unreadable(session: PostgresSession, table: TableName) -> str | None:
     session.script("SAVEPOINT probe")
     try:
         with session.about(f"{table} in the source"):
-            session.run(f"SELECT FROM {_SYNTAX.table(table)} LIMIT 0")
+            session.run(f"SELECT FROM {SYNTAX.table(table)} LIMIT 0")
     except TransientError:
         raise
     except StreamError as error:

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Final
 
 from ...core.plan import Unvalidated
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
-_SYNTAX: Final = PostgresSyntax()
 _DEFINITION: Final = """
 SELECT pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint') FROM pg_constraint
 WHERE conrelid = {table}::regclass AND conname = {name}"""
@@ -18,13 +18,13 @@ def lifted(session: PostgresSession, constraints: Sequence[Unvalidated]) -> Iter
     """Drop them, and add them again exactly as they were. No deferred check may be pending at either point."""
     restoring = []
     for constraint in constraints:
-        table, name = _SYNTAX.table(constraint.table), _SYNTAX.quote(constraint.name)
-        query = _DEFINITION.format(table=_SYNTAX.literal(table), name=_SYNTAX.literal(constraint.name))
+        table, name = SYNTAX.table(constraint.table), SYNTAX.quote(constraint.name)
+        query = _DEFINITION.format(table=SYNTAX.literal(table), name=SYNTAX.literal(constraint.name))
         ((definition, comment),) = session.rows(query)
         session.run(f"ALTER TABLE {table} DROP CONSTRAINT {name}")
         restoring.append(f"ALTER TABLE {table} ADD CONSTRAINT {name} {definition}")
         if comment:
-            restoring.append(f"COMMENT ON CONSTRAINT {name} ON {table} IS {_SYNTAX.literal(comment)}")
+            restoring.append(f"COMMENT ON CONSTRAINT {name} ON {table} IS {SYNTAX.literal(comment)}")
     yield
     for sql in restoring:
         session.run(sql)

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import Final
 
 from ...core.schema import TableName
-from .session import PostgresSession, PostgresSyntax
+from .session import PostgresSession
+from .syntax import SYNTAX
 
 # TRUNCATE, and an ALTER that rewrites the rows, give a table a new file. A new column gets a new number.
 _VERSIONS: Final = """
@@ -27,4 +28,4 @@ FROM read JOIN pg_class c USING (oid) ORDER BY c.relispartition, c.oid DESC LIMI
 
 def table_versions(session: PostgresSession, names: Collection[TableName]) -> dict[str, str]:
     """Also of the tables behind views, and of the newest partitions."""
-    return dict(session.rows(_VERSIONS.format(names=PostgresSyntax().name_list(list(names)))))
+    return dict(session.rows(_VERSIONS.format(names=SYNTAX.name_list(list(names)))))

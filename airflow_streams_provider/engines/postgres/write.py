@@ -5,11 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
-from itertools import groupby
-from typing import Any, Final
+from typing import Final
 
-import pyarrow as pa
 from psycopg import errors
 
 from ...core import plan as p
@@ -23,8 +20,7 @@ from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
 from ..sql.target import SqlTarget, attempt_locks
-from ..values.forms import as_text, join, tab_separated, to_hex
-from . import binary, state
+from . import state
 from .catalog import Catalog, qualified_names
 from .ddl import PostgresDialect, Shared
 from .design import NAME_BYTES
@@ -36,7 +32,7 @@ from .privileges import make_private
 from .read import PostgresSource
 from .sequences import advancing, find_counters
 from .session import PostgresSession
-from .types import copy_format, raw_format
+from .transport import transport_for
 from .unvalidated import lifted
 
 _KINDS: Final = {"v": "view", "m": "materialized view", "f": "foreign table", "S": "sequence", "c": "type"}
@@ -64,7 +60,8 @@ class PostgresTarget(SqlTarget):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__()
         self.session = PostgresSession(endpoint)
-        self.syntax = self.dialect = PostgresDialect(self.session.account)
+        self.syntax = self.dialect = PostgresDialect(self.session.account, uses_copy=self.session.endpoint.uses_bulk_protocol)
+        self._transport = transport_for(self.session)
         self._wrote = self._may_defer = False
         self._staged_rows: Counter[TableName] = Counter()
         self._dropping = Dropping(self.session)
@@ -176,36 +173,15 @@ class PostgresTarget(SqlTarget):
         return {name: str(oid) for name, oid in self._oids(tables).items()} if tables else {}
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable:
-        return raw_format(columns, self.session.connection.info.server_version)
+        return self._transport.raw_format(columns)
 
     def copy(self, step: p.Copy, rows: Rows) -> int:
         with self._without(step.unvalidated) if step.unvalidated else nullcontext():
-            taken = self._copy(step, rows)
+            self._wrote = self._may_defer = True
+            taken = self._transport.write(step, rows)
         if step.temporary:
             self._staged_rows[step.into] = taken
         return taken
-
-    def _copy(self, step: p.Copy, rows: Rows) -> int:
-        load = step.load
-        self._wrote = self._may_defer = True
-        if isinstance(rows, RawRows):
-            return self._copy_in(step, copy_format(load.columns)[0], (chunk.data for chunk in rows.chunks))
-        taken, needs_text = 0, False
-
-        def form_of(batch: pa.RecordBatch) -> str:
-            # Once a batch needs text the rest follow it, so that the server's row numbers start anew at most once.
-            nonlocal needs_text
-            needs_text = needs_text or not binary.can_encode(load.read.columns, load.columns, batch)
-            return "text" if needs_text else "binary"
-
-        for form, batches in groupby(rows, form_of):
-            encode = partial(binary.encode, columns=load.columns) if form == "binary" else partial(map, _as_copy_lines)
-            taken += self._copy_in(step, form, encode(batches))
-        return taken
-
-    def _copy_in(self, step: p.Copy, form: str, rows: Iterable[Any]) -> int:
-        framed = binary.framed(rows) if form == "binary" else rows
-        return self.session.copy_in(self.dialect.bulk_load(step, form), framed)
 
     def _copy_prefilled(self, step: p.Copy) -> int:
         """Through a second connection, since only COPY can freeze rows."""
@@ -378,14 +354,6 @@ class PostgresTarget(SqlTarget):
         statements = [sql for load in loads if load.name in oids for sql in advancing(load, counters[oids[load.name]])]
         if statements:
             self.session.script("; ".join(statements))
-
-
-def _as_copy_lines(batch: pa.RecordBatch) -> memoryview:
-    return tab_separated([_as_copy_text(array) for array in batch.columns])
-
-
-def _as_copy_text(array: pa.Array) -> pa.Array:
-    return join("\\x", to_hex(array)) if pa.types.is_binary(array.type) else as_text(array)
 
 
 def _run(session: PostgresSession, sql: str) -> None:

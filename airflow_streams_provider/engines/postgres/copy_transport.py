@@ -1,0 +1,95 @@
+"""Moves rows by COPY, which is the fastest way."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, Final, Literal
+
+import pyarrow as pa
+
+from ...core.errors import TransientError
+from ...core.plan import Copy, Read
+from ...core.schema import Column
+from ...core.types import Kind
+from ..base import BATCH_BYTES, Chunk, RawRows, Rows, batch_bytes
+from . import binary, copy_text
+from .session import PostgresSession
+from .syntax import SYNTAX
+from .types import has_portable_binary_form
+
+Format = Literal["binary", "text"]
+
+_INFINITE_INTERVALS_SINCE: Final = 170000
+
+
+def copy_statement(step: Copy, form: Format = "binary") -> str:
+    columns = SYNTAX.names(column.name for column in step.load.columns)
+    freeze = ", FREEZE" if step.private else ""
+    return f"COPY {SYNTAX.table(step.into)} ({columns}) FROM STDIN (FORMAT {form}{freeze})"
+
+
+def _raw_form(columns: Sequence[Column]) -> Format:
+    """Binary is faster, so it is used wherever it means the same to every server."""
+    return "binary" if all(has_portable_binary_form(column.type) for column in columns) else "text"
+
+
+def _encoded(batches: Iterable[pa.RecordBatch], columns: Sequence[Column], form: Format) -> Iterator[memoryview]:
+    return binary.encode(batches, columns) if form == "binary" else map(copy_text.encode, batches)
+
+
+class CopyTransport:
+    def __init__(self, session: PostgresSession) -> None:
+        self._session = session
+
+    def raw_format(self, columns: Sequence[Column]) -> Hashable:
+        types = tuple(column.type for column in columns)
+        has_intervals = any((of.element or of).kind is Kind.INTERVAL for of in types)
+        # An older server would take the bytes of an infinite interval for a finite one.
+        may_have_infinite_intervals = has_intervals and self._session.server_version >= _INFINITE_INTERVALS_SINCE
+        return _raw_form(columns), types, may_have_infinite_intervals
+
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        for chunk in self._copy_out(read, "text", batch_bytes(len(read.columns))):
+            try:
+                batch = copy_text.decode(chunk, read.columns)
+            except ValueError as error:  # Arrow's errors are among these
+                raise TransientError(f"{read.table.name}: the source sent damaged rows ({error}). Try again.") from None
+            yield batch
+
+    def read_raw(self, read: Read) -> Iterator[Chunk]:
+        form = _raw_form(read.columns)
+        chunks = self._copy_out(read, form, BATCH_BYTES)
+        return binary.unframed(chunks) if form == "binary" else chunks
+
+    def _copy_out(self, read: Read, form: Format, chunk_bytes: int) -> Iterator[Chunk]:
+        table = read.table
+        is_whole_table = not (read.query or read.where or read.range or read.part)
+        is_ordinary_table = not (table.loose or table.partitioned)
+        if is_whole_table and is_ordinary_table and not any(column.generated for column in read.columns):
+            # This is a tenth faster than a query.
+            rows = f"{SYNTAX.table(table.name)} ({SYNTAX.names(column.name for column in read.columns)})"
+        else:
+            rows = f"({SYNTAX.select(read)})"
+        with self._session.about(f"{table.name} in the source"):
+            yield from self._session.copy_out(f"COPY {rows} TO STDOUT (FORMAT {form})", chunk_bytes)
+
+    def write(self, step: Copy, rows: Rows) -> int:
+        load = step.load
+        if isinstance(rows, RawRows):
+            return self._copy_in(step, _raw_form(load.columns), (chunk.data for chunk in rows.chunks))
+        needs_text = False
+
+        def form_of(batch: pa.RecordBatch) -> Format:
+            # Once a batch needs text the rest follow it, so that the server's row numbers start anew at most once.
+            nonlocal needs_text
+            needs_text = needs_text or not binary.can_encode(load.read.columns, load.columns, batch)
+            return "text" if needs_text else "binary"
+
+        written = 0
+        for form, batches in groupby(rows, form_of):
+            written += self._copy_in(step, form, _encoded(batches, load.columns, form))
+        return written
+
+    def _copy_in(self, step: Copy, form: Format, data: Iterable[Any]) -> int:
+        if form == "binary":
+            data = binary.framed(data)
+        return self._session.copy_in(copy_statement(step, form), data)
