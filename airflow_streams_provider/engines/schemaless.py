@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Final, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from ..core.errors import DataError
 from ..core.plan import Read
+from ..core.remedies import Remedy
 from ..core.schema import TableName, TableSchema
+
+_SET_ROWS_ASIDE: Final = Remedy("set such rows aside with max_bad_rows", uses="max_bad_rows")
 
 
 class BadRow(NamedTuple):
+    """A row that can't be loaded. The rejects file lists these fields, in this order."""
+
     place: str  # the file, or else the table
     position: str  # such as "line 7"
     column: str | None
@@ -19,7 +24,7 @@ class BadRow(NamedTuple):
     row: str
 
     def __str__(self) -> str:
-        column = f", column {self.column!r}" * (self.column is not None)
+        column = "" if self.column is None else f", column {self.column!r}"
         return f"{self.place}, {self.position}{column}: {self.reason}"
 
 
@@ -31,11 +36,19 @@ class Rejects:
     rows: list[BadRow] = field(default_factory=list)
     blank_rows: int = 0  # that were skipped as a file's layout, though they may be rows of NULLs
 
-    def add(self, bad: BadRow) -> None:
-        if len(self.rows) >= self.limit:
-            over = f"That makes more bad rows than max_bad_rows={self.limit}."
-            raise DataError(f"{bad} {over if self.limit else 'To set such rows aside, use max_bad_rows.'}")
-        self.rows.append(bad)
+    def add(self, bad: BadRow, error: DataError | None = None) -> None:
+        """Sets the row aside, or raises a DataError if there is no room for it.
+
+        That error quotes `bad`. If a remedy involves an option, give an `error` that carries it, to be quoted instead.
+        """
+        if len(self.rows) < self.limit:
+            self.rows.append(bad)
+            return
+        error = error or DataError(str(bad))
+        if self.limit:
+            problem = f"{error.problem} That makes more bad rows than max_bad_rows={self.limit}."
+            raise DataError(problem, remedies=error.remedies)
+        raise DataError(error.problem, remedies=[*error.remedies, _SET_ROWS_ASIDE])
 
 
 @dataclass(frozen=True)

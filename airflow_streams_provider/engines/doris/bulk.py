@@ -1,72 +1,119 @@
-"""Batches as the JSON lines that a load takes."""
+"""Encodes batches as the JSON lines that Doris loads."""
 
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
 from typing import Final
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.errors import DataError
 from ...core.plan import Load
+from ...core.remedies import Remedy
 from ...core.schema import Column
-from ...core.types import MOMENTS, NUMBERS, Kind, holds
+from ...core.types import MOMENTS, DataType, Kind, holds
 from ..values.conversion_errors import row_name
-from ..values.forms import as_text, as_typed, each, escaped, join, occurring, payload, to_hex
+from ..values.forms import as_typed, each, occurring, payload
+from ..values.text_format import (
+    JSON_ESCAPES,
+    NEVER_ESCAPED,
+    Cell,
+    TextFormat,
+    encode_rows,
+    hex_digits,
+    json_key,
+    text_with_numeric_booleans,
+)
 
-_ESCAPES: Final = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
 _FILLERS: Final = {Kind.TEXT: "", Kind.BYTES: "", Kind.OTHER: "[]"} | dict.fromkeys(MOMENTS, "2000-01-01")
+_QUOTES: Final = ('"', '"')
+
+
+def _without_exponent(array: pa.Array, of: DataType) -> pa.Array:
+    text = text_with_numeric_booleans(array, of)
+    if occurring(text, "eE"):
+        return each(text, lambda number: format(Decimal(number), "f"), pa.string())
+    return text
+
+
+# Every value is a JSON string, so that no number passes through a float.
+_JSON_LINES: Final = TextFormat(
+    cells={
+        **dict.fromkeys(NEVER_ESCAPED, Cell(text_with_numeric_booleans, quotes=_QUOTES)),
+        Kind.DECIMAL: Cell(_without_exponent, quotes=_QUOTES),
+        Kind.BYTES: Cell(hex_digits, quotes=_QUOTES),
+    },
+    other_cells=Cell(text_with_numeric_booleans, JSON_ESCAPES, _QUOTES),
+    null="null",
+    label=json_key,
+    row_start="{",
+    separator=",",
+    row_end="}\n",
+)
+# One text for each key. Its cells are those of the lines, so neither a tab nor a line break occurs in them.
+_KEYS: Final = TextFormat(
+    cells={kind: replace(cell, quotes=("", "")) for kind, cell in _JSON_LINES.cells.items()},
+    other_cells=replace(_JSON_LINES.other_cells, quotes=("", "")),
+    null="\n",
+    separator="\t",
+    row_end="",
+)
 
 
 def json_lines(arrays: Sequence[pa.Array], columns: Sequence[Column], constants: Mapping[str, str]) -> memoryview:
-    """Every value is a JSON string, so that no number passes through a float."""
-    pieces: list[pa.Array | str] = []
-    for array, column in zip(arrays, columns, strict=True):
-        name = f"{',' if pieces else '{'}{json.dumps(column.name, ensure_ascii=False)}:"
-        text = _cell(array, column)
-        pieces += [name, join('"', text, '"').fill_null("null")] if text.null_count else [f'{name}"', text, '"']
-    rest = "".join(f",{json.dumps(name, ensure_ascii=False)}:{json.dumps(value)}" for name, value in constants.items())
-    return payload(join(*pieces, rest + "}\n"))
+    """One JSON object for each row. `constants` are further members, which are the same in every row."""
+    members = "".join(f",{json_key(name)}{json.dumps(value)}" for name, value in constants.items())
+    with_constants = replace(_JSON_LINES, row_end=members + _JSON_LINES.row_end)
+    return payload(encode_rows(with_constants, arrays, columns))
 
 
 def fillers(load: Load) -> dict[str, str]:
-    """A row that deletes its key must still have a value for each column that demands one."""
-    others = (column for column in load.target.columns if column.name not in load.key)
-    required = (c for c in others if not (c.nullable or c.default or c.autoincrement or c.generated))
-    return {column.name: _FILLERS.get(column.type.kind, "0") for column in required}
+    """A value for each column that demands one, which even a row that only deletes its key must have."""
+    return {
+        column.name: _FILLERS.get(column.type.kind, "0")
+        for column in load.target.columns
+        if column.name not in load.key and _demands_value(column)
+    }
 
 
-def _cell(array: pa.Array, column: Column) -> pa.Array:
-    if column.type.kind is Kind.BYTES:
-        return to_hex(array)
-    text = as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
-    if column.type.kind is Kind.DECIMAL and occurring(text, "eE"):
-        return each(text, lambda number: format(Decimal(number), "f"), pa.string())
-    return text if column.type.kind in NUMBERS | MOMENTS else escaped(text, _ESCAPES)
+def _demands_value(column: Column) -> bool:
+    return not (column.nullable or column.default or column.autoincrement or column.generated)
 
 
 def without_repeats(batches: Iterator[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
-    """Of two rows with one key, Doris keeps one in silence. So unless the source rules that out, keys are noted."""
+    """Passes the batches on, and raises a DataError if two rows have one key. Doris would silently keep only one."""
     names = [column.name for column in load.columns]
-    places = [names.index(name) for name in load.target.key if name in names]
-    pairs = [(load.read.columns[at], load.columns[at]) for at in places]
-    exact = all(ours.type.kind is theirs.type.kind or holds(ours.type, theirs.type) for theirs, ours in pairs)
-    if not places or (exact and not load.read.table.loose and load.read.table.is_unique(c.name for c, _ in pairs)):
+    key = [name for name in load.target.key if name in names]
+    positions = [names.index(name) for name in key]
+    if not key or _is_unique_in_source(load, positions):
         yield from batches
         return
+    key_columns = [load.columns[at] for at in positions]
     with closing(sqlite3.connect("")) as seen:  # a temporary file
         seen.execute("CREATE TABLE seen (key PRIMARY KEY) WITHOUT ROWID")
         for batch in batches:
-            before = seen.total_changes
-            cells = (_cell(as_typed(batch.column(at), load.columns[at].type), load.columns[at]) for at in places)
-            keys = pc.binary_join_element_wise(*cells, "\t", null_handling="replace", null_replacement="\n")
+            rows_before = seen.total_changes
+            arrays = [as_typed(batch.column(at), load.columns[at].type) for at in positions]
+            keys = encode_rows(_KEYS, arrays, key_columns)
             try:
                 seen.executemany("INSERT INTO seen VALUES (?)", zip(keys.to_pylist()))
             except sqlite3.IntegrityError:
-                row = row_name(batch, seen.total_changes - before, names, [names[at] for at in places], before)
-                remedy = "Pick one of them in a query, or give the table another key."
-                raise DataError(f"{load.name}, {row}: several source rows have this key. {remedy}") from None
+                row = row_name(batch, seen.total_changes - rows_before, names, key, rows_before)
+                raise DataError(
+                    f"{load.name}, {row}: several source rows have this key.",
+                    remedies=[Remedy("pick one of them in a query", uses="query"), "give the table another key"],
+                ) from None
             yield batch
+
+
+def _is_unique_in_source(load: Load, positions: Sequence[int]) -> bool:
+    """Whether the source guarantees that these columns are unique, and converting them can't make two keys equal."""
+    for at in positions:
+        source, target = load.read.columns[at].type, load.columns[at].type
+        if target.kind is not source.kind and not holds(target, source):
+            return False
+    table = load.read.table
+    return not table.loose and table.is_unique(load.read.columns[at].name for at in positions)

@@ -3,10 +3,10 @@
 import bz2
 import gzip
 import io
-import json
 import lzma
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO, Final, Protocol
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -17,47 +17,106 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.schema import Column
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind
+from ...core.types import NUMBERS, DataType, Kind
 from ..values.conversion_errors import reject
-from ..values.forms import arrow_type, as_text, as_typed, escaped, is_text, join, offsets, payload, to_hex
+from ..values.forms import arrow_type, as_text, as_typed, is_text, join, offsets, payload, to_hex
+from ..values.text_format import (
+    JSON_ESCAPES,
+    NEVER_ESCAPED,
+    Cell,
+    Spelling,
+    TextFormat,
+    canonical_text,
+    encode_rows,
+    json_key,
+)
 
 Sizes = npt.NDArray[np.int64]
 ROW_GROUP_BYTES: Final = 16 * 2**20
-_UNQUOTED: Final = NUMBERS | MOMENTS | {Kind.BOOLEAN}
-_JSON_ESCAPES: Final = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
+_NO_ROW_LIMIT: Final = 2**62
 _JSON_NUMBER: Final = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$"
+_DOUBLE_QUOTES: Final = ('"', '"')
 
 
 class Encoder(Protocol):
     max_rows: int  # of a file
-    overhead: int  # the bytes of a file that are not its rows'
+    overhead: int  # the bytes of a file that belong to no row
 
     def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-        """Row for row, in the form that `write` takes."""
+        """Returns one row for each row given, in the form that `write` takes."""
 
-    def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None: ...
+    def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
+        """Writes a whole file, and leaves it open."""
 
 
 def row_sizes(batch: pa.RecordBatch) -> Sizes:
     """The bytes of each encoded row, before compression."""
     sizes = np.zeros(batch.num_rows, np.int64)
     for array in batch.columns:
-        varies = is_text(array) or pa.types.is_binary(array.type)
-        sizes += np.diff(offsets(array)) if varies else max(1, array.type.bit_width // 8)
+        if is_text(array) or pa.types.is_binary(array.type):
+            sizes += np.diff(offsets(array))
+        else:
+            sizes += max(1, array.type.bit_width // 8)
     return sizes
 
 
-def spelled(array: pa.Array, of: DataType) -> pa.Array:
-    """Values as a text file holds them, before any quoting."""
-    if of.kind is Kind.BYTES:
-        return join("\\x", to_hex(array))
-    if of.kind is Kind.FLOAT and of.precision == 32:  # 0.1, and not the digits of its 64-bit value
+def _prefixed_hex(array: pa.Array, of: DataType) -> pa.Array:
+    return join("\\x", to_hex(array))
+
+
+def _shortest_float(array: pa.Array, of: DataType) -> pa.Array:
+    if of.precision == 32:  # 0.1, and not the digits of its 64-bit value
         return array.cast(pa.float64()).cast(pa.float32()).cast(pa.string())
-    return join(as_text(array), "+00:00") if of.kind is Kind.INSTANT else as_text(array)
+    return as_text(array)
+
+
+def _with_utc_offset(array: pa.Array, of: DataType) -> pa.Array:
+    return join(as_text(array), "+00:00")
+
+
+_SPELLINGS: Final[Mapping[Kind, Spelling]] = {
+    Kind.BYTES: _prefixed_hex,
+    Kind.FLOAT: _shortest_float,
+    Kind.INSTANT: _with_utc_offset,
+}
+
+
+def spelled(array: pa.Array, of: DataType) -> pa.Array:
+    """Values as every text file holds them, before any escaping or quoting."""
+    return _SPELLINGS.get(of.kind, canonical_text)(array, of)
+
+
+def _json_number(array: pa.Array, of: DataType) -> pa.Array:
+    """JSON has no NaN or infinity, so these become strings."""
+    text = spelled(array, of)
+    is_number = pc.match_substring_regex(text, _JSON_NUMBER)
+    return pc.if_else(is_number, text, join('"', text, '"')) if is_number.false_count else text
+
+
+_BARE_CELL: Final = Cell(spelled)
+_UNQUOTED_CSV: Final = TextFormat(other_cells=_BARE_CELL, null="", separator=",", row_end="\n")
+_CSV: Final = TextFormat(
+    cells=dict.fromkeys(NEVER_ESCAPED, _BARE_CELL),
+    other_cells=Cell(spelled, {'"': '""'}, _DOUBLE_QUOTES),
+    null="",
+    separator=",",
+    row_end="\n",
+)
+_JSON_LINES: Final = TextFormat(
+    cells={Kind.BOOLEAN: _BARE_CELL, **dict.fromkeys(NUMBERS, Cell(_json_number))},
+    other_cells=Cell(spelled, JSON_ESCAPES, _DOUBLE_QUOTES),
+    null="null",
+    label=json_key,
+    row_start="{",
+    separator=",",
+    row_end="}\n",
+)
+# Any row may become the first of a file, so each starts with a comma, and the first one's is dropped.
+_JSON_ARRAY: Final = replace(_JSON_LINES, row_start=",\n{", row_end="}")
 
 
 class _KeptOpen(io.RawIOBase):
-    """Arrow closes what it wrote to, and the store has yet to make that durable."""
+    """Shields a file from Arrow, which closes what it wrote to. The store has yet to make the file durable."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -88,95 +147,74 @@ def _compressing(file: BinaryIO, compression: str, format: str) -> AbstractConte
     return opener(_KeptOpen(file))
 
 
-class _Lines:
-    """A format in which each row is a piece of text."""
+class _TextEncoder:
+    """Writes a file in which each row is a piece of text, between a `head` and a `tail`."""
 
-    max_rows = 2**62
+    max_rows = _NO_ROW_LIMIT
 
-    def __init__(self, columns: Sequence[Column], format: str, compression: str, head: str, tail: str = "") -> None:
-        self._types = [column.type for column in columns]
-        self._format, self._compression, self._head, self._tail = format, compression, head.encode(), tail.encode()
+    def __init__(
+        self, columns: Sequence[Column], rows: TextFormat, format: str, compression: str, head: str = "", tail: str = ""
+    ) -> None:
+        self._columns = columns
+        self._rows = rows
+        self._format = format
+        self._compression = compression
+        self._head = head.encode()
+        self._tail = tail.encode()
         self.overhead = len(self._head + self._tail)
 
+    def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+        return pa.record_batch([encode_rows(self._rows, arrays, self._columns)], ["line"])
+
     def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
-        skipped = self._format == "json"  # the comma before an array's first element
+        start = len(",") if self._rows is _JSON_ARRAY else 0
         with _compressing(file, self._compression, self._format) as out:
             out.write(self._head)
             for batch in batches:
-                out.write(payload(batch.column(0))[skipped:])
-                skipped = False
+                out.write(payload(batch.column(0))[start:])
+                start = 0
             out.write(self._tail)
 
 
-def concatenated(*pieces: pa.Array | str, null: str = "") -> pa.Array:
-    return pc.binary_join_element_wise(*pieces, "", null_handling="replace", null_replacement=null)
+def concatenated(*pieces: pa.Array | str) -> pa.Array:
+    """The pieces of each row, end to end. A NULL adds nothing."""
+    return pc.binary_join_element_wise(*pieces, "", null_handling="replace")
 
 
-class Delimited(_Lines):
-    """Text is always quoted, which tells '' from NULL, and lets a reader that samples the file find the quote."""
+class Delimited(_TextEncoder):
+    """CSV. Text is always quoted, which tells '' from NULL, and lets a reader that samples the file find the quote."""
 
     def __init__(self, columns: Sequence[Column], format: str, compression: str, delimiter: str, header: bool) -> None:
+        rows = replace(_CSV, separator=delimiter)
+        if delimiter.isalnum() or delimiter in "+-.: ":  # it may occur in a number or a date, so all is quoted
+            rows = replace(rows, cells={})
         names = delimiter.join('"' + column.name.replace('"', '""') + '"' for column in columns)
-        super().__init__(columns, format, compression, f"{names}\n" * header)
-        self._delimiter = delimiter
-        self._unquoted = () if delimiter.isalnum() or delimiter in "+-.: " else _UNQUOTED
-
-    def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-        # The quotes of a column with no NULL join the delimiters beside it, which saves a pass over its text.
-        pieces: list[pa.Array | str] = []
-        before = ""
-        for array, of in zip(arrays, self._types, strict=True):
-            text, quote = spelled(array, of), ""
-            if of.kind not in self._unquoted:
-                text = escaped(text, {'"': '""'})
-                text, quote = (join('"', text, '"'), "") if text.null_count else (text, '"')
-            pieces += [before + quote, text]
-            before = quote + self._delimiter
-        return pa.record_batch([concatenated(*pieces, f"{before[:-1]}\n")], ["line"])
+        super().__init__(columns, rows, format, compression, head=f"{names}\n" if header else "")
 
 
-class Unquoted(_Lines):
+class Unquoted(_TextEncoder):
     """Hive's text format, in which NULL and '' are both nothing."""
 
     def __init__(self, columns: Sequence[Column], format: str, compression: str, delimiter: str, header: bool) -> None:
+        rows = replace(_UNQUOTED_CSV, separator=delimiter)
         names = delimiter.join(column.name for column in columns)
-        super().__init__(columns, format, compression, f"{names}\n" if header else "")
-        self._delimiter = delimiter
+        super().__init__(columns, rows, format, compression, head=f"{names}\n" if header else "")
 
     def check(self, array: pa.Array, of: DataType) -> None:
-        holds_separator = pc.match_substring_regex(spelled(array, of), rf"[\x{ord(self._delimiter):02x}\r\n]")
+        """Raises a ConversionError for a value that can't be written without quotes."""
+        separators = rf"[\x{ord(self._rows.separator):02x}\r\n]"
+        holds_separator = pc.match_substring_regex(spelled(array, of), separators)
         reject(holds_separator, "holds the delimiter or a line break, which needs quotes")
 
-    def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-        pieces: list[pa.Array | str] = []
-        for array, of in zip(arrays, self._types, strict=True):
-            pieces += [spelled(array, of), self._delimiter]
-        return pa.record_batch([concatenated(*pieces[:-1], "\n")], ["line"])
 
-
-class Json(_Lines):
-    """A JSON column is written as a string, which keeps its null apart from NULL."""
+class Json(_TextEncoder):
+    """A JSON array or JSON lines. A JSON column is written as a string, which keeps its null apart from NULL."""
 
     def __init__(self, columns: Sequence[Column], format: str, compression: str) -> None:
-        is_array = format == "json"
-        super().__init__(columns, format, compression, "[" * is_array, "\n]\n" * is_array)
-        marks = [",\n{" if is_array else "{", *[","] * len(columns)]
-        self._keys = [
-            f"{mark}{json.dumps(c.name, ensure_ascii=False)}:" for mark, c in zip(marks, columns, strict=False)
-        ]
-        self._end = "}" if is_array else "}\n"
-
-    def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
-        pieces = []
-        for key, array, of in zip(self._keys, arrays, self._types, strict=True):
-            text = spelled(array, of)
-            if of.kind in NUMBERS:  # JSON has no NaN
-                is_number = pc.match_substring_regex(text, _JSON_NUMBER)
-                text = pc.if_else(is_number, text, join('"', text, '"')) if is_number.false_count else text
-            elif of.kind is not Kind.BOOLEAN:
-                text = join('"', escaped(text, _JSON_ESCAPES), '"')
-            pieces += [key, text]
-        return pa.record_batch([concatenated(*pieces, self._end, null="null")], ["line"])
+        if format == "json":
+            super().__init__(columns, _JSON_ARRAY, format, compression, head="[", tail="\n]\n")
+        else:
+            super().__init__(columns, _JSON_LINES, format, compression)
 
 
 def parquet_type(of: DataType) -> pa.DataType:
@@ -184,14 +222,18 @@ def parquet_type(of: DataType) -> pa.DataType:
         return pa.timestamp("us", "UTC")
     if of.kind is Kind.INTEGER and of.bounds and of.bounds[1] < 2**31:
         return pa.int16() if of.bounds[1] < 2**15 else pa.int32()
-    return pa.float32() if of.kind is Kind.FLOAT and of.precision == 32 else arrow_type(of)
+    if of.kind is Kind.FLOAT and of.precision == 32:
+        return pa.float32()
+    return arrow_type(of)
 
 
 class Parquet:
-    max_rows, overhead = 2**62, 0
+    max_rows = _NO_ROW_LIMIT
+    overhead = 0
 
     def __init__(self, columns: Sequence[Column], compression: str) -> None:
-        self._types, self._compression = [column.type for column in columns], compression
+        self._types = [column.type for column in columns]
+        self._compression = compression
         self._schema = pa.schema([(column.name, parquet_type(column.type)) for column in columns])
 
     def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
@@ -203,9 +245,7 @@ class Parquet:
 
         groups = in_groups(batches, ROW_GROUP_BYTES)
         group = next(groups, self._schema.empty_table())
-        # Trying a dictionary on a column of distinct values is the dearest part of writing it.
-        sample = group.slice(0, 4096)
-        repeating = [n for n in sample.column_names if pc.count_distinct(sample[n]).as_py() * 4 <= sample.num_rows]
+        repeating = _columns_with_repeats(group)
         options = {"compression": self._compression, "use_dictionary": repeating, "store_decimal_as_integer": True}
         with (
             pa.BufferedOutputStream(pa.PythonFile(_KeptOpen(file), "w"), 2**20) as out,
@@ -216,8 +256,14 @@ class Parquet:
                 group = next(groups, None)
 
 
+def _columns_with_repeats(rows: pa.Table) -> list[str]:
+    """The columns that are worth a dictionary. Trying one on distinct values is the slowest part of writing them."""
+    sample = rows.slice(0, 4096)
+    return [name for name in sample.column_names if pc.count_distinct(sample[name]).as_py() * 4 <= sample.num_rows]
+
+
 def in_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Tables of about so many bytes."""
+    """Gathers the batches into tables of about `size` bytes."""
     group, held = [], 0
     for batch in batches:
         group.append(batch)

@@ -12,7 +12,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.errors import ConfigError, StreamError
+from ...core.errors import ConfigError, DataError, StreamError
 from ...core.listing import Listing, Relation
 from ...core.names import split_name
 from ...core.plan import Range, Read
@@ -25,7 +25,7 @@ from ..schemaless import BadRow, Expected, Rejects
 from ..values.conversion_errors import ConversionError, reject, shown
 from ..values.convert import converter
 from ..values.forms import as_text, batch_of
-from ..values.sift import Convert, sifted
+from ..values.sift import BadValue, Convert, convert_good_rows
 from .arrays import PARQUET_INTERVAL, TEXT, carried, type_of, widest
 from .nested import json_of
 from .objects import Digits, json_text
@@ -73,15 +73,24 @@ def fitted(piece: Piece, columns: Sequence[Column], converters: Sequence[Convert
             reject(array.is_null(), "is missing, and the column takes no NULL")
         return array
 
-    def report(position: int, at: int, reason: str) -> None:
-        row = {name: _reported(values_of(array)[position : position + 1]) for name, array in piece.arrays.items()}
-        name, of = columns[at].name, columns[at].type
-        value = "The value" if row[name] is None else shown(row[name])
-        problem = f"{value} {reason}. The column is {of}; correct the value, or give it another type."
-        rejects.add(BadRow(piece.place, piece.position(position), name, problem, json_text(row)))
+    def report(bad: BadValue) -> None:
+        row = {name: _reported(values_of(array)[bad.row : bad.row + 1]) for name, array in piece.arrays.items()}
+        column = columns[bad.column]
+        value = "The value" if row[column.name] is None else shown(row[column.name])
+        position = piece.position(bad.row)
+        error = DataError(
+            f"{piece.place}, {position}, column {column.name!r}: {value} {bad.error.reason}. "
+            f"The column is {column.type}.",
+            remedies=[*bad.error.remedies, "correct the value", "give the column another type"],
+        )
+        reason = (
+            f"{value} {bad.error.reason_with_note}. "
+            f"The column is {column.type}; correct the value, or give it another type."
+        )
+        rejects.add(BadRow(piece.place, position, column.name, reason, json_text(row)), error)
 
     checks = [one if c.nullable else partial(required, one) for one, c in zip(converters, columns, strict=True)]
-    return batch_of(sifted(arrays, checks, report))
+    return batch_of(convert_good_rows(arrays, checks, report))
 
 
 def _reported(single: pa.Array) -> object:

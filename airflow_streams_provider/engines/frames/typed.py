@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.schema import Column, TableName
 from ...core.types import MOMENTS, DataType, Kind, Trait
-from ..values.conversion_errors import ConversionError, cast, locate, shown
+from ..values.conversion_errors import ConversionError, cast, convert_or_locate, shown
 from ..values.convert import converter
 from ..values.forms import arrow_type, as_text, as_typed, is_text
 from .moments import parsed_moments
@@ -30,9 +30,9 @@ def exact(array: pa.Array, of: DataType, *, any_year: bool = False) -> pa.Array:
         ).cast(pa.time64("us"))
     reason = "is not a real date" if of.kind in MOMENTS else f"can't be computed with as {of}"
     if any_year and of.kind in MOMENTS and Trait.INFINITY in of.traits and is_text(array):
-        array = locate(array, lambda part: parsed_moments(part, arrow_type(of)), reason)
+        array = convert_or_locate(array, lambda part: parsed_moments(part, arrow_type(of)), reason)
     else:
-        array = locate(array, lambda part: as_text(part) if is_wide(of) else as_typed(part, of), reason)
+        array = convert_or_locate(array, lambda part: as_text(part) if is_wide(of) else as_typed(part, of), reason)
     return array.cast(pa.timestamp("us", "UTC")) if of.kind is Kind.INSTANT else array
 
 

@@ -1,9 +1,7 @@
-"""Sends batches to MySQL, by LOAD DATA LOCAL or by multi-row INSERT, and lets no warning pass."""
+"""Sends batches to MySQL, by LOAD DATA LOCAL or by multi-row INSERT, and fails on any warning of a changed value."""
 
-import json
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
@@ -12,76 +10,138 @@ import pyarrow.compute as pc
 
 from ...core.errors import DataError
 from ...core.plan import Copy
-from ...core.schema import Column
-from ...core.types import Kind, Trait
-from ..sql.session import BAD_ROW
+from ...core.remedies import FOR_A_BAD_ROW, Remedy
+from ...core.types import DataType, Kind, Trait
 from ..values.conversion_errors import ConversionError, row_name
-from ..values.forms import as_text, each, escaped, join, payload, tab_separated, to_hex
+from ..values.forms import each, payload
+from ..values.text_format import (
+    NEVER_ESCAPED,
+    TAB_SEPARATED_ESCAPES,
+    Cell,
+    TextFormat,
+    encode_rows,
+    hex_digits,
+    text_with_numeric_booleans,
+)
 from .ddl import MySqlDialect
+from .json_floats import respell_floats
 from .session import MySqlSession
 
 _UNSAFE_FOR_STATEMENT_BINLOG: Final = "1592"
 _TRUNCATED: Final = "1265"
-_STRING_OR_FLOAT: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+)?[eE][-+]?\d+|-?\d+\.\d+|-?\d{21,})')
+_MOST_WARNINGS: Final = 65_535  # the server's count stops there
+_PLACE_IN_WARNING: Final = re.compile(r"(?: for column (?:.*[.])?[`'](?P<column>.*)[`'])? at row (?P<row>\d+)$")
+
+
+def _bits_as_hex(array: pa.Array, of: DataType) -> pa.Array:
+    """Two digits for each byte that the bits take."""
+    return each(array, lambda bits: f"{int(bits, 2):0{(len(bits) + 7) // 8 * 2}x}", pa.string())
+
+
+# The statement turns the hex digits back into bytes.
+_LOAD_DATA: Final = TextFormat(
+    cells={
+        **dict.fromkeys(NEVER_ESCAPED, Cell(text_with_numeric_booleans)),
+        Kind.BYTES: Cell(hex_digits),
+        Kind.BITS: Cell(_bits_as_hex),
+    },
+    other_cells=Cell(text_with_numeric_booleans, TAB_SEPARATED_ESCAPES),
+    null=r"\N",
+    separator="\t",
+    row_end="\n",
+)
+_INSERT_VALUES: Final = TextFormat(
+    cells={
+        Kind.BOOLEAN: Cell(text_with_numeric_booleans),
+        Kind.INTEGER: Cell(text_with_numeric_booleans),
+        Kind.BYTES: Cell(hex_digits, quotes=("x'", "'")),
+        Kind.BITS: Cell(_bits_as_hex, quotes=("x'", "'")),
+    },
+    other_cells=Cell(text_with_numeric_booleans, {"\\": "\\\\", "'": "''", "\0": "\\0"}, ("'", "'")),
+    null="NULL",
+    row_start="(",
+    separator=",",
+    row_end="),",
+)
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """A batch, encoded."""
+    """A batch, encoded as one statement."""
 
     batch: pa.RecordBatch
-    before: int  # the rows that came earlier
+    rows_before: int
     sql: bytes
-    infile: memoryview | None
+    infile: memoryview | None  # the lines that a LOAD DATA statement reads
 
 
 class BulkLoader:
+    """Encodes the batches of one step, and sends them. Several threads may send, each with a session of its own."""
+
     def __init__(self, session: MySqlSession, dialect: MySqlDialect, step: Copy) -> None:
-        self._load, self._max_packet, self._infile = step.load, session.max_packet, session.local_infile
+        self._load = step.load
+        self._max_packet = session.max_packet
+        self._has_local_infile = session.local_infile
         names = dialect.names(column.name for column in step.load.columns)
         # IGNORE makes INSERT report as LOAD DATA LOCAL always does: in warnings, each with its row.
         self._insert = f"INSERT IGNORE INTO {dialect.table(step.into)} ({names}) VALUES ".encode()
         self._load_data = dialect.bulk_load(step).encode()
 
     def encode(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
-        before = 0
+        rows_before = 0
         for batch in batches:
-            yield from self._parcels(batch, before)
-            before += batch.num_rows
+            yield from self._parcels(batch, rows_before)
+            rows_before += batch.num_rows
 
-    def _parcels(self, batch: pa.RecordBatch, before: int) -> Iterator[Parcel]:
-        cells = [_cell(array, column) for array, column in zip(batch.columns, self._load.columns, strict=True)]
-        # LOAD DATA with a SET clause takes a counter's 0 as a request for the next number, whatever the SQL mode.
-        counters = (cell for cell, column in zip(cells, self._load.columns, strict=True) if column.autoincrement)
-        if self._infile and not any(pc.any(pc.equal(cell, "0")).as_py() for cell in counters):
-            yield Parcel(batch, before, self._load_data, tab_separated(cells))
+    def _parcels(self, batch: pa.RecordBatch, rows_before: int) -> Iterator[Parcel]:
+        columns = self._load.columns
+        # Auto-increment columns are spelled first, to look for a 0. Spelling them again costs nothing.
+        arrays = batch.columns
+        numbered = [at for at, column in enumerate(columns) if column.autoincrement]
+        for at in numbered:
+            arrays[at] = _LOAD_DATA.spell(arrays[at], columns[at].type)
+        # LOAD DATA with a SET clause takes such a 0 as a request for the next number, whatever the SQL mode.
+        if self._has_local_infile and not any(_holds_zero(arrays[at]) for at in numbered):
+            yield Parcel(batch, rows_before, self._load_data, payload(encode_rows(_LOAD_DATA, arrays, columns)))
             return
-        sql = self._insert + _values(cells, self._load.columns)[:-1]
+        sql = self._insert + payload(encode_rows(_INSERT_VALUES, arrays, columns))[: -len(",")]
         if len(sql) < self._max_packet:
-            yield Parcel(batch, before, sql, None)
-        elif half := batch.num_rows // 2:
-            yield from self._parcels(batch.slice(0, half), before)
-            yield from self._parcels(batch.slice(half), before + half)
+            yield Parcel(batch, rows_before, sql, None)
+        elif batch.num_rows > 1:
+            half = batch.num_rows // 2
+            yield from self._parcels(batch.slice(0, half), rows_before)
+            yield from self._parcels(batch.slice(half), rows_before + half)
         else:
+            row = self._row_name(batch, 0, rows_before)
             raise DataError(
-                f"{self._load.name}, {self._row(batch, 0, before)}: the row takes {len(sql):,} bytes in an INSERT. "
-                "Raise max_allowed_packet on the target, or turn local_infile on."
+                f"{self._load.name}, {row}: the row takes {len(sql):,} bytes in an INSERT.",
+                remedies=["raise max_allowed_packet on the target", "turn local_infile on"],
             )
 
     def send(self, session: MySqlSession, parcel: Parcel) -> int:
+        """Returns the number of rows that the server took."""
+        batch = self._with_exact_json_floats(session, parcel)
+        if batch is parcel.batch:
+            return self._send(session, parcel)
+        return sum(self._send(session, encoded) for encoded in self._parcels(batch, parcel.rows_before))
+
+    def _with_exact_json_floats(self, session: MySqlSession, parcel: Parcel) -> pa.RecordBatch:
+        """The parcel's own batch, unless the server would misread a float in it."""
         batch = parcel.batch
         for at, column in enumerate(self._load.columns):
-            if column.type.kind is Kind.JSON and Trait.DOUBLES in column.type.traits:
-                try:
-                    respelled = _respelled_json(session, batch.column(at))
-                except ConversionError as misfit:
-                    place = f"column {column.name!r}, {self._row(batch, misfit.position, parcel.before)}"
-                    raise DataError(
-                        f"{self._load.name}, {place}: {misfit.reason}. Give it a text type (types=)."
-                    ) from None
-                batch = batch if respelled is None else batch.set_column(at, str(at), respelled)
-        parcels = [parcel] if batch is parcel.batch else self._parcels(batch, parcel.before)
-        return sum(self._send(session, one) for one in parcels)
+            if column.type.kind is not Kind.JSON or Trait.DOUBLES not in column.type.traits:
+                continue
+            try:
+                respelled = respell_floats(session, batch.column(at))
+            except ConversionError as error:
+                row = self._row_name(batch, error.position, parcel.rows_before)
+                raise DataError(
+                    f"{self._load.name}, column {column.name!r}, {row}: {error.reason}.",
+                    remedies=[Remedy("give it a text type (types=)", uses="types")],
+                ) from None
+            if respelled is not None:
+                batch = batch.set_column(at, str(at), respelled)
+        return batch
 
     def _send(self, session: MySqlSession, parcel: Parcel) -> int:
         if parcel.infile is None:
@@ -94,83 +154,45 @@ class BulkLoader:
         return count
 
     def _check_warnings(self, session: MySqlSession, parcel: Parcel, total: int) -> None:
-        # An enum stores '' as its entry 0, exactly, but warns of it.
-        blanks = {
-            column.name: pc.equal(array, "")
-            for array, column in zip(parcel.batch.columns, self._load.columns, strict=True)
-            if column.type.labels is not None and "" not in column.type.labels and Trait.SET not in column.type.traits
-        }
+        """Raises a DataError unless all of the `total` warnings are harmless. The server lists only the first ones."""
+        blanks = self._blank_enums(parcel.batch)
         warnings = session.rows("SHOW WARNINGS")
-        harmless = sum(code == _UNSAFE_FOR_STATEMENT_BINLOG for _, code, _ in warnings)
-        # The count stops at 65,535, and a batch may have more blanks than that.
-        if total < 65_535 and total == harmless + sum(pc.sum(blank).as_py() or 0 for blank in blanks.values()):
+        about_binlog = sum(code == _UNSAFE_FOR_STATEMENT_BINLOG for _, code, _ in warnings)
+        about_blanks = sum(is_blank.true_count for is_blank in blanks.values())
+        if total < _MOST_WARNINGS and total == about_binlog + about_blanks:
             return
         for _, code, message in warnings:
-            place = re.search(r"(?: for column (?:.*[.])?[`'](.*)[`'])? at row (\d+)$", message)
-            position = min(int(place[2]), parcel.batch.num_rows) - 1 if place else None
-            is_blank = place and code == _TRUNCATED and place[1] in blanks and blanks[place[1]][position].as_py()
-            if code != _UNSAFE_FOR_STATEMENT_BINLOG and not is_blank:
-                where = f", column {place[1]!r}" if place and place[1] else ""
-                where += "" if position is None else f", {self._row(parcel.batch, position, parcel.before)}"
-                cause = message[: place.start()] if place else message
-                raise DataError(f"{self._load.name}{where}: {cause}. {BAD_ROW}")
+            if code == _UNSAFE_FOR_STATEMENT_BINLOG:
+                continue
+            place = _PLACE_IN_WARNING.search(message)
+            if place is None:
+                raise DataError(f"{self._load.name}: {message}.", remedies=FOR_A_BAD_ROW)
+            column = place["column"]
+            position = min(int(place["row"]), parcel.batch.num_rows) - 1
+            if code == _TRUNCATED and column in blanks and blanks[column][position].as_py():
+                continue
+            in_column = f", column {column!r}" if column else ""
+            row = self._row_name(parcel.batch, position, parcel.rows_before)
+            cause = message[: place.start()]
+            raise DataError(f"{self._load.name}{in_column}, {row}: {cause}.", remedies=FOR_A_BAD_ROW)
         raise DataError(
-            f"{self._load.name}: the server changed a value in the rows from {parcel.before + 1}. {BAD_ROW}"
+            f"{self._load.name}: the server changed a value in the rows from {parcel.rows_before + 1}.",
+            remedies=FOR_A_BAD_ROW,
         )
 
-    def _row(self, batch: pa.RecordBatch, position: int, before: int) -> str:
-        return row_name(batch, position, [column.name for column in self._load.columns], self._load.label, before)
+    def _blank_enums(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        """For each enum that lacks the label '', which values are ''. The server stores those exactly, but warns."""
+        blanks = {}
+        for array, column in zip(batch.columns, self._load.columns, strict=True):
+            labels = column.type.labels
+            if labels is not None and "" not in labels and Trait.SET not in column.type.traits:
+                blanks[column.name] = pc.equal(array, "")
+        return blanks
+
+    def _row_name(self, batch: pa.RecordBatch, position: int, rows_before: int) -> str:
+        names = [column.name for column in self._load.columns]
+        return row_name(batch, position, names, self._load.label, rows_before)
 
 
-def _respelled_json(session: MySqlSession, documents: pa.Array) -> pa.Array | None:
-    """MySQL's JSON parser can miss a long float's last bit. Find digits that it reads right; None if these are."""
-    doubtful = pc.match_substring_regex(documents, r"[\d.]{16}|\d[eE][-+]?\d")
-    found = [(at, _STRING_OR_FLOAT.findall(documents[at].as_py())) for at in pc.indices_nonzero(doubtful).to_pylist()]
-    places = {number: at for at, numbers in reversed(found) for number in numbers if number}
-    parsed = _parsed_as_json(session, list(places))
-    options = {number: _spellings(float(number)) for number in places if parsed[number] != float(number)}
-    if not options:
-        return None
-    parsed = _parsed_as_json(session, [spelling for spellings in options.values() for spelling in spellings])
-    better = {}
-    for number, spellings in options.items():
-        better[number] = next((spelling for spelling in spellings if parsed[spelling] == float(number)), "")
-        if not better[number]:
-            raise ConversionError(places[number], f"MySQL's JSON would round {number}")
-    return each(documents, lambda text: _STRING_OR_FLOAT.sub(lambda m: better.get(m[1], m[0]), text), pa.string())
-
-
-def _spellings(number: float) -> list[str]:
-    """The parser scales the digits by a power of ten, so each count of digits rounds in another way."""
-    near = [value for step in (0, 1, -1) if math.isfinite(value := number + step * math.ulp(number))]
-    printed = ((digits, f"{value:.{digits}e}".split("e")) for value in near for digits in range(15, 36))
-    return [f"{mantissa.replace('.', '')}e{int(exponent) - digits}" for digits, (mantissa, exponent) in printed]
-
-
-def _parsed_as_json(session: MySqlSession, numbers: Sequence[str]) -> dict[str, float]:
-    parsed: dict[str, float] = {}
-    for start in range(0, len(numbers), 10_000):
-        some = numbers[start : start + 10_000]
-        parsed.update(zip(some, json.loads(session.value(f"SELECT CAST('[{','.join(some)}]' AS JSON)")), strict=True))
-    return parsed
-
-
-def _cell(array: pa.Array, column: Column) -> pa.Array:
-    if column.type.kind is Kind.BITS:
-        return each(array, lambda bits: f"{int(bits, 2):0{-(-len(bits) // 8) * 2}x}", pa.string())
-    if column.type.kind is Kind.BYTES:
-        return to_hex(array)
-    return as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
-
-
-def _values(cells: Sequence[pa.Array], columns: Sequence[Column]) -> memoryview:
-    literals = []
-    for cell, column in zip(cells, columns, strict=True):
-        if column.type.kind in (Kind.BYTES, Kind.BITS):
-            cell = join("x'", cell, "'")
-        elif column.type.kind not in (Kind.BOOLEAN, Kind.INTEGER):
-            cell = join("'", escaped(cell, {"\\": "\\\\", "'": "''", "\0": "\\0"}), "'")
-        literals.append(cell)
-    return payload(
-        join("(", pc.binary_join_element_wise(*literals, ",", null_handling="replace", null_replacement="NULL"), "),")
-    )
+def _holds_zero(numbers: pa.Array) -> bool:
+    return bool(pc.any(pc.equal(numbers, "0")).as_py())

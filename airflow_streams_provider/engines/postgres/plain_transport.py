@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...core.names import OWN_PREFIX
 from ...core.plan import Copy, Read
 from ...core.schema import Column
-from ..base import Chunk, RawRows, Rows, batch_bytes
+from ..base import Chunk, RawRows, Rows
 from ..pipeline import write_behind
 from ..values.forms import batch_of, bounded_fetches
 from . import binary

@@ -60,7 +60,9 @@ class PostgresTarget(SqlTarget):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__()
         self.session = PostgresSession(endpoint)
-        self.syntax = self.dialect = PostgresDialect(self.session.account, uses_copy=self.session.endpoint.uses_bulk_protocol)
+        self.syntax = self.dialect = PostgresDialect(
+            self.session.account, uses_copy=self.session.endpoint.uses_bulk_protocol
+        )
         self._transport = transport_for(self.session)
         self._wrote = self._may_defer = False
         self._staged_rows: Counter[TableName] = Counter()

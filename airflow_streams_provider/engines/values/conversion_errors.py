@@ -1,57 +1,106 @@
-"""How a check points at the value that it rejects."""
+"""How a check points at the value that it rejects, and how a message shows that value and its row."""
 
 import re
 from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.remedies import Remedy
+
+_MOST_SHOWN: Final = 60  # characters of a value
+_WHOLE_NUMBER: Final = re.compile(r"0|-?[1-9]\d{0,19}")
+
+
+class Workaround(NamedTuple):
+    """An option that lets one particular kind of bad value through."""
+
+    remedy: Remedy  # for an error
+    note: str  # for the rejects file, where it follows the reason
+
 
 class ConversionError(Exception):
-    def __init__(self, position: int, reason: str) -> None:
+    """The value at `position` in an array can't be converted exactly.
+
+    `reason` completes a sentence that starts with the value, as in "is too long".
+    """
+
+    def __init__(self, position: int, reason: str, workaround: Workaround | None = None) -> None:
         super().__init__(reason)
-        self.position, self.reason = position, reason
+        self.position = position
+        self.reason = reason
+        self.workaround = workaround
+
+    @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        """Only those that are particular to this reason. The caller adds the general ones."""
+        return (self.workaround.remedy,) if self.workaround else ()
+
+    @property
+    def reason_with_note(self) -> str:
+        """The reason as the rejects file words it."""
+        return f"{self.reason}; {self.workaround.note}" if self.workaround else self.reason
 
 
-def reject(bad: pa.Array, reason: str) -> None:
+def reject(bad: pa.Array, reason: str, workaround: Workaround | None = None) -> None:
+    """Raises a ConversionError for the first position at which `bad` is true. NULL counts as false."""
     if pc.any(bad).as_py():
-        raise ConversionError(pc.index(bad, True).as_py(), reason)
+        raise ConversionError(pc.index(bad, True).as_py(), reason, workaround)
 
 
 def require(text: pa.Array, pattern: str, reason: str) -> None:
+    """Raises a ConversionError for the first value that does not match the pattern as a whole."""
     reject(pc.invert(pc.match_substring_regex(text, f"^(?:{pattern})$")), reason)
 
 
-def cast(array: pa.Array, to: pa.DataType, reason: str) -> pa.Array:
-    return locate(array, lambda part: part.cast(to), reason)
+def cast(array: pa.Array, to: pa.DataType, reason: str, workaround: Workaround | None = None) -> pa.Array:
+    """Casts with Arrow, or raises a ConversionError for the first value that Arrow refuses."""
+    return convert_or_locate(array, lambda part: part.cast(to), reason, workaround)
 
 
-def locate(array: pa.Array, convert: Callable[[pa.Array], pa.Array], reason: str) -> pa.Array:
-    """Convert, or find by bisection the first value that won't."""
+def convert_or_locate(
+    array: pa.Array, convert: Callable[[pa.Array], pa.Array], reason: str, workaround: Workaround | None = None
+) -> pa.Array:
+    """Converts the array, or raises a ConversionError for the first value on which `convert` fails.
+
+    Arrow's own error has no position, so the value is found by bisection.
+    """
     try:
         return convert(array)
     except pa.ArrowInvalid:
-        good, bad = 0, len(array)
-    while bad - good > 1:
-        middle = (good + bad) // 2
+        start, end = 0, len(array)
+    while end - start > 1:
+        middle = (start + end) // 2
         try:
-            convert(array[good:middle])
-            good = middle
+            convert(array[start:middle])
+            start = middle
         except pa.ArrowInvalid:
-            bad = middle
-    raise ConversionError(good, reason)
+            end = middle
+    raise ConversionError(start, reason, workaround)
 
 
 def shown(value: object) -> str:
-    text = repr(value) if isinstance(value, str | bytes) else "NULL" if value is None else str(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    """A value for a message: text is quoted, and a long value is cut short."""
+    if value is None:
+        return "NULL"
+    text = repr(value) if isinstance(value, str | bytes) else str(value)
+    return text if len(text) <= _MOST_SHOWN else f"{text[: _MOST_SHOWN - 3]}..."
 
 
 def row_name(batch: pa.RecordBatch, position: int, names: Sequence[str], key: Sequence[str], before: int) -> str:
-    """A row by its key where it has one, and else by its place in the read."""
+    """Names a row by its key if it has one, and otherwise by its number.
+
+    `names` are those of the batch's columns, and `before` counts the rows of earlier batches.
+    """
     values = [batch.column(names.index(name))[position].as_py() for name in key]
     if not values or None in values:
         return f"row {before + position + 1}"
+    return "row " + ", ".join(f"{name}={_shown_in_key(value)}" for name, value in zip(key, values, strict=True))
+
+
+def _shown_in_key(value: object) -> str:
     # Numbers may travel as text, which is no reason to quote them.
-    spelled = (v if isinstance(v, str) and re.fullmatch(r"0|-?[1-9]\d{0,19}", v) else shown(v) for v in values)
-    return "row " + ", ".join(f"{name}={value}" for name, value in zip(key, spelled, strict=True))
+    if isinstance(value, str) and _WHOLE_NUMBER.fullmatch(value):
+        return value
+    return shown(value)

@@ -1,29 +1,27 @@
-"""Makes a source's batches fit a target's columns, or fails naming table, column and row."""
+"""Makes a source's batches fit a target's columns, or fails naming the table, the column and the row."""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import compress
 from typing import Final
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.errors import DataError
 from ...core.plan import Load
-from ...core.schema import Folding
+from ...core.remedies import FOR_A_BAD_VALUE, Remedy, with_remedies
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
 from ..schemaless import BadRow, Rejects
 from . import numbers, texts, times
-from .conversion_errors import cast, reject, row_name, shown
+from .column_steps import Conversion, Replacement, column_steps
+from .conversion_errors import cast, row_name, shown
 from .elements import fit_array
 from .forms import batch_of, unmixed
-from .sift import sifted
-
-Converter = Callable[[pa.Array], pa.Array]
+from .sift import BadValue, Convert, convert_good_rows
 
 LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
+# By the target's kind. Each takes the values, the source's type and the target's type.
 _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] = {
     Kind.BOOLEAN: numbers.fit_boolean,
     Kind.INTEGER: numbers.fit_integer,
@@ -38,120 +36,124 @@ _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] =
     **dict.fromkeys(MOMENTS, times.fit_moment),
     **dict.fromkeys((Kind.TIME, Kind.DURATION, Kind.INTERVAL), times.fit_time),
 }
+_REMEDIES: Final = (*FOR_A_BAD_VALUE, Remedy("give the column another type (types=)", uses="types"))
+# Only a load has a rejects file.
+_REMEDIES_IN_REJECTS_FILE: Final = tuple(remedy for remedy in _REMEDIES if remedy.mode != "cdc")
 
 
-def converter(source: DataType, target: DataType) -> Converter:
-    """The least work that makes sure of every value: none where the declared types do."""
+def converter(source: DataType, target: DataType) -> Convert:
+    """A function that fits values of one type into another exactly, or raises a ConversionError.
+
+    It checks only what the declared types don't guarantee.
+    """
+    return _shortcut(source, target) or partial(_fit, source=source, target=target)
+
+
+def _shortcut(source: DataType, target: DataType) -> Convert | None:
+    """If the target holds every ordinary value of the source, the check for the rare others, such as NaN."""
+    if Trait.LOOSE in source.traits:
+        return None
+    if source == target:
+        rounds_numbers = target.kind is Kind.JSON and Trait.DOUBLES in target.traits
+        return texts.reject_long_numbers if rounds_numbers else _unchanged
+    if not _holds_ordinary_values(target, source):
+        return None
     lost = source.traits & ~target.traits
-    alike = source.kind is target.kind or {source.kind, target.kind} == {Kind.INSTANT, Kind.TIMESTAMP}
-    if source == target and Trait.LOOSE not in source.traits:
-        return texts.reject_long_numbers if target.kind is Kind.JSON and Trait.DOUBLES in target.traits else _same
-    picky = target.encoding or target.significant or Trait.NO_EMPTY in target.traits  # beyond what `holds` looks at
-    if alike and not picky and Trait.LOOSE not in source.traits and _holds_in_utc(target, source):
-        if source.kind in NUMBERS:
-            return (lambda a: numbers.reject_non_finite(a, target)) if lost & (Trait.NAN | Trait.INFINITY) else _same
-        if source.kind in MOMENTS and Trait.ZERO_DATES in lost:
-            return lambda array: times.parse_real_dates(array, source.kind)
-        if source.kind in MOMENTS:
-            return times.reject_unusual_years if Trait.INFINITY in lost else _same
-        if source.kind is Kind.TEXT and Trait.PADDED not in target.traits:
-            return texts.reject_nul if Trait.NUL in lost else _same
-
-    def fit(array: pa.Array) -> pa.Array:
-        if Trait.ANY not in target.traits:
-            array = unmixed(array)
-            if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
-                array = cast(array, pa.string(), "is not UTF-8 text")
-        fitted = _FIT[target.kind](array, source, target)
-        return fit_array(fitted, target.element, converter) if target.element else fitted
-
-    return fit
+    if source.kind in NUMBERS:
+        if lost & (Trait.NAN | Trait.INFINITY):
+            return partial(numbers.reject_non_finite, target=target)
+        return _unchanged
+    if source.kind in MOMENTS:
+        if Trait.ZERO_DATES in lost:
+            return partial(times.parse_real_dates, kind=source.kind)
+        return times.reject_unusual_years if Trait.INFINITY in lost else _unchanged
+    if source.kind is Kind.TEXT and Trait.PADDED not in target.traits:
+        return texts.reject_nul if Trait.NUL in lost else _unchanged
+    return None
 
 
-def _lacks_nul(source: DataType, target: DataType) -> bool:
-    """Whether `nul_characters` applies: text goes into a column of text that can't hold U+0000."""
-    return target.kind is Kind.TEXT and Trait.NUL not in target.traits and source.kind is Kind.TEXT
+def _holds_ordinary_values(target: DataType, source: DataType) -> bool:
+    if target.encoding or target.significant or Trait.NO_EMPTY in target.traits:  # `holds` ignores these limits
+        return False
+    if source.kind is target.kind:
+        return holds(target, source)
+    if {source.kind, target.kind} == {Kind.INSTANT, Kind.TIMESTAMP}:  # an instant travels as a timestamp in UTC
+        return holds(target, DataType(target.kind, "", source.bounds, scale=source.scale))
+    return False
 
 
-def _same(array: pa.Array) -> pa.Array:
+def _unchanged(array: pa.Array) -> pa.Array:
     return array
 
 
-def _holds_in_utc(target: DataType, source: DataType) -> bool:
-    if source.kind is target.kind:
-        return holds(target, source)
-    return holds(target, DataType(target.kind, "", source.bounds, scale=source.scale))
+def _fit(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+    """Checks every value."""
+    if Trait.ANY not in target.traits:
+        array = unmixed(array)
+        if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
+            array = cast(array, pa.string(), "is not UTF-8 text")
+    fitted = _FIT[target.kind](array, source, target)
+    return fit_array(fitted, target.element, converter) if target.element else fitted
 
 
 class BatchConverter:
-    """Converts the batches of one load, in order."""
+    """Takes the batches of one load, in order, through the steps of each column.
+
+    A bad row raises a DataError, unless `rejects` has room for it. Then it is left out of the batch.
+    """
 
     def __init__(self, load: Load, rejects: Rejects | None = None) -> None:
-        self._load, self._rejects = load, rejects if rejects and rejects.limit else None
-        pairs = list(zip(load.read.columns, load.columns, strict=True))
-        self._converters = [converter(source.type, target.type) for source, target in pairs]
-        self._nulled = [
-            load.rules_for(source).nulls_zero_dates and Trait.ZERO_DATES in source.type.traits for source, _ in pairs
-        ]
-        # In a key, the replacement could make one row of two.
-        self._cleansed = [
-            load.rules_for(source).replaces_nul and _lacks_nul(source.type, target.type) and target.name not in load.key
-            for source, target in pairs
-        ]
-        self._required = [not target.nullable or target.name in load.key for _, target in pairs]
-        # A server may put a value in place of NULL, or let it into a key.
-        self.is_needed = any(self._nulled + self._cleansed) or any(
-            required
-            and source.nullable
-            and (Trait.LOOSE not in source.type.traits or target.nullable or target.autoincrement)
-            for required, (source, target) in zip(self._required, pairs, strict=True)
-        )
-        self._trimmed = [
-            target.name in load.key and Folding.PADS in target.folding and Folding.PADS not in source.folding
-            for source, target in pairs
-        ]
-        self.is_needed |= self._rejects is not None or any(self._trimmed)
-        self._rows = 0
-        self.replaced = Counter[str]()
+        self._load = load
+        self._rejects = rejects if rejects and rejects.limit else None
+        self._replacements: list[list[Replacement]] = []
+        self._conversions: list[list[Conversion]] = []
+        for source, target in zip(load.read.columns, load.columns, strict=True):
+            steps = column_steps(load, source, target, converter(source.type, target.type))
+            self._replacements.append([step for step in steps if isinstance(step, Replacement)])
+            self._conversions.append([step for step in steps if isinstance(step, Conversion)])
+        self._rows_before = 0
+        self.replaced = Counter[str]()  # by the name of the step
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether rows must be parsed even if the source's types and the target's are equal."""
+        if self._rejects is not None or any(self._replacements):
+            return True
+        return not all(step.is_optional for steps in self._conversions for step in steps)
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        def report(position: int, at: int, reason: str) -> None:
-            bad = self._bad_row(batch, position, at, reason)
-            if self._rejects is None:
-                raise DataError(
-                    f"{bad.place}, column {bad.column!r} ({self._load.columns[at].type}), {bad.position}: {bad.reason}"
-                )
-            self._rejects.add(bad)
-
-        given = batch.columns
-        arrays = [times.zero_dates_to_null(a) if nulled else a for a, nulled in zip(given, self._nulled, strict=True)]
-        self.replaced["zero_dates"] += sum(
-            after.null_count - before.null_count for before, after in zip(given, arrays, strict=True)
-        )
-        for at in compress(range(len(arrays)), self._cleansed):
-            arrays[at], count = texts.replace_nul(arrays[at])
-            self.replaced["nul_characters"] += count
-        arrays = sifted(arrays, [partial(self._convert, at) for at in range(len(arrays))], report)
-        self._rows += batch.num_rows
+        arrays = [self._replace(steps, array) for steps, array in zip(self._replacements, batch.columns, strict=True)]
+        converters = [partial(_convert, steps) for steps in self._conversions]
+        arrays = convert_good_rows(arrays, converters, partial(self._report, batch))
+        self._rows_before += batch.num_rows
         return batch_of(arrays)
 
-    def _convert(self, at: int, array: pa.Array) -> pa.Array:
-        if self._required[at] and (array.null_count or pa.types.is_union(array.type)):
-            is_key = self._load.columns[at].name in self._load.key
-            reject(unmixed(array).is_null(), "can't be NULL in a key" if is_key else "can't be NULL in this column")
-        fitted = self._converters[at](array)
-        if self._trimmed[at]:
-            reject(pc.ends_with(fitted, " "), "ends in a space, which the target overlooks when it matches keys")
-        return fitted
+    def _replace(self, steps: Sequence[Replacement], array: pa.Array) -> pa.Array:
+        for step in steps:
+            array, count = step.replace(array)
+            self.replaced[step.name] += count
+        return array
 
-    def _bad_row(self, batch: pa.RecordBatch, position: int, at: int, reason: str) -> BadRow:
-        names = [column.name for column in self._load.columns]
-        values = {name: array[position].as_py() for name, array in zip(names, batch.columns, strict=True)}
-        return BadRow(
-            str(self._load.name),
-            row_name(batch, position, names, self._load.label, self._rows),
-            names[at],
-            f"{shown(values[names[at]])} {reason}. "
-            "Correct the value, leave the row out with where, or give the column another type (types=).",
-            json.dumps(values, ensure_ascii=False, default=str),
+    def _report(self, batch: pa.RecordBatch, bad: BadValue) -> None:
+        """Sets the row aside, or raises the error for it."""
+        load = self._load
+        names = [column.name for column in load.columns]
+        column = load.columns[bad.column]
+        row = row_name(batch, bad.row, names, load.label, self._rows_before)
+        values = {name: array[bad.row].as_py() for name, array in zip(names, batch.columns, strict=True)}
+        value = shown(values[column.name])
+        error = DataError(
+            f"{load.name}, column {column.name!r} ({column.type}), {row}: {value} {bad.error.reason}.",
+            remedies=[*bad.error.remedies, *_REMEDIES],
         )
+        if self._rejects is None:
+            raise error
+        reason = with_remedies(f"{value} {bad.error.reason_with_note}.", _REMEDIES_IN_REJECTS_FILE)
+        as_json = json.dumps(values, ensure_ascii=False, default=str)
+        self._rejects.add(BadRow(str(load.name), row, column.name, reason, as_json), error)
+
+
+def _convert(steps: Sequence[Conversion], array: pa.Array) -> pa.Array:
+    for step in steps:
+        array = step.convert(array)
+    return array

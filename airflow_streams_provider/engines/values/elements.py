@@ -75,7 +75,7 @@ def _converted(lists: pa.Array, convert: Converter) -> pa.Array:
         return convert(pc.list_flatten(lists))
     except ConversionError as misfit:
         position = pc.list_parent_indices(lists)[misfit.position].as_py()
-        raise ConversionError(position, f"has an element that {misfit.reason}") from None
+        raise ConversionError(position, f"has an element that {misfit.reason}", misfit.workaround) from None
 
 
 def _split(literals: pa.Array, of: DataType) -> pa.Array:

@@ -6,7 +6,7 @@ Booleans and bytes are always typed. A loose source's column may also be mixed: 
 """
 
 import binascii
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -54,6 +54,8 @@ def as_typed(array: pa.Array, of: DataType) -> pa.Array:
 
 
 def as_text(array: pa.Array) -> pa.Array:
+    if is_text(array):
+        return array
     if pa.types.is_floating(array.type):
         array = array.cast(pa.float64())
     elif pa.types.is_timestamp(array.type):
@@ -124,9 +126,14 @@ def each(array: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.
     return pa.array([None if value is None else convert(value) for value in array.to_pylist()], to)
 
 
-def escaped(array: pa.Array, escapes: dict[str, str]) -> pa.Array:
-    for character in occurring(array, "".join(escapes)):
-        array = pc.replace_substring(array, character, escapes[character])
+def escaped(array: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """Replaces each key of `escapes` by its value, in their order. A key starts with an ASCII character."""
+    if not escapes:
+        return array
+    present = occurring(array, "".join(plain[0] for plain in escapes))
+    for plain, replacement in escapes.items():
+        if plain[0] in present:
+            array = pc.replace_substring(array, plain, replacement)
     return array
 
 

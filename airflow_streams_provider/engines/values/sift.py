@@ -1,7 +1,8 @@
-"""Converts the rows that can be, and reports the others in their order."""
+"""Converts the good rows of a batch, and reports the bad ones."""
 
 from collections.abc import Callable, Iterator, Sequence
 from heapq import merge
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,29 +12,42 @@ from .conversion_errors import ConversionError
 Convert = Callable[[pa.Array], pa.Array]
 
 
-def sifted(
-    arrays: Sequence[pa.Array], converters: Sequence[Convert], report: Callable[[int, int, str], None]
+class BadValue(NamedTuple):
+    row: int  # both are positions in the batch
+    column: int
+    error: ConversionError
+
+
+def convert_good_rows(
+    arrays: Sequence[pa.Array], converters: Sequence[Convert], report: Callable[[BadValue], None]
 ) -> list[pa.Array]:
-    """`report` gets the position, the column and the reason, once for each row that is left out."""
+    """Converts each array, and leaves out every row in which some value can't be converted.
+
+    `report` is called once for each such row, in order, with its first bad value. It may raise, to stop there.
+    """
+    columns = list(zip(converters, arrays, strict=True))
     try:
-        return [convert(array) for convert, array in zip(converters, arrays, strict=True)]
+        return [convert(array) for convert, array in columns]
     except ConversionError:
-        good = np.ones(len(arrays[0]), bool)
-    for position, column, reason in merge(*map(_misfits, converters, arrays, range(len(arrays)))):
-        if good[position]:
-            good[position] = False
-            report(position, column, reason)
-    return [convert(array.filter(good)) for convert, array in zip(converters, arrays, strict=True)]
+        is_good = np.ones(len(arrays[0]), bool)
+    searches = [_bad_values(convert, array, column) for column, (convert, array) in enumerate(columns)]
+    for bad in merge(*searches, key=lambda bad: (bad.row, bad.column)):
+        if is_good[bad.row]:
+            is_good[bad.row] = False
+            report(bad)
+    return [convert(array.filter(is_good)) for convert, array in columns]
 
 
-def _misfits(convert: Convert, array: pa.Array, column: int, start: int = 0) -> Iterator[tuple[int, int, str]]:
+def _bad_values(convert: Convert, array: pa.Array, column: int, first_row: int = 0) -> Iterator[BadValue]:
+    """Finds every value that can't be converted, in order, by bisection."""
     try:
         convert(array)
         return
-    except ConversionError as misfit:
-        reason = misfit.reason
-    if half := len(array) // 2:
-        yield from _misfits(convert, array[:half], column, start)
-        yield from _misfits(convert, array[half:], column, start + half)
+    except ConversionError as raised:
+        error = raised
+    half = len(array) // 2
+    if half:
+        yield from _bad_values(convert, array[:half], column, first_row)
+        yield from _bad_values(convert, array[half:], column, first_row + half)
     else:
-        yield start, column, reason
+        yield BadValue(first_row, column, error)

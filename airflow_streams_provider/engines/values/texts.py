@@ -3,20 +3,27 @@
 import json
 import re
 from itertools import accumulate
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.remedies import Remedy
 from ...core.types import NUMBERS, DataType, Kind, Trait
-from .conversion_errors import reject, require
+from .conversion_errors import Workaround, reject, require
 from .forms import as_text, each, is_text, join, occurring, payload
 from .numbers import NUMBER, survives_double
 from .times import reject_finer, reject_finer_fields
 
-_HOLDS_NUL = (
-    "holds a NUL character, which only a binary type can keep; "
-    "in text that is no key, nul_characters='replace' writes U+FFFD for it"
+_REPLACE_NUL: Final = Workaround(
+    Remedy(
+        "set nul_characters='replace' to write U+FFFD for it in text that is not a key", {"nul_characters": "replace"}
+    ),
+    "in text that is no key, nul_characters='replace' writes U+FFFD for it",
+)
+_ACCEPT_NULL_FOR_EMPTY: Final = Workaround(
+    Remedy("accept that by selecting NULLIF(column, '') in a query", uses="query"),
+    "to accept that, select NULLIF(column, '') in a query",
 )
 
 
@@ -29,7 +36,7 @@ def _spelled(array: pa.Array, source: DataType) -> pa.Array:
 
 def reject_nul(text: pa.Array) -> pa.Array:
     if occurring(text, "\0"):
-        reject(pc.match_substring(text, "\0"), _HOLDS_NUL)
+        reject(pc.match_substring(text, "\0"), "holds a NUL character, which only a binary type can keep", _REPLACE_NUL)
     return text
 
 
@@ -86,10 +93,7 @@ def _check_encoded(text: pa.Array, encoding: str, length: int | None) -> None:
 
 def _reject_empty(array: pa.Array, target: DataType) -> pa.Array:
     if Trait.NO_EMPTY in target.traits:
-        reject(
-            pc.equal(pc.binary_length(array), 0),
-            "would be stored as NULL; to accept that, select NULLIF(column, '') in a query",
-        )
+        reject(pc.equal(pc.binary_length(array), 0), "would be stored as NULL", _ACCEPT_NULL_FOR_EMPTY)
     return array
 
 

@@ -6,15 +6,20 @@ from typing import Final
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.remedies import Remedy
 from ...core.types import DataType, Kind, Trait
-from .conversion_errors import ConversionError, cast, reject, require
+from .conversion_errors import ConversionError, Workaround, cast, reject, require
 from .forms import MICROSECONDS, as_text, each, is_text, join, occurring
 
 YEARS_1_TO_9999: Final = (-62_135_596_800, 253_402_300_799)
 _OFFSET: Final = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
 _MOMENT: Final = rf"\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?{_OFFSET}?)?"
 _OUT_OF_RANGE: Final = "is outside the years 1 to 9999"
-ZERO_DATE: Final = "is not a real date; zero_dates='null' writes NULL for such values"
+_NOT_A_DATE: Final = "is not a real date"
+_WRITE_NULL: Final = Workaround(
+    Remedy("set zero_dates='null' to write NULL for such values", {"zero_dates": "null"}),
+    "zero_dates='null' writes NULL for such values",
+)
 
 
 def reject_unusual_years(array: pa.Array) -> pa.Array:
@@ -41,8 +46,8 @@ def zero_dates_to_null(text: pa.Array) -> pa.Array:
 
 
 def parse_real_dates(text: pa.Array, kind: Kind) -> pa.Array:
-    reject(pc.starts_with(text, "0000"), ZERO_DATE)
-    return cast(text, pa.date32() if kind is Kind.DATE else MICROSECONDS, ZERO_DATE)
+    reject(pc.starts_with(text, "0000"), _NOT_A_DATE, _WRITE_NULL)
+    return cast(text, pa.date32() if kind is Kind.DATE else MICROSECONDS, _NOT_A_DATE, _WRITE_NULL)
 
 
 def parse_plain(text: pa.Array, to: pa.DataType) -> pa.Array | None:
