@@ -65,9 +65,11 @@ def test_sqlite_is_given_the_statements_that_make_the_table_again(new_replica, c
     replica = new_replica("mariadb", "sqlite")
     replica.target.run(TABLES[0], "CREATE TABLE c (id integer PRIMARY KEY, p integer REFERENCES p ON DELETE CASCADE)")
     replica.run(*TABLES)
-    with pytest.raises(DataError, match="To drop the key") as caught:
+    with pytest.raises(DataError, match=r"[Dd]rop the key") as caught:
         replica.run("DELETE FROM p WHERE id = 1", cascade=cascade)
-    replica.target.script(re.search(r"To drop the key, run on the target: (.*;)", str(caught.value), re.DOTALL)[1])
+    replica.target.script(
+        re.search(r"[Dd]rop the key by running this on the target: (.*;)", str(caught.value), re.DOTALL)[1]
+    )
     replica.follows(cascade=cascade)
 
 

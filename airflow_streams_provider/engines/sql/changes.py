@@ -1,28 +1,58 @@
-"""The statements that applying changes needs beyond a load's."""
+"""The statements that CDC needs beyond the steps of a load."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from ...core.errors import DataError
 from ...core.plan import Copy, Load, Phase
-from ...core.schema import Column, ForeignKey
+from ...core.remedies import FOR_A_BAD_ROW, Remedy
+from ...core.schema import ForeignKey
 from ...core.types import Kind
+from ..base import Rows
 from ..change_writer import is_refusal_by
 from ..values.comparable import from_driver
+from .dialect import SqlDialect
 from .key_actions import KeyActions
-from .session import BAD_ROW
+from .session import Session
 
-if TYPE_CHECKING:
-    from .target import SqlTarget
+
+class ChangeTarget(Protocol):
+    """The part of `SqlTarget` that the writer uses. The contracts are given there."""
+
+    session: Session
+    dialect: SqlDialect
+
+    @property
+    def key_actions(self) -> KeyActions: ...
+
+    def drop_key_remedy(self, key: ForeignKey) -> Remedy: ...
+
+    def attempt(self) -> AbstractContextManager[None]: ...
+
+    def without_reference_checks(self) -> AbstractContextManager[object]: ...
+
+    def create_staging(self, load: Load) -> None: ...
+
+    def drop_staging(self, load: Load) -> None: ...
+
+    def write(self, step: Copy, rows: Rows) -> int: ...
 
 
 class SqlChangeWriter:
-    def __init__(self, target: "SqlTarget") -> None:
-        self._target, self._session, self._sql = target, target.session, target.dialect
+    """The `ChangeWriter` of a SQL target. That protocol gives the contract of each public method."""
+
+    def __init__(self, target: ChangeTarget) -> None:
+        self._target = target
+        self._session = target.session
+
+    @property
+    def _sql(self) -> SqlDialect:
+        """The target replaces its dialect when it inspects the server."""
+        return self._target.dialect
 
     @contextmanager
     def begin(self, enforced: Sequence[ForeignKey]) -> Iterator[None]:
@@ -32,10 +62,13 @@ class SqlChangeWriter:
             with self._target.without_reference_checks():
                 yield
         except DataError as error:
+            is_refused_row = set(FOR_A_BAD_ROW) <= set(error.remedies)
             for key in enforced:
-                if is_refusal_by(key, error) and BAD_ROW in str(error):
-                    remedy = f"The source has rows that the target's {key} forbids. {self._target.drop_advice(key)}"
-                    raise DataError(str(error).replace(BAD_ROW, remedy)) from error
+                if is_refused_row and is_refusal_by(key, error):
+                    raise DataError(
+                        f"{error.problem} The source has rows that the target's {key} forbids.",
+                        remedies=[self._target.drop_key_remedy(key)],
+                    ) from error
             raise
 
     def attempt(self) -> AbstractContextManager[None]:
@@ -52,7 +85,8 @@ class SqlChangeWriter:
         return int(self._session.value(f"SELECT count(*) FROM {rows}"))
 
     def can_move(self, load: Load) -> bool:
-        return set(load.key) <= {column.name for column in self._sql.updated_columns(replace(load, old_key=load.key))}
+        updated = self._sql.updated_columns(replace(load, old_key=load.key))
+        return set(load.key) <= {column.name for column in updated}
 
     def carry(self, moved: Load, complete: Load) -> int:
         sql = self._sql
@@ -70,8 +104,8 @@ class SqlChangeWriter:
         self._session.run(f"{sql.delete(sql.staging(moved))} WHERE {sql.among(moved.key, sql.staging(complete))}")
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
-        in_one_statement = as_one and len(self._sql.together(["", ""])) == 1
-        KeyActions(self._target).check_logged_updates(loads, keys, as_one=in_one_statement)
+        can_join_statements = len(self._sql.together(["", ""])) == 1
+        self._target.key_actions.check_logged_updates(loads, keys, as_one=as_one and can_join_statements)
 
     def children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
@@ -85,43 +119,35 @@ class SqlChangeWriter:
     def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> list[tuple[Any, ...]]:
         sql = self._sql
         pairs = list(zip(map(sql.quote, key.columns), map(sql.quote, key.parent_columns), strict=True))
-        conditions = [*(f"c.{ours} IS NOT NULL" for ours, _ in pairs), *self._is_live(child, "c")]
-        renamed = ", ".join(f"c.{ours} AS {theirs}" for ours, theirs in pairs)
-        rows = f"(SELECT {renamed} FROM {sql.relation(child.target)} c WHERE {' AND '.join(conditions)}) s"
-        # A collation of the target's own may take two spellings for one, which the source keeps apart.
-        folds = any(child.target.by_name[name].folding for name in key.columns)
+        # The children's values take the names of the parent's columns, so that `differs` can compare the two.
+        as_parent = ", ".join(f"c.{in_child} AS {in_parent}" for in_child, in_parent in pairs)
+        as_child = ", ".join(f"s.{in_parent} AS {in_child}" for in_child, in_parent in pairs)
+        conditions = [*(f"c.{in_child} IS NOT NULL" for in_child, _ in pairs), *self._is_live(child, "c")]
+        rows = f"(SELECT {as_parent} FROM {sql.relation(child.target)} c WHERE {' AND '.join(conditions)}) s"
+        # The target's collation may take two spellings for equal that the source keeps apart.
+        has_loose_collation = any(child.target.by_name[name].folding for name in key.columns)
         if parent:
-            matches = [*(f"t.{theirs} = s.{theirs}" for _, theirs in pairs), *self._is_live(parent, "t")]
-            if folds:
+            matches = [*(f"t.{in_parent} = s.{in_parent}" for _, in_parent in pairs), *self._is_live(parent, "t")]
+            if has_loose_collation:
                 matches.append(f"NOT {sql.differs([parent.target.by_name[name] for name in key.parent_columns])}")
             rows += f" WHERE NOT EXISTS (SELECT 1 FROM {sql.relation(parent.target)} t WHERE {' AND '.join(matches)})"
-        select = "SELECT" if folds else "SELECT DISTINCT"
-        values = ", ".join(f"s.{theirs} AS {ours}" for ours, theirs in pairs)
-        return self._read(child, key.columns, f"({select} {values} FROM {rows}) t", limit)
+        select = "SELECT" if has_loose_collation else "SELECT DISTINCT"
+        return self._read(child, key.columns, f"({select} {as_child} FROM {rows}) t", limit)
 
     def _is_live(self, load: Load, alias: str) -> list[str]:
+        """The condition that a row is not soft-deleted, if the table has such rows."""
         return [f"{alias}.{self._sql.quote(load.soft_delete)} IS NULL"] if load.soft_delete else []
 
     def _read(self, load: Load, names: Sequence[str], rows: str, limit: int) -> list[tuple[Any, ...]]:
+        """These columns of up to `limit` of the rows, in the forms that `comparable` gives."""
         columns = [load.target.by_name[name] for name in names]
-        query = self._sql.first(f"SELECT {', '.join(map(self._selected, columns))} FROM {rows}", limit)
+        query = self._sql.first(f"SELECT {', '.join(map(self._sql.fetched, columns))} FROM {rows}", limit)
         with self._session.about(load.name):
             found = self._session.rows(query + self._sql.locking_read)
-        read = []
+        values_by_column = []
         for at, column in enumerate(columns):
             values = [row[at] for row in found]
-            if self._is_read_in_hex(column):
+            if column.type.kind is Kind.BYTES and self._sql.fetches_bytes_as_hex:
                 values = [value if value is None else bytes.fromhex(value) for value in values]
-            read.append(from_driver(values, column))
-        return list(zip(*read, strict=True))
-
-    def _is_read_in_hex(self, column: Column) -> bool:
-        """A MySQL session decodes every value as text."""
-        return column.type.kind is Kind.BYTES and self._sql.engine in ("mysql", "mariadb")
-
-    def _selected(self, column: Column) -> str:
-        if self._is_read_in_hex(column):
-            return f"HEX({self._sql.quote(column.name)})"
-        if self._sql.engine == "postgres" and column.type.kind is not Kind.BYTES:  # its results are binary
-            return f"{self._sql.quote(column.name)}::text"
-        return self._sql.selected(column)
+            values_by_column.append(from_driver(values, column))
+        return list(zip(*values_by_column, strict=True))

@@ -4,7 +4,7 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from ...core.collations import matches_as_loosely
 from ...core.dialect import Draft
-from ...core.findings import Finding, Severity
+from ...core.findings import Finding, error, warning
 from ...core.names import derived
+from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import tokens
 from ...core.state import TargetState
@@ -25,6 +26,15 @@ from ..values.forms import as_text
 from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
+_NO_TABLE: Final = TableName("", "")  # the owner of a name that no table's index or constraint may take
+# For a table that the target would refuse to create.
+FOR_A_REFUSED_DEFINITION: Final = (
+    Remedy("change it with types", uses="types"),
+    Remedy("leave columns out with columns", uses="columns"),
+    Remedy("set indexes=False", {"indexes": False}),
+    Remedy("read it through a query, which copies no constraints", uses="query"),
+    Remedy("create it yourself"),
+)
 ANOTHER_DEFINITION: Final = (
     "Change it with types, columns or indexes=False, read it through a query, which copies no constraints, "
     "or create it yourself."
@@ -32,152 +42,161 @@ ANOTHER_DEFINITION: Final = (
 
 
 class Designer(ABC):
-    """Within one engine a table keeps its own definition; across engines it is rebuilt from the neutral model."""
+    """Designs the tables of one plan. An engine subclasses it, and overrides the hooks that it needs.
 
-    family: frozenset[str]  # the engines whose types are this one's
-    indexes_expressions = True
-    defers_references = True
-    counts_decimals = False
-    keeps_comments = False
+    Within one family of engines, a table keeps its own definition, which the `keep_` hooks see. Across engines it is
+    rebuilt from the neutral model, and the `adjust_` hooks see the result. What a copy lacks is added to `findings`.
+    """
+
+    family: frozenset[str]  # the engines whose types are this one's, itself among them
+    indexes_expressions = True  # whether an index may have expressions, or a WHERE
+    defers_references = True  # whether a foreign key may be DEFERRABLE
+    counts_decimals = False  # whether a decimal column may be auto-increment
+    keeps_comments = False  # whether comments on tables and columns are copied
 
     def __init__(self, syntax: Syntax, state: TargetState, owners: Mapping[TableName, TableName]) -> None:
-        """`owners` gives the table behind each name that an index or a constraint can't take."""
-        self.syntax, self.state = syntax, state
+        """`owners` has the names that the target's indexes and constraints have taken, each with its table."""
+        self.syntax = syntax
+        self.state = state
         self.findings: list[Finding] = []
-        self._owners = {(name.schema, name.name.casefold()): table for name, table in owners.items()}
+        self._owners = {_folded(name): table for name, table in owners.items()}
+        self._claimed: set[tuple[str, str]] = set()  # the names that `free_name` has handed out as they were
+        self._sources: dict[TableName, TableSchema] = {}  # by the target's name
+
+    # What each engine must say
 
     @abstractmethod
     def fit(self, name: str) -> str:
         """The name, cut to this engine's limit."""
 
     @abstractmethod
-    def parse_type(self, native: str) -> DataType: ...
+    def parse_type(self, native: str) -> DataType:
+        """The type that the user wrote in `types`, in this engine's SQL."""
 
     @abstractmethod
     def map_type(self, source: DataType) -> DataType:
-        """The type of this engine that loses nothing of another's."""
+        """The type of this engine that holds every value of another engine's type."""
 
     @abstractmethod
     def clock(self, of: DataType) -> str:
-        """The default that gives the current date or time."""
+        """The default that gives a column of this type the current date or time."""
+
+    # Hooks
 
     def fold_column(self, name: str) -> str:
+        """A form of a column's name that is equal for two names which this engine takes for the same."""
         return name.lower()
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
-        """A column from the same family."""
+        """A column from the same family, as this server can have it."""
         return column
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
-        """The last word on a column that was rebuilt."""
+        """A rebuilt column, as this engine can have it."""
         return column
 
     def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
-        """The last word on all columns, once indexes and foreign keys are known."""
+        """The finished tables. This is the place for changes that depend on indexes and foreign keys."""
         return tables
 
     def keep_index(self, draft: Draft, index: Index) -> Index | None:
+        """An index from the same family, as this server can have it. None has it rebuilt from the neutral model."""
         return index
 
     def keep_check(self, draft: Draft, check: Check) -> Check | None:
+        """A check from the same engine, as this server can have it. None leaves it out, with a warning."""
         return check
 
     def adjust_index(self, index: Index, table: TableSchema) -> Index | None:
+        """A rebuilt index, as this engine can have it. None leaves it out, with a warning."""
         return replace(index, parts=tuple(replace(part, prefix=None) for part in index.parts))
 
     def index_name(self, draft: Draft, index: Index) -> str:
-        return "" if index.primary and not index.definition else self.free_name(draft, index.name, index.columns)
+        """The index's name in the target. An empty one leaves the choice to the server."""
+        if index.primary and not index.definition:
+            return ""
+        return self.free_name(draft, index.name, index.columns)
 
-    def design(self, drafts: Sequence[Draft]) -> list[TableSchema]:
-        for draft in drafts:
-            self._owners[draft.table.name.schema, draft.table.name.name.casefold()] = TableName("", "")
-        self._claimed: set[tuple[str, str]] = set()
-        tables = {draft.table.name: self._table(draft) for draft in drafts}
-        self._sources = {draft.table.name: draft.table for draft in drafts}
-        return self.adjust_tables([self._with_possible_keys(table, tables) for table in tables.values()])
-
-    def with_counter_positions(self, table: TableSchema) -> TableSchema:
-        """Each counter starts where the source's stands, or where that of the table which it replaces does."""
-        replaced, columns = self.state.tables.get(table.name), []
-        for source, column in zip(self._sources[table.name].columns, table.columns, strict=True):
-            old = replaced.schema.column(column.name) if replaced and column.autoincrement else None
-            low, high = column.type.bounds or (-math.inf, math.inf)
-            issued = [source.last_issued, old.last_issued if old else None]
-            held = [value for value in issued if value is not None and low <= value <= high]
-            position = max(held, default=None) if column.uses_sequence else None
-            columns.append(column if position == column.last_issued else replace(column, last_issued=position))
-        return replace(table, columns=tuple(columns))
+    def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
+        """The foreign key's name in the target."""
+        return self.fit(key.name) or derived(key.table.name, *key.columns, key.parent.name)
 
     def can_refer(self, child: Column, parent: Column) -> bool:
+        """Whether this engine allows a foreign key between these two designed columns."""
         return True
 
-    def _with_possible_keys(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> TableSchema:
-        keys = []
-        for key in table.foreign_keys:
-            parent = tables[key.parent]
-            pairs = zip(key.columns, key.parent_columns, strict=True)
-            fitting = all(self.can_refer(table.by_name[a], parent.by_name[b]) for a, b in pairs)
-            if stricter := self._stricter_column(key, table, parent):
-                self.warn(
-                    table.name,
-                    f"The {key} is left out: in {stricter!r} the source's collation lets a child be spelled unlike "
-                    "its parent, in case, accents or trailing spaces, and the target's does not.",
-                )
-            elif fitting and parent.is_unique(key.parent_columns):
-                keys.append(key)
-            else:
-                self.warn(table.name, f"The {key} is left out: the target can't enforce it on these columns.")
-        return replace(table, foreign_keys=tuple(keys))
+    # Tables
 
-    def _stricter_column(self, key: ForeignKey, child: TableSchema, parent: TableSchema) -> str | None:
-        """A column in which the copied key would refuse values that the source's allows."""
-
-        def source_of(table: TableSchema, name: str) -> Column:
-            return self._sources[table.name].columns[list(table.by_name).index(name)]
-
-        for name, referenced in zip(key.columns, key.parent_columns, strict=True):
-            ours, theirs = source_of(child, name), source_of(parent, referenced)
-            # Values of one fixed length can't differ in their trailing spaces alone.
-            padded = Trait.PADDED in ours.type.traits & theirs.type.traits and ours.type.length == theirs.type.length
-            if padded and Folding.LETTERS not in theirs.folding:
-                continue
-            if not matches_as_loosely(parent.by_name[referenced], theirs):
-                return name
-        return None
+    def design(self, drafts: Sequence[Draft]) -> list[TableSchema]:
+        """The tables as this engine would create them, with one column for each of the draft's."""
+        for draft in drafts:
+            self._owners[_folded(draft.table.name)] = _NO_TABLE
+        self._claimed = set()
+        self._sources = {draft.table.name: draft.table for draft in drafts}
+        tables = {draft.table.name: self._table(draft) for draft in drafts}
+        return self.adjust_tables([self._with_enforceable_keys(table, tables) for table in tables.values()])
 
     def warn(self, table: TableName, message: str) -> None:
-        self.findings.append(Finding(Severity.WARNING, table, message))
+        self.findings.append(warning("", table, message))
 
     def is_native(self, draft: Draft) -> bool:
+        """Whether the source is this very engine, so that its SQL can be kept."""
         return draft.table.engine == self.syntax.engine
 
     def free_name(self, draft: Draft, name: str, columns: Sequence[str]) -> str:
-        """The source's name where it is free in the whole schema, else one derived from the table's."""
+        """For an index or constraint: the source's name if it is free in the schema, else one made from the table's."""
         table = draft.table.name
-        slot = (table.schema, name.casefold())
-        keeps = self.is_native(draft) and name and draft.origin.name == table.name and slot not in self._claimed
-        if not keeps or self._owners.get(slot, table) != table:
-            return derived(table.name, name or "_".join(columns))
-        self._claimed.add(slot)
-        return name
+        folded = _folded(TableName(table.schema, name))
+        is_same_table = self.is_native(draft) and draft.origin.name == table.name
+        is_free = folded not in self._claimed and self._owners.get(folded, table) == table
+        if name and is_same_table and is_free:
+            self._claimed.add(folded)
+            return name
+        return derived(table.name, name or "_".join(columns))
+
+    def with_counter_positions(self, table: TableSchema) -> TableSchema:
+        """The table, with each sequence at the higher of its positions in the source and in the table it replaces."""
+        replaced = self.state.tables.get(table.name)
+        columns = []
+        for source, column in zip(self._sources[table.name].columns, table.columns, strict=True):
+            old = replaced.schema.column(column.name) if replaced and column.autoincrement else None
+            low, high = column.type.bounds or (-math.inf, math.inf)
+            positions = [source.last_issued, old.last_issued if old else None]
+            fitting = [value for value in positions if value is not None and low <= value <= high]
+            position = max(fitting, default=None) if column.uses_sequence else None
+            columns.append(column if position == column.last_issued else replace(column, last_issued=position))
+        return replace(table, columns=tuple(columns))
 
     def _table(self, draft: Draft) -> TableSchema:
         source = draft.table
         columns = tuple(self._column(draft, column) for column in source.columns)
-        for name, count in Counter(self.fold_column(column.name) for column in columns).items():
-            if count > 1:
-                problem = f"{count} columns would be named {name!r} in the target. Rename one in a query."
-                self.findings.append(Finding(Severity.ERROR, source.name, problem))
+        self._refuse_equal_names(source.name, columns)
         options = source.options if source.engine in self.family else ""
         table = replace(source, engine=self.syntax.engine, columns=columns, options=options, transactional=True)
         if not self.keeps_comments and (source.comment or any(column.comment for column in columns)):
-            self.warn(source.name, "Its comments are not copied.")
+            self.findings.append(warning("comment_not_copied", source.name, "Its comments are not copied."))
+        indexes = [self._index(draft, table, index) for index in source.indexes]
+        checks = [self._check(draft, table, check) for check in source.checks]
+        foreign_keys = [self._foreign_key(draft, key) for key in source.foreign_keys]
         return replace(
             table,
-            indexes=tuple(filter(None, (self._index(draft, table, index) for index in source.indexes))),
-            checks=tuple(filter(None, (self._check(draft, table, check) for check in source.checks))),
-            foreign_keys=tuple(filter(None, (self._foreign_key(draft, key) for key in source.foreign_keys))),
+            indexes=tuple(filter(None, indexes)),
+            checks=tuple(filter(None, checks)),
+            foreign_keys=tuple(filter(None, foreign_keys)),
         )
+
+    def _refuse_equal_names(self, table: TableName, columns: Sequence[Column]) -> None:
+        remedies = (
+            Remedy("rename one in a query", uses="query"),
+            replace(LEAVE_COLUMN_OUT, action="leave one out with columns"),
+            "rename one in the source",
+        )
+        for name, count in Counter(self.fold_column(column.name) for column in columns).items():
+            if count > 1:
+                problem = f"{count} columns would be named {name!r} in the target."
+                self.findings.append(error("column_names_collide", table, problem, *remedies, column=name))
+
+    # Columns
 
     def _column(self, draft: Draft, column: Column) -> Column:
         if column.name in draft.types:
@@ -187,39 +206,52 @@ class Designer(ABC):
         return self.mapped(draft, column)
 
     def mapped(self, draft: Draft, column: Column) -> Column:
+        """The column, rebuilt with the type that `map_type` gives. Warns of what that type lacks."""
         source, mapped = column.type, self.map_type(column.type)
         named = f"Column {column.name!r} ({source.native[:60]})"
-        if (
-            source.kind is Kind.OTHER
-            or Trait.OPAQUE in source.traits
-            or (source.kind is Kind.INTERVAL and mapped.kind is not Kind.INTERVAL)
-        ):
+        is_engines_own = source.kind is Kind.OTHER or Trait.OPAQUE in source.traits
+        loses_interval = source.kind is Kind.INTERVAL and mapped.kind is not Kind.INTERVAL
+
+        def warn(code: str, problem: str) -> None:
+            self.findings.append(warning(code, draft.table.name, problem, column=self.fit(column.name)))
+
+        if is_engines_own or loses_interval:
             form = "bytes" if source.kind is Kind.BYTES else "text"
-            self.warn(draft.table.name, f"{named} has no counterpart here, and travels as its {form}.")
+            warn("type_without_counterpart", f"{named} has no counterpart here, and travels as its {form}.")
         elif column.autoincrement and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
             mapped = self.map_type(integer("", 64))
-            self.warn(draft.table.name, f"{named} becomes {mapped}, so that it counts. A larger value fails the write.")
+            warn(
+                "type_narrowed",
+                f"{named} becomes {mapped}, so that it can be auto-increment. A larger value fails the write.",
+            )
         elif Trait.ANY in source.traits:
-            self.warn(draft.table.name, f"Column {column.name!r} holds values of several types, which become {mapped}.")
+            warn("mixed_types", f"Column {column.name!r} holds values of several types, which become {mapped}.")
         elif any(need.kind == "domain" for need in column.needs):
-            self.warn(draft.table.name, f"{named} becomes {mapped}, without the domain's checks and default.")
+            warn("domain_not_copied", f"{named} becomes {mapped}, without the domain's checks and default.")
         elif source.labels is not None:
-            self.warn(draft.table.name, f"{named} becomes {mapped}, which takes other values than its labels too.")
+            warn("labels_not_enforced", f"{named} becomes {mapped}, which takes other values than its labels too.")
         return self.rebuilt(draft, column, mapped)
 
     def rebuilt(self, draft: Draft, column: Column, of: DataType) -> Column:
+        """A new column of this type, with those of the source column's properties that any engine can have."""
         table, name = draft.table.name, self.fit(column.name)
         if name != column.name:
-            self.warn(table, f"Column {column.name!r} is named {name!r} in the target, which can't take its name.")
+            problem = f"Column {column.name!r} is named {name!r} in the target, which can't take its name."
+            self.findings.append(warning("column_renamed", table, problem, column=name))
         if column.generated:
-            self.warn(table, f"Column {name!r} is generated in the source. The copy holds its values, not its formula.")
+            problem = f"Column {name!r} is generated in the source. The copy holds its values, not its formula."
+            self.findings.append(warning("formula_not_copied", table, problem, column=name))
         elif "ON UPDATE" in column.clause:
-            self.warn(table, f"Column {name!r} is not updated by the clock here, as it is in the source.")
-        counter = column.autoincrement and (of.kind is Kind.INTEGER or (of.kind is Kind.DECIMAL and of.scale == 0))
-        default = None if counter else self.translated_default(table, column, of)
-        return self.adjust_column(draft, Column(name, of, column.nullable, default, counter, comment=column.comment))
+            problem = f"The ON UPDATE CURRENT_TIMESTAMP of column {name!r} is not copied."
+            self.findings.append(warning("on_update_not_copied", table, problem, column=name))
+        is_whole_number = of.kind is Kind.INTEGER or (of.kind is Kind.DECIMAL and of.scale == 0)
+        autoincrement = column.autoincrement and is_whole_number
+        default = None if autoincrement else self.translated_default(table, column, of)
+        rebuilt = Column(name, of, column.nullable, default, autoincrement, comment=column.comment)
+        return self.adjust_column(draft, rebuilt)
 
     def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
+        """The column's default for its new type, if it is a constant or the current time. Warns of any other."""
         default = column.default
         if default is None:
             return None
@@ -228,101 +260,192 @@ class Designer(ABC):
         if default.literal is not None:
             with suppress(ConversionError):
                 return self.literal_default(_canonical(default.literal, column.type, of), of)
-        self.warn(table, f"The default of column {column.name!r}, {default.sql}, has no translation and is left out.")
+        problem = f"The default of column {column.name!r}, {default.sql}, has no translation and is left out."
+        self.findings.append(warning("default_not_copied", table, problem, column=self.fit(column.name)))
         return None
 
     def literal_default(self, text: str, of: DataType) -> Default:
+        """The default for a constant, which is given as canonical text."""
         if of.kind is Kind.BYTES:
-            return Default(f"x'{text[2:]}'", text)
-        return Default(text.upper() if of.kind is Kind.BOOLEAN else self.syntax.constant(text, of), literal=text)
+            return Default(f"x'{text[2:]}'", literal=text)
+        if of.kind is Kind.BOOLEAN:
+            return Default(text.upper(), literal=text)
+        return Default(self.syntax.constant(text, of), literal=text)
 
-    def _translator(self, draft: Draft, table: TableSchema) -> Callable[..., str | None]:
+    # Indexes and checks
+
+    def _translated(
+        self, sql: str, draft: Draft, table: TableSchema, *, condition: bool = True, exact: bool = True
+    ) -> str | None:
         from .expressions import translate  # sqlglot is slow to import, and most tables have no expression
 
-        return lambda sql, **how: translate(sql, draft.table, table, self.syntax, **how)
+        return translate(sql, draft.table, table, self.syntax, condition=condition, exact=exact)
 
     def _index(self, draft: Draft, table: TableSchema, index: Index) -> Index | None:
-        kept = None
-        if draft.table.engine in self.family and not draft.types.keys() & index.columns:
-            kept = self.keep_index(draft, index)
-        kept = kept or self._rebuilt_index(draft, table, index)
-        if kept is None:
-            what = f"{index.method + ' ' if index.method else ''}{'unique ' * index.unique}index {index.name}"
-            self.warn(table.name, f"The {what} has no translation and is left out.")
-        return kept and replace(kept, name=self.index_name(draft, kept))
+        designed = None
+        has_overridden_type = draft.types.keys() & index.columns
+        if draft.table.engine in self.family and not has_overridden_type:
+            designed = self.keep_index(draft, index)
+        if designed is None:
+            designed = self._rebuilt_index(draft, table, index)
+        if designed is None:
+            words = [index.method, "unique" if index.unique else None, f"index {index.name}"]
+            problem = f"The {' '.join(filter(None, words))} has no translation and is left out."
+            self.findings.append(warning("index_not_copied", table.name, problem))
+            return None
+        return replace(designed, name=self.index_name(draft, designed))
 
     def _rebuilt_index(self, draft: Draft, table: TableSchema, index: Index) -> Index | None:
-        plain = index.where is None and len(index.columns) == len(index.parts)
-        if index.method not in (None, "hash") or not (plain or self.indexes_expressions):
+        if index.method not in (None, "hash"):
             return None
-        parts = [IndexPart(p.column and self.fit(p.column), None, p.prefix, p.descending) for p in index.parts]
+        is_plain = index.where is None and len(index.columns) == len(index.parts)
+        if not is_plain and not self.indexes_expressions:
+            return None
+        parts = tuple(self._rebuilt_part(draft, table, part) for part in index.parts)
+        if not all(part.column or part.expression for part in parts):
+            return None
         where = None
-        if not plain:
-            translate = self._translator(draft, table)
-            for at, part in enumerate(index.parts):
-                if part.expression:
-                    parts[at] = replace(parts[at], expression=translate(part.expression, condition=False, exact=False))
-            where = index.where and translate(index.where, exact=False)
-            if (index.where and not where) or not all(part.column or part.expression for part in parts):
+        if index.where:
+            where = self._translated(index.where, draft, table, exact=False)
+            if not where:
                 return None
-        rebuilt = self.adjust_index(Index(index.name, tuple(parts), index.unique, index.primary, where), table)
+        rebuilt = self.adjust_index(Index(index.name, parts, index.unique, index.primary, where), table)
         if rebuilt:
             self._warn_of_lost_rules(draft, index, table)
         return rebuilt
+
+    def _rebuilt_part(self, draft: Draft, table: TableSchema, part: IndexPart) -> IndexPart:
+        """It has neither a column nor an expression if its expression has no translation."""
+        column = self.fit(part.column) if part.column else None
+        expression = None
+        if part.expression:
+            expression = self._translated(part.expression, draft, table, condition=False, exact=False)
+        return IndexPart(column, expression, part.prefix, part.descending)
 
     def _warn_of_lost_rules(self, draft: Draft, index: Index, table: TableSchema) -> None:
         named = "primary key" if index.primary else f"index {index.name or ', '.join(index.columns)}"
         words = " ".join(token.word for token in tokens(index.definition or "", draft.table.engine))
         if lost := [rule for rule in _INDEX_RULES if f" {rule} " in f" {words} "]:
-            self.warn(table.name, f"The {named} is copied without {' and '.join(lost)}.")
-        folded = [
-            name
-            for part in index.parts
-            if (name := part.column)
-            and (Folding.LETTERS in draft.table.by_name[name].folding or (part.collation or "").upper() == "NOCASE")
-            and draft.table.by_name[name].type.labels is None
-            and not table.by_name[self.fit(name)].folding
-        ]
-        if index.unique and folded:
-            self.warn(table.name, f"The {named} tells 'a' from 'A' in {', '.join(folded)}; the source's does not.")
+            problem = f"The {named} is copied without {' and '.join(lost)}."
+            self.findings.append(warning("index_weakened", table.name, problem))
+        if index.unique and (columns := self._now_case_sensitive(draft, index, table)):
+            problem = f"The {named} is case-sensitive in {', '.join(columns)}; the source's is not."
+            column = self.fit(columns[0]) if len(columns) == 1 else None
+            self.findings.append(warning("index_case_sensitive", table.name, problem, column=column))
+
+    def _now_case_sensitive(self, draft: Draft, index: Index, table: TableSchema) -> list[str]:
+        """The index's columns that are case-insensitive in the source, and not in the copy."""
+        found = []
+        for part in index.parts:
+            if not part.column:
+                continue
+            source, copy = draft.table.by_name[part.column], table.by_name[self.fit(part.column)]
+            ignores_case = Folding.LETTERS in source.folding or (part.collation or "").upper() == "NOCASE"
+            if ignores_case and source.type.labels is None and not copy.folding:
+                found.append(part.column)
+        return found
 
     def _check(self, draft: Draft, table: TableSchema, check: Check) -> Check | None:
+        designed = None
         if self.is_native(draft):
-            kept = self.keep_check(draft, check)
-        else:
-            sql = self._translator(draft, table)(check.sql) if check.validated else None
-            kept = Check(self.fit(check.name), sql) if sql else None
-        if kept is None:
-            self.warn(table.name, f"The check {check.name or check.sql} has no translation and is left out.")
-        return kept
+            designed = self.keep_check(draft, check)
+        elif check.validated and (sql := self._translated(check.sql, draft, table)):
+            designed = Check(self.fit(check.name), sql)
+        if designed is None:
+            problem = f"The check {check.name or check.sql} has no translation and is left out."
+            self.findings.append(warning("check_not_copied", table.name, problem))
+        return designed
+
+    # Foreign keys
 
     def _foreign_key(self, draft: Draft, key: ForeignKey) -> ForeignKey | None:
         if self.is_native(draft):
             return replace(key, name=self.foreign_key_name(draft, key))
         if not key.validated:
-            self.warn(key.table, f"The {key} is left out: the source has not validated it.")
+            self._leave_out(key.table, key, "the source has not validated it")
             return None
-        columns, parent_columns = (tuple(map(self.fit, names)) for names in (key.columns, key.parent_columns))
-        delete, update = (re.sub(r" \(.*", "", action) for action in (key.on_delete, key.on_update))
-        name = self.foreign_key_name(draft, key)
-        deferral = key.deferral if self.defers_references else ""
-        lost = [key.deferral] * (deferral != key.deferral) + ["MATCH FULL"] * (key.match_full and len(columns) > 1)
-        lost += ["its list of columns to set"] * (delete != key.on_delete)
+        rebuilt = ForeignKey(
+            name=self.foreign_key_name(draft, key),
+            table=key.table,
+            columns=tuple(map(self.fit, key.columns)),
+            parent=key.parent,
+            parent_columns=tuple(map(self.fit, key.parent_columns)),
+            on_delete=_without_column_list(key.on_delete),
+            on_update=_without_column_list(key.on_update),
+            deferral=key.deferral if self.defers_references else "",
+        )
+        lost = []
+        if rebuilt.deferral != key.deferral:
+            lost.append(key.deferral)
+        if key.match_full and len(key.columns) > 1:
+            lost.append("MATCH FULL")
+        if rebuilt.on_delete != key.on_delete:
+            lost.append("its list of columns to set")
         if lost:
-            self.warn(key.table, f"The {key} is copied without {' and '.join(lost)}.")
-        return ForeignKey(name, key.table, columns, key.parent, parent_columns, delete, update, deferral=deferral)
+            problem = f"The {key} is copied without {' and '.join(lost)}."
+            self.findings.append(warning("foreign_key_weakened", key.table, problem))
+        return rebuilt
 
-    def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
-        return self.fit(key.name) or derived(key.table.name, *key.columns, key.parent.name)
+    def _with_enforceable_keys(self, table: TableSchema, tables: Mapping[TableName, TableSchema]) -> TableSchema:
+        """Without the foreign keys that the target can't have, or that would refuse rows which the source holds."""
+        kept = []
+        for key in table.foreign_keys:
+            parent = tables[key.parent]
+            pairs = zip(key.columns, key.parent_columns, strict=True)
+            can_refer = all(self.can_refer(table.by_name[name], parent.by_name[other]) for name, other in pairs)
+            if stricter := self._stricter_column(key, table, parent):
+                reason = (
+                    f"in {stricter!r} the source's collation lets a child be spelled unlike its parent, in case, "
+                    "accents or trailing spaces, and the target's does not"
+                )
+                self._leave_out(table.name, key, reason, column=stricter)
+            elif can_refer and parent.is_unique(key.parent_columns):
+                kept.append(key)
+            else:
+                self._leave_out(table.name, key, "the target can't enforce it on these columns")
+        return replace(table, foreign_keys=tuple(kept))
+
+    def _leave_out(self, table: TableName, key: ForeignKey, reason: str, *, column: str | None = None) -> None:
+        problem = f"The {key} is left out: {reason}."
+        self.findings.append(warning("foreign_key_not_copied", table, problem, column=column))
+
+    def _stricter_column(self, key: ForeignKey, child: TableSchema, parent: TableSchema) -> str | None:
+        """A column in which the copied key would refuse values that the source's allows."""
+
+        def source_of(table: TableSchema, name: str) -> Column:
+            return self._sources[table.name].columns[list(table.by_name).index(name)]
+
+        for name, referenced in zip(key.columns, key.parent_columns, strict=True):
+            in_child, in_parent = source_of(child, name), source_of(parent, referenced)
+            # Values of one fixed length can't differ in their trailing spaces alone.
+            are_padded = Trait.PADDED in in_child.type.traits & in_parent.type.traits
+            have_one_length = are_padded and in_child.type.length == in_parent.type.length
+            if have_one_length and Folding.LETTERS not in in_parent.folding:
+                continue
+            if not matches_as_loosely(parent.by_name[referenced], in_parent):
+                return name
+        return None
+
+
+def _folded(name: TableName) -> tuple[str, str]:
+    return name.schema, name.name.casefold()
+
+
+def _without_column_list(action: str) -> str:
+    """PostgreSQL alone has actions such as SET NULL (a, b)."""
+    return re.sub(r" \(.*", "", action)
 
 
 def _canonical(literal: str, source: DataType, of: DataType) -> str:
-    """A default's value, checked like a row's."""
+    """A default's value as the canonical text of its new type. It is checked as a row's value would be."""
     if of.kind in NUMBERS:
         literal = {"true": "1", "false": "0"}.get(literal.lower(), literal)
     is_hex = source.kind is Kind.BYTES and literal.startswith("\\x")
     read_as = source if source.kind is Kind.BITS else LOOSE_TEXT
     if source.kind is Kind.INSTANT:
         read_as = replace(read_as, kind=Kind.INSTANT)
-    value = converter(read_as, of)(pa.array([bytes.fromhex(literal[2:]) if is_hex else literal]))
-    return f"\\x{value[0].as_py().hex()}" if of.kind is Kind.BYTES else str(as_text(value)[0].as_py())
+    given = bytes.fromhex(literal[2:]) if is_hex else literal
+    converted = converter(read_as, of)(pa.array([given]))
+    if of.kind is Kind.BYTES:
+        return f"\\x{converted[0].as_py().hex()}"
+    return str(as_text(converted)[0].as_py())

@@ -18,17 +18,21 @@ from .reshape import difference
 
 
 class SqlDialect(KeyedSql):
-    capabilities: ClassVar[Capabilities]
-    stamp_type: str
-    clears_in_place = False  # else a column whose values are discarded is dropped and added again
-    drop_reference = "DROP CONSTRAINT"
-    before_changes: Sequence[str] = ()
-    savepoint: tuple[str, str, str | None] = ("SAVEPOINT {}", "ROLLBACK TO SAVEPOINT {}", "RELEASE SAVEPOINT {}")
-    ledger_types = ("varchar(32)", "text")
-    ledger_options = ""
-    ledger_upsert = "ON CONFLICT (subject, entry) DO UPDATE SET content = excluded.content"
+    """The `Dialect` of a SQL engine. It has no connection, so a plan can show each statement without running it."""
 
-    server = ServerFacts()
+    capabilities: ClassVar[Capabilities]
+    stamp_type: str  # the type of a soft-delete column: an instant, to the microsecond
+    clears_in_place = False  # whether it implements `clear`; if not, such a column is dropped and added again
+    drop_reference = "DROP CONSTRAINT"  # how ALTER TABLE drops a foreign key
+    before_changes: Sequence[str] = ()  # statements that start each transaction in which CDC applies changes
+    fetches_bytes_as_hex = False  # whether `fetched` gives bytes as hex digits
+    # How to set a savepoint, roll back to it and release it. `{}` is its name, and None says that there is no release.
+    savepoint: tuple[str, str, str | None] = ("SAVEPOINT {}", "ROLLBACK TO SAVEPOINT {}", "RELEASE SAVEPOINT {}")
+    ledger_types = ("varchar(32)", "text")  # of the ledger's two key columns, and of its content
+    ledger_options = ""  # ends the ledger's CREATE TABLE
+    ledger_upsert = "ON CONFLICT (subject, entry) DO UPDATE SET content = excluded.content"  # ends its INSERT
+
+    server = ServerFacts()  # see `with_server`
 
     def with_server(self, server: ServerFacts) -> Self:
         """A copy that writes DDL for a server in this state: it creates only what that one lacks."""
@@ -37,43 +41,56 @@ class SqlDialect(KeyedSql):
         return dialect
 
     @abstractmethod
-    def designer(self, state: TargetState) -> Designer: ...
+    def designer(self, state: TargetState) -> Designer:
+        """A new designer of tables for a target in this state."""
 
     @abstractmethod
-    def column_definition(self, column: Column) -> str: ...
+    def column_definition(self, column: Column) -> str:
+        """The column, as it stands in CREATE TABLE or after ADD COLUMN."""
 
     @abstractmethod
-    def create(self, tables: Sequence[TableSchema]) -> list[str]: ...
+    def create(self, tables: Sequence[TableSchema]) -> list[str]:
+        """The statements that create the `bare` part of each table, after what it needs, such as its schema."""
 
     @abstractmethod
-    def drop(self, step: p.Drop) -> list[str]: ...
+    def drop(self, step: p.Drop) -> list[str]:
+        """The statements that drop the step's tables, and the foreign keys that refer to them."""
 
     @abstractmethod
-    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]: ...
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        """The statements that change a column and keep its values."""
 
     @abstractmethod
-    def extend(self, step: p.AddConstraints) -> list[str]: ...
+    def extend(self, step: p.AddConstraints) -> list[str]:
+        """The statements that add the step's indexes, checks and foreign keys to its table."""
 
     @abstractmethod
-    def bulk_load(self, step: p.Copy) -> str: ...
+    def bulk_load(self, step: p.Copy) -> str:
+        """The statement that takes the step's rows, such as COPY or an INSERT with placeholders."""
 
     @abstractmethod
-    def analyze(self, tables: Sequence[TableName]) -> list[str]: ...
+    def analyze(self, tables: Sequence[TableName]) -> list[str]:
+        """The statements that update the statistics of these tables."""
 
     def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
+        """The tables as this engine would create them, column for column, and findings on what they would lack."""
         designer = self.designer(state)
         return designer.design(drafts), designer.findings
 
     def bare(self, table: TableSchema) -> TableSchema:
+        """The part of a table that is created before its rows. `extend` adds the rest, which is faster afterwards."""
         return replace(table, indexes=(), checks=(), foreign_keys=())
 
     def stamp_column(self, name: str) -> Column:
+        """The column in which a soft delete records its time."""
         return Column(name, DataType(Kind.INSTANT, self.stamp_type, scale=6))
 
     def can_alter(self, before: Column, after: Column) -> bool:
+        """Whether `alter_column` can make this change."""
         return True
 
     def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None:
+        """The source's `where` in this engine's SQL. None unless it provably selects the same rows."""
         from .filters import translate_filter  # sqlglot is slow to import
 
         return translate_filter(where, source, target, self)
@@ -85,7 +102,16 @@ class SqlDialect(KeyedSql):
             return None
         return f"({self.quote(found.name)} {'IS NOT NULL' if negated else 'IS NULL'})"
 
+    def fetched(self, column: Column) -> str:
+        """The expression by which `Session.rows` gives a column in a form that `from_driver` takes."""
+        return self.selected(column)
+
     def statements(self, step: p.Step) -> list[str]:
+        """The SQL of a step.
+
+        `Restore`, `FillStaging`, `CreateStaging` and `Publish` are planned only for an engine that asks for them,
+        and that engine spells them in its override.
+        """
         match step:
             case p.Drop():
                 return self.drop(step)
@@ -98,12 +124,11 @@ class SqlDialect(KeyedSql):
             case p.Empty():
                 deletes = [f"DELETE FROM {self.relation(table)}" for table in step.deleted]
                 return self.truncate(step.truncated) + self.together(deletes)
-            case p.Copy(temporary=True) if step.load.filled_staging:
-                return []
             case p.Copy():
-                return [*(self.create_temporary(step.load) if step.temporary else ()), self.bulk_load(step)]
+                return self._copy_statements(step)
             case p.Merge() | p.Remove():
-                return self.preparation(step) + self.changing(step)
+                changes = [change.sql for change in self.changes(step)]
+                return self.preparation(step) + (self.together(changes) if step.cyclic else changes)
             case p.SwitchTriggers():
                 return [trigger.switch[step.on] for trigger in step.triggers if trigger.switch]
             case p.RunSql() | p.WriteSql():
@@ -112,46 +137,72 @@ class SqlDialect(KeyedSql):
                 return self.extend(step)
             case p.Analyze():
                 return self.analyze(step.tables)
-        return []
+            case p.CheckShrink() | p.CheckReferences():  # these change nothing
+                return []
+            case p.AdvanceSequences():  # its statements depend on what the target reads when it runs
+                return []
+            case _:
+                raise NotImplementedError(f"{self.engine} has no statements for the step {type(step).__name__}")
+
+    def _copy_statements(self, step: p.Copy) -> list[str]:
+        if not step.temporary:
+            return [self.bulk_load(step)]
+        if step.load.filled_staging:
+            return []
+        return [*self.create_temporary(step.load), self.bulk_load(step)]
 
     def preparation(self, step: p.Merge | p.Remove) -> list[str]:
-        return [sql for load in step.loads for sql in self.narrow(load)] if isinstance(step, p.Merge) else []
-
-    def changing(self, step: p.Merge | p.Remove) -> list[str]:
-        statements = [change.sql for change in self.changes(step)]
-        return self.together(statements) if step.cyclic else statements
+        """The statements that must run before the step's `changes`."""
+        if isinstance(step, p.Remove):
+            return []
+        return [sql for load in step.loads for sql in self.narrow(load)]
 
     def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        """The statements that alter a column, or add it if there is no `before`."""
         if before:
             return self.alter_column(table, before, after)
         return [f"ALTER TABLE {self.table(table.name)} ADD COLUMN {self.column_definition(after)}"]
 
     def reshape(self, step: p.Reshape) -> list[str]:
+        """The statements that give a table another definition, one change at a time."""
         table, change = step.before, difference(step)
         alter = f"ALTER TABLE {self.table(table.name)}"
-        # A generated column rests on others, so it goes before they change and comes after.
-        remade = [
-            (old, new) for old, new in change.cleared if old.generated or new.generated or not self.clears_in_place
-        ]
-        removed = sorted([*change.removed, *(old for old, _ in remade)], key=lambda column: not column.generated)
-        added = sorted([*change.new, *(new for _, new in remade)], key=lambda column: bool(column.generated))
+        removed, added, cleared_in_place = list(change.removed), list(change.new), []
+        for old, new in change.cleared:
+            if self.clears_in_place and not (old.generated or new.generated):
+                cleared_in_place.append((old, new))
+            else:
+                removed.append(old)
+                added.append(new)
+        # A generated column depends on others, so it is dropped before them and added after them.
+        removed.sort(key=lambda column: not column.generated)
+        added.sort(key=lambda column: bool(column.generated))
+
         statements = self.emptying(step) + self.drop_constraints(change.dropped)
-        statements += [f"{alter} DROP COLUMN {self.quote(column.name)}" for column in removed]
-        statements += [f"{alter} RENAME COLUMN {self.quote(a)} TO {self.quote(b)}" for a, b in change.renamed.items()]
-        statements += [sql for old, new in change.altered for sql in self.change(table, old, new)]
-        statements += [
-            sql for old, new in change.cleared if (old, new) not in remade for sql in self.clear(table, old, new)
-        ]
-        statements += [sql for column in added for sql in self.change(table, None, column)]
+        for column in removed:
+            statements.append(f"{alter} DROP COLUMN {self.quote(column.name)}")
+        for old_name, new_name in change.renamed.items():
+            statements.append(f"{alter} RENAME COLUMN {self.quote(old_name)} TO {self.quote(new_name)}")
+        for old, new in change.altered:
+            statements += self.change(table, old, new)
+        for old, new in cleared_in_place:
+            statements += self.clear(table, old, new)
+        for column in added:
+            statements += self.change(table, None, column)
         return statements + self.extend(change.extension(step))
 
     def emptying(self, step: p.Reshape) -> list[str]:
+        """The statements that archive and delete the table's rows first, as far as the step asks for that."""
         rows = self.relation(step.before)
-        archiving = [f"CREATE TABLE {self.table(step.archive)} AS SELECT * FROM {rows}"] if step.archive else []
-        return [*archiving, f"DELETE FROM {rows}"] if step.empties else archiving
+        statements = []
+        if step.archive:
+            statements.append(f"CREATE TABLE {self.table(step.archive)} AS SELECT * FROM {rows}")
+        if step.empties:
+            statements.append(f"DELETE FROM {rows}")
+        return statements
 
     def drop_constraints(self, table: TableSchema) -> list[str]:
-        """All that the table has, and its indexes."""
+        """The statements that drop every foreign key, check and index that `table` lists."""
         alter = f"ALTER TABLE {self.table(table.name)}"
         statements = [f"{alter} {self.drop_reference} {self.quote(key.name)}" for key in table.foreign_keys]
         statements += [f"{alter} DROP CONSTRAINT {self.quote(check.name)}" for check in table.checks]
@@ -163,49 +214,73 @@ class SqlDialect(KeyedSql):
         return statements
 
     def clear(self, table: TableSchema, before: Column, after: Column) -> list[str]:
-        """Gives a column a new definition, and discards its values. Only for a dialect that `clears_in_place`."""
+        """The statements that redefine a column and discard its values. See `clears_in_place`."""
         raise NotImplementedError
 
     def truncate(self, tables: Sequence[TableSchema]) -> list[str]:
+        """The statements that truncate these tables. There may be none."""
         return [f"TRUNCATE TABLE {self.relation(table)}" for table in tables]
 
     def together(self, statements: list[str]) -> list[str]:
-        """The statements, such that foreign keys are checked only after the last."""
+        """The statements, such that foreign keys are checked only after the last, if the engine has a way.
+
+        An engine that joins them returns one query, whose one row has the number of rows that each has changed.
+        """
         return statements
 
     def create_table(self, name: TableName, items: Sequence[str], options: str = "") -> str:
+        """A CREATE TABLE with these definitions of columns and constraints."""
         return f"CREATE TABLE {self.table(name)} (\n  " + ",\n  ".join(items) + f"\n) {options}".rstrip()
 
     def index_parts(self, index: Index) -> str:
-        return f"({', '.join(self.index_part(part) + ' DESC' * part.descending for part in index.parts)})"
+        """The index's columns and expressions, in parentheses."""
+        parts = [f"{self.index_part(part)} DESC" if part.descending else self.index_part(part) for part in index.parts]
+        return f"({', '.join(parts)})"
 
     def index_part(self, part: IndexPart) -> str:
+        """One column or expression of an index, without its direction."""
         return self.quote(part.column) if part.column else f"({part.expression})"
 
     def create_index(self, table: TableName, index: Index) -> str:
-        definition = index.definition or self.index_parts(index) + f" WHERE {index.where}" * bool(index.where)
-        return f"CREATE {'UNIQUE ' * index.unique}INDEX {self.quote(index.name)} ON {self.table(table)} {definition}"
+        """A CREATE INDEX. The engine's own definition is used, if the index has one."""
+        definition = index.definition
+        if not definition:
+            definition = self.index_parts(index)
+            if index.where:
+                definition += f" WHERE {index.where}"
+        kind = "UNIQUE INDEX" if index.unique else "INDEX"
+        return f"CREATE {kind} {self.quote(index.name)} ON {self.table(table)} {definition}"
 
     def constraint(self, name: str, definition: str) -> str:
+        """The definition of a constraint, after its name if it has one."""
         return f"CONSTRAINT {self.quote(name)} {definition}" if name else definition
 
     def check_clause(self, check: Check) -> str:
+        """The check, as it stands in CREATE TABLE or after ADD."""
         return self.constraint(check.name, f"CHECK ({check.sql})")
 
     def foreign_key_clause(self, key: ForeignKey) -> str:
-        actions = (("DELETE", key.on_delete), ("UPDATE", key.on_update))
-        return self.constraint(
-            key.name,
-            f"FOREIGN KEY ({self.names(key.columns)}) REFERENCES {self.table(key.parent)} "
-            f"({self.names(key.parent_columns)}){' MATCH FULL' * key.match_full}"
-            + "".join(f" ON {event} {action}" for event, action in actions if action != "NO ACTION")
-            + f" {key.deferral}".rstrip(),
-        )
+        """The foreign key, as it stands in CREATE TABLE or after ADD."""
+        words = [
+            f"FOREIGN KEY ({self.names(key.columns)})",
+            f"REFERENCES {self.table(key.parent)} ({self.names(key.parent_columns)})",
+        ]
+        if key.match_full:
+            words.append("MATCH FULL")
+        if key.on_delete != "NO ACTION":
+            words.append(f"ON DELETE {key.on_delete}")
+        if key.on_update != "NO ACTION":
+            words.append(f"ON UPDATE {key.on_update}")
+        if key.deferral:
+            words.append(key.deferral)
+        return self.constraint(key.name, " ".join(words))
 
     def ledger_ddl(self, name: TableName) -> str:
+        """The statement that creates the ledger's table."""
         key, text = self.ledger_types
         columns = f"subject {key} NOT NULL, entry {key} NOT NULL, content {text} NOT NULL, PRIMARY KEY (subject, entry)"
         return f"CREATE TABLE IF NOT EXISTS {self.table(name)} ({columns}) {self.ledger_options}".rstrip()
 
     def ledger_setup(self, name: TableName) -> str:
+        """What an administrator runs to create the ledger and let the account use it."""
         return f"{self.ledger_ddl(name)}; {self.grant('SELECT, INSERT, UPDATE, DELETE', self.table(name))}"

@@ -1,4 +1,11 @@
-"""Every keyed mode, composed from three statements: update what changed, insert what is missing, delete."""
+"""The SQL of every write that matches rows by key.
+
+The source's rows are first copied into a temporary table. Each keyed mode is then composed from three statements:
+update the rows that differ, insert those that are missing, and delete.
+
+All fragments use the same aliases: `t` is the target table, `s` the staged rows, and `c` the child of a foreign key.
+A method that takes `table`, `rows` or `staged` as a string expects SQL, with its names quoted already.
+"""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,157 +20,247 @@ from .syntax import Syntax
 
 
 class Change(NamedTuple):
+    """One statement that changes the rows of a load's table."""
+
     load: Load
-    counts_as: str
+    counts_as: str  # "inserted", "updated" or "deleted"
     sql: str
-    inserts: str | None = None  # of a MERGE: the query for how many of its rows will be new ones
+    inserts: str | None = None  # for a MERGE: a query, to be run first, for how many of its rows will be new
 
 
 def in_one_statement(statements: list[str]) -> list[str]:
-    """PostgreSQL's way to have foreign keys checked only after the last. It returns the count of each."""
+    """PostgreSQL's way to have foreign keys checked only after the last statement. It selects the count of each."""
     if len(statements) < 2:
         return statements
     parts = ",\n".join(f"w{at} AS ({sql} RETURNING 1)" for at, sql in enumerate(statements))
-    return [f"WITH {parts}\nSELECT {', '.join(f'(SELECT count(*) FROM w{at})' for at in range(len(statements)))}"]
+    counts = ", ".join(f"(SELECT count(*) FROM w{at})" for at in range(len(statements)))
+    return [f"WITH {parts}\nSELECT {counts}"]
 
 
 class KeyedSql(Syntax):
-    """In these statements `t` is the target table, and `s` the rows from the source."""
+    """The part of `SqlDialect` that writes rows. An engine usually overrides only the first two sections."""
 
-    overriding = ""  # what lets an INSERT set an identity column
-    locking_read = ""  # what makes a SELECT see, and hold, the latest rows
-    merges = False  # one MERGE spells the update and the insert
+    overriding = ""  # follows an INSERT's list of columns, and lets it set an identity column
+    locking_read = ""  # ends a SELECT that must see and lock the latest rows, and not those of its snapshot
+    merges = False  # whether one MERGE takes the place of the UPDATE and the INSERT
+    drop_temporary = "DROP TABLE IF EXISTS"  # drops the temporary table that follows, without a commit
+    now = "CURRENT_TIMESTAMP"  # the value that a soft delete writes
 
-    drop_temporary = "DROP TABLE IF EXISTS"
-    now = "CURRENT_TIMESTAMP"
+    # What `unique_conflicts` must know of the engine.
+    checks_uniqueness_per_row = False  # if not, it checks at the end of a statement
+    can_rebuild_unique_indexes = False  # whether its target implements `drop_indexes`
+    subquery_can_read_changed_table = True  # whether an UPDATE's subquery may name the updated table
+
+    # What each engine must spell
 
     @abstractmethod
-    def create_temporary(self, load: Load) -> list[str]: ...
+    def create_temporary(self, load: Load) -> list[str]:
+        """The statements that create the table `staging(load)` with the load's columns, without a commit."""
 
     @abstractmethod
     def differs(self, columns: Sequence[Column]) -> str:
-        """Whether `t` and `s` differ in any bit, whatever a collation or `=` would say."""
+        """The condition that `t` and `s` differ in any bit of these columns, whatever a collation or `=` would say."""
+
+    # What some engines spell differently
 
     def update(self, table: str, staged: str, assignments: Mapping[str, str], match: str, where: str) -> str:
-        changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
-        return f"UPDATE {table} AS t SET {changes} FROM {staged} AS s WHERE {match} AND {where}"
-
-    def delete(self, table: str) -> str:
-        return f"DELETE FROM {table} AS t"
-
-    def stamping(self, table: str) -> str:
-        return f"{table} AS t"
+        """An UPDATE of `table` from the `staged` rows, which `match` joins to it. `assignments` are by quoted name."""
+        return f"UPDATE {table} AS t SET {_set_list(assignments)} FROM {staged} AS s WHERE {match} AND {where}"
 
     def update_own(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
-        """An UPDATE whose values come from no other table. With `joins`, its condition names one."""
-        return f"UPDATE {self.stamping(table) if joins else f'{table} AS t'} SET {assignments} WHERE {where}"
+        """An UPDATE whose values come from no other table. `joins` says that `where` reads another table."""
+        updated = self.stamping(table) if joins else f"{table} AS t"
+        return f"UPDATE {updated} SET {assignments} WHERE {where}"
+
+    def stamping(self, table: str) -> str:
+        """What follows UPDATE when a subquery of its condition reads another table. It must call the table `t`."""
+        return f"{table} AS t"
+
+    def delete(self, table: str) -> str:
+        """A DELETE up to its WHERE. It must call the table `t`."""
+        return f"DELETE FROM {table} AS t"
+
+    def merges_in(self, step: Merge) -> bool:
+        """Whether this step is written with MERGE."""
+        return self.merges
 
     def when_matched(self, changes: str, where: str) -> str:
+        """The clause of a MERGE that applies `changes` to the matched rows which meet `where`."""
         return f"WHEN MATCHED AND {where} THEN UPDATE SET {changes}"
 
+    def failing_on_conflict(self, statement: str) -> str:
+        """The statement, such that a violated constraint is an error even if the table declares another outcome."""
+        return statement
+
     def among(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
-        """Whether these columns of `t` equal those of a row of `rows`, which is `s` to `where`."""
-        keys = f"SELECT {self.names(columns or names, 's')} FROM {rows} s" + f" WHERE {where}" * bool(where)
+        """The condition that the columns `names` of `t` equal those of some row of `rows`.
+
+        `where` narrows those rows, and calls them `s`. `columns` are their names there, if those differ.
+        """
+        keys = f"SELECT {self.names(columns or names, 's')} FROM {rows} s"
+        if where:
+            keys += f" WHERE {where}"
         return f"({self.names(names, 't')}) IN ({keys})"
 
-    def unclocked(self, table: TableSchema, changed: Collection[str] = ()) -> str:
-        """The assignments that keep an UPDATE from moving the columns which follow the clock."""
-        clocks = (self.quote(c.name) for c in table.columns if "ON UPDATE" in c.clause and c.name not in changed)
-        return "".join(f", {name} = {name}" for name in clocks)
-
     def concatenated(self, first: str, second: str) -> str:
+        """The expression that joins two texts."""
         return f"CONCAT({first}, {second})"
 
     def default_of(self, column: Column) -> str:
+        """What an UPDATE assigns to give the column its default."""
         return "DEFAULT"
 
     def can_update(self, column: Column) -> bool:
+        """False for a column that no UPDATE may set, such as an identity that is GENERATED ALWAYS."""
         return True
 
+    def temporary_values(self, column: Column) -> list[str]:
+        """Expressions that turn the column's distinct values into other distinct values of its type, such as hashes.
+
+        `unique_conflicts` tries them in order. It shifts numbers itself, and first tries to lengthen a text.
+        """
+        return []
+
+    def narrow(self, load: Load) -> list[str]:
+        """The statements that fill `pending`, for an engine that first sets the unchanged rows aside."""
+        return []
+
+    def pending(self, load: Load) -> str:
+        """The staged rows that an update or an insert looks at. Unchanged ones may be left out: see `narrow`."""
+        return self.staged(load)
+
+    # The statements of a step
+
     def changes(self, step: Merge | Remove) -> Iterator[Change]:
+        """The statements that change rows, in the order in which they must run."""
         for load in step.loads:
             if isinstance(step, Remove):
-                yield Change(load, "deleted", self._delete(load, step.still_referenced_by))
-                if load.removal is Removal.SCOPE and load.key:
-                    yield Change(load, "deleted", self._delete(replace(load, removal=Removal.MATCHED), ()))
-                continue
-            assignments = self.assignments(load) if load.updates else {}
-            if assignments and self.merges_in(step):
-                yield self._merge(load, assignments)
-                continue
-            if assignments:
-                tables = self._written(load), self.pending(load)
-                yield Change(load, "updated", self.update(*tables, assignments, self.match(load), self.is_due(load)))
-            if load.inserts:
-                yield Change(load, "inserted", self._insert_missing(load))
+                yield from self._deletes(load, step.still_referenced_by)
+            else:
+                yield from self._updates_and_inserts(load, step)
 
-    def merges_in(self, step: Merge) -> bool:
-        return self.merges
+    def _updates_and_inserts(self, load: Load, step: Merge) -> Iterator[Change]:
+        assignments = self.assignments(load) if load.updates else {}
+        if assignments and self.merges_in(step):
+            yield self._merge_statement(load, assignments)
+            return
+        if assignments:
+            sql = self.update(self._written(load), self.pending(load), assignments, self.match(load), self.is_due(load))
+            yield Change(load, "updated", sql)
+        if load.inserts:
+            yield Change(load, "inserted", self._insert_statement(load))
+
+    def _deletes(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> Iterator[Change]:
+        yield Change(load, "deleted", self._delete_statement(load, still_referenced_by))
+        if load.removal is Removal.SCOPE and load.key:  # a row outside the scope may have the key of a new one
+            yield Change(load, "deleted", self._delete_statement(replace(load, removal=Removal.MATCHED), ()))
+
+    def _insert_statement(self, load: Load) -> str:
+        columns, values = self._inserted_columns_and_values(load)
+        into = self.table(load.staging_table or load.name)
+        return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._rows_to_insert(load)}"
+
+    def _merge_statement(self, load: Load, assignments: Mapping[str, str]) -> Change:
+        sql = f"MERGE INTO {self._written(load)} t USING {self.pending(load)} s ON ({self.match(load)}) "
+        sql += self.when_matched(_set_list(assignments), self.is_due(load))
+        if not load.inserts:
+            return Change(load, "updated", sql)
+        columns, values = self._inserted_columns_and_values(load)
+        sql += f" WHEN NOT MATCHED THEN INSERT {columns} VALUES ({values})"
+        return Change(load, "updated", sql, inserts=f"SELECT count(*) FROM {self._rows_to_insert(load)}")
+
+    def _delete_statement(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
+        where = self.is_removed(load, still_referenced_by)
+        if load.soft_delete:
+            assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.keep_update_timestamps(load.target)}"
+            return self.update_own(self._written(load), assignments, where, joins=True)
+        return f"{self.delete(self._written(load))} WHERE {where}"
+
+    # The tables and rows that the statements read
 
     def staging(self, load: Load) -> str:
-        """The table that the source's rows wait in."""
+        """The temporary table that holds the source's rows."""
         return self.table(load.temporary_table)
 
     def staged(self, load: Load) -> str:
-        """The source's rows; of those that share a key, the ones with the highest version."""
+        """The source's rows, as a table or a subquery. Of rows with one key, it has those of the highest version."""
         rows = self.staging(load)
         if not (load.version and load.may_repeat_keys):
             return rows
         version = self._version(load, "r")
-        order = f"CASE WHEN {version} IS NULL THEN 1 ELSE 0 END, {version} DESC"
-        rank, name = (
-            f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {order})",
-            self.own_column(load, "rank"),
-        )
-        return f"(SELECT * FROM (SELECT r.*, {rank} AS {name} FROM {rows} r) r WHERE {name} = 1)"
+        highest_first = f"CASE WHEN {version} IS NULL THEN 1 ELSE 0 END, {version} DESC"
+        rank = f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {highest_first})"
+        rank_column = self.own_column(load, "rank")
+        return f"(SELECT * FROM (SELECT r.*, {rank} AS {rank_column} FROM {rows} r) r WHERE {rank_column} = 1)"
+
+    def matched(self, load: Load) -> str:
+        """What follows FROM to join the staged rows to the target's rows with the same key."""
+        return f"{self.staged(load)} s JOIN {self._written(load)} t ON {self.match(load)}"
 
     def own_column(self, load: Load, purpose: str) -> str:
-        """A name for a column of ours beside the staged ones."""
-        name, taken = OWN_PREFIX + purpose, {column.name.lower() for column in load.columns}
+        """A quoted name for a helper column, which none of the staged columns has."""
+        taken = {column.name.lower() for column in load.columns}
+        name = OWN_PREFIX + purpose
         while name in taken:
             name += "_"
         return self.quote(name)
 
-    def pending(self, load: Load) -> str:
-        """The staged rows that an update or an insert looks at."""
-        return self.staged(load)
-
-    def narrow(self, load: Load) -> list[str]:
-        """The statements that prepare `pending`."""
-        return []
-
-    def repeated_key(self, load: Load) -> str:
-        key = self.names(load.key)
-        return self.first(f"SELECT {key} FROM {self.staged(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
-
-    def unchangeable(self, load: Load, column: Column) -> str:
-        """The key of a row whose value differs in a column that no UPDATE may set."""
-        joined = f"{self._written(load)} t JOIN {self.staged(load)} s ON {self.match(load)}"
-        return self.first(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
-
-    def orphans(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:
-        child, parent = (self.table(staging_tables_for.get(name, name)) for name in (key.table, key.parent))
-        present = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
-        missing = f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.refers(key)}{self.locking_read})"
-        return self.first(f"SELECT {select} FROM {child} c WHERE {present} AND {missing}", 1) + self.locking_read
-
-    def refers(self, key: ForeignKey) -> str:
-        pairs = zip(key.parent_columns, key.columns, strict=True)
-        return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
-
     def _written(self, load: Load) -> str:
+        """The table that the statements change: the target's own, or the staging table that will replace it."""
         return self.table(load.staging_table) if load.staging_table else self.relation(load.target)
 
-    def match(self, load: Load) -> str:
-        pairs = zip(load.key, load.old_key or load.key, strict=True)
-        return " AND ".join(f"t.{self.quote(ours)} = s.{self.quote(theirs)}" for ours, theirs in pairs)
+    def _rows_to_insert(self, load: Load) -> str:
+        rows = f"{self.pending(load)} s"
+        if load.skips_present:
+            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} t WHERE {self.match(load)})"
+        return rows
 
-    def matched(self, load: Load) -> str:
-        """The staged rows, joined to the target's."""
-        return f"{self.staged(load)} s JOIN {self._written(load)} t ON {self.match(load)}"
+    # The columns and values that they write
+
+    def updated_columns(self, load: Load) -> list[Column]:
+        """The columns that an update sets from the staged rows."""
+        updated = []
+        for column in load.columns:
+            # A key that matches under its collation may still be spelled differently, such as in another case.
+            may_differ = column.name not in load.key or column.folding or load.old_key
+            if may_differ and self.can_update(column) and not column.generated:
+                updated.append(column)
+        return updated
+
+    def assignments(self, load: Load) -> dict[str, str]:
+        """What an update assigns, by quoted column name. It is empty if there is nothing to update."""
+        assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in self.updated_columns(load)}
+        assignments |= {self.quote(column.name): self.default_of(column) for column in load.resets}
+        if load.soft_delete:
+            assignments[self.quote(load.soft_delete)] = self.now if load.stamps else "NULL"
+        if assignments:
+            for name in load.left_out:
+                if _is_update_timestamp(load.target.by_name[name]):
+                    assignments[self.quote(name)] = f"t.{self.quote(name)}"
+        return assignments
+
+    def keep_update_timestamps(self, table: TableSchema, assigned: Collection[str] = ()) -> str:
+        """What to append to a SET list so that ON UPDATE CURRENT_TIMESTAMP changes no column beyond `assigned`."""
+        kept = [column for column in table.columns if _is_update_timestamp(column) and column.name not in assigned]
+        return "".join(f", {self.quote(column.name)} = {self.quote(column.name)}" for column in kept)
+
+    def _inserted_columns_and_values(self, load: Load) -> tuple[str, str]:
+        names = [column.name for column in load.columns if not column.generated]
+        values = self.names(names, "s")
+        if load.soft_delete and load.stamps:
+            names.append(load.soft_delete)
+            values += f", {self.now}"
+        return f"({self.names(names)}){self.overriding}", values
+
+    # Conditions
+
+    def match(self, load: Load) -> str:
+        """The condition that `t` and `s` are the same row. A row whose key changes is found by its old key."""
+        pairs = zip(load.key, load.old_key or load.key, strict=True)
+        return " AND ".join(f"t.{self.quote(stored)} = s.{self.quote(staged)}" for stored, staged in pairs)
 
     def is_matched(self, load: Load, where: str) -> str:
-        """Whether `t` has a staged row for which `where` holds.
+        """The condition that `t` has a staged row for which `where` holds.
 
         The subquery has a `t` of its own, since PostgreSQL would run a correlated one for each row of the table.
         DISTINCT lets MySQL read the table that it changes.
@@ -171,70 +268,27 @@ class KeyedSql(Syntax):
         keys = f"SELECT DISTINCT {self.names(load.key, 't')} FROM {self.matched(load)} WHERE {where}"
         return self.among(load.key, f"({keys})")
 
-    def _version(self, load: Load, alias: str) -> str:
-        assert load.version
-        return self.ordered(f"{alias}.{self.quote(load.version)}", load.target.by_name[load.version].type)
-
-    def updated_columns(self, load: Load) -> list[Column]:
-        # A key that matches under its collation may still be spelled differently.
-        columns = (c for c in load.columns if c.name not in load.key or c.folding or load.old_key)
-        return [column for column in columns if self.can_update(column) and not column.generated]
-
     def is_outdated(self, load: Load) -> str:
+        """The condition that `t` differs from `s`, or is soft-deleted and must be restored."""
         if load.stamps:
             return "(1 = 1)"
-        tests = [self.differs(columns)] if (columns := self.updated_columns(load)) else []
-        tests += [f"t.{self.quote(load.soft_delete)} IS NOT NULL"] if load.soft_delete else []
+        tests = []
+        if columns := self.updated_columns(load):
+            tests.append(self.differs(columns))
+        if load.soft_delete:
+            tests.append(f"t.{self.quote(load.soft_delete)} IS NOT NULL")
         return f"({' OR '.join(tests)})"
 
-    def unreferenced(self, key: ForeignKey, load: Load) -> str:
-        return f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} c WHERE {self.refers(key)})"
-
-    def assignments(self, load: Load) -> dict[str, str]:
-        assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in self.updated_columns(load)}
-        assignments |= {self.quote(column.name): self.default_of(column) for column in load.resets}
-        if load.soft_delete:
-            assignments[self.quote(load.soft_delete)] = self.now if load.stamps else "NULL"
-        clocks = [self.quote(name) for name in load.left_out if "ON UPDATE" in load.target.by_name[name].clause]
-        return assignments | {name: f"t.{name}" for name in clocks if assignments}
-
     def is_due(self, load: Load) -> str:
-        """Whether a matched row is to be updated."""
+        """The condition that a matched row is to be updated: it is outdated, and its version is not the higher one."""
         where = "1 = 1" if load.resets else self.is_outdated(load)
         if load.version:
-            ours, theirs = self._version(load, "t"), self._version(load, "s")
-            where += f" AND ({ours} IS NULL OR {theirs} >= {ours})"
+            stored, staged = self._version(load, "t"), self._version(load, "s")
+            where += f" AND ({stored} IS NULL OR {staged} >= {stored})"
         return where
 
-    def _inserted(self, load: Load) -> tuple[str, str]:
-        """The list of columns, and their values."""
-        names = [column.name for column in load.columns if not column.generated]
-        values = self.names(names, "s")
-        if load.soft_delete and load.stamps:
-            names, values = [*names, load.soft_delete], f"{values}, {self.now}"
-        return f"({self.names(names)}){self.overriding}", values
-
-    def _missing(self, load: Load) -> str:
-        absent = f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} t WHERE {self.match(load)})"
-        return f"{self.pending(load)} s{absent * load.skips_present}"
-
-    def _insert_missing(self, load: Load) -> str:
-        columns, values = self._inserted(load)
-        into = self.table(load.staging_table or load.name)
-        return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._missing(load)}"
-
-    def _merge(self, load: Load, assignments: Mapping[str, str]) -> Change:
-        changes = ", ".join(f"{name} = {value}" for name, value in assignments.items())
-        sql = f"MERGE INTO {self._written(load)} t USING {self.pending(load)} s ON ({self.match(load)}) "
-        sql += self.when_matched(changes, self.is_due(load))
-        if not load.inserts:
-            return Change(load, "updated", sql)
-        columns, values = self._inserted(load)
-        sql += f" WHEN NOT MATCHED THEN INSERT {columns} VALUES ({values})"
-        return Change(load, "updated", sql, f"SELECT count(*) FROM {self._missing(load)}")
-
     def is_removed(self, load: Load, still_referenced_by: Sequence[ForeignKey] = ()) -> str:
-        """Whether the load's removal takes the row `t`."""
+        """The condition that the load deletes `t`. A row stays while one of `still_referenced_by` refers to it."""
         rows = self.staging(load)
         if load.removal is not Removal.MATCHED:
             conditions = self.conditions(load.scope)
@@ -250,9 +304,48 @@ class KeyedSql(Syntax):
             conditions += [self.unreferenced(key, load) for key in still_referenced_by if key.parent == load.name]
         return " AND ".join(conditions) or "1 = 1"
 
-    def _delete(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
-        where = self.is_removed(load, still_referenced_by)
-        if load.soft_delete:
-            assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.unclocked(load.target)}"
-            return self.update_own(self._written(load), assignments, where, joins=True)
-        return f"{self.delete(self._written(load))} WHERE {where}"
+    def refers(self, key: ForeignKey) -> str:
+        """The condition that the child `c` refers to the parent `t`."""
+        pairs = zip(key.parent_columns, key.columns, strict=True)
+        return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
+
+    def unreferenced(self, key: ForeignKey, load: Load) -> str:
+        """The condition that no row refers to `t`, a row of the load's table, through this key."""
+        return f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} c WHERE {self.refers(key)})"
+
+    def _version(self, load: Load, alias: str) -> str:
+        assert load.version
+        return self.ordered(f"{alias}.{self.quote(load.version)}", load.target.by_name[load.version].type)
+
+    # Queries that look for a reason to refuse the write
+
+    def repeated_key_query(self, load: Load) -> str:
+        """Selects one key that several staged rows share, if there is one."""
+        key = self.names(load.key)
+        return self.first(f"SELECT {key} FROM {self.staged(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
+
+    def differing_row_query(self, load: Load, column: Column) -> str:
+        """Selects the key of one row whose staged value in this column differs from the target's, if there is one."""
+        joined = f"{self._written(load)} t JOIN {self.staged(load)} s ON {self.match(load)}"
+        return self.first(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
+
+    def orphans(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:
+        """Selects one row of `select`, such as count(*), from the children `c` that refer to no parent.
+
+        A table that is in `staging_tables_for` is read from its staging table.
+        """
+        child = self.table(staging_tables_for.get(key.table, key.table))
+        parent = self.table(staging_tables_for.get(key.parent, key.parent))
+        has_reference = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
+        lacks_parent = f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.refers(key)}{self.locking_read})"
+        query = f"SELECT {select} FROM {child} c WHERE {has_reference} AND {lacks_parent}"
+        return self.first(query, 1) + self.locking_read
+
+
+def _set_list(assignments: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in assignments.items())
+
+
+def _is_update_timestamp(column: Column) -> bool:
+    """Whether the column has MySQL's ON UPDATE CURRENT_TIMESTAMP."""
+    return "ON UPDATE" in column.clause

@@ -1,4 +1,4 @@
-"""Takes a `Reshape` step apart, for each engine to spell."""
+"""Takes a `Reshape` step apart into the single changes that each engine spells."""
 
 from dataclasses import dataclass, replace
 
@@ -9,29 +9,41 @@ from ...core.schema import Column, TableSchema
 
 @dataclass(frozen=True)
 class Difference:
-    dropped: TableSchema  # with only the indexes and constraints that go
-    added: TableSchema  # with only those that come
+    """How a table's definition changes. A pair of columns is before and after, both under the new name."""
+
+    dropped: TableSchema  # the table with only the indexes and constraints that are dropped
+    added: TableSchema  # the table with only those that are added
     removed: list[Column]
-    renamed: dict[str, str]
-    altered: list[tuple[Column, Column]]  # before and after; a renamed one under its new name
-    cleared: list[tuple[Column, Column]]
+    renamed: dict[str, str]  # from the old name to the new
+    altered: list[tuple[Column, Column]]  # these keep their values
+    cleared: list[tuple[Column, Column]]  # their values are discarded
     new: list[Column]
 
     def extension(self, step: p.Reshape) -> p.AddConstraints:
+        """The step that adds the new indexes and constraints."""
         return p.AddConstraints(step.phase, step.after, self.added.indexes, self.added.checks, self.added.foreign_keys)
 
 
 def difference(step: p.Reshape) -> Difference:
-    before, after, replaced = step.before, step.after, step.cleared | step.renamed.keys()
-    kept = [c for c in constraints_of(before) if c in constraints_of(after) and not columns_used(c, before) & replaced]
-    old = {(name := step.renamed.get(c.name, c.name)): replace(c, name=name) for c in before.columns}
-    pairs = [(old[column.name], column) for column in after.columns if column.name in old]
+    """A constraint on a column that is cleared or renamed is dropped and added again."""
+    before, after = step.before, step.after
+    replaced_columns = step.cleared | step.renamed.keys()
+    kept = [
+        constraint
+        for constraint in constraints_of(before)
+        if constraint in constraints_of(after) and not columns_used(constraint, before) & replaced_columns
+    ]
+    old_by_new_name = {}
+    for column in before.columns:
+        name = step.renamed.get(column.name, column.name)
+        old_by_new_name[name] = replace(column, name=name)
+    pairs = [(old_by_new_name[column.name], column) for column in after.columns if column.name in old_by_new_name]
     return Difference(
-        with_constraints(before, [found for found in constraints_of(before) if found not in kept]),
-        with_constraints(after, [found for found in constraints_of(after) if found not in kept]),
-        [column for name, column in old.items() if name not in after.by_name],
-        dict(step.renamed),
-        [(then, now) for then, now in pairs if then != now and now.name not in step.cleared],
-        [(then, now) for then, now in pairs if now.name in step.cleared],
-        [column for column in after.columns if column.name not in old],
+        dropped=with_constraints(before, [found for found in constraints_of(before) if found not in kept]),
+        added=with_constraints(after, [found for found in constraints_of(after) if found not in kept]),
+        removed=[column for name, column in old_by_new_name.items() if name not in after.by_name],
+        renamed=dict(step.renamed),
+        altered=[(old, new) for old, new in pairs if old != new and new.name not in step.cleared],
+        cleared=[(old, new) for old, new in pairs if new.name in step.cleared],
+        new=[column for column in after.columns if column.name not in old_by_new_name],
     )

@@ -9,30 +9,40 @@ from typing import Any, Final
 from ...core.errors import StreamError
 from ...core.places import Database
 
-LOCK_WAIT_SECONDS: Final = 300
+LOCK_WAIT_SECONDS: Final = 300  # how long a statement waits for a lock that another session holds
+
+# Sentences that end the message of a driver's error.
 NO_RIGHT: Final = "Grant the right, or use another account."
 RETRY: Final = "Nothing is half written; try again."
 BAD_ROW: Final = "Correct the row, or leave it out with where."
 
 
+class TransactionEnded(StreamError):
+    """The server rolled the whole transaction back on an error, so no savepoint is left to return to."""
+
+
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach a database. It holds no open connection."""
+
     database: Database
     connect: Callable[[], Any]  # opens a new DB-API connection through Airflow's hook
-    connect_to_log: Callable[..., Any] | None = None
-    server_id: int | None = None  # under which to read a binlog
-    protected: bool = False
+    connect_to_log: Callable[..., Any] | None = None  # opens a connection that CDC reads the log through
+    server_id: int | None = None  # the replica id under which to read a binlog
+    protected: bool = False  # the connection forbids destructive writes
     path: str | None = None  # of a database that is a file
     uses_bulk_protocol: bool = True  # else rows travel by plain SELECT and INSERT, and not by COPY or LOAD DATA
     address: str = ""  # the host, port and database
 
 
 class Session(ABC):
-    driver_error: type[Exception] | tuple[type[Exception], ...]
+    """An open connection. Every call of the driver stands inside `guarded`, so callers see only `StreamError`s."""
+
+    driver_error: type[Exception] | tuple[type[Exception], ...]  # the errors that `explain` translates
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.subject = f"Connection {endpoint.database.conn_id!r}"
+        self.subject = f"Connection {endpoint.database.conn_id!r}"  # what an error's message starts with
         self.cancelled = False
 
     @abstractmethod
@@ -40,31 +50,38 @@ class Session(ABC):
         """Run one statement, and return the number of rows that it changed."""
 
     @abstractmethod
-    def rows(self, sql: str) -> list[tuple[Any, ...]]: ...
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run one query, and return all of its rows. Some drivers give every value as text."""
 
     @abstractmethod
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         """Run a statement that has the driver's placeholders, once for each row."""
 
     @abstractmethod
-    def explain(self, error: Any) -> StreamError: ...
+    def explain(self, error: Any) -> StreamError:
+        """Translate a `driver_error` into the fitting kind of error, whose message starts with `subject`."""
 
     @abstractmethod
-    def interrupt(self) -> None: ...
+    def interrupt(self) -> None:
+        """Stop the running statement, if any. It is called from another thread, and must not raise."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection, which releases its locks and rolls back what is not committed."""
 
     def value(self, sql: str) -> Any:
+        """The first value of the query's first row, or None if it has no rows."""
         rows = self.rows(sql)
         return rows[0][0] if rows else None
 
     def cancel(self) -> None:
+        """Stop the running statement, and refuse further ones until `cancelled` is reset."""
         self.cancelled = True
         self.interrupt()
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
+        """Translate the driver's errors in this block. Refuses to start once the session is cancelled."""
         if self.cancelled:
             raise StreamError("The run was stopped.")
         try:
@@ -74,8 +91,9 @@ class Session(ABC):
 
     @contextmanager
     def about(self, subject: object) -> Iterator[None]:
-        """Name what the errors in this block are about."""
-        outer, self.subject = self.subject, str(subject)
+        """Name what the errors in this block are about, such as a table."""
+        outer = self.subject
+        self.subject = str(subject)
         try:
             yield
         finally:

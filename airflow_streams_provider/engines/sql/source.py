@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...core.errors import ConfigError
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.sqltext import enclosed, language
+from ...core.sqltext import enclosed
 from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Chunk
@@ -20,94 +20,127 @@ from .syntax import Syntax
 
 
 class SqlEndpoint:
+    """What a SQL source and a SQL target have in common. A subclass sets both attributes when it connects."""
+
     session: Session
     syntax: Syntax
 
     def count(self, read: Read, limit: int | None = None) -> int:
+        """The number of the read's rows. With a limit, it stops counting there."""
         with self.session.about(read.table.name):
             return int(self.session.value(self.syntax.count(read, limit)))
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
+        """Where a source and a target give equal formats, rows pass between them unparsed. None if it has none."""
         return None
 
     def cancel(self) -> None:
+        """Interrupt the running statement. It is called from another thread."""
         self.session.cancel()
 
     def close(self) -> None:
+        """Release the locks, and roll back what is not committed."""
         self.session.close()
 
 
 class SqlSource(SqlEndpoint, ABC):
+    """A source that runs SQL. See `Source` and `SqlDatabase` for what `transfer` expects of it."""
+
     @abstractmethod
-    def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]: ...
+    def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
+        """The schemas of these tables and views, from the catalog."""
 
     @abstractmethod
     def describe_query(self, query: str) -> Sequence[Column]:
-        """The columns of a query in parentheses."""
+        """The columns of a query, which is given in parentheses."""
 
     def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
+        """The schema of each table or query. Each `where` is tried, so that a mistake in it fails before any write."""
         engine = self.syntax.engine
         tables = self.describe_tables([item.source.name for item in selected if not item.query])
         described = []
         for item in selected:
-            name, query = item.source.name, item.query
+            name = item.source.name
             with self.session.about(f"{name} in the source"):
-                if query:
-                    table = TableSchema(name, engine, tuple(self.describe_query(enclosed(query, engine))), loose=True)
+                if item.query:
+                    columns = self.describe_query(enclosed(item.query, engine))
+                    table = TableSchema(name, engine, tuple(columns), loose=True)
                 else:
                     table = tables[name]
-                if item.where:  # a mistake in it is a refusal, and not a failed write
-                    self.session.rows(self.syntax.count(Read(table, (), query, item.where), 0))
+                if item.where:
+                    self.session.rows(self.syntax.count(Read(table, query=item.query, where=item.where), limit=0))
             described.append(table)
         return described
 
     def change_log(self, slot_config: SlotConfig) -> ChangeLog:
+        """The log that CDC reads, for an engine that has one."""
         raise ConfigError(f"{self.session.subject} has no log to read. CDC needs PostgreSQL, MySQL or MariaDB.")
 
     def view_definitions(self) -> Mapping[TableName, str]:
+        """The SQL of every view that the account can see."""
         return {}
 
     def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
+        """The selected tables, and those that their queries, filters and views name."""
+        return self._tables_named(selected, self._views_for(selected))
+
+    def _views_for(self, selected: Sequence[TableRequest]) -> Mapping[TableName, str]:
+        """The `view_definitions`, which are read only if the selection may involve a view."""
+        may_read_views = any(item.query or item.where or item.source.kind == "view" for item in selected)
+        return self.view_definitions() if may_read_views else {}
+
+    def _tables_named(self, selected: Sequence[TableRequest], views: Mapping[TableName, str]) -> set[TableName]:
         found = {item.source.name for item in selected if not item.query}
-        pending = [(item.source.name.schema, item.query) for item in selected if item.query]
-        pending += [(i.source.name.schema, f"SELECT 1 WHERE {i.where}") for i in selected if i.where]
-        views = dict(self.view_definitions()) if pending or any(i.source.kind == "view" for i in selected) else {}
-        while pending := pending + [(name.schema, views.pop(name)) for name in found & views.keys()]:
+        # Each query comes with the schema of the tables that it names without one.
+        queries = [(item.source.name.schema, item.query) for item in selected if item.query]
+        queries += [(item.source.name.schema, f"SELECT 1 WHERE {item.where}") for item in selected if item.where]
+        unread_views = dict(views)
+        while True:
+            queries += [(name.schema, unread_views.pop(name)) for name in found & unread_views.keys()]
+            if not queries:
+                return found
             from .expressions import table_names  # sqlglot is slow to import
 
-            home, sql = pending.pop()
-            found |= {TableName(schema or home, name) for schema, name in table_names(sql, self.syntax.engine)}
-        return found
+            default_schema, sql = queries.pop()
+            for schema, name in table_names(sql, self.syntax.engine):
+                found.add(TableName(schema or default_schema, name))
 
     def origin(self, item: TableRequest) -> Mapping[str, str]:
-        endpoint, names = self.session.endpoint, SqlSource.tables_read(self, [item])
-        is_plain = names == {item.source.name} and item.source.kind != "view"
-        views = {} if is_plain else {str(name): sql for name, sql in self.view_definitions().items() if name in names}
-        return {"": f"{endpoint.address} {endpoint.database.schema}", **views, **self.table_versions(names)}
+        """What identifies the database, and the version of each view and table that the item reads."""
+        endpoint = self.session.endpoint
+        views = self._views_for([item])
+        names = self._tables_named([item], views)
+        is_plain_table = names == {item.source.name} and item.source.kind != "view"
+        versions = {"": f"{endpoint.address} {endpoint.database.schema}"}
+        if not is_plain_table:
+            versions |= {str(name): sql for name, sql in views.items() if name in names}
+        return {**versions, **self.table_versions(names)}
 
     def table_versions(self, names: Collection[TableName]) -> Mapping[str, str]:
-        """Whatever the catalog has that changes when one of these is truncated, altered or made anew."""
+        """Whatever the catalog has that changes when one of these tables is truncated, altered or created again."""
         return {}
 
     @abstractmethod
-    def read(self, read: Read) -> Iterator[pa.RecordBatch]: ...
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        """The read's rows, in batches of about `batch_bytes`."""
 
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
+        """Up to `limit` distinct values of the read's columns, as text, in rows that its `where` does not select."""
         left_out = replace(read, where=f"CASE WHEN {read.where} THEN 1 ELSE 0 END = 0")
         names = self.syntax.names(column.name for column in read.columns)
         query = self.syntax.first(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
-        batches = list(self.read(Read(read.table, read.columns, query)))
-        return [row for batch in batches for row in zip(*(as_text(c).to_pylist() for c in batch.columns), strict=True)]
+        rows: list[tuple[str | None, ...]] = []
+        for batch in self.read(Read(read.table, read.columns, query)):
+            rows += zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True)
+        return rows
 
     def can_judge(self, columns: Sequence[Column]) -> bool:
-        """MySQL makes text of a column that is joined with a quoted constant."""
-        kinds = {column.type.kind for column in columns}
-        engine = language(self.syntax.engine)
-        if engine == "postgres":
-            return Kind.BYTES not in kinds
-        return engine in ("mysql", "mariadb", "sqlite") and kinds <= {Kind.TEXT, Kind.INTEGER}
+        """Whether `selects_any` works here: each column must keep its type in a UNION with a quoted constant."""
+        return False
 
     def selects_any(self, read: Read, values: Sequence[tuple[str | None, ...]]) -> bool:
+        """Whether the read's `where` would select a row that has one of these sets of values in its columns."""
+
         def constant(text: str | None, column: Column) -> str:
             if text is None:
                 return "NULL"
@@ -121,9 +154,11 @@ class SqlSource(SqlEndpoint, ABC):
         return bool(self.count(Read(read.table, query=" UNION ALL ".join(selects), where=read.where), limit=1))
 
     def hidden_transactions(self) -> str | None:
+        """Why some of the source's open transactions can't be seen, or None if all can."""
         return f"{self.session.subject} can't tell which transactions are open."
 
     def highest(self, read: Read) -> str | None:
+        """The greatest value of the read's one column, as canonical text. None if there is none."""
         (column,) = read.columns
         greatest = f"max({self.syntax.ordered(self.syntax.quote(column.name), column.type)})"
         with self.session.about(read.table.name):
@@ -131,7 +166,9 @@ class SqlSource(SqlEndpoint, ABC):
         return None if value is None else str(value).removesuffix("+00")
 
     def as_text(self, sql: str) -> str:
+        """An expression whose value, as `Session.rows` gives it, prints as the canonical text of `sql`."""
         return sql
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:
+        """The read's rows in the engine's `raw_format`."""
         raise NotImplementedError("an engine that offers a raw format reads it")

@@ -1,4 +1,7 @@
-"""Sums of row hashes, computed by a server. Each engine spells a row as the same text, which no other row has."""
+"""Checksums that a server computes: the sums of its rows' hashes, by bucket.
+
+Every engine spells a row as the same text before it hashes it, and no other row has that text.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -12,8 +15,9 @@ from ..checksums import BUCKETS, ChecksumSide, Sum
 from .session import Session
 from .syntax import Syntax
 
-_TEXTS: Final = frozenset({Kind.TEXT, Kind.JSON, Kind.OTHER, Kind.BITS})  # may be empty, or hold a comma
-# Within each of these, one spelling is one value. The bits 10 are not the number 10.
+# A value of these kinds may be empty or hold a comma, so its length is hashed with it.
+_TEXTS: Final = frozenset({Kind.TEXT, Kind.JSON, Kind.OTHER, Kind.BITS})
+# Within each of these sets, equal spellings are equal values. By contrast, the bits 10 are not the number 10.
 _SPELLED_ALIKE: Final = (
     {Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL},
     {Kind.TIMESTAMP, Kind.INSTANT},
@@ -22,52 +26,65 @@ _SPELLED_ALIKE: Final = (
 
 
 class SqlSummer(ABC):
+    """Computes the checksums of one side of a comparison in that side's database."""
+
     def __init__(self, session: Session, syntax: Syntax) -> None:
         self.session, self.syntax = session, syntax
 
     @abstractmethod
     def text(self, column: Column, other: DataType) -> str:
-        """The value as text that tells it from every other, or NULL."""
+        """The column's value as a text that no other value has, or NULL. `other` is its type on the other side."""
 
     @abstractmethod
     def hashed(self, parts: Sequence[str], side: ChecksumSide) -> str:
         """An integer for the parts that are not NULL, joined by commas: the first 56 bits of their SHA-256."""
 
     def can_sum(self, side: ChecksumSide) -> bool:
-        pairs = ({ours.type.kind, theirs.kind} for ours, theirs in zip(side.read.columns, side.others, strict=True))
-        return all(
-            len(kinds) == 1
-            or (Kind.TEXT in kinds and Kind.BYTES not in kinds)
-            or any(map(kinds.issubset, _SPELLED_ALIKE))
-            for kinds in pairs
-        )
+        """Whether equal checksums would mean equal rows, given the column types of both sides."""
+        pairs = zip(side.read.columns, side.others, strict=True)
+        return all(_are_spelled_alike({column.type.kind, other.kind}) for column, other in pairs)
 
     def sums(self, side: ChecksumSide) -> Mapping[int, Sum]:
-        rows = self._hash_of(side, range(len(side.others)))
-        query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({rows})")
+        """The number of rows and the sum of their hashes, for each bucket that has rows."""
+        row_hash = self._hash_of(side, range(len(side.others)))
+        query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({row_hash})")
         with self.session.about(side.read.table.name):
             found = self.session.rows(f"{query} GROUP BY 1")
         return {int(bucket): Sum(int(count), int(hashes)) for bucket, count, hashes in found}
 
     def within(self, side: ChecksumSide, buckets: Collection[int]) -> Read:
+        """The side's read, narrowed to the rows of these buckets."""
         chosen = f"{self._bucket(side)} IN ({', '.join(map(str, buckets))})"
         return replace(side.read, where=" AND ".join([*self.syntax.conditions(side.read), chosen]), range=None)
 
-    def _hash_of(self, side: ChecksumSide, places: Sequence[int]) -> str:
+    def _hash_of(self, side: ChecksumSide, positions: Sequence[int]) -> str:
+        """The hash of the columns at these positions."""
         parts = []
-        for at in places:
+        for at in positions:
             column, other = side.read.columns[at], side.others[at]
             text = self.text(column, other)
-            is_text = _TEXTS & {column.type.kind, other.kind}
-            parts += [f"coalesce(octet_length({text}), -1)", text] if is_text else [f"coalesce({text}, '')"]
+            if _TEXTS & {column.type.kind, other.kind}:
+                parts += [f"coalesce(octet_length({text}), -1)", text]
+            else:
+                parts.append(f"coalesce({text}, '')")
         return self.hashed(parts, side)
 
     def _bucket(self, side: ChecksumSide) -> str:
-        """From whole numbers if there are any, which spares a second hash."""
+        """The number of a row's bucket. It comes from integer columns if there are any, which saves a second hash."""
         columns = side.read.columns
-        whole = [
+        integers = [
             f"coalesce(abs({self.syntax.quote(columns[at].name)} % {BUCKETS}), 0)"
             for at in side.key or range(len(columns))
             if columns[at].type.kind is side.others[at].kind is Kind.INTEGER
         ]
-        return f"abs(({' + '.join(whole) or self._hash_of(side, side.key or [0])}) % {BUCKETS})"
+        number = " + ".join(integers) if integers else self._hash_of(side, side.key or [0])
+        return f"abs(({number}) % {BUCKETS})"
+
+
+def _are_spelled_alike(kinds: set[Kind]) -> bool:
+    """`kinds` are those of one column on the two sides."""
+    if len(kinds) == 1:
+        return True
+    if Kind.TEXT in kinds:
+        return Kind.BYTES not in kinds
+    return any(kinds <= alike for alike in _SPELLED_ALIKE)

@@ -1,4 +1,7 @@
-"""Runs the ON UPDATE actions of foreign keys while SQLite's own are off, as they are so that no delete cascades."""
+"""Runs the ON UPDATE actions of foreign keys with temporary triggers.
+
+SQLite's own foreign keys are off during a write, so that no delete cascades. Their ON UPDATE actions are off too.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,21 +10,19 @@ from ...core.errors import StreamError
 from ...core.graph import acts_on_update
 from ...core.names import OWN_PREFIX
 from ...core.plan import Load
-from ...core.schema import ForeignKey
+from ...core.schema import ForeignKey, TableName
 from .catalog import Catalog
 from .ddl import SqliteDialect
 from .session import SqliteSession
 
 
 def reached_keys(dialect: SqliteDialect, loads: Sequence[Load], keys: Sequence[ForeignKey]) -> list[ForeignKey]:
-    """Those whose referenced columns the loads may update, directly or through another key's action."""
-    updating = [load for load in loads if load.updates and not load.starts_empty]
-    changing = {
-        (load.name, column.name)
-        for load in updating
-        for column in load.target.columns
-        if column in dialect.updated_columns(load) or column in load.resets or column.generated
-    }
+    """The keys whose referenced columns the loads may update, directly or through another key's action."""
+    changing: set[tuple[TableName, str]] = set()
+    for load in loads:
+        if load.updates and not load.starts_empty:
+            assigned = [*dialect.updated_columns(load), *load.resets]
+            changing |= {(load.name, c.name) for c in load.target.columns if c in assigned or c.generated}
     reached: list[ForeignKey] = []
 
     def is_next(key: ForeignKey) -> bool:
@@ -35,7 +36,7 @@ def reached_keys(dialect: SqliteDialect, loads: Sequence[Load], keys: Sequence[F
 
 @contextmanager
 def update_actions(session: SqliteSession, dialect: SqliteDialect, keys: Sequence[ForeignKey]) -> Iterator[None]:
-    """Inside, a temporary trigger does what each key's action would."""
+    """Within this block, a temporary trigger does what each key's action would."""
     triggers = {f"{OWN_PREFIX}action{at}": key for at, key in enumerate(filter(acts_on_update, keys))}
     try:
         for name, key in triggers.items():
@@ -55,6 +56,7 @@ def update_actions(session: SqliteSession, dialect: SqliteDialect, keys: Sequenc
 
 
 def _reset_values(session: SqliteSession, dialect: SqliteDialect, key: ForeignKey) -> str:
+    """What SET NULL or SET DEFAULT assigns to the key's columns."""
     if key.on_update == "SET NULL":
         return ", ".join("NULL" for _ in key.columns)
     child = Catalog(session, [key.table]).table(key.table)

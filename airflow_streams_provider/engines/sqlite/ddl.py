@@ -1,72 +1,21 @@
-"""SQLite's tables and statements."""
+"""SQLite's statements."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ...core import plan as p
-from ...core.dialect import Capabilities, Draft
+from ...core.dialect import Capabilities
 from ...core.names import derived, staging_name
-from ...core.schema import Column, ForeignKey, Index, IndexPart, TableName, TableSchema
+from ...core.schema import Column, Index, IndexPart, TableName, TableSchema
 from ...core.state import TargetState
-from ...core.types import DataType, Kind
-from ..sql.design import Designer
+from ...core.types import Kind
 from ..sql.dialect import SqlDialect
 from ..sql.keyed import Change
 from ..sql.reshape import difference
 from . import types
+from .design import SqliteDesigner, is_integer_key
 from .session import SqliteSyntax
-
-
-class SqliteDesigner(Designer):
-    family = frozenset({"sqlite"})
-    parse_type = staticmethod(types.parse_type)
-    map_type = staticmethod(types.map_type)
-
-    def fit(self, name: str) -> str:
-        return name
-
-    def clock(self, of: DataType) -> str:
-        return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
-
-    def keep_column(self, draft: Draft, column: Column) -> Column:
-        column = replace(column, type=types.parse_type(column.type.native))
-        return column if column.generated else self.adjust_column(draft, column)
-
-    def adjust_column(self, draft: Draft, column: Column) -> Column:
-        is_rowid = draft.table.primary_key == (column.name,) and column.type.native.upper() == "INTEGER"
-        is_rowid &= "ROWID" not in draft.table.options.upper()
-        if column.autoincrement and not is_rowid and not self.is_native(draft):
-            self.warn(draft.table.name, f"Column {column.name!r} does not count by itself: only an INTEGER key does.")
-        # Without AUTOINCREMENT, SQLite issues the id of a deleted last row again.
-        never_repeats = column.autoincrement and not self.is_native(draft)
-        clause = "AUTOINCREMENT" if never_repeats else column.clause
-        return replace(column, autoincrement=is_rowid, clause=clause if is_rowid else "")
-
-    def rebuilt(self, draft: Draft, column: Column, of: DataType) -> Column:
-        rebuilt = super().rebuilt(draft, column, of)
-        return replace(rebuilt, clause=column.clause) if rebuilt.autoincrement and self.is_native(draft) else rebuilt
-
-    def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
-        return [self.with_counter_positions(self._with_kept_autoincrement(table)) for table in tables]
-
-    def _with_kept_autoincrement(self, table: TableSchema) -> TableSchema:
-        """Without that word, a table would issue the ids of the one that it replaces again."""
-        replaced = self.state.tables.get(table.name)
-        old = next((c for c in replaced.schema.columns if c.clause == "AUTOINCREMENT"), None) if replaced else None
-        if old is None:
-            return table
-        columns = (
-            replace(c, clause=old.clause) if c.autoincrement and c.name == old.name else c for c in table.columns
-        )
-        return replace(table, columns=tuple(columns))
-
-    def index_name(self, draft: Draft, index: Index) -> str:
-        name = super().index_name(draft, index)
-        return f"index_{name}" if name.lower().startswith("sqlite_") else name  # which is reserved
-
-    def foreign_key_name(self, draft: Draft, key: ForeignKey) -> str:
-        return key.name
 
 
 class SqliteDialect(SqliteSyntax, SqlDialect):
@@ -79,53 +28,72 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
     )
     stamp_type = "TIMESTAMPTZ"
     now = "strftime('%Y-%m-%d %H:%M:%f+00:00', 'now')"
-    index_owners: Mapping[TableName, TableName] = {}
+    checks_uniqueness_per_row = True
 
     def designer(self, state: TargetState) -> SqliteDesigner:
-        return SqliteDesigner(self, state, self.index_owners)
+        return SqliteDesigner(self, state)
 
     def bare(self, table: TableSchema) -> TableSchema:
-        """No constraint can be added later."""
+        """No constraint can be added later, so only the secondary indexes wait for the rows."""
         return replace(table, indexes=tuple(index for index in table.indexes if index.primary))
 
     def _collated_type(self, column: Column) -> str:
-        return column.type.native + f" COLLATE {column.collation}" * bool(column.collation)
+        return f"{column.type.native} COLLATE {column.collation}" if column.collation else column.type.native
 
     def column_definition(self, column: Column) -> str:
-        words = [self.quote(column.name), self._collated_type(column), "NOT NULL" * (not column.nullable)]
-        words += [f"DEFAULT {column.default.sql}"] if column.default else []
-        words += [f"GENERATED ALWAYS AS ({column.generated.sql})"] if column.generated else []
-        return " ".join(filter(None, [*words, "PRIMARY KEY" * column.autoincrement, column.clause]))
+        words = [self.quote(column.name), self._collated_type(column)]
+        if not column.nullable:
+            words.append("NOT NULL")
+        if column.default:
+            words.append(f"DEFAULT {column.default.sql}")
+        if column.generated:
+            words.append(f"GENERATED ALWAYS AS ({column.generated.sql})")
+        if column.autoincrement:
+            words.append("PRIMARY KEY")
+        words.append(column.clause)
+        return " ".join(filter(None, words))
 
     def create(self, tables: Sequence[TableSchema]) -> list[str]:
-        def create(table: TableSchema) -> str:
-            items = list(map(self.column_definition, table.columns))
-            if table.primary_key and not any(column.autoincrement for column in table.columns):
-                items.append(f"PRIMARY KEY ({self.names(table.primary_key)})")
-            items += [*map(self.check_clause, table.checks), *map(self.foreign_key_clause, table.foreign_keys)]
+        statements = [self._create_table(table) for table in tables]
+        for table in tables:
+            for column in table.columns:
+                statements += self._advance_sequence(table.name, column, column.last_issued)
+        return statements
+
+    def _create_table(self, table: TableSchema) -> str:
+        items = list(map(self.column_definition, table.columns))
+        if table.primary_key and not any(column.autoincrement for column in table.columns):
+            items.append(f"PRIMARY KEY ({self.names(table.primary_key)})")
+        items += [*map(self.check_clause, table.checks), *map(self.foreign_key_clause, table.foreign_keys)]
+        options = table.options
+        if not table.primary_key:
             # WITHOUT ROWID needs a key. STRICT must stay, or an ANY column would turn '007' into 7.
-            options = table.options if table.primary_key else "STRICT" * ("STRICT" in table.options.upper())
-            return self.create_table(table.name, items, options)
+            options = "STRICT" if "STRICT" in options.upper() else ""
+        return self.create_table(table.name, items, options)
 
-        starts = [sql for table in tables for c in table.columns for sql in self.advance(table.name, c, c.last_issued)]
-        return [*map(create, tables), *starts]
-
-    def advance(self, table: TableName, column: Column, last_issued: int | None) -> list[str]:
-        """Moves an AUTOINCREMENT forward. Other keys have no counter: a new row takes the highest id plus one."""
+    def _advance_sequence(self, table: TableName, column: Column, last_issued: int | None) -> list[str]:
+        """Moves an AUTOINCREMENT forward. Any other key has no sequence: a new row takes the highest id plus one."""
         if column.clause != "AUTOINCREMENT" or not last_issued:
             return []
-        this = f"type = 'table' AND name = {self.literal(table.name)} COLLATE NOCASE"
-        name = f"(SELECT name FROM sqlite_master WHERE {this})"  # sqlite_sequence tells cases apart
+        # The name as it was declared, since sqlite_sequence is case-sensitive.
+        name = f"(SELECT name FROM sqlite_master WHERE {self.is_entry_of(table)})"
         return [
             f"INSERT INTO sqlite_sequence SELECT {name}, 0 WHERE {name} NOT IN (SELECT name FROM sqlite_sequence)",
             f"UPDATE sqlite_sequence SET seq = max(seq, {last_issued}) WHERE name = {name}",
         ]
 
+    def is_entry_of(self, table: TableName) -> str:
+        """The condition that finds the table in sqlite_master."""
+        return f"type = 'table' AND name = {self.literal(table.name)} COLLATE NOCASE"
+
     def statements(self, step: p.Step) -> list[str]:
         if not isinstance(step, p.AdvanceSequences):
             return super().statements(step)
-        positions = ((load, name, number) for load in step.loads for name, number in load.last_issued.items())
-        return [sql for load, name, at in positions for sql in self.advance(load.name, load.target.by_name[name], at)]
+        statements = []
+        for load in step.loads:
+            for name, last_issued in load.last_issued.items():
+                statements += self._advance_sequence(load.name, load.target.by_name[name], last_issued)
+        return statements
 
     def drop(self, step: p.Drop) -> list[str]:
         return [f"DROP TABLE {self.table(name)}" for name in step.tables]
@@ -134,53 +102,61 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         return types.affinity(before.type.native) == types.affinity(after.type.native) and not before.autoincrement
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
-        return []  # SQLite has no statement for it: see `SqliteTarget._redefine`
+        return []  # SQLite has no statement for it: see `SqliteTarget._widen_column`
 
     def reshape(self, step: p.Reshape) -> list[str]:
-        """SQLite adds and renames columns, and adds and drops indexes. For all else the table is made again."""
+        """SQLite can add and rename columns, and add and drop indexes. For any other change the table is recreated."""
         change = difference(step)
-        indexes = (*change.dropped.indexes, *change.added.indexes)
-        constraints = [(*table.checks, *table.foreign_keys) for table in (change.dropped, change.added)]
-        inline = any(constraints) or any(index.primary or not index.name for index in indexes)
-        if not (inline or change.removed or change.altered or change.cleared):
-            return super().reshape(step)
+        changes_columns = change.removed or change.altered or change.cleared
+        if changes_columns or _has_inline_constraints(change.dropped) or _has_inline_constraints(change.added):
+            return self._recreate(step)
+        return super().reshape(step)
+
+    def _recreate(self, step: p.Reshape) -> list[str]:
+        """Saves the rows, drops the table, creates it with its new definition, and puts the rows back."""
         table = replace(step.after, columns=tuple(_as_rowid_only_in_key(c, step.after) for c in step.after.columns))
-        named = tuple(replace(i, name=i.name or derived(table.name.name, *i.columns)) for i in table.indexes)
-        name, saved = self.table(table.name), self.table(staging_name(table.name, "old"))
-        sources = {step.renamed.get(c.name, c.name): c.name for c in step.before.columns if c.name not in step.cleared}
-        kept = [column.name for column in table.columns if column.name in sources]
+        indexes = tuple(replace(i, name=i.name or derived(table.name.name, *i.columns)) for i in table.indexes)
+        name = self.table(table.name)
+        saved = self.table(staging_name(table.name, "old"))
+        drop = f"DROP TABLE {name}"
+        if table.triggers:
+            drop += " /* and its triggers, to be created again */"
         return [
-            "PRAGMA foreign_keys = OFF",  # else, run by hand, the DROP would cascade
+            "PRAGMA foreign_keys = OFF",  # or the DROP would cascade when a user runs these statements by hand
             "SAVEPOINT remaking",
             *self.emptying(step),
             f"CREATE TEMP TABLE {saved} AS SELECT * FROM {name}",
-            f"DROP TABLE {name} /* and its triggers, to be created again */"
-            if table.triggers
-            else f"DROP TABLE {name}",
+            drop,
             *self.create([table]),
-            *self._refill(table, saved, {column: sources[column] for column in kept}),
+            *self._refill(step, saved),
             f"DROP TABLE {saved}",
-            *self.extend(p.AddConstraints(step.phase, table, named)),
+            *self.extend(p.AddConstraints(step.phase, table, indexes)),
             "RELEASE remaking",
         ]
 
-    def _refill(self, table: TableSchema, saved: str, sources: Mapping[str, str]) -> list[str]:
-        stored = [name for name in sources if not table.by_name[name].generated]
-        select = f"SELECT {self.names(sources[name] for name in stored)} FROM {saved}"
-        return [f"INSERT INTO {self.table(table.name)} ({self.names(stored)}) {select}"] if stored else []
+    def _refill(self, step: p.Reshape, saved: str) -> list[str]:
+        """Copies the columns that keep their values from the table `saved`."""
+        kept = [column.name for column in step.before.columns if column.name not in step.cleared]
+        old_names = {step.renamed.get(name, name): name for name in kept}
+        names = [column.name for column in step.after.columns if column.name in old_names and not column.generated]
+        if not names:
+            return []
+        select = f"SELECT {self.names(old_names[name] for name in names)} FROM {saved}"
+        return [f"INSERT INTO {self.table(step.after.name)} ({self.names(names)}) {select}"]
 
     def extend(self, step: p.AddConstraints) -> list[str]:
         return [self.create_index(step.table.name, index) for index in step.indexes if not index.primary]
 
     def index_part(self, part: IndexPart) -> str:
-        return super().index_part(part) + f" COLLATE {part.collation}" * bool(part.collation)
+        sql = super().index_part(part)
+        return f"{sql} COLLATE {part.collation}" if part.collation else sql
 
     def analyze(self, tables: Sequence[TableName]) -> list[str]:
         return ["PRAGMA analysis_limit = 1000", *(f"ANALYZE {self.table(name)}" for name in tables)]
 
     def create_temporary(self, load: p.Load) -> list[str]:
         name = load.temporary_table
-        # A STRICT table's ANY keeps what comes; in any other table that takes no type at all.
+        # In a STRICT table, ANY stores each value as it comes. In any other table, only a column without a type does.
         items = [f"{self.quote(c.name)} {self._collated_type(c).removeprefix('ANY')}" for c in load.columns]
         statements = [self.create_table(name, items).replace("CREATE", "CREATE TEMP", 1)]
         if load.removal is p.Removal.MISSING:
@@ -188,27 +164,46 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         return statements
 
     def bulk_load(self, step: p.Copy, rows: int = 1) -> str:
-        # OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE, which would lose rows in silence.
+        """An INSERT with placeholders for this many rows."""
         names = [column.name for column in step.load.columns]
-        marks = ", ".join([f"({', '.join('?' * len(names))})"] * rows)
-        return f"INSERT OR ABORT INTO {self.table(step.into)} ({self.names(names)}) VALUES {marks}"
+        row = f"({', '.join('?' for _ in names)})"
+        values = ", ".join([row] * rows)
+        return self.failing_on_conflict(f"INSERT INTO {self.table(step.into)} ({self.names(names)}) VALUES {values}")
+
+    def failing_on_conflict(self, statement: str) -> str:
+        """OR ABORT overrides a table's own ON CONFLICT REPLACE or IGNORE, which would lose rows in silence."""
+        return re.sub("^(INSERT|UPDATE)", r"\1 OR ABORT", statement)
 
     def changes(self, step: p.Merge | p.Remove) -> Iterator[Change]:
         for change in super().changes(step):
-            yield change._replace(sql=re.sub("^(INSERT|UPDATE)", r"\1 OR ABORT", change.sql))
+            yield change._replace(sql=self.failing_on_conflict(change.sql))
 
     def differs(self, columns: Sequence[Column]) -> str:
-        ours = self.names((column.name for column in columns), "t")
-        theirs = ", ".join(f"s.{self.quote(column.name)} COLLATE BINARY" for column in columns)
-        return f"({ours}) IS NOT ({theirs})"
+        stored = self.names((column.name for column in columns), "t")
+        staged = ", ".join(f"s.{self.quote(column.name)} COLLATE BINARY" for column in columns)
+        return f"({stored}) IS NOT ({staged})"
 
     def concatenated(self, first: str, second: str) -> str:
         return f"{first} || {second}"
+
+    def temporary_values(self, column: Column) -> list[str]:
+        is_plain_text = column.type.kind is Kind.TEXT and column.type.labels is None
+        if is_plain_text:  # it has been tried with a prefix already
+            return []
+        return [f"'qzx' || hex({self.quote(column.name)})"]  # a column takes a text, whatever its type
 
     def default_of(self, column: Column) -> str:
         return column.default.sql if column.default else "NULL"
 
 
+def _has_inline_constraints(table: TableSchema) -> bool:
+    """Whether it lists anything that can only be written in CREATE TABLE."""
+    has_key_or_unique = any(index.primary or not index.name for index in table.indexes)
+    return bool(table.checks or table.foreign_keys or has_key_or_unique)
+
+
 def _as_rowid_only_in_key(column: Column, table: TableSchema) -> Column:
-    is_rowid = table.primary_key == (column.name,) and column.type.native.upper() == "INTEGER"
-    return column if is_rowid or not column.autoincrement else replace(column, autoincrement=False, clause="")
+    """A column stops being auto-increment once it is no longer the table's INTEGER PRIMARY KEY."""
+    if column.autoincrement and not is_integer_key(column, table):
+        return replace(column, autoincrement=False, clause="")
+    return column

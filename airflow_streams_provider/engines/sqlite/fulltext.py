@@ -1,31 +1,34 @@
-"""Keeps a target's full-text indexes true to the tables that hold their texts (`content=`)."""
+"""Keeps a target's full-text indexes up to date with the tables that hold their texts (`content=`)."""
 
 from collections.abc import Collection
 
 from ...core.errors import PolicyError
 from ...core.schema import Event, TableName
 from ...core.sqltext import mentioned
-from .catalog import parse_trigger, virtual_tables
+from .catalog import trigger_definitions, virtual_tables
+from .definitions import parse_trigger
 from .session import SqliteSession, SqliteSyntax
 
 
-def rebuild_indexes(session: SqliteSession, written: Collection[TableName], remade: Collection[TableName]) -> None:
-    """Triggers may have kept an index up with the `written` tables, but never with the `remade` ones."""
+def rebuild_indexes(session: SqliteSession, written: Collection[TableName], recreated: Collection[TableName]) -> None:
+    """Rebuild each index whose table was `recreated`, or was `written` and has no triggers that maintain the index."""
     for index, virtual in virtual_tables(session).items():
         if not virtual.content:
             continue
-        tables = _read_by(session, virtual.content)
-        stale = [name for name in remade if name.name.lower() in tables]
-        stale += [name for name in written if name.name.lower() in tables and not _is_kept_up(session, name, index)]
+        tables = _tables_behind(session, virtual.content)
+        stale = [name for name in recreated if name.name.lower() in tables]
+        stale += [name for name in written if name.name.lower() in tables and not _is_maintained(session, name, index)]
+        if not stale:
+            continue
         quoted = SqliteSyntax().quote(index)
-        if stale and (cause := session.error_of(f"INSERT INTO {quoted} ({quoted}) VALUES ('rebuild')")):
+        if cause := session.error_of(f"INSERT INTO {quoted} ({quoted}) VALUES ('rebuild')"):
             raise PolicyError(
                 f"{stale[0]}: the target's full-text index {index} can't be rebuilt from it: {cause}. Drop the index, "
                 "and create it again after the write, on the columns that the table has then."
             )
 
 
-def _read_by(session: SqliteSession, content: str) -> set[str]:
+def _tables_behind(session: SqliteSession, content: str) -> set[str]:
     """This name, and for a view those that it mentions, in lower case."""
     rows = session.rows("SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view')")
     names = [name.lower() for name, _, _ in rows]
@@ -37,10 +40,7 @@ def _read_by(session: SqliteSession, content: str) -> set[str]:
     return found
 
 
-def _is_kept_up(session: SqliteSession, table: TableName, index: str) -> bool:
-    name = SqliteSyntax().literal(table.name)
-    triggers = session.rows(
-        f"SELECT sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {name} COLLATE NOCASE"
-    )
-    events = {parse_trigger("", sql).events for (sql,) in triggers if mentioned(sql, "sqlite", [index])}
-    return events >= {Event.INSERT, Event.UPDATE, Event.DELETE}
+def _is_maintained(session: SqliteSession, table: TableName, index: str) -> bool:
+    """Whether the table has triggers that name the index, for inserts, updates and deletes."""
+    triggers = [sql for sql in trigger_definitions(session, table) if mentioned(sql, "sqlite", [index])]
+    return {parse_trigger("", sql).events for sql in triggers} >= {Event.INSERT, Event.UPDATE, Event.DELETE}

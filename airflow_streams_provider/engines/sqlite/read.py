@@ -14,6 +14,7 @@ import pyarrow as pa
 from ...core.errors import ConfigError, DataError
 from ...core.listing import Listing, Relation
 from ...core.plan import Read
+from ...core.remedies import FOR_A_BAD_VALUE, Remedy
 from ...core.schema import Column, Folding, Index, TableName, TableSchema
 from ...core.table_request import TableRequest
 from ...core.types import Kind, Trait
@@ -24,9 +25,10 @@ from ..values.forms import as_mixed, batch_of, bounded_fetches
 from . import types
 from .catalog import ROWID, Catalog, relation_kinds
 from .session import SqliteSession, SqliteSyntax, file_identity
-from .write import SqliteTarget, row_format
+from .write import SqliteTarget
 
-_INDEX_ENTRY_BYTES: Final = 2000
+_INDEX_ENTRY_BYTES: Final = 2000  # an entry of this size fits the indexes of other engines
+_INDEXED_PREFIX: Final = 255
 
 
 class SqliteSource(SqlSource):
@@ -37,33 +39,40 @@ class SqliteSource(SqlSource):
             raise ConfigError(f"There is no SQLite database at {endpoint.path}. Correct the path of the source.")
         self.session = SqliteSession(endpoint)
         self.syntax = SqliteSyntax()
-        self._borrowed = False
+        self._shares_session = False  # whether the session is the target's
 
     def list_tables(self) -> Listing:
-        kinds = relation_kinds(self.session).items()
-        return Listing(tuple(Relation(TableName("", n), k.replace("virtual", "table")) for n, k in kinds), "", None)
+        relations = [
+            Relation(TableName("", name), "table" if kind == "virtual" else kind)
+            for name, kind in relation_kinds(self.session).items()
+        ]
+        return Listing(tuple(relations), "", None)
 
     def is_in(self, target: Target) -> bool:
         same = target.identity() == file_identity(self.session.endpoint.path)
         if same and isinstance(target, SqliteTarget):  # a second connection's read would block the write
             self.session.close()
-            self.session, self._borrowed = target.session, True
+            self.session = target.session
+            self._shares_session = True
         return same
 
     def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
-        if not self._borrowed:
+        if not self._shares_session:
             self.session.run("BEGIN")
-            self.session.rows("SELECT count(*) FROM sqlite_master")
+            self.session.rows("SELECT count(*) FROM sqlite_master")  # the first read takes the snapshot
 
     def hidden_transactions(self) -> None:
         """SQLite has one writer at a time, so values are committed in the order in which they are taken."""
 
+    def can_judge(self, columns: Sequence[Column]) -> bool:
+        return all(column.type.kind in (Kind.TEXT, Kind.INTEGER) for column in columns)
+
     def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
         pairs = zip(selected, super().describe(selected), strict=True)
-        return [self._with_prefixes(self._typed(item, table)) for item, table in pairs]
+        return [self._with_index_prefixes(self._with_inferred_types(item, table)) for item, table in pairs]
 
-    def _with_prefixes(self, table: TableSchema) -> TableSchema:
-        """Only SQLite indexes values of any length, so other engines get to index the start of long ones."""
+    def _with_index_prefixes(self, table: TableSchema) -> TableSchema:
+        """Only SQLite indexes values of any length. If they are long, other engines will index their start."""
         plain = [index for index in table.indexes if not index.unique]
         names = {name for index in plain for name in index.columns}
         names = {name for name in names if table.by_name[name].type.kind in (Kind.TEXT, Kind.BYTES)}
@@ -76,18 +85,17 @@ class SqliteSource(SqlSource):
             measured = [name for name in index.columns if name in longest]
             if index.unique or sum(longest[name] or 0 for name in measured) <= _INDEX_ENTRY_BYTES:
                 return index
-            return replace(
-                index, parts=tuple(replace(p, prefix=255) if p.column in measured else p for p in index.parts)
-            )
+            parts = (replace(part, prefix=_INDEXED_PREFIX) if part.column in measured else part for part in index.parts)
+            return replace(index, parts=tuple(parts))
 
         return replace(table, indexes=tuple(map(shortened, table.indexes)))
 
-    def _typed(self, item: TableRequest, table: TableSchema) -> TableSchema:
-        """Give undeclared columns a type, and mark all types as promises that each value is held to."""
+    def _with_inferred_types(self, item: TableRequest, table: TableSchema) -> TableSchema:
+        """Infers a type for each column that declares none. All are marked LOOSE, so that each value is checked."""
         by_name = {column.name: column.type for column in table.columns}
         if undeclared := [name for name, of in by_name.items() if of.kind is Kind.OTHER]:
             classes = ", ".join(f"group_concat(DISTINCT typeof({self.syntax.quote(name)}))" for name in undeclared)
-            (found,) = self.session.rows(self.syntax.select(Read(table, (), item.query), classes))
+            (found,) = self.session.rows(self.syntax.select(Read(table, query=item.query), classes))
             for name, listed in zip(undeclared, found, strict=True):
                 by_name[name] = types.inferred(by_name[name], set((listed or "null").split(",")) - {"null"})
         loose = {name: replace(of, traits=of.traits | Trait.LOOSE) for name, of in by_name.items()}
@@ -100,34 +108,40 @@ class SqliteSource(SqlSource):
             if name in catalog.virtual:
                 self._check_readable(name)
             with self.session.about(f"{name} in the source"):
-                table = tables[name] = catalog.table(name)
+                table = catalog.table(name)
             if catalog.kinds[name] == "view":
-                tables[name] = replace(table, columns=self._with_collations(table.columns, self.syntax.table(name)))
+                table = replace(table, columns=self._with_collations(table.columns, self.syntax.table(name)))
             elif not table.key and catalog.has_hidden_rowid(table) and name not in catalog.virtual:
-                tables[name] = self._with_lost_rowids(table)
+                table = self._with_lost_rowids(table)
+            tables[name] = table
         return tables
 
     def _check_readable(self, name: TableName) -> None:
         """A virtual table needs its module, and whatever that reads the rows from."""
         if cause := self.session.error_of(f"SELECT * FROM {self.syntax.table(name)} LIMIT 1"):
             raise ConfigError(
-                f"The virtual table {name} can't be read: {cause}. Leave it out with exclude, "
-                "or copy its rows into an ordinary table in the application that made it."
+                f"The virtual table {name} can't be read: {cause}.",
+                remedies=[
+                    Remedy("leave it out with exclude", uses="exclude"),
+                    "copy its rows into an ordinary table in the application that made it",
+                ],
             )
 
     def _with_lost_rowids(self, table: TableSchema) -> TableSchema:
-        """A copy numbers its rows from 1, which matters where the rowid is the only key."""
-        ends = (
-            f"(SELECT {end} FROM {self.syntax.table(table.name)})" for end in ("min(rowid)", "max(rowid)", "count(*)")
-        )
-        lowest, highest, count = self.session.rows(f"SELECT {', '.join(ends)}")[0]
+        """A copy numbers its rows from 1. If the source's rowids differ from that, they are listed as left behind."""
+        name = self.syntax.table(table.name)
+        queries = [f"(SELECT {aggregate} FROM {name})" for aggregate in ("min(rowid)", "max(rowid)", "count(*)")]
+        lowest, highest, count = self.session.rows(f"SELECT {', '.join(queries)}")[0]
         if not count or (lowest, highest) == (1, count):
             return table
         what = f"{ROWID}, which a query can select as a column,"
         return replace(table, left_behind=(*table.left_behind, what))
 
     def _with_collations(self, columns: Sequence[Column], rows: str) -> tuple[Column, ...]:
-        """No pragma tells those of a view or a query, but a compound SELECT compares as its first part does."""
+        """Finds the collations of a view's or a query's columns, which no pragma tells.
+
+        A compound SELECT compares as its first part does, so a constant in its second part shows the collation.
+        """
 
         def probed(column: Column) -> Column:
             letter = f"SELECT {self.syntax.quote(column.name)} AS c FROM {rows} WHERE 0 UNION ALL SELECT 'a'"
@@ -149,6 +163,7 @@ class SqliteSource(SqlSource):
             rows = self.session.rows("SELECT name, type FROM pragma_table_info('_streams_query')")
         finally:
             self.session.run("DROP VIEW _streams_query")
+        # SQLite numbers a repeated name, as in "id:1". Without the number, the repeat is noticed and refused.
         columns = [Column(re.sub(r":\d+$", "", name), types.parse_type(native)) for name, native in rows]
         return self._with_collations(columns, query)
 
@@ -157,7 +172,7 @@ class SqliteSource(SqlSource):
         return {TableName("", name): sql for name, sql in rows}
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable:
-        return row_format(columns)
+        return types.row_format(columns)
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:
         with self.session.about(f"{read.table.name} in the source"), self.session.guarded():
@@ -170,12 +185,14 @@ class SqliteSource(SqlSource):
             except sqlite3.OperationalError as error:
                 if found := re.match("Could not decode to UTF-8 column ('.*?') with text", str(error)):
                     raise DataError(
-                        f"{read.table.name}, column {found[1]}, row {self._readable_rows(read) + 1}: the text is not "
-                        "UTF-8. Correct the value, leave the row out with where, or CAST it AS BLOB in a query."
+                        f"{read.table.name}, column {found[1]}, row {self._readable_rows(read) + 1}: "
+                        "the text is not UTF-8.",
+                        remedies=[*FOR_A_BAD_VALUE, Remedy("CAST it AS BLOB in a query", uses="query")],
                     ) from error
                 raise
 
     def _readable_rows(self, read: Read) -> int:
+        """How many rows come before the first that can't be decoded."""
         count = 0
         with suppress(sqlite3.OperationalError):
             for _ in self.session.connection.execute(self.syntax.select(read)):
@@ -183,14 +200,16 @@ class SqliteSource(SqlSource):
         return count
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
-        return (batch_of(list(map(_array, zip(*chunk.data, strict=True)))) for chunk in self.read_raw(read))
+        for chunk in self.read_raw(read):
+            yield batch_of([_array(values) for values in zip(*chunk.data, strict=True)])
 
     def close(self) -> None:
-        if not self._borrowed:
+        if not self._shares_session:
             super().close()
 
 
 def _array(values: Sequence[Any]) -> pa.Array:
+    """One column of a batch, typed by the storage classes of its values."""
     classes = set(map(type, values)) - {type(None)}
     if len(classes) > 1:
         return as_mixed(values)

@@ -1,4 +1,4 @@
-"""A SQLite connection."""
+"""A SQLite connection, its syntax, and the SQL functions that we add to it."""
 
 import re
 import sqlite3
@@ -11,12 +11,14 @@ from typing import Any, Final
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ...core.plan import Range
+from ...core.remedies import FOR_A_BAD_ROW
 from ...core.types import MOMENTS, DataType, Kind
-from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
+from ..sql.session import LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
 from ..sql.syntax import Syntax
-from .spellings import usual
+from .spellings import canonical_spelling
 from .types import affinity
 
+# SQLite has one error code for all mistakes in a statement, so they are known by their words.
 _MISTAKES: Final = ("no such", "syntax error", "ambiguous", "unrecognized", "incomplete")
 
 
@@ -28,7 +30,9 @@ class SqliteSyntax(Syntax):
     def constant(self, text: str, of: DataType) -> str:
         if of.kind is Kind.DECIMAL and "TEXT" in of.native.upper():
             return self.literal(text)
-        return self.literal(f"{text}+00:00") if of.kind is Kind.INSTANT else super().constant(text, of)
+        if of.kind is Kind.INSTANT:
+            return self.literal(f"{text}+00:00")
+        return super().constant(text, of)
 
     def ordered(self, sql: str, of: DataType) -> str:
         if of.kind in MOMENTS:
@@ -42,30 +46,38 @@ class SqliteSyntax(Syntax):
         return f"{exact} COLLATE streams_decimal"
 
     def in_range(self, within: Range) -> str:
+        """For times, a rough condition that an index can serve comes before the exact one."""
         exact = super().in_range(within)
         if within.column.type.kind not in MOMENTS or within.start is None:
             return exact
-        # Times are text in many spellings, so an index can narrow them only to the day. Numbers sort before all text.
-        name, start = self.quote(within.column.name), datetime.fromisoformat(within.start)
-        near = f"{name} >= '{(start - min(timedelta(days=1), start - datetime.min)).date()}'"
+        # Times are text in many spellings and zones, so an index can narrow them only to the days around the range.
+        name = self.quote(within.column.name)
+        start = datetime.fromisoformat(within.start)
+        day_before = start - min(timedelta(days=1), start - datetime.min)
+        rough = f"{name} >= '{day_before.date()}'"
         if within.end and within.end < "9999":
-            near += f" AND {name} < '{(datetime.fromisoformat(within.end) + timedelta(days=2)).date()}'"
-        return f"({near} OR {name} < '') AND {exact}"
+            rough += f" AND {name} < '{(datetime.fromisoformat(within.end) + timedelta(days=2)).date()}'"
+        is_number = f"{name} < ''"  # numbers sort before all text, and the exact condition must get to refuse them
+        return f"({rough} OR {is_number}) AND {exact}"
 
 
 def _moment(text: str | None) -> str | None:
+    """The SQL function `streams_moment`: a time in UTC, in a spelling that sorts as times do."""
     if text is None:
         return None
     moment = datetime.fromisoformat(text)
-    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat(" ", "microseconds")
+    if moment.tzinfo:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return moment.isoformat(" ", "microseconds")
 
 
 def _digits(number: object) -> str | None:
+    """The SQL function `streams_digits`: a number with all of its digits."""
     return None if number is None else str(number)
 
 
 def _compare_decimals(first: str, second: str) -> int:
-    """NaN equals itself and is above every number, as in PostgreSQL."""
+    """The collation `streams_decimal`. NaN equals itself and is above every number, as in PostgreSQL."""
     left, right = Decimal(first), Decimal(second)
     if left.is_nan() or right.is_nan():
         return left.is_nan() - right.is_nan()
@@ -73,6 +85,7 @@ def _compare_decimals(first: str, second: str) -> int:
 
 
 def file_identity(path: str | None) -> str | None:
+    """What is equal for all paths to one file. None if there is no such file."""
     with suppress(OSError):
         status = Path(path or "").stat()
         return f"{status.st_dev}:{status.st_ino}"
@@ -83,14 +96,15 @@ class SqliteSession(Session):
     driver_error = sqlite3.Error
 
     def __init__(self, endpoint: Endpoint, *, in_memory: bool = False) -> None:
+        """With `in_memory`, it opens a new empty database in place of the endpoint's file."""
         super().__init__(endpoint)
         self.subject = f"{self.subject} ({endpoint.path})"
         with self.guarded():
             self.connection: sqlite3.Connection = sqlite3.connect(":memory:") if in_memory else endpoint.connect()
-        self.connection.isolation_level = None
+        self.connection.isolation_level = None  # we begin and end transactions ourselves
         self.connection.create_function("streams_moment", 1, _moment, deterministic=True)
         self.connection.create_function("streams_digits", 1, _digits, deterministic=True)
-        self.connection.create_function("streams_usual", 2, usual, deterministic=True)
+        self.connection.create_function("streams_canonical", 2, canonical_spelling, deterministic=True)
         self.connection.create_collation("streams_decimal", _compare_decimals)
         self.run(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
 
@@ -103,7 +117,7 @@ class SqliteSession(Session):
             return self.connection.execute(sql).fetchall()
 
     def error_of(self, sql: str) -> str | None:
-        """Runs a statement that SQLite may refuse, and gives its reason."""
+        """Run a statement that SQLite may refuse. Returns its reason, or None if it ran."""
         try:
             self.rows(sql)
         except StreamError as error:
@@ -117,16 +131,20 @@ class SqliteSession(Session):
             self.connection.executemany(sql, rows)
 
     def explain(self, error: sqlite3.Error) -> StreamError:
-        name, message = getattr(error, "sqlite_errorname", ""), f"{self.subject}: {error}."
-        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_INTERRUPT")):
+        code = getattr(error, "sqlite_errorname", "")
+        message = f"{self.subject}: {error}."
+        if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_INTERRUPT")):
             return TransientError(f"{message} {RETRY}")
-        if name.startswith(("SQLITE_CONSTRAINT", "SQLITE_MISMATCH")) or "decode" in message:
-            return DataError(f"{message} {BAD_ROW}")
-        if "user-defined function" in message:
-            return DataError(f"{self.subject}: a window, cursor or version is not a date in ISO form. {BAD_ROW}")
-        if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")):
+        if code.startswith(("SQLITE_CONSTRAINT", "SQLITE_MISMATCH")) or "decode" in message:
+            return DataError(message, remedies=FOR_A_BAD_ROW)
+        if "user-defined function" in message:  # `streams_moment` has raised
+            problem = f"{self.subject}: a window, cursor or version is not a date in ISO form."
+            return DataError(problem, remedies=FOR_A_BAD_ROW)
+        if code.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_NOTADB")):
             return PolicyError(f"{message} Check the path, and the rights on the file and its folder.")
-        return ConfigError(message) if any(mistake in message for mistake in _MISTAKES) else StreamError(message)
+        if any(mistake in message for mistake in _MISTAKES):
+            return ConfigError(message)
+        return StreamError(message)
 
     def interrupt(self) -> None:
         with suppress(sqlite3.Error):

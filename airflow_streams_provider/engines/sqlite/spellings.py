@@ -1,4 +1,7 @@
-"""The usual spelling of each value that SQLite stores as text, and so would tell from its other spellings."""
+"""The canonical spelling of the values that SQLite stores as text.
+
+SQLite compares such values as text, so it takes '2027-01-31T10:00' and '2027-01-31 10:00:00' for different times.
+"""
 
 import re
 from collections.abc import Callable
@@ -19,7 +22,9 @@ def _timestamp(text: str) -> str:
     if _FINER_THAN_MICROSECONDS.search(text):
         return text
     moment = datetime.fromisoformat(text)
-    return (moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment).isoformat(" ")
+    if moment.tzinfo:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return moment.isoformat(" ")
 
 
 def _instant(text: str) -> str:
@@ -55,19 +60,20 @@ def _boolean(text: str) -> int | str:
 
 
 class _Spelling(NamedTuple):
-    usual: Callable[[str], int | str]
-    is_usual: str  # a quick test of `{0}` in SQL, which spares most values the call
+    respell: Callable[[str], int | str]
+    is_canonical: str  # a quick test of `{0}` in SQL, which saves the call for most values
 
 
-def _has_seconds(zone: str) -> str:
+def _timestamp_test(zone: str) -> str:
+    """The quick test for a timestamp: whole seconds or six digits after them, and then this zone."""
     seconds = "????-??-?? ??:??:??"
     fraction = f"{{0}} GLOB '{seconds}.{'[0-9]' * 6}{zone}' AND NOT instr({{0}}, '.000000')"
     return f"{{0}} GLOB '{seconds}{zone}' OR ({fraction})"
 
 
 _SPELLINGS: Final = {
-    Kind.TIMESTAMP: _Spelling(_timestamp, _has_seconds("")),
-    Kind.INSTANT: _Spelling(_instant, _has_seconds("+00:00")),
+    Kind.TIMESTAMP: _Spelling(_timestamp, _timestamp_test("")),
+    Kind.INSTANT: _Spelling(_instant, _timestamp_test("+00:00")),
     Kind.DATE: _Spelling(_date, "{0} GLOB '????-[01]?-??'"),
     Kind.TIME: _Spelling(_time, "{0} GLOB '[0-9]?:??:??'"),
     Kind.DURATION: _Spelling(_time, "{0} GLOB '[0-9]?:??:??'"),
@@ -78,23 +84,24 @@ _SPELLINGS: Final = {
 
 
 def has_spellings(of: DataType) -> bool:
+    """Whether a column of this type can hold one value in several spellings."""
     is_stored_as_number = of.kind is Kind.DECIMAL and affinity(of.native) != "TEXT"
     return of.kind in _SPELLINGS and not is_stored_as_number
 
 
-def usual_sql(sql: str, of: DataType) -> str:
-    """An expression that is equal for equal values."""
+def canonical_sql(sql: str, of: DataType) -> str:
+    """An expression that is equal for equal values of `sql`, however they are spelled."""
     if not has_spellings(of):
         return sql
-    is_usual = _SPELLINGS[of.kind].is_usual.format(sql)
-    return f"CASE WHEN {is_usual} THEN {sql} ELSE streams_usual('{of.kind.name}', {sql}) END"
+    is_canonical = _SPELLINGS[of.kind].is_canonical.format(sql)
+    return f"CASE WHEN {is_canonical} THEN {sql} ELSE streams_canonical('{of.kind.name}', {sql}) END"
 
 
-def usual(kind: str, value: str | float | bytes | None) -> str | float | bytes | None:
-    """The SQL function `streams_usual`. What is no value of the kind equals only itself."""
+def canonical_spelling(kind: str, value: str | float | bytes | None) -> str | float | bytes | None:
+    """The SQL function `streams_canonical`. Anything that is not a value of the kind stays as it is."""
     if not isinstance(value, str):
         return value
     try:
-        return _SPELLINGS[Kind[kind]].usual(value)
+        return _SPELLINGS[Kind[kind]].respell(value)
     except (ValueError, ArithmeticError):
         return value

@@ -1,8 +1,10 @@
 """SQLite's declared types in the neutral model, and the reverse."""
 
 import re
+from collections.abc import Hashable, Sequence
 from typing import Final
 
+from ...core.schema import Column
 from ...core.types import DataType, Kind, Trait, holds, integer
 
 # A declared type that holds the word TEXT keeps SQLite from turning '1.10' into a float.
@@ -26,15 +28,17 @@ _KIND_BY_NAME: Final = {name: kind for kind, name in _NATIVE_BY_KIND.items()} | 
     "UUID": Kind.UUID,
 }
 _WITH_SECONDS: Final = (Kind.TIME, Kind.DURATION, Kind.TIMESTAMP, Kind.INSTANT)
+# SQLite's rules: the first pattern that is found in a declared type gives its affinity.
+_AFFINITIES: Final = {"INT": "INTEGER", "CHAR|CLOB|TEXT": "TEXT", "BLOB|^$": "BLOB", "REAL|FLOA|DOUB": "REAL"}
 
 
 def parse_type(native: str) -> DataType:
+    """The type that a declaration stands for. SQLite takes any words here, so an unknown one is `Kind.OTHER`."""
     name = " ".join(re.sub(r"\(.*\)", " ", native).upper().split())
-    size, scale = (*map(int, re.findall(r"\d+", native.partition("(")[2])), None, None)[:2]
-    size = size or None  # SQLite takes any number here, and means nothing by it
+    size, scale = _size_and_scale(native)
     if name in ("DECIMAL_TEXT", "DECIMAL", "NUMERIC"):
         traits = Trait.NAN | Trait.INFINITY if name == "DECIMAL_TEXT" else Trait.DOUBLES
-        return DataType(Kind.DECIMAL, native, precision=size, scale=size and (scale or 0), traits=traits)
+        return DataType(Kind.DECIMAL, native, precision=size, scale=scale, traits=traits)
     if any(word in name for word in ("REAL", "FLOA", "DOUB")) and "INT" not in name:
         return DataType(Kind.FLOAT, native, precision=64, traits=Trait.INFINITY)
     if kind := _KIND_BY_NAME.get(name):
@@ -47,10 +51,20 @@ def parse_type(native: str) -> DataType:
         return DataType(Kind.TEXT, native, length=size, traits=Trait.NUL)
     if "BLOB" in name:
         return DataType(Kind.BYTES, native)
-    return DataType(Kind.OTHER, native, traits=Trait.NUL | (Trait.ANY if name in ("", "ANY") else Trait.DOUBLES))
+    storage = Trait.ANY if name in ("", "ANY") else Trait.DOUBLES
+    return DataType(Kind.OTHER, native, traits=Trait.NUL | storage)
+
+
+def _size_and_scale(native: str) -> tuple[int | None, int | None]:
+    """The numbers in a declaration's parentheses. SQLite takes any size, so 0 counts as none."""
+    numbers = [int(digits) for digits in re.findall(r"\d+", native.partition("(")[2])]
+    if not numbers or numbers[0] == 0:
+        return None, None
+    return numbers[0], numbers[1] if len(numbers) > 1 else 0
 
 
 def map_type(source: DataType) -> DataType:
+    """The declared type under which SQLite keeps every value of another engine's type."""
     match source.kind:
         case Kind.INTEGER:
             return parse_type("INTEGER" if holds(integer("", 64), source) else "DECIMAL_TEXT(20,0)")
@@ -65,8 +79,15 @@ def map_type(source: DataType) -> DataType:
 
 def affinity(native: str) -> str:
     """How SQLite converts the values that go into a column of this type."""
-    rules = {"INT": "INTEGER", "CHAR|CLOB|TEXT": "TEXT", "BLOB|^$": "BLOB", "REAL|FLOA|DOUB": "REAL"}
-    return next((found for words, found in rules.items() if re.search(words, native.upper())), "NUMERIC")
+    for pattern, found in _AFFINITIES.items():
+        if re.search(pattern, native.upper()):
+            return found
+    return "NUMERIC"
+
+
+def row_format(columns: Sequence[Column]) -> Hashable:
+    """The raw format of these columns. Between columns of one declared type, values pass as they are stored."""
+    return "sqlite", tuple(column.type.native.upper() for column in columns)
 
 
 def inferred(declared: DataType, classes: set[str]) -> DataType:

@@ -1,7 +1,7 @@
-"""Carries a `where` to the target, if it provably selects the same rows there. Whatever is not listed here is refused.
+"""Translates a `where` for the target, if it provably selects the same rows there. Any other filter is refused.
 
-Between two databases of one engine, a filter on identical columns runs as it was written. Otherwise it is rebuilt
-from comparisons whose meaning is the same in both engines.
+Between two databases of one engine, a filter on identical columns runs as it was written (`unchanged.py`). Otherwise
+it is rebuilt from comparisons whose meaning is the same in both engines (`rebuilt.py`).
 """
 
 import re
@@ -12,7 +12,7 @@ from ....core.sqltext import language, tokens
 from ..expressions import parse
 from ..syntax import Syntax
 from .rebuilt import Rebuilder
-from .route import MYSQLS, Unproven
+from .table_pair import MYSQLS, Unproven
 from .unchanged import SameEngine
 
 # Without quotes or parentheses, these are functions in some engine, even if the table has such a column.
@@ -21,10 +21,15 @@ _BARE_FUNCTIONS: Final = re.compile(
     r"|localtime\w*|sys(?:date|timestamp)|rownum",
     re.I,
 )
+# sqlglot skips a version comment such as /*! ... */, and MySQL's sql_mode decides what || and ! mean.
+_AMBIGUOUS_IN_MYSQL: Final = re.compile(r"/\*M?!|\|\||![^=]")
 
 
 def translate_filter(where: str, source: TableSchema, target: TableSchema, syntax: Syntax) -> str | None:
-    """A column of `source` has the trait ZERO_DATES only if such dates are copied as NULL."""
+    """The filter in the target's SQL, or None.
+
+    A column of `source` must have the trait ZERO_DATES only if such dates are copied as NULL.
+    """
     tree = parse(where, source.engine)
     if tree is None or _may_be_misread(where, source):
         return None
@@ -37,17 +42,18 @@ def translate_filter(where: str, source: TableSchema, target: TableSchema, synta
 
 
 def _may_be_misread(where: str, source: TableSchema) -> bool:
-    """Whether the source may take the text in another way than sqlglot, by its settings or its own grammar."""
+    """Whether the source may read the filter differently from sqlglot, because of its settings or its own grammar."""
     words = list(tokens(where, source.engine))
     if any(_BARE_FUNCTIONS.fullmatch(word.text) for word in words) and language(source.engine) != "sqlite":
         return True
     if language(source.engine) not in MYSQLS:
         return False
     is_quoted_column = any(word.text[0] == '"' and source.column(word.name) for word in words)  # ANSI_QUOTES
-    return is_quoted_column or bool(re.search(r"/\*M?!|\|\||![^=]", _without_strings(where, source.engine)))
+    return is_quoted_column or bool(_AMBIGUOUS_IN_MYSQL.search(_without_strings(where, source.engine)))
 
 
 def _without_strings(sql: str, engine: str) -> str:
+    """The SQL, with spaces in place of its string constants."""
     for word in tokens(sql, engine):
         if word.text[-1] == "'":
             sql = sql[: word.start] + " " * len(word.text) + sql[word.end :]

@@ -1,4 +1,7 @@
-"""Writes a filter anew, from comparisons whose meaning is the same on both sides."""
+"""Rebuilds a filter from comparisons whose meaning is the same in the source and in the target.
+
+Each `require` is one condition of that proof. If one fails, the whole filter is given up.
+"""
 
 import re
 from datetime import UTC, datetime
@@ -9,153 +12,166 @@ from sqlglot import exp
 from ....core.ranges import are_comparable
 from ....core.schema import Column, Folding
 from ....core.types import MOMENTS, DataType, Kind, Trait
-from ..expressions import COMPARISONS
-from .route import ARITHMETIC, MYSQLS, WELL_KNOWN, Route, Unproven, may_be_replaced, require
+from ..expressions import ARITHMETIC, COMPARISONS
+from .table_pair import MYSQLS, NATIVE_ENGINES, TablePair, Unproven, may_be_replaced, require
 
-_MIRRORED: Final = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_MIRRORED: Final = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # the operator, once its sides are swapped
+_NATIVE_AND_DUCKDB: Final = frozenset({*NATIVE_ENGINES, "duckdb"})  # DuckDB runs the filters on files and frames
 _TEXT: Final = DataType(Kind.TEXT, "text")
 _ISO_MOMENT: Final = re.compile(
     r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:[-+]\d\d(?::\d\d)?)?)?", re.A
 )
 
 
-class Rebuilder(Route):
+class Rebuilder(TablePair):
     def condition(self, node: exp.Expr, *, negated: bool = False) -> str:
-        """`negated` says that it stands under a NOT, where false and NULL have different effects."""
+        """The node in the target's SQL. `negated` says that it is under a NOT, where false and NULL differ."""
         node = node.unnest()
         match node:
             case exp.And() | exp.Or():
-                sides = (self.condition(side, negated=negated) for side in (node.this, node.expression))
-                return "(" + f" {node.key.upper()} ".join(sides) + ")"
+                left = self.condition(node.this, negated=negated)
+                right = self.condition(node.expression, negated=negated)
+                return f"({left} {node.key.upper()} {right})"
             case exp.Not():
                 return f"(NOT {self.condition(node.this, negated=True)})"
             case exp.Is() if isinstance(node.expression, exp.Null):
-                return f"({self._nullable(node.this)} IS {'NOT NULL' if node.args.get('negate') else 'NULL'})"
+                test = "IS NOT NULL" if node.args.get("negate") else "IS NULL"
+                return f"({self._null_test_operand(node.this)} {test})"
             case exp.Is() if isinstance(node.expression, exp.Boolean) and not node.args.get("negate"):
                 truth = self._truth(node.this)
                 holds = truth if node.expression.this else f"NOT {truth}"
                 return f"(CASE WHEN {holds} THEN 1 ELSE 0 END = 1)"
             case exp.Between() if not node.args.get("symmetric"):
-                limits = ((">=", node.args["low"]), ("<=", node.args["high"]))
-                return "(" + " AND ".join(self._compare(node.this, *limit, negated) for limit in limits) + ")"
+                low = self._compare(node.this, ">=", node.args["low"], negated=negated)
+                high = self._compare(node.this, "<=", node.args["high"], negated=negated)
+                return f"({low} AND {high})"
             case exp.In() if node.expressions:
-                return self._among(node, negated)
+                return self._in_list(node, negated=negated)
             case exp.Column():
                 return self._truth(node)
             case exp.Boolean():
                 return "(1 = 1)" if node.this else "(1 = 0)"
         require(type(node) in COMPARISONS)
-        return self._compare(node.this, COMPARISONS[type(node)], node.expression, negated)
+        return self._compare(node.this, COMPARISONS[type(node)], node.expression, negated=negated)
 
-    def _among(self, node: exp.In, negated: bool) -> str:
+    def _in_list(self, node: exp.In, *, negated: bool) -> str:
         # A list is cast to one type, so a quoted item can change how the others compare.
         require(len({choice.is_string for choice in node.expressions}) == 1)
-        tests = [self._compare(node.this, "=", choice, negated) for choice in node.expressions]
+        tests = [self._compare(node.this, "=", choice, negated=negated) for choice in node.expressions]
         while len(tests) > 1:  # in pairs, since SQLite limits how deep an expression is
             tests = ["(" + " OR ".join(tests[at : at + 2]) + ")" for at in range(0, len(tests), 2)]
         return tests[0]
 
-    def _nullable(self, node: exp.Expr) -> str:
-        ours, theirs = self._columns(node)
-        require(not ours.type.members and not theirs.type.members)  # a composite of NULLs IS NULL
-        require(Trait.ZERO_DATES not in ours.type.traits)
-        if ours.type.kind in MOMENTS and self._from in MYSQLS and self._to in MYSQLS:  # where zero dates are kept
-            require(ours.nullable and theirs.nullable)
-        return self._syntax.quote(theirs.name)
+    def _null_test_operand(self, node: exp.Expr) -> str:
+        source, target = self._columns(node)
+        require(not source.type.members and not target.type.members)  # a composite of NULLs IS NULL
+        require(Trait.ZERO_DATES not in source.type.traits)
+        # Between MySQL servers zero dates are kept, and one IS NULL where the column is NOT NULL.
+        if source.type.kind in MOMENTS and self._languages <= set(MYSQLS):
+            require(source.nullable and target.nullable)
+        return self._syntax.quote(target.name)
 
     def _truth(self, node: exp.Expr) -> str:
-        ours, theirs = self._columns(node)
-        require(self._is_whole(ours) and theirs.type.kind in (Kind.BOOLEAN, Kind.INTEGER))
-        return f"({self._as_number(theirs)} <> 0)"
+        """A column that stands alone as a condition."""
+        source, target = self._columns(node)
+        require(self._is_integer(source) and target.type.kind in (Kind.BOOLEAN, Kind.INTEGER))
+        return f"({self._as_number(target)} <> 0)"
 
-    def _compare(self, left: exp.Expr, operator: str, right: exp.Expr, negated: bool) -> str:
+    def _compare(self, left: exp.Expr, operator: str, right: exp.Expr, *, negated: bool) -> str:
         left, right = left.unnest(), right.unnest()
         if not left.find(exp.Column):
             left, operator, right = right, _MIRRORED.get(operator, operator), left
         if isinstance(left, exp.Column) and not right.find(exp.Column):
-            ours, theirs = self._columns(left)
-            if Trait.ZERO_DATES in ours.type.traits:  # neither a date such as 2027-03-00 nor its NULL may pass
+            source, target = self._columns(left)
+            if Trait.ZERO_DATES in source.type.traits:  # neither a date such as 2027-03-00 nor its NULL may pass
                 require(operator == "=" and not negated)
-            if ours.type.kind is Kind.TEXT:
-                return self._compare_text(ours, theirs, operator, right)
-            if ours.type.kind is Kind.UUID:
-                return self._compare_uuid(theirs, operator, right)
-            if ours.type.kind in MOMENTS:
-                return self._compare_moment(ours, theirs, operator, right)
-            return self._compare_number(ours, theirs, operator, right)
-        return f"({self._whole_number(left)} {operator} {self._whole_number(right)})"
+            if source.type.kind is Kind.TEXT:
+                return self._compare_text(source, target, operator, right)
+            if source.type.kind is Kind.UUID:
+                return self._compare_uuid(target, operator, right)
+            if source.type.kind in MOMENTS:
+                return self._compare_moment(source, target, operator, right)
+            return self._compare_number(source, target, operator, right)
+        return f"({self._integer_expression(left)} {operator} {self._integer_expression(right)})"
 
     # Numbers
 
-    def _is_whole(self, ours: Column) -> bool:
+    def _is_integer(self, source: Column) -> bool:
         """SQLite's booleans may be stored as words, which it does not take for true."""
-        return ours.type.kind is Kind.INTEGER or (ours.type.kind is Kind.BOOLEAN and self._from != "sqlite")
+        return source.type.kind is Kind.INTEGER or (
+            source.type.kind is Kind.BOOLEAN and self._source_language != "sqlite"
+        )
 
-    def _as_number(self, theirs: Column) -> str:
-        name = self._syntax.quote(theirs.name)
-        is_truth = theirs.type.kind is Kind.BOOLEAN and self._syntax.has_booleans
-        return f"(CASE WHEN {name} THEN 1 WHEN NOT {name} THEN 0 END)" if is_truth else name
+    def _as_number(self, target: Column) -> str:
+        """The column, with a boolean as 1 or 0."""
+        name = self._syntax.quote(target.name)
+        is_boolean = target.type.kind is Kind.BOOLEAN and self._syntax.has_booleans
+        return f"(CASE WHEN {name} THEN 1 WHEN NOT {name} THEN 0 END)" if is_boolean else name
 
-    def _whole_number(self, node: exp.Expr) -> str:
+    def _integer_expression(self, node: exp.Expr) -> str:
+        """Integer columns and constants, and arithmetic on them."""
         node = node.unnest()
         if isinstance(node, exp.Column):
-            ours, theirs = self._columns(node)
-            require(ours.type.kind is theirs.type.kind is Kind.INTEGER and not _is_year(ours) and not _is_year(theirs))
-            return self._syntax.quote(theirs.name)
+            source, target = self._columns(node)
+            require(source.type.kind is target.type.kind is Kind.INTEGER)
+            require(not _is_year(source) and not _is_year(target))
+            return self._syntax.quote(target.name)
         if isinstance(node, exp.Mod | exp.Add | exp.Sub | exp.Mul):
             # An overflow is an error on every server, and gives a rounded float in SQLite.
-            require(self._from in (*WELL_KNOWN, "duckdb") and self._to in WELL_KNOWN)
-            require(isinstance(node, exp.Mod) or "sqlite" not in (self._from, self._to))
-            left, right = self._whole_number(node.this), self._whole_number(node.expression)
+            require(self._source_language in _NATIVE_AND_DUCKDB and self._target_language in NATIVE_ENGINES)
+            require(isinstance(node, exp.Mod) or "sqlite" not in self._languages)
+            left, right = self._integer_expression(node.this), self._integer_expression(node.expression)
             if isinstance(node, exp.Mod):
                 require(right.isdigit() and int(right) > 0)
                 return f"({left} % {right})"
-            wide = "numeric" if self._to == "postgres" else "decimal(65)"
+            wide = "numeric" if self._target_language == "postgres" else "decimal(65)"
             return f"(CAST({left} AS {wide}) {ARITHMETIC[type(node)]} {right})"
         number = _number(node)
         require(re.fullmatch(r"-?\d{1,18}", number))
         return number
 
-    def _compare_number(self, ours: Column, theirs: Column, operator: str, constant: exp.Expr) -> str:
-        source, target = ours.type, theirs.type
+    def _compare_number(self, source: Column, target: Column, operator: str, constant: exp.Expr) -> str:
         if constant.is_string:  # as a template leaves it
-            require(self._from in ("postgres", *MYSQLS) and source.kind is Kind.INTEGER)
-            require(re.fullmatch(r"-?\d{1,15}", number := constant.name, re.A))
+            number = constant.name
+            require(self._source_language in ("postgres", *MYSQLS) and source.type.kind is Kind.INTEGER)
+            require(re.fullmatch(r"-?\d{1,15}", number, re.A))
         else:
             number = _number(constant)
         # Up to 15 digits, a number compares alike whether an engine takes it for a decimal or for a float.
         is_short = len(number.lstrip("-").replace(".", "")) <= 15
-        is_whole = "." not in number and abs(int(number)) < 2**63
-        for column in (ours, theirs):
-            require(not _is_year(column) or (is_whole and 1901 <= int(number) <= 2155))  # MySQL reads 27 as 2027
-        # MySQL 8.4 gives wrong answers for an unsigned column in a list of negative numbers.
-        require("unsigned" not in source.native.lower() or not number.startswith("-"))
-        if source.kind is Kind.FLOAT:
-            require(is_short and all(map(_is_double, (source, target))))
-            require({self._from, self._to} <= {*WELL_KNOWN, "duckdb"})
+        is_bigint = "." not in number and abs(int(number)) < 2**63
+        if _is_year(source) or _is_year(target):  # MySQL reads 27 as 2027
+            require(is_bigint and 1901 <= int(number) <= 2155)
+        if "unsigned" in source.type.native.lower():  # MySQL 8.4 compares it wrongly with a list of negative numbers
+            require(not number.startswith("-"))
+        if source.type.kind is Kind.FLOAT:
+            require(is_short and _is_double(source.type) and _is_double(target.type))
+            require(self._languages <= _NATIVE_AND_DUCKDB)
         else:
-            require(self._is_whole(ours) or (source.kind is Kind.DECIMAL and not self._is_text_in_sqlite(ours)))
-            require(target.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL))
-            require(is_short or (is_whole and Trait.DOUBLES not in source.traits | target.traits))
-        if target.kind is Kind.DECIMAL and Trait.DOUBLES not in target.traits:
-            return self._in_order(theirs, operator, number)
-        return f"({self._as_number(theirs)} {operator} {number})"
+            is_decimal = source.type.kind is Kind.DECIMAL and not self._is_text_in_sqlite(source)
+            require(self._is_integer(source) or is_decimal)
+            require(target.type.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL))
+            is_stored_as_float = Trait.DOUBLES in source.type.traits | target.type.traits
+            require(is_short or (is_bigint and not is_stored_as_float))
+        if target.type.kind is Kind.DECIMAL and Trait.DOUBLES not in target.type.traits:
+            return self._compare_by_value(target, operator, number)
+        return f"({self._as_number(target)} {operator} {number})"
 
-    def _is_text_in_sqlite(self, ours: Column) -> bool:
-        return self._from == "sqlite" and Trait.DOUBLES not in ours.type.traits
+    def _is_text_in_sqlite(self, source: Column) -> bool:
+        return self._source_language == "sqlite" and Trait.DOUBLES not in source.type.traits
 
-    def _in_order(self, theirs: Column, operator: str, value: str) -> str:
-        """Compares with canonical text, as a window does."""
-        syntax, of = self._syntax, theirs.type
-        column, constant = syntax.quote(theirs.name), syntax.constant(value, of)
+    def _compare_by_value(self, target: Column, operator: str, value: str) -> str:
+        """Compares the column with a constant that is given as canonical text, as a window does."""
+        syntax, of = self._syntax, target.type
+        column, constant = syntax.quote(target.name), syntax.constant(value, of)
         return f"({syntax.ordered(column, of)} {operator} {syntax.ordered(constant, of)})"
 
     # Times
 
-    def _compare_moment(self, ours: Column, theirs: Column, operator: str, constant: exp.Expr) -> str:
-        kind = ours.type.kind
-        require(self._from in (*WELL_KNOWN, "duckdb"))  # others read a date as the session's language has it
-        require(are_comparable(ours.type, theirs.type))
+    def _compare_moment(self, source: Column, target: Column, operator: str, constant: exp.Expr) -> str:
+        kind = source.type.kind
+        require(self._source_language in _NATIVE_AND_DUCKDB)  # others read a date as the session's language has it
+        require(are_comparable(source.type, target.type))
         text, cast_to = _string(constant, "date", "timestamp", "datetime", "timestamptz")
         require(_ISO_MOMENT.fullmatch(text))
         try:
@@ -165,69 +181,80 @@ class Rebuilder(Route):
             raise Unproven from None
         is_day = len(text) == len("2027-01-31")
         require(is_day or (kind is not Kind.DATE and cast_to != "date"))
-        if self._from in MYSQLS:
+        if self._source_language in MYSQLS:
             require(not moment.tzinfo or text.endswith("+00:00"))
             require(not (cast_to and moment.microsecond))  # CAST rounds to seconds
-            require(kind is not Kind.INSTANT or (not cast_to and 1971 <= moment.year <= 2037))  # a TIMESTAMP's years
-        if moment.utcoffset():  # other types overlook it
-            require(self._from in ("postgres", "duckdb") and kind is Kind.INSTANT and cast_to in (None, "timestamptz"))
-        if self._from == "sqlite":  # it compares the text, in which only the day has one spelling
+            if kind is Kind.INSTANT:
+                require(not cast_to and 1971 <= moment.year <= 2037)  # the years that a TIMESTAMP holds
+        if moment.utcoffset():  # other engines and types ignore the offset
+            require(self._source_language in ("postgres", "duckdb"))
+            require(kind is Kind.INSTANT and cast_to in (None, "timestamptz"))
+        if self._source_language == "sqlite":  # it compares the text, in which only the day has one spelling
             require(is_day and not cast_to and operator in (">=", "<"))
-            require(Kind.INSTANT not in (kind, theirs.type.kind))  # where an offset would move a value to another day
-            if self._to == "sqlite":
-                return f"({self._syntax.quote(theirs.name)} {operator} {self._syntax.literal(text)})"
-        return self._in_order(theirs, operator, str(in_utc.date() if theirs.type.kind is Kind.DATE else in_utc))
+            require(Kind.INSTANT not in (kind, target.type.kind))  # where an offset would move a value to another day
+            if self._target_language == "sqlite":
+                return f"({self._syntax.quote(target.name)} {operator} {self._syntax.literal(text)})"
+        value = in_utc.date() if target.type.kind is Kind.DATE else in_utc
+        return self._compare_by_value(target, operator, str(value))
 
     # Text
 
-    def _compare_uuid(self, theirs: Column, operator: str, constant: exp.Expr) -> str:
+    def _compare_uuid(self, target: Column, operator: str, constant: exp.Expr) -> str:
         text, _ = _string(constant, "uuid")
-        require(self._from in ("postgres", "mariadb") and operator in ("=", "<>"))
+        require(self._source_language in ("postgres", "mariadb") and operator in ("=", "<>"))
         require(re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", text.lower(), re.A))
-        require(theirs.type.kind in (Kind.UUID, Kind.TEXT) and self._to in WELL_KNOWN)
-        return f"({self._syntax.quote(theirs.name)} {operator} {self._syntax.literal(text.lower())})"
+        require(target.type.kind in (Kind.UUID, Kind.TEXT) and self._target_language in NATIVE_ENGINES)
+        return f"({self._syntax.quote(target.name)} {operator} {self._syntax.literal(text.lower())})"
 
-    def _compare_text(self, ours: Column, theirs: Column, operator: str, constant: exp.Expr) -> str:
-        is_binary = self._from in MYSQLS and isinstance(constant, exp.Cast)
-        text, _ = _string(constant, *(["binary"] if is_binary else []))
-        require(operator in ("=", "<>") and theirs.type.kind is Kind.TEXT and not may_be_replaced(text))
-        # Probes can't show all that another database's collation overlooks.
-        require({self._from, self._to} <= {*WELL_KNOWN, "duckdb", "mssql", "oracle", "doris"})
-        require(Trait.ANY not in ours.type.traits and (text or "oracle" not in (self._from, self._to)))
-        if self._from in MYSQLS:
-            require("\\" not in text and (text.isascii() or ours.type.charset in (None, "utf8mb3")))
+    def _compare_text(self, source: Column, target: Column, operator: str, constant: exp.Expr) -> str:
+        is_binary = self._source_language in MYSQLS and isinstance(constant, exp.Cast)
+        text, _ = _string(constant, "binary") if is_binary else _string(constant)
+        require(operator in ("=", "<>") and target.type.kind is Kind.TEXT and not may_be_replaced(text))
+        # For any other database, we can't know all the differences that a collation ignores.
+        require(self._languages <= {*_NATIVE_AND_DUCKDB, "mssql", "oracle", "doris"})
+        require(Trait.ANY not in source.type.traits)
+        require(text or "oracle" not in self._languages)  # an empty string is NULL there
+        if self._source_language in MYSQLS:
+            require("\\" not in text and (text.isascii() or source.type.charset in (None, "utf8mb3")))
         if is_binary:  # the column's bytes must be UTF-8, as the constant's are
-            require(not (ours.collation or "").startswith(("utf16", "utf32", "ucs2", "gb18030")))
-        elif self._share_collation(ours, theirs):
-            return f"({self._syntax.quote(theirs.name)} {operator} {self._syntax.literal(text)})"
+            require(not (source.collation or "").startswith(("utf16", "utf32", "ucs2", "gb18030")))
+        elif self._share_collation(source, target):
+            return f"({self._syntax.quote(target.name)} {operator} {self._syntax.literal(text)})"
         # DuckDB compares exactly. Of MySQL's labels, no two are equal under their collation.
-        is_label = ours.type.labels is not None and text in ours.type.labels and Trait.SET not in ours.type.traits
-        is_exact = is_binary or is_label or self._from == "duckdb" or not ours.folding
-        require(is_exact or Folding.LETTERS not in ours.folding)
-        if Trait.PADDED in ours.type.traits | theirs.type.traits:  # a CHAR loses its spaces on the way, or gains some
+        is_label = source.type.labels is not None and text in source.type.labels and Trait.SET not in source.type.traits
+        is_exact = is_binary or is_label or self._source_language == "duckdb" or not source.folding
+        require(is_exact or Folding.LETTERS not in source.folding)
+        if Trait.PADDED in source.type.traits | target.type.traits:  # a CHAR loses its spaces on the way, or gains some
             require(not text.endswith(" "))
-            require(not is_exact or self._from in MYSQLS or Trait.PADDED not in ours.type.traits)
-            return self._compare_exactly(theirs, operator, text, trimmed=True)
-        return self._compare_exactly(theirs, operator, text if is_exact else text.rstrip(" "), trimmed=not is_exact)
+            require(not is_exact or self._source_language in MYSQLS or Trait.PADDED not in source.type.traits)
+            return self._compare_exactly(target, operator, text, trimmed=True)
+        if is_exact:
+            return self._compare_exactly(target, operator, text, trimmed=False)
+        return self._compare_exactly(target, operator, text.rstrip(" "), trimmed=True)
 
-    def _share_collation(self, ours: Column, theirs: Column) -> bool:
-        alike = ours.collation == theirs.collation and ours.folding == theirs.folding
-        plain = Trait.PADDED not in ours.type.traits | theirs.type.traits
-        return alike and plain and bool(ours.collation) and self._from == self._to and self._from != "postgres"
+    def _share_collation(self, source: Column, target: Column) -> bool:
+        """Whether a plain comparison works alike. In PostgreSQL, equal names don't make equal collations."""
+        if self._source_language != self._target_language or self._source_language == "postgres":
+            return False
+        if Trait.PADDED in source.type.traits | target.type.traits:
+            return False
+        return bool(source.collation) and source.collation == target.collation and source.folding == target.folding
 
-    def _compare_exactly(self, theirs: Column, operator: str, text: str, *, trimmed: bool) -> str:
-        """Character by character; with `trimmed`, but for spaces at the end."""
-        column, constant = self._syntax.quote(theirs.name), self._syntax.constant(text, _TEXT)
-        if not (trimmed or theirs.folding or theirs.type.labels or theirs.type.charset or theirs.type.encoding):
+    def _compare_exactly(self, target: Column, operator: str, text: str, *, trimmed: bool) -> str:
+        """Compares character by character. With `trimmed`, the column's trailing spaces are ignored."""
+        column, constant = self._syntax.quote(target.name), self._syntax.constant(text, _TEXT)
+        has_own_rules = target.folding or target.type.labels or target.type.charset or target.type.encoding
+        if not trimmed and not has_own_rules:
             return f"({column} {operator} {constant})"
-        if self._to == "postgres":
+        if self._target_language == "postgres":
             column = f"rtrim({column}::text, ' ')" if trimmed else f"{column}::text"
             return f'({column} COLLATE "C" {operator} {constant})'
-        if self._to == "sqlite":
+        if self._target_language == "sqlite":
             return f"({column} COLLATE {'RTRIM' if trimmed else 'BINARY'} {operator} {constant})"
-        require(self._to in MYSQLS)
+        require(self._target_language in MYSQLS)
         column = f"CONVERT({column} USING utf8mb4)"
-        column = f"TRIM(TRAILING ' ' FROM {column})" if trimmed else column
+        if trimmed:
+            column = f"TRIM(TRAILING ' ' FROM {column})"
         return f"(CAST({column} AS BINARY) {operator} x'{text.encode().hex()}')"
 
 
@@ -243,9 +270,12 @@ def _number(node: exp.Expr) -> str:
     """A constant in plain digits."""
     if isinstance(node, exp.Boolean):
         return str(int(node.this))
-    sign, digits = ("-", node.this.unnest()) if isinstance(node, exp.Neg) else ("", node)
-    require(isinstance(digits, exp.Literal) and digits.is_number and re.fullmatch(r"\d+(\.\d+)?", digits.name, re.A))
-    return sign + digits.name
+    sign = ""
+    if isinstance(node, exp.Neg):
+        sign = "-"
+        node = node.this.unnest()
+    require(isinstance(node, exp.Literal) and node.is_number and re.fullmatch(r"\d+(\.\d+)?", node.name, re.A))
+    return sign + node.name
 
 
 def _string(node: exp.Expr, *types: str) -> tuple[str, str | None]:

@@ -1,0 +1,91 @@
+"""Merges rows whose unique values move from one row to another, as when two users swap e-mail addresses.
+
+The rows are valid once all are written. But most servers check a unique index after each row, and so refuse the first
+row that takes a value which another still holds. A merge is therefore tried as it is. If it fails, it is rolled back
+to a savepoint, and tried again after each of these strategies, until one has freed the values:
+
+1. `temporary_values.py`: the rows that give up a value hold a temporary one.
+2. `reinsert.py`: those rows are deleted, and inserted again with their new values.
+3. `chain_order.py`: the rows are updated in an order in which each new value is already free.
+4. `rebuild_indexes.py`: the unique indexes are dropped, and built again after the write.
+
+If none helps, the rows are taken to be true duplicates, and the first error is raised.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final
+
+from ....core.errors import DataError, StreamError, TransientError
+from ....core.plan import Load, Merge
+from ....core.schema import TableName
+from ...base import Counts
+from ..session import TransactionEnded
+from .chain_order import update_in_chain_order
+from .indexes import conflicting_indexes
+from .merge_attempt import MergeAttempt, MergeTarget
+from .rebuild_indexes import drop_unique_indexes
+from .reinsert import delete_and_reinsert
+from .temporary_values import assign_temporary_values
+
+# A strategy is given the loads of one table, and says whether it freed any value.
+_Strategy = Callable[[MergeAttempt, Sequence[Load]], bool]
+_STRATEGIES: Final = (assign_temporary_values, delete_and_reinsert, update_in_chain_order, drop_unique_indexes)
+# The SQLSTATEs of a unique and of an exclusion violation. None stands for a driver that reports no state.
+_CONFLICT_STATES: Final = (None, "23000", "23505", "23P01")
+
+
+class _NothingFreed(StreamError):
+    """A strategy does not apply to these rows."""
+
+
+def merge_resolving_conflicts(target: MergeTarget, step: Merge) -> Counts:
+    """Run the step, even if its rows take each other's unique values."""
+    tables = _loads_that_may_conflict(step)
+    if not tables:
+        return target.change_rows(step)
+    try:
+        return _merge(target, step, tables, strategy=None)
+    except TransactionEnded as error:
+        raise (error.__cause__ or error) from None
+    except DataError as error:
+        if getattr(error.__cause__, "sqlstate", None) not in _CONFLICT_STATES:
+            raise
+        first_error = error
+    for strategy in _STRATEGIES:
+        try:
+            return _merge(target, step, tables, strategy)
+        except (TransientError, TransactionEnded):
+            raise
+        except StreamError:  # such as a missing privilege, or a check that a temporary value breaks
+            continue
+    raise first_error
+
+
+def _loads_that_may_conflict(step: Merge) -> list[list[Load]]:
+    """The loads, grouped by table. A table without transactions is left out, since no attempt could be undone."""
+    by_table: dict[TableName, list[Load]] = defaultdict(list)
+    for load in step.loads:
+        may_match_rows = bool(load.key) and not load.starts_empty
+        if may_match_rows and load.target.transactional and conflicting_indexes(load):
+            by_table[load.name].append(load)
+    return list(by_table.values())
+
+
+def _merge(target: MergeTarget, step: Merge, tables: Iterable[Sequence[Load]], strategy: _Strategy | None) -> Counts:
+    """Apply the strategy to each table and then merge, all within one savepoint."""
+    attempt = MergeAttempt(target, step)
+    deleted_from_later = {load.name for load in step.leaving}
+    with target.attempt():
+        if strategy:
+            freed = [strategy(attempt, loads) for loads in tables]
+            if not any(freed):
+                raise _NothingFreed
+        attempt.add_counts(target.change_rows(step))
+        for name, finish in attempt.finishers.items():
+            if name not in deleted_from_later:
+                finish()
+    for name, finish in attempt.finishers.items():
+        if name in deleted_from_later:
+            target.after_removal[name] = finish
+    return attempt.counts

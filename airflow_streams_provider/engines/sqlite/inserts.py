@@ -1,0 +1,97 @@
+"""Inserts the rows of a `Copy` step. A batch is one flat list, with the values of one row after another."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any, Final
+
+import pyarrow as pa
+
+from ...core.errors import DataError
+from ...core.plan import Copy
+from ...core.schema import Column
+from ...core.types import MOMENTS, Kind
+from ..base import RawRows, Rows
+from ..values.conversion_errors import shown
+from ..values.forms import as_text, as_typed, join
+from .ddl import SqliteDialect
+from .session import SqliteSession
+
+_VALUES_PER_STATEMENT: Final = 999  # which every build of SQLite allows
+
+
+class Inserter:
+    def __init__(self, session: SqliteSession, dialect: SqliteDialect, step: Copy) -> None:
+        self._session = session
+        self._dialect = dialect
+        self._step = step
+
+    def insert_all(self, rows: Rows) -> int:
+        """Returns the number of rows. If SQLite refuses one, the error names it."""
+        if isinstance(rows, RawRows):
+            batches: Iterable[list[Any]] = (list(chain.from_iterable(chunk.data)) for chunk in rows.chunks)
+        else:
+            batches = (_flattened(batch, self._step.load.columns) for batch in rows)
+        count = 0
+        for values in batches:
+            self._session.run("SAVEPOINT batch")
+            try:
+                count += self._insert(values)
+            except DataError:
+                if self._session.connection.in_transaction:  # a trigger may have ended it
+                    self._session.run("ROLLBACK TO batch")
+                    self._raise_for_refused_row(values, rows_before=count)
+                raise
+            self._session.run("RELEASE batch")
+        return count
+
+    def _insert(self, values: list[Any]) -> int:
+        """Puts many rows in each statement, since starting one costs as much as binding ten values.
+
+        The rows that don't fill a last statement are inserted one by one.
+        """
+        width = len(self._step.load.columns)
+        count = 0
+        for rows_per_statement in (max(1, _VALUES_PER_STATEMENT // width), 1):
+            size = rows_per_statement * width
+            end = len(values) // size * size
+            if groups := [values[at : at + size] for at in range(0, end, size)]:
+                sql = self._dialect.bulk_load(self._step, rows_per_statement)
+                with self._session.guarded():
+                    count += self._session.connection.executemany(sql, groups).rowcount
+            values = values[end:]
+        return count
+
+    def _raise_for_refused_row(self, values: list[Any], *, rows_before: int) -> None:
+        """Inserts a refused batch row by row, to name the row in the error: by its key, or else by its number."""
+        load = self._step.load
+        names = [column.name for column in load.columns]
+        for number, at in enumerate(range(0, len(values), len(names)), rows_before + 1):
+            row = dict(zip(names, values[at : at + len(names)], strict=True))
+            try:
+                self._insert(list(row.values()))
+            except DataError as error:
+                label = ", ".join(f"{name}={shown(row[name])}" for name in load.label) or number
+                raise DataError(error.problem.replace(":", f", row {label}:", 1), remedies=error.remedies) from error
+
+
+def _flattened(batch: pa.RecordBatch, columns: Sequence[Column]) -> list[Any]:
+    values: list[Any] = [None] * (batch.num_rows * len(columns))
+    for at, (array, column) in enumerate(zip(batch.columns, columns, strict=True)):
+        values[at :: len(columns)] = _stored_values(array, column)
+    return values
+
+
+def _stored_values(array: pa.Array, column: Column) -> list[Any]:
+    """A column's values, in the form in which SQLite is to store them."""
+    of = column.type
+    if of.kind in MOMENTS:  # one spelling for each value, whatever the source's, since keys compare as text
+        array = as_text(as_typed(array, of))
+        if of.kind is Kind.INSTANT:
+            array = join(array, "+00:00")
+    elif of.kind in (Kind.INTEGER, Kind.FLOAT):
+        array = as_typed(array, of)
+    elif of.kind is Kind.BOOLEAN:  # the driver is slow to bind a bool
+        array = array.cast(pa.int8())
+    elif of.kind not in (Kind.BYTES, Kind.OTHER):
+        array = as_text(array)
+    return list(array.to_pylist())
