@@ -74,7 +74,7 @@ def test_a_writer_whose_claim_is_taken_as_soon_as_it_appears_cannot_commit(db, l
 
 def stop_after_the_claim():
     claim = WriteLease._claim
-    WriteLease._claim = lambda turn: (claim(turn), raise_signal(SIGSTOP))
+    WriteLease._claim = lambda lease: (claim(lease), raise_signal(SIGSTOP))
 
 
 def test_a_server_that_refuses_conditional_writes_is_still_written(db, new_folder, monkeypatch):

@@ -103,7 +103,7 @@ def test_a_claim_that_comes_back_just_after_a_failed_read_is_read(tmp_path):
     assert Store(Racing(), str(tmp_path)).read("claim") == b"back"
 
 
-def test_writers_of_one_table_take_turns(db, store):
+def test_a_second_writer_of_a_table_waits_for_the_lease(db, store):
     def backfill(day):
         return run(db, files(store, partition_by="day(at)"), **window(f"0{day}", f"0{day + 1}"))
 

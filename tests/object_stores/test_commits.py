@@ -11,8 +11,7 @@ import pytest
 
 from airflow_streams_provider import Files, Stream, Table, TransientError
 from airflow_streams_provider.connections import locator
-from airflow_streams_provider.engines.files.storage import lease
-from airflow_streams_provider.engines.files.storage import object_copy as copies
+from airflow_streams_provider.engines.files.storage import lease, object_copy
 from airflow_streams_provider.engines.files.storage.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
@@ -106,7 +105,7 @@ def test_writers_that_take_each_others_lease_append_whole_or_not_at_all(db, new_
 
 
 def take_any_lease():
-    lease.WriteLease._is_silent = lambda self, other: True
+    lease.WriteLease._has_expired = lambda self, other: True
 
 
 @LAYOUTS
@@ -176,7 +175,7 @@ def test_a_copy_in_parts_cannot_be_completed_after_another_writer_has_moved_the_
     place = {"Bucket": store.bucket, "Key": "out/moved"}
     place["UploadId"] = store.client.create_multipart_upload(**place)["UploadId"]
     parts = [{"PartNumber": 1, "ETag": store.client.upload_part(**place, PartNumber=1, Body=b"stale")["ETag"]}]
-    monkeypatch.setattr(copies, "_LARGEST_S3_COPY", 0)
+    monkeypatch.setattr(object_copy, "_LARGEST_S3_COPY", 0)
     assert opened(store).move("staged", "moved")
     with pytest.raises(store.client.exceptions.ClientError):
         store.client.complete_multipart_upload(**place, MultipartUpload={"Parts": parts})
@@ -202,7 +201,7 @@ def test_the_source_of_a_copy_stays_until_azure_has_finished(new_folder, monkeyp
             found.copy.status = statuses.pop()
         return found
 
-    monkeypatch.setattr(copies, "_AZURE_POLL_SECONDS", 0)
+    monkeypatch.setattr(object_copy, "_AZURE_POLL_SECONDS", 0)
     monkeypatch.setattr(BlobClient, "start_copy_from_url", start_slowly)
     monkeypatch.setattr(BlobClient, "get_blob_properties", report_progress)
     if outcome == "success":

@@ -21,8 +21,8 @@ def keep_staging_tables():
 
 
 def keep_dead_writers_files():
-    WriteLease._settle = lambda self, writer: self._store.remove(f"_streams_ledger/work/{writer}.claim")
-    WriteLease._sweep = lambda self, other: None
+    WriteLease._end_lease_of = lambda self, writer: self._store.remove(f"_streams_ledger/work/{writer}.claim")
+    WriteLease._remove_orphaned_files = lambda self, other: None
 
 
 def _loads(trial, target, mode):

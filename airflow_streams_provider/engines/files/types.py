@@ -8,7 +8,9 @@ from ...core.types import DataType, Kind, Trait, holds, integer
 
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
 _INTEGERS: Final = (
-    *(integer(name, bits) for name, bits in (("smallint", 16), ("integer", 32), ("bigint", 64))),
+    integer("smallint", 16),
+    integer("integer", 32),
+    integer("bigint", 64),
     integer("ubigint", 64, signed=False),
 )
 _TYPES: Final = {
@@ -36,6 +38,7 @@ MAX_DIGITS: Final = 38  # of a Parquet decimal that every reader takes exactly
 
 
 def parse_type(native: str) -> DataType:
+    """The type with this name, as a manifest or `Table(types=)` spells it."""
     name = native.strip().lower()
     if sized := re.fullmatch(r"(?:decimal|numeric) ?\( ?(\d+) ?(?:, ?(\d+) ?)?\)", name):
         precision, scale = int(sized[1]), int(sized[2] or 0)
@@ -50,7 +53,10 @@ def parse_type(native: str) -> DataType:
 
 
 def map_type(source: DataType) -> DataType:
-    """Text has no length here, so that a source's column may grow without its export being refused."""
+    """The type in which a source's column is exported.
+
+    Text has no length here, so that a source's column may grow without its export being refused.
+    """
     match source.kind:
         case Kind.INTEGER:
             return next((of for of in _INTEGERS if holds(of, source)), _TYPES["decimal"])

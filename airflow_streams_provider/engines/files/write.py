@@ -24,8 +24,9 @@ from ..change_writer import ChangeWriter
 from .ddl import FilesDialect
 from .storage.lease import WriteLease
 from .storage.location import Location, reaching
-from .storage.manifest import SUFFIX, WORK, Manifest, committed
+from .storage.manifest import SUFFIX, Manifest, committed
 from .storage.store import Store
+from .storage.work_folder import WORK
 from .writers.partitioning import NULL, folder_name
 from .writers.parts import write_parts
 

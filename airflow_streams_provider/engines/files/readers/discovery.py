@@ -18,7 +18,7 @@ import pyarrow as pa
 from ....core.errors import ConfigError, StreamError
 from ....core.files import FORMATS, Files, split_extensions
 from ..storage.location import Location, reaching
-from ..storage.manifest import Export, exported
+from ..storage.manifest import Export, find_export
 from .delta_log import DELTA_LOG, delta_tables
 from .xz import XzReader
 
@@ -156,7 +156,7 @@ def _exported(location: Location, path: str, warnings: list[str]) -> list[File]:
     """The files that a stream last committed there, if one did."""
     with reaching(location.shown(path)):
         is_glob = _WILD.search(path) and not location.fs.exists(path)
-        if is_glob or not (export := exported(location.fs, path)):
+        if is_glob or not (export := find_export(location.fs, path)):
             return []
         present = {found for found in location.fs.find(path) if not _is_hidden(found.removeprefix(path))}
     if foreign_files := sorted(present - set(export.paths)):

@@ -30,37 +30,42 @@ class HostKeyCheck(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
         listed, self._revoked = _read_known_hosts(known_hosts, self._name)
         self._is_pinned = bool(pinned)
         self._keys = _pinned_keys(pinned) if pinned else listed
-        self._accepts_others = accepts_changed if listed else accepts_unknown
+        self._accepts_any_key = False
+        if not pinned:
+            self._accepts_any_key = accepts_changed if listed else accepts_unknown
 
     def known_types_first(self, algorithms: Sequence[str]) -> list[str]:
-        """A server has several keys, and shows the first type that the client asks for."""
+        """Puts the types of the known keys first, since a server shows the first type that the client asks for."""
         known = {key.get_name() for key in self._keys}
         if "ssh-rsa" in known:
             known |= {"rsa-sha2-256", "rsa-sha2-512"}
         return sorted(algorithms, key=lambda algorithm: algorithm not in known)
 
     def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
-        is_revoked = key.get_base64() in self._revoked
-        if not is_revoked and (key in self._keys or (self._accepts_others and not self._is_pinned)):
-            return
-        client.close()
-        if is_revoked:
+        """paramiko calls this with the server's key. It raises `ConfigError` unless the key is accepted."""
+        if key.get_base64() in self._revoked:
+            client.close()
             raise ConfigError(
                 f"{self._name} shows a key that {self._known_hosts} revokes. Ask its owner for a new one."
             )
+        if key not in self._keys and not self._accepts_any_key:
+            client.close()
+            raise self._unknown_key_error(key)
+
+    def _unknown_key_error(self, key: Any) -> ConfigError:
         shown = f"{key.get_name()} {key.get_base64()}"
         remedy = f'set the connection\'s extra host_key to "{shown}"'
         if not self._is_pinned:
             remedy += f', or add the line "{self._name} {shown}" to {self._known_hosts}'
         changed = " It differs from the one on record, so someone may be in between." if self._keys else ""
-        raise ConfigError(
+        return ConfigError(
             f"{self._name} shows an unknown {key.get_name()} key, so no login was sent.{changed} "
             f"If the server's owner confirms the fingerprint {key.fingerprint}, {remedy}."
         )
 
 
 def _pinned_keys(text: str) -> list[Any]:
-    """Each is base64 that starts with its type. Words between them, such as types and comments, are skipped."""
+    """The keys in the extra `host_key`. Each is a word in base64; other words, such as comments, are skipped."""
     keys = []
     for word in text.split():
         with suppress(Exception):
@@ -73,11 +78,12 @@ def _pinned_keys(text: str) -> list[Any]:
 
 def _read_known_hosts(path: Path, name: str) -> tuple[list[Any], set[str]]:
     """The host's keys, and the revoked ones. paramiko's own reader stops at a line that starts with a marker."""
-    keys, revoked = [], set()
+    keys = []
+    revoked = set()
     lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
     for words in map(str.split, lines):
         if words[:1] == ["@revoked"]:
-            revoked.update(words[3:4])
+            revoked.update(words[3:4])  # the marker, the hosts and the type come before the key
             continue
         with suppress(Exception):  # as OpenSSH does, skip a line that is malformed
             entry = HostKeyEntry.from_line(" ".join(words))
@@ -87,6 +93,6 @@ def _read_known_hosts(path: Path, name: str) -> tuple[list[Any], set[str]]:
 
 
 def _is_host(listed: str, name: str) -> bool:
-    if listed.startswith("|1|"):
+    if listed.startswith("|1|"):  # a hashed name
         return bool(paramiko.HostKeys.hash_host(name.lower(), listed) == listed)
     return listed.lower() == name.lower()

@@ -1,8 +1,9 @@
-"""Takes turns with other writers and commits, on stores that have neither locks nor transactions.
+"""Lets one writer at a time change a table, and commit atomically, on stores that have no locks or transactions.
 
-A writer leaves a claim that names its tables, then looks for others' claims; if one overlaps, it steps back. It
-stages data files and manifests, and commits by making its commit file. Whoever finds a claim abandoned first sees to
-it that its owner can never commit, and then finishes or discards what that owner left. The store decides between them:
+To acquire the lease, a writer leaves a claim that names its tables, and then looks for other claims. If one overlaps,
+it withdraws its own and waits. With the lease, it stages data files and manifests, and commits by making its commit
+file. A writer that finds a claim abandoned first makes sure that its owner can never commit. Then it publishes or
+discards what that owner left. If the two race, the store decides between them:
 
 - Where it can rename, the owner renames its permit to the commit file, and the other removes the permit.
 - On an object store both write the commit file, on condition that there is none. The other's says "revoked".
@@ -25,31 +26,33 @@ from ....core.attempt import Attempt
 from ....core.errors import StreamError, TransientError
 from ....core.names import digest
 from .location import reaching
-from .manifest import (
+from .manifest import Manifest, manifest_path, pending_path
+from .publish import LostFile, publish, record_destinations
+from .store import Store
+from .work_folder import (
+    CLAIM,
+    COMMIT,
     COMMITTED,
+    HEARTBEAT,
+    NEW_TABLE,
+    PERMIT,
     REVOKED,
     WORK,
-    Manifest,
     is_committed,
-    manifest_path,
-    pending_path,
     work_files,
     work_path,
 )
-from .publish import LostFile, publish, record_arrivals
-from .store import Store
 
-LEASE_SECONDS = 120.0  # how long a writer may give no sign of life
-_BEATS_A_LEASE: Final = 8
-_NEW_TABLE: Final = ".new"
-_LOST: Final = (
-    "Another writer took this one's turn, as a later try of the task or because this one gave no sign of life "
-    "for too long."
+LEASE_SECONDS = 120.0  # a lease expires after this long without a heartbeat
+_HEARTBEATS_PER_LEASE: Final = 8
+_CLAIM_TRIES: Final = 3
+_LEASE_LOST: Final = (
+    "Another writer took over this one's lease, either as a later try of the task or because the lease had expired."
 )
 
 
-def _machine() -> str:
-    """Equal for two processes only if each can see the other's id."""
+def _machine_id() -> str:
+    """An id that is equal for two processes only if each can see whether the other is running."""
     try:
         kernel = Path("/proc/sys/kernel/random/boot_id").read_text(), Path("/proc/self/ns/pid").readlink()
     except OSError:
@@ -65,39 +68,51 @@ def _is_running(pid: int) -> bool:
     return True
 
 
+def _backoff_seconds(tries: int) -> float:
+    """A wait that doubles with each try. It is partly random, so that two writers don't keep colliding."""
+    longest = min(2.0, 0.05 * 2.0 ** min(tries, 6))
+    return random.uniform(0.5, 1) * longest
+
+
 class WriteLease:
+    """The right to write some tables. `entries` are their folders or files, directly under the store's root."""
+
     def __init__(self, store: Store, attempt: Attempt, entries: Collection[str], cancelled: Event) -> None:
-        self._store, self._entries, self._cancelled = store, {entry.casefold() for entry in entries}, cancelled
-        self._machine, self._number = _machine(), attempt.number
+        self._store = store
+        self._entries = {entry.casefold() for entry in entries}  # some disks are case-insensitive
+        self._cancelled = cancelled
+        self._machine = _machine_id()
         self._task = digest(attempt.run, attempt.task)
+        self._try_number = attempt.number
         self.writer = self._new_name()
-        self._staged = count()
-        self._signs: dict[str, tuple[bytes | None, float]] = {}  # others' last sign of life, and when we saw it
-        self._made: list[str] = []
-        self._over = Event()
-        self._heart = Thread(target=self._beat, name="streams-lease", daemon=True)
+        self._file_numbers = count()
+        self._heartbeats: dict[str, tuple[bytes | None, float]] = {}  # each other writer's last, and when we saw it
+        self._made_folders: list[str] = []  # which are removed again if nothing is committed
+        self._released = Event()
+        self._heartbeat_thread = Thread(target=self._send_heartbeats, name="streams-lease", daemon=True)
 
     def _new_name(self) -> str:
-        return f"{self._machine}-{os.getpid()}-{self._task}-{self._number}-{uuid4().hex[:12]}"
+        """The name that starts this writer's work files. Other writers read its parts to see if it is abandoned."""
+        return f"{self._machine}-{os.getpid()}-{self._task}-{self._try_number}-{uuid4().hex[:12]}"
 
     def take(self) -> None:
+        """Acquires the lease, and waits for as long as another writer holds one on any of the tables."""
         for tries in count():
             if not self._must_wait():
                 self._claim()
                 if not self._must_wait():
                     break
-                self._store.remove(self._own("claim"))
-                self._store.remove(self._own("permit"))
-                self.writer = self._new_name()  # another writer may still be clearing away the old name's files
-            if self._cancelled.wait(random.uniform(0.5, 1) * min(2, 0.05 * 2 ** min(tries, 6))):
+                self._withdraw_claim()
+            if self._cancelled.wait(_backoff_seconds(tries)):
                 raise StreamError("The run was stopped.")
-        self._heart.start()
+        self._heartbeat_thread.start()
 
     def staging_path(self) -> str:
-        return self._own(f"{next(self._staged)}.tmp")
+        """A new path for a data file that waits for the commit."""
+        return self._own(f"{next(self._file_numbers)}.tmp")
 
     def commit(self, manifests: Sequence[Manifest], overwritten: Collection[str]) -> None:
-        """`overwritten` are the files whose names new ones take."""
+        """Commits the manifests together, and publishes their files. New files take the names in `overwritten`."""
         for manifest in manifests:
             # Whatever may be refused comes before the commit.
             folders = {posixpath.dirname(path) for path in manifest.arriving}
@@ -106,10 +121,10 @@ class WriteLease:
                 self._make_folder(folder)
             with self._store.creating(pending_path(self.writer, manifest.entry)) as file:
                 file.write(manifest.encoded())
-        record_arrivals(self._store, self.writer, manifests, overwritten)
+        record_destinations(self._store, self.writer, manifests, overwritten)
         self._check_staged(manifests)
-        self._decide()
-        self._made.clear()
+        self._make_commit_file()
+        self._made_folders.clear()
         try:
             with reaching(self._store.full("")):
                 publish(self._store, self.writer)
@@ -117,104 +132,123 @@ class WriteLease:
             raise
         except StreamError as error:
             raise TransientError(
-                f"The rows are committed, but not all files could be moved into place ({error}). "
-                "A retry of the task, or the next writer, finishes that. A new run would write the rows again."
+                f"The rows are committed, but not all files could be moved into place ({error.problem}). "
+                "A retry of the task, or the next writer, finishes that. A new run would write the rows again.",
+                remedies=error.remedies,
             ) from error
 
     def _check_staged(self, manifests: Sequence[Manifest]) -> None:
+        """Fails unless the lease is still held, and each staged file is still there."""
         present = work_files(self._store, self.writer)
-        if self._own("permit") not in present:
-            raise TransientError(f"{_LOST} Nothing was committed.")
-        if lost := {staged for manifest in manifests for staged in manifest.arriving.values()} - present:
+        if self._own(PERMIT) not in present:
+            raise TransientError(f"{_LEASE_LOST} Nothing was committed.")
+        staged = {path for manifest in manifests for path in manifest.arriving.values()}
+        if lost := staged - present:
             raise TransientError(
                 f"The staged file {self._store.full(min(lost))} was deleted, so nothing was committed. "
                 f"Keep other programs out of {WORK}, and try again."
             )
 
-    def _decide(self) -> None:
-        """Returns only if this writer has committed."""
-        store, permit, commit = self._store, self._own("permit"), self._own("commit")
+    def _make_commit_file(self) -> None:
+        """This is the moment of the commit. It returns only if this writer has committed."""
+        store = self._store
+        permit, commit = self._own(PERMIT), self._own(COMMIT)
         if store.has_folders:
             if not store.move(permit, commit):
-                raise TransientError(f"{_LOST} Nothing was committed.")
+                raise TransientError(f"{_LEASE_LOST} Nothing was committed.")
             return
         store.write_if_absent(commit, COMMITTED)
-        # A revocation may have come and gone. It begins with the permit, so if that is here, ours came first.
+        # A revocation may have come and gone. It begins by removing the permit, so if that is here, we came first.
         if store.read(commit) != COMMITTED or not store.kind(permit):
             raise TransientError(
-                f"{_LOST} That was at the moment of the commit, so all or none of the rows are written. "
+                f"{_LEASE_LOST} That was at the moment of the commit, so all or none of the rows are written. "
                 "A retry of the task finds out which."
             )
 
     def make_table_folder(self, entry: str) -> None:
-        """Left by a killed writer, it would pass for a table, so a note has it removed with the staged files."""
+        """Creates a table's folder, unless it exists.
+
+        If this writer is killed, the empty folder would pass for a table. So a marker tells the next one to remove it.
+        """
         if not self._store.kind(entry):
-            self._store.write(self._own(f"{next(self._staged)}{_NEW_TABLE}"), entry.encode())
+            self._store.write(self._own(f"{next(self._file_numbers)}.{NEW_TABLE}"), entry.encode())
             self._make_folder(entry)
 
     def _make_folder(self, path: str) -> None:
-        self._made += self._store.make_folder(path)
+        self._made_folders += self._store.make_folder(path)
 
     def end(self) -> None:
-        self._over.set()
-        if self._heart.is_alive():
-            self._heart.join(10)
-        self._settle(self.writer)
-        for folder in reversed(self._made):
+        """Releases the lease, and discards whatever was not committed."""
+        self._released.set()
+        if self._heartbeat_thread.is_alive():
+            self._heartbeat_thread.join(10)
+        self._end_lease_of(self.writer)
+        for folder in reversed(self._made_folders):
             self._store.remove_if_empty(folder)
 
-    def _own(self, what: str) -> str:
-        return work_path(self.writer, what)
+    def _own(self, suffix: str) -> str:
+        """The path of one of this writer's work files."""
+        return work_path(self.writer, suffix)
 
     def _claim(self) -> None:
-        for tries_left in (2, 1, 0):
+        for tries_left in reversed(range(_CLAIM_TRIES)):
             try:
                 self._make_folder(WORK)
                 # The permit comes first, so that whoever sees the claim can take the permit away.
-                self._store.write(self._own("permit"), COMMITTED)
-                self._store.write(self._own("claim"), json.dumps(sorted(self._entries)).encode())
-                break
-            except Exception:  # a writer that committed nothing removes the folders that it made
+                self._store.write(self._own(PERMIT), COMMITTED)
+                self._store.write(self._own(CLAIM), json.dumps(sorted(self._entries)).encode())
+                return
+            except Exception:  # a writer that committed nothing may just have removed the work folder
                 if not tries_left:
                     raise
 
-    def _beat(self) -> None:
+    def _withdraw_claim(self) -> None:
+        self._store.remove(self._own(CLAIM))
+        self._store.remove(self._own(PERMIT))
+        self.writer = self._new_name()  # another writer may still be removing the old name's files
+
+    def _send_heartbeats(self) -> None:
         store = None
-        while not self._over.wait(LEASE_SECONDS / _BEATS_A_LEASE):
+        while not self._released.wait(LEASE_SECONDS / _HEARTBEATS_PER_LEASE):
             try:
-                store = store or self._store.reconnected()
-                store.write(self._own("beat"), uuid4().hex.encode())
-            except Exception:  # if it lasts, the turn is lost and the commit says so
+                if store is None:
+                    store = self._store.reconnected()
+                store.write(self._own(HEARTBEAT), uuid4().hex.encode())
+            except Exception:  # if the failure lasts, the lease expires and the commit reports that
                 store = None
 
     def _must_wait(self) -> bool:
-        waits = False
-        for other in sorted({name.partition(".")[0] for name in self._store.children(WORK)} - {self.writer}):
-            if other.count("-") != self.writer.count("-"):
-                continue
-            claim = self._store.read(work_path(other, "claim"))
+        """Whether another live writer claims one of our tables. Cleans up after the abandoned ones that it finds."""
+        must_wait = False
+        for other in self._other_writers():
+            claim = self._store.read(work_path(other, CLAIM))
             if claim is None:
-                self._sweep(other)
+                self._remove_orphaned_files(other)
             elif self._overlaps(claim):
-                if self._is_dead(other) or self._is_earlier_try(other) or self._is_silent(other):
-                    self._settle(other)
+                if self._is_dead(other) or self._is_earlier_try(other) or self._has_expired(other):
+                    self._end_lease_of(other)
                 else:
-                    waits = True
-        return waits
+                    must_wait = True
+        return must_wait
 
-    def _sweep(self, other: str) -> None:
-        """Removes what a writer staged after it had lost its turn."""
-        left = work_files(self._store, other) - {work_path(other, "claim")}
+    def _other_writers(self) -> list[str]:
+        """The names of those that have work files. A file that is not named like a writer's is ignored."""
+        names = {name.partition(".")[0] for name in self._store.children(WORK)} - {self.writer}
+        return sorted(name for name in names if name.count("-") == self.writer.count("-"))
+
+    def _remove_orphaned_files(self, other: str) -> None:
+        """Removes the work files of a writer that has no claim, such as those it staged after it lost its lease."""
+        orphaned = work_files(self._store, other) - {work_path(other, CLAIM)}
         if not self._is_dead(other) and not self._is_earlier_try(other):  # it may be about to write its claim
-            left.discard(work_path(other, "permit"))
-        if not self._store.kind(work_path(other, "claim")):
-            for path in left:
+            orphaned.discard(work_path(other, PERMIT))
+        if not self._store.kind(work_path(other, CLAIM)):
+            for path in orphaned:
                 self._store.remove(path)
 
     def _overlaps(self, claim: bytes) -> bool:
         try:
             return not self._entries.isdisjoint(json.loads(claim))
-        except ValueError:  # it is being written
+        except ValueError:  # the claim is still being written
             return True
 
     def _is_dead(self, other: str) -> bool:
@@ -222,29 +256,36 @@ class WriteLease:
         return machine == self._machine and not _is_running(int(pid))
 
     def _is_earlier_try(self, other: str) -> bool:
-        _, _, task, number, _ = other.split("-")
-        return task == self._task and int(number) < self._number
+        _, _, task, try_number, _ = other.split("-")
+        return task == self._task and int(try_number) < self._try_number
 
-    def _is_silent(self, other: str) -> bool:
-        """By our own clock, since the store's and the other writer's may differ from it."""
-        sign = self._store.read(work_path(other, "beat"))
-        if other not in self._signs or self._signs[other][0] != sign:
-            self._signs[other] = sign, time.monotonic()
-        return time.monotonic() - self._signs[other][1] > LEASE_SECONDS
+    def _has_expired(self, other: str) -> bool:
+        """Whether its heartbeat has stopped, by our own clock. The store's and the other writer's may differ."""
+        heartbeat = self._store.read(work_path(other, HEARTBEAT))
+        if other not in self._heartbeats or self._heartbeats[other][0] != heartbeat:
+            self._heartbeats[other] = heartbeat, time.monotonic()
+        _, first_seen = self._heartbeats[other]
+        return time.monotonic() - first_seen > LEASE_SECONDS
 
-    def _settle(self, writer: str) -> None:
-        """Ends a turn: what it committed is published, and the rest is discarded."""
-        store, claim, commit = self._store, work_path(writer, "claim"), work_path(writer, "commit")
-        store.remove(work_path(writer, "permit"))
+    def _end_lease_of(self, writer: str) -> None:
+        """Stops that writer from committing, publishes what it has committed already, and discards the rest."""
+        store = self._store
+        claim, commit = work_path(writer, CLAIM), work_path(writer, COMMIT)
+        store.remove(work_path(writer, PERMIT))
         if not store.has_folders:
             store.write_if_absent(commit, REVOKED)
         if is_committed(store, writer):
             publish(store, writer)
         for path in sorted(work_files(store, writer) - {claim, commit}):
-            entry = (store.read(path) or b"").decode() if path.endswith(_NEW_TABLE) else ""
-            if entry and not store.kind(manifest_path(entry)):
-                store.confine(entry)
-                store.prune(entry)
+            if path.endswith(f".{NEW_TABLE}"):
+                self._remove_uncommitted_table(path)
             store.remove(path)
         store.remove(claim)
         store.remove(commit)
+
+    def _remove_uncommitted_table(self, marker: str) -> None:
+        """Removes the empty folder that a marker of `make_table_folder` names, unless its table was committed."""
+        entry = (self._store.read(marker) or b"").decode()
+        if entry and not self._store.kind(manifest_path(entry)):
+            self._store.confine(entry)
+            self._store.prune(entry)

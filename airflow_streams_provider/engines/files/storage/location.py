@@ -22,33 +22,38 @@ class Location:
     protected: bool = False
 
     def shown(self, path: str) -> str:
+        """The path as a message names it."""
         return self.origin + path
 
 
 def hide_in_errors(secret: str) -> None:
-    """A store's client may quote what it sent, such as a URL with its signature."""
+    """Masks a secret in store errors from now on. A client may quote what it sent, such as a signed URL."""
     _secrets.update((secret, quote(secret, safe=""), unquote(secret), repr(secret)[1:-1]))
 
 
 @contextmanager
 def reaching(place: str) -> Iterator[None]:
-    """Turns what a store raises into our errors."""
+    """Turns whatever a store's client raises into a `StreamError` that names `place` and holds no secret."""
     try:
         yield
     except StreamError:
         raise
     except Exception as error:  # each store's client has errors of its own
-        said = _without_secrets(str(error))
         trace = "".join(format_exception(error))
-        cause = error if _without_secrets(trace) == trace else None
-        if isinstance(error, PermissionError):
-            raise ConfigError(f"{place}: access is denied ({said}). Check the connection and its rights.") from cause
-        if isinstance(error, ConnectionError | TimeoutError):
-            raise TransientError(f"{place} can't be reached: {said}. Check the connection, or try again.") from cause
-        if isinstance(error, FileNotFoundError):
-            remedy = "Check the path and its bucket. To read what is left of an export, use a glob such as *.csv."
-            raise StreamError(f"{place} is not there. {remedy}") from cause
-        raise StreamError(f"{place}: {type(error).__name__}: {said}") from cause
+        shows_secret = _without_secrets(trace) != trace
+        raise _as_stream_error(error, place) from (None if shows_secret else error)
+
+
+def _as_stream_error(error: Exception, place: str) -> StreamError:
+    reason = _without_secrets(str(error))
+    if isinstance(error, PermissionError):
+        return ConfigError(f"{place}: access is denied ({reason}). Check the connection and its rights.")
+    if isinstance(error, ConnectionError | TimeoutError):
+        return TransientError(f"{place} can't be reached: {reason}. Check the connection, or try again.")
+    if isinstance(error, FileNotFoundError):
+        remedy = "Check the path and its bucket. To read what is left of an export, use a glob such as *.csv."
+        return StreamError(f"{place} is not there. {remedy}")
+    return StreamError(f"{place}: {type(error).__name__}: {reason}")
 
 
 def _without_secrets(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What is known of one table's files. It is kept beside them, and holds the table's part of the ledger."""
+"""A table's manifest lists its columns and files, and holds its part of the ledger. It is stored beside the files."""
 
 import json
 import posixpath
@@ -11,44 +11,32 @@ from ....core.names import LEDGER, digest
 from ....core.schema import Column
 from ..types import parse_type
 from .store import Store
+from .work_folder import COMMIT, WORK, is_committed, work_path
 
 FORMAT: Final = 1
-WORK: Final = f"{LEDGER}/work"  # what writers have under way, each file named after its writer
 SUFFIX: Final = ".manifest"  # not .json, which a reader's glob would take for data
-COMMITTED: Final = b"1"  # in a writer's commit file
-REVOKED: Final = b"revoked"  # there too, from another writer who has taken the name so that this one can't
 
 
 def manifest_path(entry: str) -> str:
-    """`entry` is the table's folder or file, directly under the root."""
+    """Where a table's published manifest is. `entry` is the table's folder or file, directly under the root."""
     return f"{LEDGER}/{entry}{SUFFIX}"
 
 
-def work_path(writer: str, what: str) -> str:
-    return f"{WORK}/{writer}.{what}"
-
-
-def work_files(store: Store, writer: str) -> set[str]:
-    return {f"{WORK}/{name}" for name in store.children(WORK) if name.startswith(f"{writer}.")}
-
-
 def pending_path(writer: str, entry: str) -> str:
+    """Where a writer keeps a table's new manifest until it is published."""
     return work_path(writer, digest(entry) + SUFFIX)
-
-
-def is_committed(store: Store, writer: str) -> bool:
-    """A revocation is deleted after its claim, so a commit file that is made later has no claim, and is void."""
-    return store.read(work_path(writer, "commit")) == COMMITTED and store.kind(work_path(writer, "claim")) is not None
 
 
 @dataclass
 class Manifest:
-    entry: str
+    """The names of its fields are the keys of the stored JSON."""
+
+    entry: str  # the table's folder or file
     columns: list[tuple[str, str]] = field(default_factory=list)  # names and types
     encoding: dict[str, Any] = field(default_factory=dict)  # how the files are read
     layout: str = ""  # the encoding and the partitions, in words
     files: dict[str, int] = field(default_factory=dict)  # the rows of each data file that we wrote
-    arriving: dict[str, str] = field(default_factory=dict)  # where the last commit's files were staged
+    arriving: dict[str, str] = field(default_factory=dict)  # where each file of the last commit was staged
     retired: list[str] = field(default_factory=list)  # what the last commit deletes
     ledger: dict[str, dict[str, str]] = field(default_factory=dict)  # by subject and entry
 
@@ -60,6 +48,7 @@ class Manifest:
 
 
 def read_manifest(store: Store, path: str) -> Manifest | None:
+    """The manifest at this path, or None if there is no file. A damaged one is refused."""
     if (data := store.read(path)) is None:
         return None
     try:
@@ -67,19 +56,30 @@ def read_manifest(store: Store, path: str) -> Manifest | None:
         if (version := content.pop("format")) > FORMAT:
             raise PolicyError(f"{store.full(path)} has format {version}, from a later release. Upgrade the provider.")
         manifest = Manifest(**content)
-        # These paths are moved and deleted, so an edited manifest must not lead anywhere else.
-        homes = dict.fromkeys([*manifest.files, *manifest.arriving, *manifest.retired], manifest.entry)
-        for name, home in (homes | dict.fromkeys(manifest.arriving.values(), WORK)).items():
-            if not f"{name}/".startswith(f"{home}/") or {"", ".", ".."} & set(name.split("/")):
-                raise ValueError(name)
+        _check_paths(manifest)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise PolicyError(f"{store.full(path)} is damaged. Restore it, or delete it with the table's files.") from None
     return manifest
 
 
+def _check_paths(manifest: Manifest) -> None:
+    """Its paths are moved and deleted, so an edited manifest must not lead out of the table or the work folder."""
+    for path in [*manifest.files, *manifest.arriving, *manifest.retired]:
+        _require_within(manifest.entry, path)
+    for path in manifest.arriving.values():
+        _require_within(WORK, path)
+
+
+def _require_within(folder: str, path: str) -> None:
+    has_odd_step = any(step in ("", ".", "..") for step in path.split("/"))
+    if has_odd_step or not f"{path}/".startswith(f"{folder}/"):
+        raise ValueError(path)
+
+
 def committed(store: Store, entry: str, work: Collection[str]) -> tuple[Manifest | None, bool]:
-    """The latest manifest, and whether its files are still being moved. `work` lists the work folder."""
-    for writer in (name.removesuffix(".commit") for name in work if name.endswith(".commit")):
+    """The latest committed manifest, and whether its files are still being moved. `work` lists the work folder."""
+    writers = [name.removesuffix(f".{COMMIT}") for name in work if name.endswith(f".{COMMIT}")]
+    for writer in writers:
         if is_committed(store, writer) and (pending := read_manifest(store, pending_path(writer, entry))):
             return pending, True
     return read_manifest(store, manifest_path(entry)), False
@@ -87,7 +87,7 @@ def committed(store: Store, entry: str, work: Collection[str]) -> tuple[Manifest
 
 @dataclass(frozen=True)
 class Export:
-    """A table that a stream wrote, for a reader."""
+    """What a reader needs to know of a table that a stream wrote."""
 
     columns: tuple[Column, ...]
     paths: tuple[str, ...]
@@ -98,7 +98,7 @@ class Export:
     is_quoted: bool = True
 
 
-def exported(fs: Any, path: str) -> Export | None:
+def find_export(fs: Any, path: str) -> Export | None:
     """What was last committed to this folder or file, even if its writer died while it moved the files in."""
     root, entry = posixpath.split(path)
     store = Store(fs, root)
@@ -111,6 +111,10 @@ def exported(fs: Any, path: str) -> Export | None:
     manifest, moving = committed(store, entry, work)
     if not manifest or not manifest.encoding:
         return None
-    staged = {name: at for name, at in manifest.arriving.items() if moving and posixpath.basename(at) in work}
-    paths = tuple(store.full(staged.get(name, name)) for name in manifest.files)
+    still_staged = {}
+    if moving:
+        still_staged = {
+            name: staged for name, staged in manifest.arriving.items() if posixpath.basename(staged) in work
+        }
+    paths = tuple(store.full(still_staged.get(name, name)) for name in manifest.files)
     return Export(manifest.typed_columns(), paths, **manifest.encoding)

@@ -19,9 +19,9 @@ _AZURE_POLL_SECONDS: Final = 0.5
 
 
 def copy_on_s3(fs: Any, source: str, destination: str) -> None:
-    """A copy in parts can be completed after its source is gone, and s3fs uses parts from 150 MB on.
+    """Copies with one request where S3 allows that, and otherwise aborts other writers' unfinished copies.
 
-    So this is one request where S3 allows it. Otherwise any copy that another writer left unfinished is aborted.
+    A multipart copy can be completed after its source is gone, and s3fs would use one from 150 MB on.
     """
     bucket, key, _ = fs.split_path(destination)
     if fs.info(source, refresh=True)["size"] <= _LARGEST_S3_COPY:
@@ -35,7 +35,7 @@ def copy_on_s3(fs: Any, source: str, destination: str) -> None:
 
 
 def copy_on_azure(fs: Any, source: str, destination: str) -> None:
-    """Azure may copy in the background, and adlfs does not wait for that."""
+    """Copies and waits for the result. Azure may copy in the background, and adlfs does not wait for that."""
     blobs = (fs.service_client.get_blob_client(*fs.split_path(path)[:2]) for path in (source, destination))
     sync(fs.loop, _copy_blob, *blobs)
 
@@ -46,21 +46,23 @@ async def _copy_blob(source: Any, destination: Any) -> None:
     from azure.core.exceptions import ResourceExistsError, ResourceModifiedError, ResourceNotFoundError
 
     source_name = source.blob_name.rpartition("/")[2]  # which no other staged file has
-    deadline, has_started = time.monotonic() + _AZURE_COPY_SECONDS, False
+    deadline = time.monotonic() + _AZURE_COPY_SECONDS
+    has_started = False
     while time.monotonic() < deadline:
-        status, unchanged = None, {"match_condition": MatchConditions.IfMissing}
+        status = None  # of a copy from this source
+        if_unchanged = {"match_condition": MatchConditions.IfMissing}
         with suppress(ResourceNotFoundError):
             found = await destination.get_blob_properties()
-            unchanged = {"etag": found.etag, "match_condition": MatchConditions.IfNotModified}
+            if_unchanged = {"etag": found.etag, "match_condition": MatchConditions.IfNotModified}
             if (found.copy.source or "").partition("?")[0].endswith(source_name):
                 status = found.copy.status
         if status == "success":
             return
         if status != "pending":
-            if has_started:
+            if has_started:  # and it failed or was replaced
                 break
             with suppress(ResourceExistsError, ResourceModifiedError):  # another writer was quicker
-                started = await destination.start_copy_from_url(source.url, **unchanged)
+                started = await destination.start_copy_from_url(source.url, **if_unchanged)
                 if started["copy_status"] == "success":
                     return
             has_started = True

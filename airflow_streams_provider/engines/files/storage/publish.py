@@ -1,65 +1,86 @@
-"""Moves a commit's files into their folders. Anyone may do that, again and again, and several at once."""
+"""Moves a commit's staged files into their folders.
+
+Publishing is idempotent. Any writer may finish another's commit, and several may do so at the same time.
+"""
 
 import json
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Final
 
 from ....core.errors import PolicyError
-from .manifest import SUFFIX, Manifest, is_committed, manifest_path, read_manifest, work_files, work_path
+from .manifest import SUFFIX, Manifest, manifest_path, read_manifest
 from .store import Store
-
-_EXPECTED: Final = "expected"
+from .work_folder import COMMIT, EXPECTED, is_committed, work_files, work_path
 
 
 class LostFile(PolicyError):
-    """A committed file is gone, which no retry can mend."""
+    """A committed file is gone, and no retry can bring it back."""
 
 
-def record_arrivals(store: Store, writer: str, manifests: Sequence[Manifest], overwritten: Collection[str]) -> None:
-    """Notes what each new file's place holds now. That tells a staged file that was moved from one that was lost."""
+def record_destinations(store: Store, writer: str, manifests: Sequence[Manifest], overwritten: Collection[str]) -> None:
+    """Records the version of the file that each new file will replace, or None where it replaces none.
+
+    If a staged file is missing later, this shows whether it was moved into place or was lost.
+    """
     paths = (path for manifest in manifests for path in manifest.arriving)
     versions = {path: store.version(path) if path in overwritten else None for path in paths}
-    with store.creating(work_path(writer, _EXPECTED)) as file:
+    with store.creating(work_path(writer, EXPECTED)) as file:
         file.write(json.dumps(versions).encode())
 
 
 def publish(store: Store, writer: str) -> None:
-    """New files come before old ones go, so that one or the other set is whole.
+    """Finishes this writer's commit. New files arrive before old ones are deleted, so one set is always complete.
 
     A publisher that wakes after later commits can't harm them: its staged files are gone, and the names that it
     deletes are never used again.
     """
     work = work_files(store, writer)
-    pending = {at: manifest for at in work if at.endswith(SUFFIX) and (manifest := read_manifest(store, at))}
-    arriving = {path: staged for manifest in pending.values() for path, staged in manifest.arriving.items()}
-    versions = json.loads(store.read(work_path(writer, _EXPECTED)) or b"{}")
+    pending: dict[str, Manifest] = {}
+    for path in work:
+        if path.endswith(SUFFIX) and (manifest := read_manifest(store, path)):
+            pending[path] = manifest
 
-    for folder in set(map(posixpath.dirname, arriving)):  # a stale writer may have cleared it away
+    arriving = {path: staged for manifest in pending.values() for path, staged in manifest.arriving.items()}
+    if lost := _move_into_place(store, writer, arriving, work):
+        if not is_committed(store, writer):  # another publisher has finished
+            return
+        raise _lost_file_error(store, writer, lost)
+
+    for path, manifest in pending.items():
+        _delete_retired_files(store, manifest)
+        store.move(path, manifest_path(manifest.entry))  # if it is gone, another publisher has moved it
+    store.remove(work_path(writer, COMMIT))
+
+
+def _move_into_place(store: Store, writer: str, arriving: Mapping[str, str], work: Collection[str]) -> str | None:
+    """Moves each staged file. Stops at one that is neither staged nor in place, and returns its destination."""
+    old_versions = json.loads(store.read(work_path(writer, EXPECTED)) or b"{}")
+    for folder in set(map(posixpath.dirname, arriving)):  # a stale writer may have removed it
         store.make_folder(folder)
     # Files that are no longer staged come first, so that a loss is found before more is changed.
     for path in sorted(arriving, key=lambda path: arriving[path] in work):
         if store.move(arriving[path], path):
             continue
-        if path in versions and store.version(path) in (None, versions[path]):
-            if not is_committed(store, writer):  # another publisher has finished
-                return
-            raise _lost(store, writer, path)
-
-    for at, manifest in pending.items():
-        for path in manifest.retired:
-            store.remove(path)
-        emptied = {str(folder) for path in manifest.retired for folder in PurePosixPath(path).parents[:-2]}
-        for folder in sorted(emptied, reverse=True):
-            store.remove_if_empty(folder)
-        store.move(at, manifest_path(manifest.entry))  # if it is gone, another publisher has moved it
-    store.remove(work_path(writer, "commit"))
+        if path in old_versions and store.version(path) in (None, old_versions[path]):
+            return path
+    return None
 
 
-def _lost(store: Store, writer: str, path: str) -> LostFile:
+def _delete_retired_files(store: Store, manifest: Manifest) -> None:
+    """Deletes the files that the commit replaces, and the partition folders that this leaves empty."""
+    partition_folders: set[str] = set()
+    for path in manifest.retired:
+        store.remove(path)
+        # The last two parents are the table's folder and the root.
+        partition_folders.update(map(str, PurePosixPath(path).parents[:-2]))
+    for folder in sorted(partition_folders, reverse=True):
+        store.remove_if_empty(folder)
+
+
+def _lost_file_error(store: Store, writer: str, path: str) -> LostFile:
     return LostFile(
         f"{store.full(path)} was committed, but it is neither there nor among the staged files, so no old file was "
-        f"deleted. If it arrived and was fetched, delete {store.full(work_path(writer, _EXPECTED))} and run again. "
-        f"Otherwise delete {store.full(work_path(writer, 'commit'))}, which gives up that write, and run again."
+        f"deleted. If it arrived and was fetched, delete {store.full(work_path(writer, EXPECTED))} and run again. "
+        f"Otherwise delete {store.full(work_path(writer, COMMIT))}, which gives up that write, and run again."
     )

@@ -1,4 +1,4 @@
-"""The few things that a writer asks of a store, alike on all of them. Paths are relative to its root."""
+"""The file operations that a writer needs, made to behave alike on disks, SFTP, FTP and object stores."""
 
 import errno
 import os
@@ -14,18 +14,26 @@ from fsspec import AbstractFileSystem
 from ....core.errors import ConfigError, TransientError
 from .object_copy import copy_on_azure, copy_on_s3
 
-IDLE_SECONDS = 30.0  # after which a server may have hung up
+IDLE_SECONDS = 30.0  # a server may have closed a connection that was idle for this long
 _CLOUD_STORES: Final = {"s3", "abfs", "gs"}  # which have buckets and conditional writes
 _VERSION_FIELDS: Final = ("size", "mtime", "modify", "ino", "ETag", "LastModified", "etag", "generation")
+_LIST_TRIES: Final = 10
+_READ_TRIES: Final = 3
+_UPLOAD_BLOCK_BYTES: Final = 16 * 2**20
 
 
 class Store:
+    """A folder of an fsspec file system. The paths that its methods take are relative to that folder, the root."""
+
     def __init__(self, fs: Any, root: str) -> None:
-        self._fs, self._root = fs, root
+        self._fs = fs
+        self._root = root
         self._protocols = {fs.protocol} if isinstance(fs.protocol, str) else set(fs.protocol)
         self._is_local = "file" in self._protocols
-        # An object store has no rename, and a folder there is only the start of its files' names.
-        self.has_folders = not fs.async_impl and type(fs).mv is not AbstractFileSystem.mv
+        self._is_cloud = not self._protocols.isdisjoint(_CLOUD_STORES)
+        # An object store has no rename, and a folder there is only a prefix of its files' names.
+        has_own_rename = type(fs).mv is not AbstractFileSystem.mv
+        self.has_folders = not fs.async_impl and has_own_rename
         self._written_at = time.monotonic()
 
     def reconnected(self) -> Self:
@@ -33,20 +41,22 @@ class Store:
         fs = self._fs
         if fs.async_impl or self._is_local:
             return self
-        return type(self)(type(fs)(*fs.storage_args, **fs.storage_options | {"skip_instance_cache": True}), self._root)
+        options = fs.storage_options | {"skip_instance_cache": True}
+        return type(self)(type(fs)(*fs.storage_args, **options), self._root)
 
     def full(self, path: str) -> str:
+        """The absolute path, as the file system spells it."""
         return posixpath.join(self._root, path) if path else self._root
 
     def confine(self, path: str) -> None:
-        """Refuse a path that leads out of the root, as one through a link may."""
+        """Refuses a path that leads out of the root, for example through a symbolic link."""
         resolve = os.path.realpath if self._is_local else posixpath.normpath
         if not Path(resolve(self.full(path))).is_relative_to(resolve(self._root)):
             raise ConfigError(f"{self.full(path)} leads outside {self._root}. Remove the link, or set another path.")
 
     def require_bucket(self) -> None:
-        """A missing bucket is most likely mistyped, so it is never made."""
-        if self._protocols.isdisjoint(_CLOUD_STORES) or self.kind(""):
+        """Refuses a bucket that does not exist. Its name is most likely mistyped, so it is never created."""
+        if not self._is_cloud or self.kind(""):
             return
         bucket = self._root.partition("/")[0]
         try:
@@ -54,7 +64,7 @@ class Store:
         except FileNotFoundError:
             what = "container" if "abfs" in self._protocols else "bucket"
             raise ConfigError(f"There is no {what} {bucket!r}. Correct the path, or create the {what}.") from None
-        except Exception:  # an account whose rights begin below the bucket
+        except Exception:  # the account may have rights only to a prefix within the bucket
             return
 
     def version(self, path: str) -> str | None:
@@ -78,48 +88,59 @@ class Store:
             return None
 
     def children(self, folder: str) -> dict[str, str]:
-        """The kind of each, by name."""
+        """The kind of each file and folder directly in this folder, by name. A missing folder has none."""
         self._fs.invalidate_cache()
-        for _ in range(10):
+        full = self.full(folder)
+        for _ in range(_LIST_TRIES):
             try:
-                found = self._fs.ls(self.full(folder), detail=True)
-            except FileNotFoundError:  # the folder, or a file that went while it was listed
+                listed = self._fs.ls(full, detail=True)
+            except FileNotFoundError:  # either the folder is missing, or a file was deleted during the listing
                 if self.kind(folder) is None:
                     return {}
-            else:
-                inside = (entry for entry in found if entry["name"].strip("/") != self.full(folder).strip("/"))
-                return {posixpath.basename(entry["name"].rstrip("/")): entry["type"] for entry in inside}
-        raise TransientError(f"{self.full(folder)} can't be listed. Check the account's rights, or try again.")
+                continue
+            inside = (entry for entry in listed if entry["name"].strip("/") != full.strip("/"))
+            return {posixpath.basename(entry["name"].rstrip("/")): entry["type"] for entry in inside}
+        raise TransientError(f"{full} can't be listed. Check the account's rights, or try again.")
 
     def files_below(self, folder: str) -> Iterator[str]:
+        """The paths of all files in the folder, at any depth."""
         if not self.has_folders:
             self._fs.invalidate_cache()
-            start = self.full(folder).strip("/")
-            found = (path.lstrip("/") for path in self._fs.find(self.full(folder)))
-            yield from (folder + path.removeprefix(start) for path in found if not path.endswith("/"))
+            prefix = self.full(folder).strip("/")
+            for path in self._fs.find(self.full(folder)):
+                if not path.endswith("/"):
+                    yield folder + path.lstrip("/").removeprefix(prefix)
             return
         for name, kind in self.children(folder).items():  # `find` would skip a folder that it can't read
-            yield from self.files_below(f"{folder}/{name}") if kind == "directory" else [f"{folder}/{name}"]
+            if kind == "directory":
+                yield from self.files_below(f"{folder}/{name}")
+            else:
+                yield f"{folder}/{name}"
 
     def read(self, path: str) -> bytes | None:
-        for tries_left in (2, 1, 0):  # a claim may be gone for the read, and back for the look at why that failed
-            try:
-                with self._unless_missing(path):
-                    return bytes(self._fs.cat_file(self.full(path)))
-                break
-            except Exception:
-                if not tries_left:
-                    raise
+        """The file's content, or None if there is no file."""
+        # Another writer's file may be missing for the read, and be back when we check why the read failed.
+        for _ in range(_READ_TRIES - 1):
+            with suppress(Exception):
+                return self._read_once(path)
+        return self._read_once(path)
+
+    def _read_once(self, path: str) -> bytes | None:
+        with self._unless_missing(path):
+            return bytes(self._fs.cat_file(self.full(path)))
         return None
 
     def write(self, path: str, data: bytes) -> None:
         self._fs.pipe_file(self.full(path), data)
 
     def write_if_absent(self, path: str, data: bytes) -> None:
-        """Of several writers one wins, where the store has conditional writes. Read the file to learn which."""
+        """Creates the file unless it exists. Read it afterwards to learn whose write succeeded.
+
+        Only a store with conditional writes guarantees that just one of several simultaneous writers succeeds.
+        """
         if self.kind(path):  # some servers that speak S3 ignore the condition
             return
-        if self._protocols.isdisjoint(_CLOUD_STORES):
+        if not self._is_cloud:
             self.write(path, data)
             return
         try:
@@ -129,16 +150,16 @@ class Store:
         except Exception as error:
             if self.kind(path):
                 return
-            if getattr(error, "errno", None) != errno.ENOSYS:  # others answer the condition with NotImplemented
+            if getattr(error, "errno", None) != errno.ENOSYS:  # some S3 servers answer with NotImplemented
                 raise
             self.write(path, data)
 
     @contextmanager
     def creating(self, path: str) -> Iterator[BinaryIO]:
         """A new file, which is whole and durable when the block ends."""
-        if time.monotonic() - self._written_at > IDLE_SECONDS:  # as while partitioned rows were gathered
+        if time.monotonic() - self._written_at > IDLE_SECONDS:  # for example, while rows were sorted by partition
             self._fs = self.reconnected()._fs
-        with self._fs.open(self.full(path), "wb", block_size=16 * 2**20) as file:
+        with self._fs.open(self.full(path), "wb", block_size=_UPLOAD_BLOCK_BYTES) as file:
             if hasattr(file, "set_pipelined"):  # else SFTP waits for an answer after every 32 kB
                 file.set_pipelined(True)
             yield file
@@ -152,11 +173,11 @@ class Store:
             raise TransientError(f"{self.full(path)}: {size:,} bytes were sent, {stored:,} stored. Is the disk full?")
 
     def move(self, path: str, to: str) -> bool:
-        """Puts a whole file in the place of another at one stroke. False if it is not there to move."""
+        """Moves a file, and atomically replaces any file at `to`. Returns False if there is no file to move."""
         with self._unless_missing(path):
             if self._is_local:  # fsspec would fall back on a copy, which readers could see half done
                 Path(self.full(path)).replace(self.full(to))
-                _sync(posixpath.dirname(self.full(to)))
+                _fsync_folder(posixpath.dirname(self.full(to)))
             elif self.has_folders:
                 self._fs.mv(self.full(path), self.full(to))
             else:
@@ -174,15 +195,16 @@ class Store:
             self._fs.cp_file(source, destination)
 
     def remove(self, path: str) -> None:
+        """Deletes the file, if there is one."""
         with self._unless_missing(path):
             self._fs.rm_file(self.full(path))
 
     def make_folder(self, path: str) -> list[str]:
-        """Returns the folders that were missing, outermost first."""
+        """Creates the folder and its parents. Returns those that were missing, outermost first."""
         if not self.has_folders or self.kind(path):
             return []
-        above = posixpath.dirname(self.full(path))
-        made = self.make_folder(above) if above != self.full(path) else []
+        parent = posixpath.dirname(self.full(path))
+        made = self.make_folder(parent) if parent != self.full(path) else []
         try:
             self._fs.mkdir(self.full(path), create_parents=False)
         except Exception:
@@ -191,7 +213,7 @@ class Store:
         return [*made, path]
 
     def prune(self, folder: str) -> None:
-        """Removes it and the folders below it, where they hold no file."""
+        """Removes the folder and the folders below it, except those that hold a file."""
         for name, kind in self.children(folder).items():
             if kind == "directory":
                 self.prune(f"{folder}/{name}")
@@ -204,7 +226,10 @@ class Store:
 
     @contextmanager
     def _unless_missing(self, path: str) -> Iterator[None]:
-        """Each store has its own error for a missing file, and FTP has one error for everything."""
+        """Suppresses an error if the file turns out to be missing.
+
+        The error itself does not tell: each store has its own for a missing file, and FTP has one for everything.
+        """
         try:
             yield
         except Exception:
@@ -212,10 +237,10 @@ class Store:
                 raise
 
 
-def _sync(folder: str) -> None:
+def _fsync_folder(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # not every file system can
+        with suppress(OSError):  # some file systems can't sync a folder
             os.fsync(descriptor)
     finally:
         os.close(descriptor)

@@ -1,17 +1,16 @@
 """Writes one table's rows to staged files."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from queue import Empty, Full, Queue
-from threading import Event
+from functools import partial
 from typing import Final, NamedTuple
 
 import pyarrow as pa
 
-from ....core.errors import DataError, StreamError
+from ....core.errors import DataError
 from ....core.plan import Load
+from ....core.remedies import Remedy
 from ....core.types import DataType
+from ...pipeline import stream_behind
 from ...values.conversion_errors import ConversionError, row_name, shown
 from ...values.forms import arrow_type
 from ..ddl import FilesDialect
@@ -21,12 +20,16 @@ from ..storage.store import Store
 from .partitioning import by_file, by_folder, folders_of
 from .xlsx import check_cells
 
-_QUEUED: Final = 4
+_QUEUED_BATCHES: Final = 4
+_NO_SIZE_LIMIT: Final = 2**62
+_LEAVE_COLUMN_OUT: Final = Remedy("leave the column out with columns", uses="columns")
 
 
 class Part(NamedTuple):
-    folder: str  # within the table's
-    staged: str
+    """One data file that waits for the commit."""
+
+    folder: str  # its partition's, within the table's folder
+    staged: str  # its path for now
     rows: int
 
 
@@ -35,103 +38,92 @@ def write_parts(
     rows: Iterable[pa.RecordBatch],
     dialect: FilesDialect,
     store: Store,
-    turn: WriteLease,
+    lease: WriteLease,
     check_cancelled: Callable[[], None],
     needs_a_file: bool,
 ) -> list[Part]:
-    """The source is read on this thread, while another encodes and writes."""
-    queue: Queue[pa.RecordBatch | None] = Queue(_QUEUED)
-    failed = Event()
-    writer = _Writer(load, dialect, store, turn, check_cancelled)
+    """Stages the rows as files. With `needs_a_file`, one file is written even if there are no rows.
 
-    def received() -> Iterator[pa.RecordBatch]:
-        while not failed.is_set():
-            with suppress(Empty):
-                if (batch := queue.get(timeout=0.1)) is None:
-                    return
-                yield batch
-        raise StreamError("The source failed.")
-
-    with ThreadPoolExecutor(1, "streams-files") as pool:
-        writing = pool.submit(writer.write, received(), needs_a_file)
-
-        def send(batch: pa.RecordBatch | None) -> None:
-            while not writing.done():
-                with suppress(Full):
-                    queue.put(batch, timeout=0.1)
-                    return
-            writing.result()
-
-        try:
-            for batch in rows:
-                if batch.num_rows:
-                    send(batch)
-            send(None)
-        except BaseException:
-            failed.set()
-            raise
-        return writing.result()
+    The source is read on this thread, while another encodes and writes.
+    """
+    writer = _PartWriter(load, dialect, store, lease, check_cancelled)
+    batches = (batch for batch in rows if batch.num_rows)
+    return stream_behind(partial(writer.write, needs_a_file=needs_a_file), batches, queued=_QUEUED_BATCHES)
 
 
-class _Writer:
+class _PartWriter:
     def __init__(
-        self, load: Load, dialect: FilesDialect, store: Store, turn: WriteLease, check: Callable[[], None]
+        self, load: Load, dialect: FilesDialect, store: Store, lease: WriteLease, check_cancelled: Callable[[], None]
     ) -> None:
-        self._load, self._dialect, self._store, self._turn, self._check = load, dialect, store, turn, check
+        self._load = load
+        self._dialect = dialect
+        self._store = store
+        self._lease = lease
+        self._check_cancelled = check_cancelled
         self._encoder = dialect.encoder(load.target.columns)
         written = {column.name for column in load.columns}
-        self._lacking = [column for column in load.target.columns if column.name not in written]
+        self._unwritten_columns = [column for column in load.target.columns if column.name not in written]
         self._partitions = dialect.partitions(load.target)
 
-    def write(self, batches: Iterable[pa.RecordBatch], needs_a_file: bool) -> list[Part]:
+    def write(self, batches: Iterable[pa.RecordBatch], *, needs_a_file: bool) -> list[Part]:
         files, encoder = self._dialect.files, self._encoder
-        room = 2**62 if files.is_one_file else files.max_file_bytes - encoder.overhead
+        max_bytes = _NO_SIZE_LIMIT if files.is_one_file else files.max_file_bytes - encoder.overhead
         encoded = self._encoded(batches)
+        folders = by_folder(encoded) if self._partitions else [("", encoded)]
         parts: list[Part] = []
-        for folder, of_folder in by_folder(encoded) if self._partitions else [("", encoded)]:
-            for of_file in by_file(of_folder, room, encoder.max_rows):
+        for folder, folder_batches in folders:
+            for file_batches in by_file(folder_batches, max_bytes, encoder.max_rows):
                 if parts and files.is_one_file:
                     raise DataError(f"{files} can hold {encoder.max_rows:,} rows at most. Make the path a folder.")
-                parts.append(self._write_file(folder, of_file))
-        return parts or ([self._write_file("", [])] if needs_a_file else [])
+                parts.append(self._write_file(folder, file_batches))
+        if needs_a_file and not parts:
+            parts.append(self._write_file("", []))
+        return parts
 
     def _encoded(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        load, before = self._load, 0
+        """The batches in the format's encoding. If the table is partitioned, a last column names each row's folder."""
+        load = self._load
+        rows_before = 0
         for batch in batches:
             if self._dialect.format == "xlsx":
-                self._check_cells(batch, before, check_cells, "Choose another format")
+                self._check_values(batch, rows_before, check_cells, "choose another format")
             elif isinstance(self._encoder, Unquoted):
-                self._check_cells(batch, before, self._encoder.check, 'Set another delimiter, remove quote=""')
-            # Every file has all of the table's columns, in one order, whatever the source has come to lack.
-            arrays = {column.name: pa.nulls(batch.num_rows, arrow_type(column.type)) for column in self._lacking}
-            arrays |= {column.name: array for column, array in zip(load.columns, batch.columns, strict=True)}
+                self._check_values(batch, rows_before, self._encoder.check, "set another delimiter", 'remove quote=""')
+            # Every file has all of the table's columns in the same order, even those that the source no longer has.
+            arrays = {column.name: array for column, array in zip(load.columns, batch.columns, strict=True)}
+            for column in self._unwritten_columns:
+                arrays[column.name] = pa.nulls(batch.num_rows, arrow_type(column.type))
             encoded = self._encoder.encode([arrays[column.name] for column in load.target.columns])
-            if levels := self._partitions:
-                encoded = encoded.append_column("", folders_of(levels, [arrays[x.column.name] for x in levels]))
-            before += batch.num_rows
+            if self._partitions:
+                values = [arrays[partition.column.name] for partition in self._partitions]
+                encoded = encoded.append_column("", folders_of(self._partitions, values))
+            rows_before += batch.num_rows
             yield encoded
 
-    def _check_cells(
-        self, batch: pa.RecordBatch, before: int, check: Callable[[pa.Array, DataType], None], remedy: str
+    def _check_values(
+        self, batch: pa.RecordBatch, rows_before: int, check: Callable[[pa.Array, DataType], None], *remedies: str
     ) -> None:
+        """Runs `check` on each column, and names the row and the value that it rejects."""
         load = self._load
         for column, array in zip(load.columns, batch.columns, strict=True):
             try:
                 check(array, column.type)
-            except ConversionError as misfit:
-                row = row_name(batch, misfit.position, [c.name for c in load.columns], load.label, before)
+            except ConversionError as error:
+                row = row_name(batch, error.position, [c.name for c in load.columns], load.label, rows_before)
+                value = shown(array[error.position].as_py())
                 raise DataError(
-                    f"{load.name}, column {column.name!r}, {row}: {shown(array[misfit.position].as_py())} "
-                    f"{misfit.reason}. {remedy}, or leave the column out with columns."
+                    f"{load.name}, column {column.name!r}, {row}: {value} {error.reason}.",
+                    remedies=[*remedies, _LEAVE_COLUMN_OUT],
                 ) from None
 
     def _write_file(self, folder: str, batches: Iterable[pa.RecordBatch]) -> Part:
-        staged, rows = self._turn.staging_path(), 0
+        staged = self._lease.staging_path()
+        rows = 0
 
         def counted() -> Iterator[pa.RecordBatch]:
             nonlocal rows
             for batch in batches:
-                self._check()
+                self._check_cancelled()
                 rows += batch.num_rows
                 yield batch
 

@@ -40,13 +40,17 @@ _HEAD: Final = (
 
 
 def check_cells(array: pa.Array, of: DataType) -> None:
+    """Rejects a value that is too long for a cell."""
     if of.kind not in NUMBERS or Trait.INFINITY in of.traits:
         too_long = pc.greater(pc.utf8_length(spelled(array, of)), _MAX_CHARACTERS)
         reject(too_long, f"is longer than the {_MAX_CHARACTERS:,} characters of an xlsx cell")
 
 
 class Spreadsheet:
-    max_rows, overhead = 1_048_575, 0
+    """The encoder for xlsx: one sheet, with a header row."""
+
+    max_rows = 1_048_575  # below the header
+    overhead = 0
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
@@ -60,72 +64,85 @@ class Spreadsheet:
         with scratch_folder() as folder, Path(folder, "book").open("w+b") as local:
             with Path(folder, "sheet").open("wb") as sheet:
                 self._write_sheet(sheet, batches, styles)
-            # From a file of known size, since spreadsheets dislike the 64-bit headers that a stream would need.
+            # The sheet is zipped from a file of known size. A stream would need 64-bit headers, which spreadsheet
+            # programs handle badly.
             with ZipFile(local, "w", ZIP_DEFLATED, compresslevel=1) as book:
-                for name in (name for name in empty.namelist() if name != _SHEET):
-                    book.writestr(name, empty.read(name))
+                for name in empty.namelist():
+                    if name != _SHEET:
+                        book.writestr(name, empty.read(name))
                 book.write(sheet.name, _SHEET)
             local.seek(0)
             copyfileobj(local, file, 2**20)
 
     def _write_sheet(self, sheet: BinaryIO, batches: Iterable[pa.RecordBatch], styles: dict[Kind, int]) -> None:
         sheet.write(_HEAD.format(len(self._columns)).encode())
-        sheet.write(_rows([_as_texts(pa.array([column.name])) for column in self._columns], 1))
-        first = 2
+        header = [_text_cells(pa.array([column.name])) for column in self._columns]
+        sheet.write(_rows_xml(header, first_row=1))
+        next_row = 2
         for batch in batches:
             pairs = zip(batch.columns, self._columns, strict=True)
-            sheet.write(_rows([_cells(text, column.type.kind, styles) for text, column in pairs], first))
-            first += batch.num_rows
+            cells = [_cells(text, column.type.kind, styles) for text, column in pairs]
+            sheet.write(_rows_xml(cells, next_row))
+            next_row += batch.num_rows
         sheet.write(b"</sheetData></worksheet>")
 
 
 def _empty_workbook() -> tuple[ZipFile, dict[Kind, int]]:
-    """With the number of each of its date styles."""
+    """A workbook with one empty sheet, and the number of its cell style for each kind of date."""
     from openpyxl import Workbook
 
-    book, saved, styles = Workbook(), BytesIO(), {}
+    book = Workbook()
+    styles = {}
     book.active.title = "Sheet1"
     for at, (kind, pattern) in enumerate(_FORMATS.items(), 1):
         cell = book.active.cell(1, at)
         cell.number_format = pattern
         styles[kind] = cell.style_id
+    saved = BytesIO()
     book.save(saved)
     return ZipFile(saved), styles
 
 
-def _rows(columns: Sequence[pa.Array], first: int) -> memoryview:
+def _rows_xml(columns: Sequence[pa.Array], first_row: int) -> memoryview:
+    """The `<row>` elements for columns that `_cells` has made."""
     from openpyxl.utils import get_column_letter
 
-    numbers = as_text(pa.array(np.arange(first, first + len(columns[0]))))
+    numbers = as_text(pa.array(np.arange(first_row, first_row + len(columns[0]))))
     cells = (join(f'<c r="{get_column_letter(at)}', numbers, '"', rest) for at, rest in enumerate(columns, 1))
     return payload(concatenated('<row r="', numbers, '">', *cells, "</row>"))
 
 
 def _cells(text: pa.Array, kind: Kind, styles: dict[Kind, int]) -> pa.Array:
-    """What follows each cell's address."""
+    """Each cell's XML, from just after its address to its closing tag."""
     if kind is Kind.BOOLEAN:
         return join(' t="b"><v>', pc.if_else(pc.equal(text, "true"), "1", "0"), "</v></c>")
     if kind in NUMBERS:
-        return pc.if_else(_fits_a_number(text, kind), join("><v>", text, "</v></c>"), _as_texts(text))
+        return pc.if_else(_fits_a_number(text, kind), join("><v>", text, "</v></c>"), _text_cells(text))
     if kind not in styles:
-        return _as_texts(text)
+        return _text_cells(text)
     moments = text.cast(MICROSECONDS)
     fits = pc.and_(pc.greater_equal(moments, _FIRST_DAY), pc.equal(pc.subsecond(moments), 0))
     days = as_text(pc.divide(pc.seconds_between(pa.scalar(_DAY_ZERO), moments), 86_400.0))
-    return pc.if_else(fits, join(f' s="{styles[kind]}"><v>', days, "</v></c>"), _as_texts(text))
+    return pc.if_else(fits, join(f' s="{styles[kind]}"><v>', days, "</v></c>"), _text_cells(text))
 
 
 def _fits_a_number(text: pa.Array, kind: Kind) -> pa.Array:
+    """Which numbers a cell holds exactly. It has 15 significant digits and the range of a double."""
     size = pc.abs(text.cast(pa.float64()))
     digits = pc.binary_length(pc.ascii_trim(pc.replace_substring_regex(text, r"[eE].*|[-.]", ""), "0"))
-    fits = pc.less(size, 1e308) if kind is Kind.FLOAT else pc.and_(pc.less(size, 1e15), pc.less_equal(digits, 15))
+    if kind is Kind.FLOAT:
+        fits = pc.less(size, 1e308)
+    else:
+        fits = pc.and_(pc.less(size, 1e15), pc.less_equal(digits, 15))
     return pc.and_(fits, pc.or_(pc.greater_equal(size, 1e-307), pc.equal(digits, 0)))
 
 
-def _as_texts(text: pa.Array) -> pa.Array:
-    """What XML can't hold is written as _xHHHH_, so a text that looks like that has its underscore escaped."""
+def _text_cells(text: pa.Array) -> pa.Array:
+    """Cells that hold these values as text."""
+    # A character that XML can't hold is written as _xHHHH_, so text that looks like that has its underscore escaped.
     if occurring(text, "_"):
         text = pc.replace_substring_regex(text, "_(x[0-9a-fA-F]{4})", r"_x005F_\1")
-    for code in (0xFFFE, 0xFFFF) if occurring(text, "\xef") else ():
-        text = pc.replace_substring(text, chr(code), f"_x{code:04X}_")
+    if occurring(text, "\xef"):  # the first byte of these two in UTF-8
+        for code in (0xFFFE, 0xFFFF):
+            text = pc.replace_substring(text, chr(code), f"_x{code:04X}_")
     return join(' t="inlineStr"><is><t xml:space="preserve">', escaped(text, _ESCAPES), "</t></is></c>")
