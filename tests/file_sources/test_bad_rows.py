@@ -6,7 +6,7 @@ import json
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, Stream, Table
-from airflow_streams_provider.engines.files.readers.csv import reader as delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as csv_reader
 from tests.support.streams import KEEP, REFRESH, counts, run, warnings
 
 TABLE = "CREATE TABLE t (id int NOT NULL, note varchar(9), day date)"
@@ -32,9 +32,9 @@ def test_a_bad_row_is_named_and_changes_nothing(db, save):
         assert db.contents() == before
 
 
-@pytest.mark.parametrize("stretch", [16, 2**21])
-def test_bad_rows_are_set_aside_with_their_reasons(db, save, tmp_path, monkeypatch, stretch):
-    monkeypatch.setattr(delimited, "_STRETCH", stretch)
+@pytest.mark.parametrize("chunk_bytes", [16, 2**21])
+def test_bad_rows_are_set_aside_with_their_reasons(db, save, tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", chunk_bytes)
     source, rejects = Files(save(START + "\n".join(BAD) + "\n3,b,2024-01-02\n")), tmp_path / "out/bad.csv"
     with pytest.raises(DataError, match="more bad rows than max_bad_rows=8"):
         run(source, db.run(TABLE), **KEEP, max_bad_rows=8)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError, Table
-from airflow_streams_provider.engines.files.readers.csv import reader as delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as csv_reader
 from tests.file_sources.reading import read_text
 from tests.support.samples import DATA
 from tests.support.streams import KEEP, UPSERT, run, warnings
@@ -106,17 +106,17 @@ def test_a_new_column_loses_nothing(load, pg, values, native, expected):
 
 
 def test_types_are_judged_over_the_whole_file(db, save, monkeypatch):
-    monkeypatch.setattr(delimited, "_STRETCH", 4096)
+    monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", 4096)
     rows = "".join(f"{n},{n},{n},01/02/2024\n" for n in range(5000))
     run(Files(save(f"id,zip,amount,day\n{rows}5000,00501,12345678901234567.891,13/02/2024\n")), db)
     first, *_, last = (tuple(map(str, row)) for row in db.all("t"))
     assert (first[3], last) == ("2024-02-01", ("5000", "00501", "12345678901234567.891", "2024-02-13"))
 
 
-@pytest.mark.parametrize("stretch", [1, 7, 64, 2**21])
-def test_quoted_newlines_survive_every_block_boundary(load, monkeypatch, stretch):
-    monkeypatch.setattr(delimited, "_STRETCH", stretch)
-    notes = [f'line\r\n"{n}",\n\n' + "é" * (n % 9) for n in range(stretch // 16 + 40)]
+@pytest.mark.parametrize("chunk_bytes", [1, 7, 64, 2**21])
+def test_quoted_newlines_survive_every_block_boundary(load, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", chunk_bytes)
+    notes = [f'line\r\n"{n}",\n\n' + "é" * (n % 9) for n in range(chunk_bytes // 16 + 40)]
     text = "id,note\r\n" + "".join(f'{n},"{note.replace(chr(34), chr(34) * 2)}"\r\n' for n, note in enumerate(notes))
     assert load(text) == list(enumerate(notes))
 

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError
-from airflow_streams_provider.engines.files.readers.json import reader as documents
+from airflow_streams_provider.engines.files.readers.json import reader as json_reader
+from airflow_streams_provider.engines.files.readers.json import window
 from tests.support.streams import KEEP, run
 
 RECORDS = [{"id": 1, "zip": "10001", "day": "2024-01-31"}, {"id": 2, "zip": "Zoë", "day": None}]
@@ -34,7 +35,8 @@ LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 )
 def test_json_variants_load_alike_in_blocks_of_any_size(load, monkeypatch, name, content):
     assert load(content, name) == ROWS
-    monkeypatch.setattr(documents, "BATCH_BYTES", 5)
+    monkeypatch.setattr(json_reader, "BATCH_BYTES", 5)
+    monkeypatch.setattr(window, "BATCH_BYTES", 5)
     assert load(content, name) == ROWS
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError, Files, Query, Stream, Table
-from airflow_streams_provider.engines.files.readers.csv import reader as delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as csv_reader
 from tests.support.streams import KEEP, REFRESH, UPSERT, counts, run
 
 
@@ -81,7 +81,7 @@ def test_transform_reads_a_large_table_of_each_engine_whole(db, pg, new_db):
 
 
 def test_transform_goes_batch_by_batch(pg, save, monkeypatch):
-    monkeypatch.setattr(delimited, "_STRETCH", 64)
+    monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", 64)
     files, sizes = Files(save("id\n" + "".join(f"{n}\n" for n in range(100)))), []
 
     def doubled(frame):

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from airflow_streams_provider import DataError
-from airflow_streams_provider.engines.files.readers.json import reader as documents
+from airflow_streams_provider.engines.files.readers.json import reader as json_reader
+from airflow_streams_provider.engines.files.readers.json import window
 
 VALUES = [
     *("null", "true", "-0.10", "1e400", "12345678901234567890.1234567890123", '""', '"null"', '"[1]"', '"é\\u00e9"'),
@@ -30,9 +31,10 @@ JOINED = {"t.jsonl": "\n".join, "t.json": lambda records: "[" + ",\n".join(recor
 
 @pytest.fixture
 def shortcuts(monkeypatch):
-    taken, columns_of = [], documents.columns_of
-    monkeypatch.setattr(documents, "BATCH_BYTES", 400)
-    monkeypatch.setattr(documents, "columns_of", lambda *given: (taken.append(found := columns_of(*given)), found)[1])
+    taken, columns_of = [], json_reader.columns_of
+    monkeypatch.setattr(json_reader, "BATCH_BYTES", 400)
+    monkeypatch.setattr(window, "BATCH_BYTES", 400)
+    monkeypatch.setattr(json_reader, "columns_of", lambda *given: (taken.append(found := columns_of(*given)), found)[1])
     return taken
 
 
@@ -52,7 +54,7 @@ def test_values_are_those_of_the_careful_way(load, pg, shortcuts, monkeypatch, n
     content = JOINED[name](map(record, range(500)))
     at_once = as_text()
     assert sum(len(columns[0]) for columns in shortcuts if columns) > 300
-    monkeypatch.setattr(documents, "known_records", lambda *_: None)
+    monkeypatch.setattr(json_reader, "known_records", lambda *_: None)
     assert as_text() == at_once
     assert len(at_once) == 500
 

@@ -14,10 +14,10 @@ from openpyxl import Workbook
 from openpyxl.worksheet.table import Table as SheetTable
 
 from airflow_streams_provider import ConfigError, DataError, Files, StreamError
-from airflow_streams_provider.engines.files.readers.csv import reader as delimited
-from airflow_streams_provider.engines.files.readers.json import decoding as json_values
-from airflow_streams_provider.engines.files.readers.json import reader as documents
-from airflow_streams_provider.engines.files.readers.text import inference as infer
+from airflow_streams_provider.engines.files.readers.csv import reader as csv_reader
+from airflow_streams_provider.engines.files.readers.json import decoding
+from airflow_streams_provider.engines.files.readers.json import reader as json_reader
+from airflow_streams_provider.engines.files.readers.text import inference
 from tests.file_sources.reading import read_text
 from tests.support.streams import KEEP, run, stream, warnings
 
@@ -53,7 +53,7 @@ def test_lists_and_time_slots_stay_text(load, pg, save):
 
 
 def test_a_total_and_its_notes_may_be_in_different_blocks(save, monkeypatch):
-    monkeypatch.setattr(delimited, "_STRETCH", 4)
+    monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", 4)
     rows = [[f"item {n}", "x", "1"] for n in range(30)]
     path = save("\n".join(map(",".join, [["item", "kind", "n"], *rows, ["Net total", "", "EUR 30"], ["Note", "", ""]])))
     with pytest.raises(DataError, match="line 32: The table seems to end in a total"):
@@ -81,11 +81,11 @@ def test_json_keys_that_differ_in_case_merge_only_into_a_column_that_exists(load
     assert load(content, "t.jsonl", into="id int, t int") == [(1, 5), (2, 7)]
 
 
-@pytest.mark.parametrize("most_saved", [1, 2**20])
-def test_sparse_json_keeps_each_value_in_its_row(load, monkeypatch, most_saved):
-    monkeypatch.setattr(infer, "_MOST_SAVED_BYTES", most_saved)
-    monkeypatch.setattr(documents, "PIECE_CELLS", 60)
-    monkeypatch.setattr(json_values, "PIECE_CELLS", 60)
+@pytest.mark.parametrize("most_held", [1, 2**20])
+def test_sparse_json_keeps_each_value_in_its_row(load, monkeypatch, most_held):
+    monkeypatch.setattr(inference, "_MOST_HELD_BYTES", most_held)
+    monkeypatch.setattr(json_reader, "PIECE_CELLS", 60)
+    monkeypatch.setattr(decoding, "PIECE_CELLS", 60)
     values = [*range(49), 0.5]
     rows = load("".join(f'{{"k{n % 20}": {value}}}\n' for n, value in enumerate(values)), "t.jsonl")
     assert rows == [tuple(value if at == n % 20 else None for at in range(20)) for n, value in enumerate(values)]

@@ -9,7 +9,7 @@ from itertools import product
 import pytest
 
 from airflow_streams_provider import ConfigError, DataError
-from airflow_streams_provider.engines.files.readers.csv import reader as delimited
+from airflow_streams_provider.engines.files.readers.csv import reader as csv_reader
 from tests.file_sources.reading import read_text
 
 SEEDS = range(40 if os.environ.get("STREAMS_SOAK") else 1)
@@ -63,8 +63,8 @@ def cases(delimiter, seed, monkeypatch):
         text = written(table, dialect)
         # The module may leave a line break bare if it is no part of the line terminator, and can't read that itself.
         if parsed(text, **dialect) == as_text(table):
-            monkeypatch.setattr(delimited, "_STRETCH", chance.choice([50, 500, 2**21]))
-            monkeypatch.setattr(delimited, "_SAMPLE_BYTES", chance.choice([100, 2**16]))
+            monkeypatch.setattr(csv_reader, "_CHUNK_BYTES", chance.choice([50, 500, 2**21]))
+            monkeypatch.setattr(csv_reader, "_SAMPLE_BYTES", chance.choice([100, 2**16]))
             yield as_text(table), text, dialect
 
 

@@ -1,7 +1,7 @@
 """Where a table starts among the first rows of a CSV file or a sheet, and what its columns are called."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from ....core.errors import ConfigError, DataError
@@ -9,10 +9,10 @@ from ...frames.source import distinct
 from ...values.conversion_errors import shown
 from .base import MAX_COLUMNS
 from .discovery import File
-from .text.notation import DAY
+from .text.dates import DAY
 
-HEAD_ROWS: Final = 200  # that are enough to find a header
-_MAX_TITLES: Final = 5
+PREVIEW_ROWS: Final = 200  # the first rows of a file, among which its header is looked for
+_MAX_TITLES: Final = 5  # rows above a header
 _VALUE: Final = re.compile(rf"\W*\d[\d\W]*|{DAY}(?:[ T]\d.*)?|(?i:true|false)|[^\s@]+@\S+\.\w+|https?://\S+")
 # What may stand in a column of numbers without being its name: a word for NULL, or a number in an odd form.
 _ODD_VALUE: Final = re.compile(r"n/?a|nan|null|none|\\N|#.*|\W+|.*\d.*", re.IGNORECASE)
@@ -20,11 +20,17 @@ Rows = Sequence[Sequence[str]]
 
 
 def _filled(row: Sequence[str]) -> list[int]:
+    """The indexes of the cells that are not blank."""
     return [at for at, cell in enumerate(row) if cell.strip()]
 
 
+def _filled_cells(rows: Rows, column: int) -> list[str]:
+    """The cells of one column that are not blank."""
+    return [row[column] for row in rows if column < len(row) and row[column].strip()]
+
+
 def is_value(cell: str) -> bool:
-    """Whether it is a number, a date, a truth value or an address, which few columns are named."""
+    """Whether it is a number, a date, a boolean, an email address or a URL. Few columns have such a name."""
     return len(cell) < 200 and bool(_VALUE.fullmatch(cell.strip()))
 
 
@@ -32,12 +38,12 @@ def may_be_header(row: Sequence[str]) -> bool:
     return len(_filled(row)) > 1 and not any(map(is_value, row))
 
 
-def _stands_above_values(rows: Rows, at: int, least: int = 1) -> bool:
-    """Whether a row of names has a column of mostly values below it, which shows that it is no row of that table."""
+def _stands_above_values(rows: Rows, at: int, *, least: int = 1) -> bool:
+    """Whether the row may be a header, and has a column of mostly values below it, at `least` so many."""
     if not may_be_header(rows[at]):
         return False
     for column in _filled(rows[at]):
-        below = [row[column] for row in rows[at + 1 :] if column < len(row) and row[column].strip()]
+        below = _filled_cells(rows[at + 1 :], column)
         values = sum(map(is_value, below))
         if values >= least and 2 * values > len(below):
             return True
@@ -45,14 +51,17 @@ def _stands_above_values(rows: Rows, at: int, least: int = 1) -> bool:
 
 
 def _second_header(file: File, rows: Rows, top: int) -> int | None:
-    """The last of several rows of names, above a column of nothing but values: units, say, or a preamble's end."""
+    """The index of a later row of names that stands directly above the values, if there is one.
+
+    It may be a row of units, or the real header below a preamble.
+    """
     first_values = next((at for at in range(top, len(rows)) if any(map(is_value, rows[at]))), top)
     at = first_values - 1
     if at <= top or not may_be_header(rows[at]):
         return None
     for column in _filled(rows[at]):
         name = rows[at][column].strip()
-        below = [row[column] for row in rows[first_values:] if column < len(row) and row[column].strip()]
+        below = _filled_cells(rows[first_values:], column)
         may_be_data = name in file.options.null_values or _ODD_VALUE.fullmatch(name)
         if len(below) > 1 and all(map(is_value, below)) and not may_be_data:
             return at
@@ -60,11 +69,15 @@ def _second_header(file: File, rows: Rows, top: int) -> int | None:
 
 
 def _is_guessed(file: File) -> bool:
+    """Whether the header's position has to be found from the rows."""
     return file.options.skip_rows is None and file.options.header is not False and not file.is_export
 
 
-def first_row(file: File, rows: Rows) -> int | None:
-    """The table's first row. Titles are passed over only if the row below them proves to be a header."""
+def find_first_row(file: File, rows: Rows) -> int | None:
+    """The index of the table's first row, or None if all are blank.
+
+    Titles, which are rows of one cell, are skipped only if the row below them proves to be a header.
+    """
     filled = [at for at, row in enumerate(rows) if _filled(row)]
     if not filled:
         return None
@@ -73,53 +86,74 @@ def first_row(file: File, rows: Rows) -> int | None:
     if not titles or not _is_guessed(file):
         return filled[0]
     # A lone name above the last column is the header of a table whose index has no name.
-    are_titles = all(_filled(row)[0] < _filled(rows[wide])[-1] and not any(map(is_value, row)) for row in titles)
+    last_column = _filled(rows[wide])[-1]
+    are_titles = all(_filled(row)[0] < last_column and not any(map(is_value, row)) for row in titles)
     is_set_apart = wide - 1 not in filled
     if are_titles and _stands_above_values(rows, wide, least=1 if is_set_apart else 2):
         return wide
     return filled[0]
 
 
-class Grid:
-    """The header of a CSV file or a sheet."""
+class Header:
+    """The columns of a CSV file or a sheet, and where its data starts."""
 
-    def __init__(self, file: File, rows: Rows, lines: Sequence[int], used: set[int] | None = None) -> None:
-        """`rows` are the first after `skip_rows`, and start on `lines`. `used` are columns with values further down."""
-        self._file, options = file, file.options
+    width: int  # the number of cells in a row
+    start: int  # the index of the first row of data
+    kept: list[int]  # the indexes of the table's columns
+    names: list[str]  # one for each of those
+    unused: list[int]  # the indexes of columns with no name and no value, which are left out
+
+    def __init__(self, file: File, rows: Rows, lines: Sequence[int], used_later: Collection[int] = ()) -> None:
+        """`rows` are the first after `skip_rows`, and start on `lines`. `used_later` are columns with later values."""
+        self._file = file
         self.warnings: list[str] = []
-        self.spare: list[int] = []
+        self.unused = []
         if file.export and not file.export.header:
             self.names = [column.name.strip() for column in file.export.columns]
-            self.width, self.start, self.kept = len(self.names), 0, list(range(len(self.names)))
+            self.width = len(self.names)
+            self.start = 0
+            self.kept = list(range(self.width))
             return
-        if (top := first_row(file, rows)) is None:
+        if (top := find_first_row(file, rows)) is None:
             raise DataError(f"{file} is empty, with not even a header. Check that it arrived whole.")
         self.width = len(rows[top])
         if self.width > MAX_COLUMNS:
             raise DataError(f"{file} has over {MAX_COLUMNS:,} columns, which is the limit. Check its delimiter.")
-        if options.header is False:
-            self.start = 0 if file.keeps_blank_rows else top  # the first row of data
-            self.kept = list(range(self.width))
-            numbered = [f"column{at + 1}" for at in self.kept[len(options.column_names) :]]
-            self.names = distinct([*options.column_names[: self.width], *numbered], str(file))
-            return
+        if file.options.header is False:
+            self._name_by_position(top)
+        else:
+            if _is_guessed(file):
+                self._check_position(rows, lines, top)
+            self._name_from_row(rows, top, used_later)
+
+    def _name_by_position(self, top: int) -> None:
+        """Without a header, the columns take the names in `column_names`, and any further ones are numbered."""
+        given = self._file.options.column_names
+        self.start = 0 if self._file.keeps_blank_rows else top
+        self.kept = list(range(self.width))
+        numbered = [f"column{at + 1}" for at in self.kept[len(given) :]]
+        self.names = distinct([*given[: self.width], *numbered], str(self._file))
+
+    def _name_from_row(self, rows: Rows, top: int, used_later: Collection[int]) -> None:
+        file = self._file
         self.start = top + 1
-        if _is_guessed(file):
-            self._check_position(rows, lines, top)
         cells = rows[top] if file.export else [" ".join(cell.splitlines()) for cell in rows[top]]  # a name may wrap
         # A spreadsheet saves the empty columns around a table too.
-        used = {at for row in rows[top:] for at in _filled(row)} | (used or set())
-        self.spare = [at for at in range(self.width) if at not in used]
+        used = {at for row in rows[top:] for at in _filled(row)}.union(used_later)
+        self.unused = [at for at in range(self.width) if at not in used]
         self.kept = [at for at in range(self.width) if at in used]
-        if options.header is None and not file.export:
+        if file.options.header is None and not file.export:
             self._check_names(cells)
         self.names = distinct([cells[at].strip() or f"column{at + 1}" for at in self.kept], str(file))
 
     def _check_position(self, rows: Rows, lines: Sequence[int], top: int) -> None:
-        """What stands above a second header may be a preamble or a table, so it is neither skipped nor loaded."""
+        """Refuses a file with two possible headers, and warns where the choice of one is a guess.
+
+        What stands above a second header may be a preamble or a table, so it is neither skipped nor loaded.
+        """
         width = len(_filled(rows[top]))
         second = _second_header(self._file, rows, top)
-        gap = None
+        gap = None  # the line of the first blank row that has a possible header below it
         for at in range(top + 1, len(rows)):
             follows_gap = not _filled(rows[at - 1]) and may_be_header(rows[at])
             is_set_apart = follows_gap or len(_filled(rows[at])) > width
@@ -142,8 +176,10 @@ class Grid:
             )
 
     def _check_names(self, cells: Sequence[str]) -> None:
-        file, names = self._file, [cell.strip() for cell in cells if cell.strip()]
-        if not file.is_export and (value := next(filter(is_value, names), None)):
+        """Refuses a row that does not look like a header."""
+        file = self._file
+        value = next((cell.strip() for cell in cells if is_value(cell.strip())), None)
+        if value and not file.is_export:
             raise ConfigError(
                 f"{file}: its header would hold {value!r}, which looks like a value. "
                 "Set header=False if it has none, header=True if that is one, or skip_rows to say where it is."

@@ -1,4 +1,4 @@
-"""Parquet."""
+"""Reads Parquet files."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ....core.errors import DataError
+from ....core.remedies import Remedy
 from ...base import BATCH_BYTES
 from ...frames.arrays import PARQUET_INTERVAL
 from ...frames.pandas_index import check_length, check_repeats, named_ranges, repeated_levels, stored_names
@@ -19,46 +20,61 @@ from ...frames.source import Piece, distinct, numbered, slices
 from ...schemaless import Rejects
 from .discovery import File
 
-_MOST_ROWS: Final = 16_384
-_PROBE_ROWS: Final = 16
+_MOST_ROWS: Final = 16_384  # in a batch
+_PROBE_ROWS: Final = 16  # that are decoded to estimate the size of a row
 _EXTENSION: Final = b"ARROW:extension:name"
 _FIRST_GREGORIAN_DAY: Final = date(1582, 10, 15)
+_LEAVE_COLUMN_OUT: Final = Remedy("leave the column out with Table(columns=)", uses="columns")
 
 
 class ParquetReader:
-    sparse, quotes_all, decimal = False, False, "."
+    sparse = False
+    quotes_all = False
+    decimal = "."
 
     def __init__(self, file: File) -> None:
         self.file = file
         self.warnings: list[str] = []
+        parquet = self._read_footer()
+        schema = parquet.schema_arrow
+        # pandas stores a RangeIndex only in the metadata. If it has a name, it is a column.
+        ranges = named_ranges(schema)
+        self._check_pandas_index(parquet, ranges)
+        columns = stored_names(schema)
+        self.names = distinct([*ranges, *(name for name, _ in columns)], str(file))
+        self._ranges = {name.strip(): labels for name, labels in ranges.items()}
+        self._stored_names = {name.strip(): stored for name, stored in columns}
+
+        is_interval = (leaf.converted_type == "INTERVAL" for leaf in parquet.schema)
+        stored_types = {field.name: _with_intervals(field.type, is_interval) for field in schema}
+        self.types = dict.fromkeys(self._ranges, pa.int64())
+        self.types |= {name: stored_types[stored] for name, stored in self._stored_names.items()}
+
+    def _read_footer(self) -> pq.ParquetFile:
+        """The file's schema and metadata. Its rows can't be read from the result, which is closed."""
         with self._open() as stream:
             parquet = _parquet(stream, "us")
-            if any(b"pandas." in (field.metadata or {}).get(_EXTENSION, b"") for field in parquet.schema_arrow):
+            extensions = ((field.metadata or {}).get(_EXTENSION, b"") for field in parquet.schema_arrow)
+            if any(b"pandas." in extension for extension in extensions):
                 import pandas as pd
 
                 pa.array(pd.array([], "period[D]"))  # makes pandas register its types with Arrow
                 parquet = _parquet(stream, "us")
-        schema = parquet.schema_arrow
-        self._ranges = named_ranges(schema)
-        for name, labels in self._ranges.items():
-            check_length(name, labels, parquet.metadata.num_rows, str(file))
-        if levels := repeated_levels(schema):
+        return parquet
+
+    def _check_pandas_index(self, parquet: pq.ParquetFile, ranges: Mapping[str, range]) -> None:
+        for name, labels in ranges.items():
+            check_length(name, labels, parquet.metadata.num_rows, str(self.file))
+        if levels := repeated_levels(parquet.schema_arrow):
             for batch in self._batches([*levels, *levels.values()]):
-                check_repeats(batch, levels, str(file))
-        columns = stored_names(schema)
-        self.names = distinct([*self._ranges, *(name for name, _ in columns)], str(file))
-        self._ranges = {name.strip(): labels for name, labels in self._ranges.items()}
-        self._stored = {name.strip(): stored for name, stored in columns}
-        self.types = dict.fromkeys(self._ranges, pa.int64())
-        leaves = (leaf.converted_type == "INTERVAL" for leaf in parquet.schema)
-        stored_types = {field.name: _with_intervals(field.type, leaves) for field in schema}
-        self.types |= {name: stored_types[stored] for name, stored in self._stored.items()}
+                check_repeats(batch, levels, str(self.file))
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
         with self.file.open() as stream, ExitStack() as stack:
-            if self.file.compression:  # Parquet is read from its end
-                shutil.copyfileobj(stream, copy := stack.enter_context(TemporaryFile()))
+            if self.file.compression:  # Parquet is read from its end, and a decompressing stream can't seek
+                copy = stack.enter_context(TemporaryFile())
+                shutil.copyfileobj(stream, copy)
                 stream = copy
             try:
                 yield stream
@@ -67,10 +83,12 @@ class ParquetReader:
 
     def pieces(self, names: Sequence[str], rejects: Rejects) -> Iterator[Piece]:
         names = names or self.names[:1]
-        stored = {name: self._stored[name] for name in names if name in self._stored}
+        stored = {name: self._stored_names[name] for name in names if name in self._stored_names}
         ranges = {name: self._ranges[name] for name in names if name in self._ranges}
+        # If only ranges are wanted, some stored column is still read, to count the rows.
+        columns = list(stored.values()) or list(self._stored_names.values())[:1]
         before = 0
-        for read in self._batches(list(stored.values()) or list(self._stored.values())[:1]):
+        for read in self._batches(columns):
             for batch in slices(pa.table(read)):
                 end = before + batch.num_rows
                 arrays = {name: pa.array(labels[before:end], pa.int64()) for name, labels in ranges.items()}
@@ -79,9 +97,10 @@ class ParquetReader:
                 before = end
 
     def _batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        """INT96 timestamps overflow as nanoseconds, and are cut as microseconds. Reading both shows what was cut."""
+        """These stored columns, checked for timestamps and dates that Arrow would change."""
         with self._open() as stream:
             parquet = _parquet(stream, "us")
+            # INT96 timestamps may overflow as nanoseconds, and are cut as microseconds. Reading both shows any cut.
             has_int96 = any(leaf.physical_type == "INT96" for leaf in parquet.schema)
             finer = _parquet(stream, "ns") if has_int96 else parquet
             pairs = zip(parquet.schema_arrow, finer.schema_arrow, strict=True)
@@ -90,7 +109,8 @@ class ParquetReader:
             most_rows = _rows_per_batch(parquet, columns)
             for at in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(at)
-                size = max(1, min(most_rows, 2 * BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)))
+                fitting_rows = 2 * BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                size = max(1, min(most_rows, fitting_rows))
                 fine_batches = finer.iter_batches(size, [at], int96, use_threads=False)
                 for batch in parquet.iter_batches(size, [at], columns, use_threads=False):
                     if int96:
@@ -107,8 +127,8 @@ class ParquetReader:
                 # The product overflows just as the nanoseconds did.
                 if not pc.multiply(coarse.view(pa.int64()), 1000).equals(fine.view(pa.int64())):
                     raise DataError(
-                        f"{self.file}, column {name!r}: a timestamp would be rounded to microseconds. "
-                        "Round it where the file is written, or leave the column out with Table(columns=)."
+                        f"{self.file}, column {name!r}: a timestamp would be rounded to microseconds.",
+                        remedies=["round it where the file is written", _LEAVE_COLUMN_OUT],
                     )
 
     def _check_calendar(self, batch: pa.RecordBatch) -> None:
@@ -117,8 +137,8 @@ class ParquetReader:
                 if pc.any(pc.less(moments.cast(pa.date32(), safe=False), _FIRST_GREGORIAN_DAY)).as_py():
                     raise DataError(
                         f"{self.file}, column {name!r}: Spark wrote a date before {_FIRST_GREGORIAN_DAY} in the Julian "
-                        "calendar, and it would be off by days. Write the file with Spark's rebase modes set to "
-                        "CORRECTED, or leave the column out with Table(columns=)."
+                        "calendar, and it would be off by days.",
+                        remedies=["write the file with Spark's rebase modes set to CORRECTED", _LEAVE_COLUMN_OUT],
                     )
 
 
@@ -133,7 +153,10 @@ def _parquet(stream: Any, int96_unit: str) -> pq.ParquetFile:
 
 
 def _with_intervals(of: pa.DataType, leaves: Iterator[bool]) -> pa.DataType:
-    """`leaves` tells of each of the file's leaf columns in turn whether it is an INTERVAL."""
+    """The type with Parquet's INTERVALs marked, which Arrow reads as plain bytes.
+
+    `leaves` says for each of the file's leaf columns whether it is an INTERVAL. This consumes those of the type.
+    """
     if isinstance(of, pa.BaseExtensionType):
         _with_intervals(of.storage_type, leaves)
         return of
@@ -153,7 +176,7 @@ def _viewed(array: pa.Array, of: pa.DataType) -> pa.Array:
 
 
 def _rows_per_batch(parquet: pq.ParquetFile, columns: list[str]) -> int:
-    """A long value that repeats is stored once, so only decoded rows show their size."""
+    """Estimated from a few decoded rows. The metadata would mislead, since a value that repeats is stored once."""
     if parquet.metadata.num_rows <= 16 * _PROBE_ROWS:
         return _MOST_ROWS
     first = next(parquet.iter_batches(_PROBE_ROWS, columns=columns, use_threads=False))

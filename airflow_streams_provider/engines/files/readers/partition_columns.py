@@ -15,30 +15,37 @@ from ...values.conversion_errors import ConversionError, reject
 from ...values.forms import as_text, as_typed, each
 from ...values.sift import Convert
 from .discovery import File
-from .text.notation import Spelling
+from .text.notation import Notation
 
 _EXACT: Final = Context(MAX_PREC)
 _EXPORTED_NAME: Final = re.compile(r"part-\d{8}T\d{6}-[0-9a-f]{12}\b")
 
 
 def folder_values(file: File, own: Collection[str]) -> dict[str, str | None]:
-    """The folders of a stream's export only repeat one of its `own` columns, so they give none."""
+    """The value that each of the file's folders gives, by column. `own` are the columns in the file itself.
+
+    The folders of a stream's export are derived from its own columns, so they give none.
+    """
     if not _EXPORTED_NAME.match(PurePosixPath(file.path).name):
         return dict(file.partitions)
     derived = {f"{name}_{unit}".casefold() for name in own for unit in (*UNITS, "value")}
     return {key: value for key, value in file.partitions.items() if key.casefold() not in derived}
 
 
-class FolderSpelling(Spelling):
-    """A program names folders, and spells their numbers alike whatever the files in them use."""
+class FolderNotation(Notation):
+    """Folders are named by a program, so their numbers are plain, whatever notation the files in them use."""
 
     def numbers(self, column: str, text: pa.Array) -> pa.Array:
         reject(pc.match_substring_regex(text, r"[^\w.+-]"), "is in a folder's name, and is no plain number")
         return text
 
 
-def agreeing(convert: Convert, parse: Convert, to: DataType, value: str | None, *, file_wins: bool) -> Convert:
-    """For a column that both a file and its folder have. The folder's value fills in for NULL."""
+def merge_with_folder(convert: Convert, parse: Convert, to: DataType, value: str | None, *, file_wins: bool) -> Convert:
+    """The converter for a column that both a file and its folder have.
+
+    `convert` reads the file's values, and `parse` the folder's `value`, which fills in where the file has NULL.
+    A value that differs from the folder's is rejected, unless `file_wins`.
+    """
     differs = (
         f"differs from its folder's value, {value!r} (with column_names, the file's value is read if the column is "
         "listed, and the folder's if it is not)"
@@ -50,7 +57,7 @@ def agreeing(convert: Convert, parse: Convert, to: DataType, value: str | None, 
             return own
         try:
             folders = parse(pa.array([value], pa.string()))
-        except ConversionError:
+        except ConversionError:  # so each row that needs the folder's value is bad
             reject(own.is_null() if file_wins else pa.repeat(True, len(own)), differs)
             return own
         if not file_wins:
@@ -65,7 +72,7 @@ def agreeing(convert: Convert, parse: Convert, to: DataType, value: str | None, 
 
 
 def _canonical(array: pa.Array, of: DataType) -> pa.Array:
-    """Equal for equal values, in whichever form they travel."""
+    """Text that is equal for equal values, whether they arrive typed or as text."""
     if of.kind is Kind.DECIMAL:
         return each(as_text(array), lambda digits: str(Decimal(digits).normalize(_EXACT)), pa.string())
     try:

@@ -1,15 +1,16 @@
-"""Reads xz. Python's LZMAFile stops in silence at padding or damage between two streams."""
+"""Reads xz. Python's LZMAFile silently stops at padding or damage between two streams, and would lose the rest."""
 
 import lzma
 from io import RawIOBase
 from typing import Any, Final
 
-_BLOCK: Final = 2**16
+_BLOCK_BYTES: Final = 2**16
 
 
 class XzReader(RawIOBase):
-    def __init__(self, packed: Any) -> None:
-        self._packed, self._stream = packed, lzma.LZMADecompressor()
+    def __init__(self, compressed: Any) -> None:
+        self._compressed = compressed
+        self._decompressor = lzma.LZMADecompressor()
 
     def readable(self) -> bool:
         return True
@@ -17,19 +18,23 @@ class XzReader(RawIOBase):
     def readinto(self, buffer: Any) -> int:
         while True:
             block = b""
-            if self._stream.eof:
-                if not (block := self._past_padding(self._stream.unused_data)):
+            if self._decompressor.eof:
+                block = self._skip_padding(self._decompressor.unused_data)
+                if not block:
                     return 0
-                self._stream = lzma.LZMADecompressor(lzma.FORMAT_XZ)
-            elif self._stream.needs_input and not (block := self._packed.read(_BLOCK)):
-                raise EOFError("the file ends within an xz stream. Check that it arrived whole.")
-            if data := self._stream.decompress(block, len(buffer)):
+                self._decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+            elif self._decompressor.needs_input:
+                block = self._compressed.read(_BLOCK_BYTES)
+                if not block:
+                    raise EOFError("the file ends within an xz stream. Check that it arrived whole.")
+            if data := self._decompressor.decompress(block, len(buffer)):
                 buffer[: len(data)] = data
                 return len(data)
 
-    def _past_padding(self, block: bytes) -> bytes:
-        """The start of the next stream, or nothing at the end of the file."""
+    def _skip_padding(self, block: bytes) -> bytes:
+        """Returns the start of the next stream, or no bytes at the end of the file."""
         while not (rest := block.lstrip(b"\0")):
-            if not (block := self._packed.read(_BLOCK)):
+            block = self._compressed.read(_BLOCK_BYTES)
+            if not block:
                 break
         return rest

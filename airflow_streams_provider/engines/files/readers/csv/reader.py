@@ -1,8 +1,9 @@
-"""CSV and TSV. Arrow parses the file in stretches that end with a row."""
+"""Reads CSV and TSV. The text is cut into chunks of well-formed rows, and Arrow parses each chunk."""
 
 import codecs
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Final
 
@@ -14,15 +15,16 @@ from .....core.errors import DataError
 from ....base import BATCH_BYTES
 from ....frames.source import Piece
 from ....schemaless import BadRow, Rejects
-from ..base import MAX_COLUMNS, MAX_ROW_BYTES, blank_rows, undecodable, without_blank_end
+from ..base import MAX_COLUMNS, MAX_ROW_BYTES, blank_rows, encoding_error, without_blank_end
 from ..discovery import File
-from ..header import Grid
-from .sniffer import Sample, find_dialect, other_dialects
-from .tokenizer import LINE, NULL_MARK, Row, count_lines
+from ..header import Header
+from .lines import decode, is_dump, read_lines, read_lines_after
+from .sniffer import Sample, dialect_warnings, sniff
+from .tokenizer import NULL_MARK, Row, count_lines
 
-_STRETCH: Final = 2 * BATCH_BYTES
+_CHUNK_BYTES: Final = 2 * BATCH_BYTES
 _SAMPLE_BYTES: Final = 2**16
-_END_MARK: Final = re.compile(rb"^\\\.\r?$", re.MULTILINE)  # of PostgreSQL's text format
+_SEP_LINE: Final = re.compile(rb'"?sep=(.)"?\r?\n')  # Excel's way to declare the delimiter, on the first line
 _BAD_QUOTE: Final = "A quoted value is not closed where it ends. Double each quote within it, or set quote or escape."
 _BAD_ESCAPE: Final = (
     "A quoted value is not closed where it ends, or the escape character starts no known sequence. "
@@ -30,178 +32,142 @@ _BAD_ESCAPE: Final = (
 )
 
 
-def _is_dump(file: File) -> bool:
-    """Whether the options are those for PostgreSQL's text format or MySQL's INTO OUTFILE."""
-    return file.options.escape == "\\" and not file.options.quote
-
-
-class DelimitedReader:
+class CsvReader:
     sparse = False
 
     def __init__(self, file: File) -> None:
-        self.file, options = file, file.options
+        self.file = file
         self.types: dict[str, pa.DataType] = {}
-        self._skipped = options.skip_rows or 0
-        sample = self._sample()
-        delimiter = options.delimiter or (file.export.delimiter if file.export else None)
-        if options.skip_rows is None and (declared := re.match(rb'"?sep=(.)"?\r?\n', sample.data)):  # Excel's own line
-            sample = Sample(sample.data[declared.end() :], 2, sample.is_all)
-            delimiter = delimiter or declared[1].decode()
-        head = find_dialect(file, sample, delimiter)
-        self._grammar = grammar = head.grammar
-        self._malformed = _BAD_ESCAPE if grammar.escape else _BAD_QUOTE
-        if head.rows and not head.rows[head.top].well_formed:
-            raise DataError(f"{file}, line {head.rows[head.top].line}: {self._malformed}")
-        self._grid = grid = Grid(file, head.texts, [row.line for row in head.rows])
-        self.names, self.warnings = grid.names, grid.warnings
-        self.decimal = None if grammar.delimiter == ";" and not file.is_export else "."
-        self._skipped = sample.line - 1 + sum(count_lines(row.data) for row in head.rows[: grid.start])
-        # A database's dump writes NULL as \N. There an empty cell is the empty string, and no row is decoration.
-        self._marks_nulls = _is_dump(file)
-        if grammar.escape and not self._marks_nulls:
-            self._marks_nulls = any(map(grammar.has_null_mark, self._blocks(_STRETCH)))
-        self._skips_empty_lines = grid.width > 1 and not options.keep_blank_rows
-        self._doubts_blanks = len(grid.names) == 1 and file.doubts_blank_rows and not self._marks_nulls
-        values = [cell for cells in head.cells[grid.start :] for cell in cells if cell]
-        self.quotes_all = self._marks_nulls or all(cell.startswith(options.quote.encode()) for cell in values)
-        self.warnings += [] if file.export else other_dialects(file, values)
+        sample, delimiter = _sample_and_delimiter(file)
+        preview = sniff(file, sample, delimiter)
+        self._tokenizer = preview.tokenizer
+        self._malformed_reason = _BAD_ESCAPE if self._tokenizer.escape else _BAD_QUOTE
+        if preview.rows and not preview.rows[preview.top].well_formed:
+            raise DataError(f"{file}, line {preview.rows[preview.top].line}: {self._malformed_reason}")
 
-    def _sample(self) -> Sample:
-        data, is_all = b"", True
-        for block in self._unskipped(_SAMPLE_BYTES):
-            if len(data) >= _SAMPLE_BYTES // 2:
-                is_all = False
-                break
-            data += block
-        if b"\0" in data.partition(b"\n")[0]:
-            raise undecodable(self.file, 1, UnicodeError("it holds NUL bytes"))
-        self._decoded(data, self._skipped + 1)
-        return Sample(data, self._skipped + 1, is_all)
+        self._header = header = Header(file, preview.texts, [row.line for row in preview.rows])
+        self.names = header.names
+        self.warnings = header.warnings
+        self._lines_above_data = sample.line - 1 + sum(count_lines(row.data) for row in preview.rows[: header.start])
 
-    def _decoded(self, data: bytes, line: int) -> str:
-        try:
-            return data.decode()
-        except UnicodeDecodeError as error:
-            raise undecodable(self.file, line + count_lines(data[: error.start]), error) from None
+        # Spreadsheets use semicolons where the decimal mark is a comma, but so do other programs.
+        self.decimal = None if self._tokenizer.delimiter == ";" and not file.is_export else "."
+        self._marks_nulls = self._has_null_marks()
+        self._skips_empty_lines = header.width > 1 and not file.options.keep_blank_rows
+        self._refuses_gaps = len(self.names) == 1 and file.blank_rows_are_ambiguous and not self._marks_nulls
 
-    def _blocks(self, size: int) -> Iterator[bytes]:
-        """UTF-8 in whole lines."""
-        with self.file.open() as raw:
-            stream: Any = pa.transcoding_input_stream(pa.PythonFile(raw, "r"), self.file.options.encoding, "utf-8")
-            rest, start = b"", codecs.BOM_UTF8
-            try:
-                while block := stream.read(max(size, min(len(rest), MAX_ROW_BYTES - len(rest)))):
-                    block, start = rest + block.removeprefix(start), b""
-                    cut = max(block.rfind(b"\n"), block.rfind(b"\r", 0, -1)) + 1
-                    if cut:
-                        yield block[:cut]
-                    if len(rest := block[cut:]) > MAX_ROW_BYTES:
-                        raise DataError(f"{self.file} has a line of over {MAX_ROW_BYTES >> 20} MB. Check its format.")
-            except UnicodeError as error:
-                raise undecodable(self.file, None, error) from None
-            if rest := rest.removesuffix(b"\x1a"):  # the end mark of old DOS programs
-                yield rest + b"\n" * (not rest.endswith(b"\r"))
+        values = [cell for cells in preview.cells[header.start :] for cell in cells if cell]
+        self.quotes_all = self._marks_nulls or all(cell.startswith(file.options.quote.encode()) for cell in values)
+        if not file.export:
+            self.warnings += dialect_warnings(file, values)
 
-    def _unskipped(self, size: int) -> Iterator[bytes]:
-        """The blocks from the first line that is not skipped."""
-        left = self._skipped
-        blocks = self._blocks(size)
-        for block in self._until_end_mark(blocks) if _is_dump(self.file) else blocks:
-            start = 0
-            while left and (line := LINE.match(block, start)):
-                left, start = left - 1, line.end()
-            if start < len(block):
-                yield block[start:]
-
-    def _until_end_mark(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        for block in blocks:
-            if b"\\." in block and (mark := _END_MARK.search(block)):
-                if block[mark.end() :].strip() or any(map(bytes.strip, blocks)):
-                    raise DataError(rf"{self.file} goes on after the line \. that ends a table. Keep one table in it.")
-                yield block[: mark.start()]
-                return
-            yield block
-
-    def _stretches(self, rejects: Rejects) -> Iterator[Row]:
-        """Runs of well-formed rows."""
-        line, held, wanted = self._skipped + 1, b"", 0
-        blocks = self._unskipped(_STRETCH)
-        while (block := next(blocks, b"")) or held:
-            data = held + block
-            if block and len(data) < wanted:  # a long value is not scanned again for each block
-                held = data
-                continue
-            if self._grammar.is_whole(data):
-                yield Row(line, data)
-                line, held, wanted = line + count_lines(data), b"", 0
-                continue
-            start = end = 0
-            for row in self._grammar.rows(data, line, final=not block):
-                end += len(row.data)
-                if not row.well_formed:
-                    if run := data[start : end - len(row.data)]:
-                        yield Row(line, run)
-                    self._refuse(row, self._malformed, rejects)
-                    start, line = end, row.line + 1
-            if run := data[start:end]:
-                yield Row(line, run)
-            line, held = line + count_lines(run), data[end:]
-            if len(held) > MAX_ROW_BYTES:
-                limit = f"{MAX_ROW_BYTES >> 20} MB"
-                raise DataError(f"{self.file}, line {line}: the row is over {limit}. Close its quote, or set quote.")
-            wanted = min(2 * len(held), MAX_ROW_BYTES)
-
-    def _refuse(self, row: Row, reason: str, rejects: Rejects) -> None:
-        text = self._decoded(row.data, row.line).rstrip("\r\n")
-        rejects.add(BadRow(str(self.file), f"line {row.line}", None, reason, text))
+    def _has_null_marks(self) -> bool:
+        r"""Whether NULL is written as \N, as in a database's dump. Then an empty cell is the empty string."""
+        if is_dump(self.file):
+            return True
+        if not self._tokenizer.escape:
+            return False
+        return any(map(self._tokenizer.has_null_mark, read_lines(self.file, _CHUNK_BYTES)))
 
     def pieces(self, names: Sequence[str], rejects: Rejects) -> Iterator[Piece]:
         pieces = self._pieces(rejects)
-        return without_blank_end(pieces, self.file) if self._doubts_blanks else pieces
+        return without_blank_end(pieces, self.file) if self._refuses_gaps else pieces
 
     def _pieces(self, rejects: Rejects) -> Iterator[Piece]:
-        for stretch in self._stretches(rejects):
-            if self._grammar.escape:
-                self._decoded(stretch.data, stretch.line)
+        for chunk in self._chunks(rejects):
+            if self._tokenizer.escape:  # an invalid byte could pass for one of the tokenizer's placeholders
+                decode(self.file, chunk.data, chunk.line)
             try:
-                arrays = self._parse(stretch.data)
-            except pa.ArrowInvalid:
-                self._decoded(stretch.data, stretch.line)
-                if rows := [row for row in self._rows(stretch) if self._is_full(row, rejects)]:
-                    yield self._piece(self._parse(b"".join(row.data for row in rows)), rows.copy, rejects)
+                arrays = self._parse(chunk.data)
+            except pa.ArrowInvalid:  # either the text is not UTF-8, or some rows have the wrong width
+                decode(self.file, chunk.data, chunk.line)
+                if rows := [row for row in self._rows(chunk) if self._check_width(row, rejects)]:
+                    arrays = self._parse(b"".join(row.data for row in rows))
+                    yield self._piece(arrays, rows.copy, rejects)
             else:
-                yield self._piece(arrays, partial(self._rows, stretch), rejects)
+                yield self._piece(arrays, partial(self._rows, chunk), rejects)
 
-    def _rows(self, stretch: Row) -> list[Row]:
-        """Those that Arrow makes of it."""
-        rows = self._grammar.rows(stretch.data, stretch.line)
+    def _chunks(self, rejects: Rejects) -> Iterator[Row]:
+        """Runs of well-formed rows. The malformed rows between them go to `rejects`."""
+        line = self._lines_above_data + 1
+        unfinished = b""  # the start of a row that goes on in the next block
+        wanted_bytes = 0  # so that a long row is not scanned again for each block
+        blocks = read_lines_after(self.file, self._lines_above_data, _CHUNK_BYTES)
+        while (block := next(blocks, b"")) or unfinished:
+            data = unfinished + block
+            if block and len(data) < wanted_bytes:
+                unfinished = data
+                continue
+            if self._tokenizer.is_well_formed(data):
+                yield Row(line, data)
+                used_bytes = len(data)
+                line += count_lines(data)
+            else:
+                used_bytes, line = yield from self._well_formed_runs(data, line, rejects, final=not block)
+            unfinished = data[used_bytes:]
+            if len(unfinished) > MAX_ROW_BYTES:
+                limit = f"{MAX_ROW_BYTES >> 20} MB"
+                raise DataError(f"{self.file}, line {line}: the row is over {limit}. Close its quote, or set quote.")
+            wanted_bytes = min(2 * len(unfinished), MAX_ROW_BYTES)
+
+    def _well_formed_runs(
+        self, data: bytes, line: int, rejects: Rejects, *, final: bool
+    ) -> Generator[Row, None, tuple[int, int]]:
+        """Goes through the text row by row. Returns the offset and the line at which an unfinished row starts."""
+        start = end = 0
+        for row in self._tokenizer.rows(data, line, final=final):
+            end += len(row.data)
+            if not row.well_formed:
+                if run := data[start : end - len(row.data)]:
+                    yield Row(line, run)
+                self._reject(row, self._malformed_reason, rejects)
+                start = end
+                line = row.line + 1
+        if run := data[start:end]:
+            yield Row(line, run)
+        return end, line + count_lines(run)
+
+    def _reject(self, row: Row, reason: str, rejects: Rejects) -> None:
+        text = decode(self.file, row.data, row.line).rstrip("\r\n")
+        rejects.add(BadRow(str(self.file), f"line {row.line}", None, reason, text))
+
+    def _rows(self, chunk: Row) -> list[Row]:
+        """The chunk's rows, one for each that Arrow makes of it."""
+        rows = self._tokenizer.rows(chunk.data, chunk.line)
         if not self._skips_empty_lines:
             return list(rows)
-        nothing = b" \r\n" if self._grammar.padded else b"\r\n"
-        return [row for row in rows if row.data.strip(nothing)]
+        whitespace = b" \r\n" if self._tokenizer.padded else b"\r\n"
+        return [row for row in rows if row.data.strip(whitespace)]
 
-    def _is_full(self, row: Row, rejects: Rejects) -> bool:
-        cells, width = self._grammar.cells(row), self._grid.width
-        is_blank = width > 1 and not row.data.replace(self._grammar.delimiter.encode(), b"").strip()
-        if len(cells) != width and not is_blank:
-            count = len(cells) if len(cells) <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
-            counted = f"The row has {count} values, and the {'header' if self._grid.start else 'first'} {width}."
-            self._refuse(row, f"{counted} Correct it, or set delimiter, quote, escape or skip_rows.", rejects)
-        return len(cells) == width
+    def _check_width(self, row: Row, rejects: Rejects) -> bool:
+        """Whether the row has the right number of cells. One that has not goes to `rejects`, unless it is blank."""
+        count = len(self._tokenizer.cells(row))
+        width = self._header.width
+        if count == width:
+            return True
+        is_blank = width > 1 and not row.data.replace(self._tokenizer.delimiter.encode(), b"").strip()
+        if not is_blank:
+            found = count if count <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
+            first_row = "header" if self._header.start else "first"
+            problem = f"The row has {found} values, and the {first_row} {width}."
+            self._reject(row, f"{problem} Correct it, or set delimiter, quote, escape or skip_rows.", rejects)
+        return False
 
     def _parse(self, data: bytes) -> list[pa.Array]:
-        grammar, names = self._grammar, [str(at) for at in range(self._grid.width)]
-        data = grammar.for_arrow(data)
-        starts_with_bom = data.startswith(codecs.BOM_UTF8)  # which Arrow would drop
+        """A column of text for each cell of these rows."""
+        tokenizer = self._tokenizer
+        names = [str(at) for at in range(self._header.width)]
+        data = tokenizer.for_arrow(data)
+        starts_with_bom = data.startswith(codecs.BOM_UTF8)  # which Arrow would drop, unless a skipped line precedes
         table = csv.read_csv(
             pa.BufferReader(b"\n" + data if starts_with_bom else data),
             csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 2, column_names=names, skip_rows=int(starts_with_bom)
             ),
             csv.ParseOptions(
-                delimiter=grammar.delimiter,
-                quote_char=grammar.quote or False,
-                escape_char=grammar.escape or False,
+                delimiter=tokenizer.delimiter,
+                quote_char=tokenizer.quote or False,
+                escape_char=tokenizer.escape or False,
                 newlines_in_values=True,
                 ignore_empty_lines=self._skips_empty_lines,
             ),
@@ -215,19 +181,56 @@ class DelimitedReader:
         return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _piece(self, arrays: list[pa.Array], find_rows: Callable[[], list[Row]], rejects: Rejects) -> Piece:
-        rows = cache(find_rows)  # their lines are worked out only for an error
-        keeps_blanks = self.file.keeps_blank_rows or self._marks_nulls or self._doubts_blanks
-        left_out = None if keeps_blanks else blank_rows(arrays)
-        if left_out is not None and self.file.doubts_blank_rows:
-            rejects.blank_rows += left_out.true_count
-        for at in self._grid.spare:
-            stray = pc.not_equal(pc.utf8_trim_whitespace(arrays[at]), "").fill_null(False)
-            for position in pc.indices_nonzero(stray).to_pylist():
-                self._refuse(rows()[position], f"Column {at + 1} has a value and no name. Give it one.", rejects)
-            left_out = stray if left_out is None else pc.or_(left_out, stray)
+        """The parsed columns under their names. `find_rows` is slow, and is called only to report a bad row."""
+        rows = cache(find_rows)
+        left_out = self._rows_to_leave_out(arrays, rows, rejects)
         positions: Any = range(len(arrays[0]))
         if left_out is not None:
             kept = pc.indices_nonzero(pc.invert(left_out))
-            arrays, positions = [array.take(kept) for array in arrays], kept.to_numpy()
-        named = dict(zip(self.names, (arrays[at] for at in self._grid.kept), strict=True))
+            arrays = [array.take(kept) for array in arrays]
+            positions = kept.to_numpy()
+        named = {name: arrays[at] for name, at in zip(self.names, self._header.kept, strict=True)}
         return Piece(named, str(self.file), lambda position: f"line {rows()[positions[position]].line}")
+
+    def _rows_to_leave_out(
+        self, arrays: list[pa.Array], rows: Callable[[], list[Row]], rejects: Rejects
+    ) -> pa.Array | None:
+        """A mask of the blank rows, and of those with a value in a column that has no name. The latter are rejected."""
+        keeps_blanks = self.file.keeps_blank_rows or self._marks_nulls or self._refuses_gaps
+        left_out = None if keeps_blanks else blank_rows(arrays)
+        if left_out is not None and self.file.blank_rows_are_ambiguous:
+            rejects.blank_rows += left_out.true_count
+        for at in self._header.unused:
+            stray = pc.not_equal(pc.utf8_trim_whitespace(arrays[at]), "").fill_null(False)
+            for position in pc.indices_nonzero(stray).to_pylist():
+                self._reject(rows()[position], f"Column {at + 1} has a value and no name. Give it one.", rejects)
+            left_out = stray if left_out is None else pc.or_(left_out, stray)
+        return left_out
+
+
+def _sample_and_delimiter(file: File) -> tuple[Sample, str | None]:
+    """The file's first lines, and the delimiter if the options, an export's manifest or a sep= line state one."""
+    sample = _read_sample(file)
+    delimiter = file.options.delimiter
+    if not delimiter and file.export:
+        delimiter = file.export.delimiter
+    sep_line = _SEP_LINE.match(sample.data)
+    if sep_line and file.options.skip_rows is None:
+        sample = replace(sample, data=sample.data[sep_line.end() :], line=2)
+        delimiter = delimiter or sep_line[1].decode()
+    return sample, delimiter
+
+
+def _read_sample(file: File) -> Sample:
+    skipped = file.options.skip_rows or 0
+    data = b""
+    is_whole_file = True
+    for block in read_lines_after(file, skipped, _SAMPLE_BYTES):
+        if len(data) >= _SAMPLE_BYTES // 2:
+            is_whole_file = False
+            break
+        data += block
+    if b"\0" in data.partition(b"\n")[0]:  # as in UTF-16
+        raise encoding_error(file, 1, UnicodeError("it holds NUL bytes"))
+    decode(file, data, skipped + 1)
+    return Sample(data, skipped + 1, is_whole_file)

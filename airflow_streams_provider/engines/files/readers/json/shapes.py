@@ -9,27 +9,31 @@ from ..discovery import File
 
 
 def records_at(file: File, line: int, document: Any, path: str) -> list[Any]:
+    """The list at the option `records`, which is a key, a path of keys with dots, or "." for the document itself."""
     if path == ".":
         return [document]
-    for key in [path] if isinstance(document, dict) and path in document else path.split("."):
+    is_one_key = isinstance(document, dict) and path in document
+    keys = [path] if is_one_key else path.split(".")
+    for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     if not isinstance(document, list):
         raise DataError(f"{file}, line {line}: there is no list at {path!r}. Correct records.")
     return document
 
 
-def records_in(file: File, document: dict[str, Any]) -> list[Any]:
-    """Without an option, only a document that can't be read in two ways is read."""
+def find_records(file: File, document: dict[str, Any]) -> list[Any]:
+    """The records of a document, where no option says where they are. One that may be read in two ways is refused."""
     values = list(document.values())
-    nested = [value for value in values if isinstance(value, dict | list)]
-    if not nested and not _are_row_numbers(list(document)):
+    is_flat = not any(isinstance(value, dict | list) for value in values)
+    keys_are_row_numbers = _are_row_numbers(list(document))
+    if is_flat and not keys_are_row_numbers:
         return [document]
     if len(values) == 1 and _may_be_records(values[0]):
         return list(values[0])
     # What pandas' to_json() writes by default.
-    numbers_rows = all(isinstance(value, dict) and _are_row_numbers(list(value)) for value in values)
-    if numbers_rows and not _are_row_numbers(list(document)):
-        return list(oriented(file, document, "columns"))
+    has_numbered_values = all(isinstance(value, dict) and _are_row_numbers(list(value)) for value in values)
+    if has_numbered_values and not keys_are_row_numbers:
+        return list(oriented_records(file, document, "columns"))
     if document.keys() - {"index"} == {"columns", "data"} and _is_split(document):
         remedy = "orient='split' to load its table"
     elif path := next(_lists_of_records(document), None):
@@ -41,24 +45,9 @@ def records_in(file: File, document: dict[str, Any]) -> list[Any]:
     )
 
 
-def oriented(file: File, document: Any, orient: str) -> Iterator[dict[str, Any]]:
-    """The rows of a table in one of pandas' layouts. Labels that are no mere row numbers are the column `index`."""
-    values: list[Any] = list(document.values()) if isinstance(document, dict) else [None]
-    rows: Iterator[dict[str, Any]]
-    if orient == "split" and _is_split(document):
-        names = distinct(list(map(str, document["columns"])), str(file))
-        labels = document.get("index", range(len(document["data"])))
-        rows = (dict(zip(names, row, strict=True)) for row in document["data"])
-    elif orient == "index" and all(isinstance(value, dict) for value in values):
-        labels, rows = list(document), iter(values)
-    elif orient == "columns" and all(isinstance(value, dict) for value in values):
-        labels = list(dict.fromkeys(label for value in values for label in value))
-        rows = ({name: value.get(label) for name, value in document.items()} for label in labels)
-    elif orient == "columns" and all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-        labels = range(len(values[0]))
-        rows = (dict(zip(document, row, strict=True)) for row in zip(*values, strict=True))
-    else:
-        raise DataError(f"{file} holds no table with orient={orient!r}. Correct orient, or set records.")
+def oriented_records(file: File, document: Any, orient: str) -> Iterator[dict[str, Any]]:
+    """The rows of a table in one of pandas' layouts. Row labels become the column `index`, unless they only count."""
+    labels, rows = _labels_and_rows(file, document, orient)
     if _are_row_numbers(labels):
         yield from rows
         return
@@ -68,7 +57,28 @@ def oriented(file: File, document: Any, orient: str) -> Iterator[dict[str, Any]]
         yield {"index": label, **row}
 
 
+def _labels_and_rows(file: File, document: Any, orient: str) -> tuple[Sequence[Any], Iterator[dict[str, Any]]]:
+    if orient == "split" and _is_split(document):
+        names = distinct(list(map(str, document["columns"])), str(file))
+        labels = document.get("index", range(len(document["data"])))
+        return labels, (dict(zip(names, row, strict=True)) for row in document["data"])
+    if isinstance(document, dict):
+        values = list(document.values())
+        are_objects = all(isinstance(value, dict) for value in values)
+        if orient == "index" and are_objects:
+            return list(document), iter(values)
+        if orient == "columns" and are_objects:
+            labels = list(dict.fromkeys(label for value in values for label in value))
+            return labels, ({name: value.get(label) for name, value in document.items()} for label in labels)
+        are_equal_lists = all(isinstance(value, list) and len(value) == len(values[0]) for value in values)
+        if orient == "columns" and are_equal_lists:
+            rows = (dict(zip(document, row, strict=True)) for row in zip(*values, strict=True))
+            return range(len(values[0])), rows
+    raise DataError(f"{file} holds no table with orient={orient!r}. Correct orient, or set records.")
+
+
 def _are_row_numbers(labels: Sequence[Any]) -> bool:
+    """Whether they are 0, 1, 2 and so on."""
     return bool(labels) and all(str(label) == str(at) for at, label in enumerate(labels))
 
 
@@ -77,9 +87,11 @@ def _may_be_records(value: Any) -> bool:
 
 
 def _is_split(document: Any) -> bool:
+    """Whether it has the layout of pandas' orient="split"."""
     if not isinstance(document, dict):
         return False
-    names, rows = document.get("columns"), document.get("data")
+    names = document.get("columns")
+    rows = document.get("data")
     labels = document.get("index", rows)
     if not (isinstance(names, list) and isinstance(rows, list) and isinstance(labels, list)):
         return False
@@ -87,7 +99,7 @@ def _is_split(document: Any) -> bool:
 
 
 def _lists_of_records(document: dict[str, Any]) -> Iterator[str]:
-    """Their paths, the outer ones first."""
+    """The paths of the lists that may hold records: outer ones first, and among those the longest first."""
     level = [("", document)]
     while level:
         items = [(f"{path}{key}", value) for path, one in level for key, value in one.items()]

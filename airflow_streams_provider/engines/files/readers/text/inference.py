@@ -1,8 +1,12 @@
-"""The narrowest kind of column that loses nothing of any value."""
+"""Infers a column's type from all its values: the narrowest type that loses nothing of any of them.
+
+Each value has a shape, such as "integer" or "date". The set of shapes in a column decides its kind.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from typing import Final
 
 import pyarrow as pa
@@ -13,14 +17,17 @@ from ....frames.arrays import DOUBLE, JSON, PLAIN, TEXT, decimal
 from ....frames.source import Piece, values_of
 from ....frames.typed import decimal_digits
 from ....values.conversion_errors import ConversionError, shown
-from ....values.forms import occurring
 from ..discovery import File
-from .notation import CLOCK, DAY, NON_FINITE, ZONE, Ambiguous, Spelling, matches
-from .parser import Parser, literals, respelled, trimmed, without_null_values
+from .dates import CLOCK, DAY, ZONE
+from .notation import NON_FINITE, AmbiguousValue, Notation, matches, with_ascii_minus
+from .parser import Parser, literals, normalize_strings, trimmed, without_null_values
 
-MAX_DIGITS: Final = (65, 30)  # in all and after the point, as MySQL's decimals have them
+# The limits of MySQL's decimals.
+_MAX_PRECISION: Final = 65
+_MAX_SCALE: Final = 30
+_COMPUTED_FLOAT_SCALE: Final = 14  # so many decimals are those of a computed float, and the next file's will differ
 _ARRAY_BYTES: Final = 1024  # about what an array takes besides its values
-_MOST_SAVED_BYTES: Final = 32 * 2**20
+_MOST_HELD_BYTES: Final = 32 * 2**20
 # A leading zero or plus sign marks a code, and so do groups with no decimals, such as 10.100.200.250 or 555 123 456.
 _WHOLE: Final = r"-?(?:0|[1-9]\d*)"
 _GROUPED: Final = r"-?[1-9]\d{0,2}(?:[^\d\w:/-]\d\d\d)+"
@@ -30,7 +37,7 @@ _SHAPES: Final = {
     "grouped": _GROUPED,
     "grouped decimal": rf"{_GROUPED}[.,]\d+",
     "float": rf"{_WHOLE}(?:[.,]\d+[eE][-+]?|[eE][-+])\d{{1,3}}",
-    "endless": NON_FINITE,
+    "non-finite": NON_FINITE,
     "boolean": "(?i:true|false)",
     "date": DAY,
     "timestamp": f"{DAY}(?:T|,? +){CLOCK}",
@@ -39,12 +46,14 @@ _SHAPES: Final = {
     "time": r"\d\d:\d\d:\d\d(?:\.\d+)?",
 }
 # Amounts with a currency, a unit or an accountant's sign, and dates with a short year.
-_DRESSED: Final = (
+_DECORATED: Final = (
     r"[-+]?\p{Sc} ?-?[\d.,]+|-?\d[\d.,]*(?:\pZ?[\p{Sc}%]|\pZ\pL{1,3})|[A-Z]{3} -?\d[\d,]*[.,]\d\d|\(\p{Sc}?[\d.,]+\)"
     r"|\d[\d.,]*-|\d\d?/\d\d?/\d\d(?: .*)?|\d\d[.-]\d\d[.-]\d\d(?: .*)?|\d\d?-[A-Za-z]{3}-\d\d"
 )
-_NUMBER_OR_DATE: Final = rf"[-+]?[\d.,]+(?:[eE][-+]\d+)?|{DAY}.*|\d\d:\d\d:\d\d|(?i:true|false)|{_DRESSED}"
-_NUMERIC: Final = frozenset({"integer", "decimal", "grouped", "grouped decimal", "float", "endless"})
+_NUMBER_OR_DATE: Final = rf"[-+]?[\d.,]+(?:[eE][-+]\d+)?|{DAY}.*|\d\d:\d\d:\d\d|(?i:true|false)|{_DECORATED}"
+_NUMERIC: Final = frozenset({"integer", "decimal", "grouped", "grouped decimal", "float", "non-finite"})
+_FLOATING: Final = frozenset({"float", "non-finite"})
+# The first kind that allows all of a column's shapes is the column's.
 _KINDS: Final = (
     (Kind.BOOLEAN, {"boolean"}),
     (Kind.DATE, {"date"}),
@@ -55,10 +64,13 @@ _KINDS: Final = (
 )
 
 
-def gathered(pieces: Iterable[Piece], names: Collection[str]) -> Iterator[tuple[str, pa.Array]]:
-    """Each column's values. Those of one that is nearly all NULL are saved up, since each look has a fixed cost."""
-    saved: dict[str, list[pa.Array]] = defaultdict(list)
-    size = 0
+def column_values(pieces: Iterable[Piece], names: Collection[str]) -> Iterator[tuple[str, pa.Array]]:
+    """The values of each column, an array at a time, with the column's name.
+
+    Looking at an array has a fixed cost, so the values of a column that is nearly all NULL are held and joined.
+    """
+    held: dict[str, list[pa.Array]] = defaultdict(list)
+    held_bytes = 0
     for piece in pieces:
         for name in names:
             array = piece.arrays[name]
@@ -66,115 +78,138 @@ def gathered(pieces: Iterable[Piece], names: Collection[str]) -> Iterator[tuple[
             if values.null_count <= 0.9 * len(values):
                 yield name, array
             else:
-                saved[name].append(present := array.filter(values.is_valid()))
-                size += present.nbytes + _ARRAY_BYTES
-        if size > _MOST_SAVED_BYTES:
-            yield from ((name, pa.concat_arrays(arrays)) for name, arrays in saved.items())
-            saved.clear()
-            size = 0
-    yield from ((name, pa.concat_arrays(arrays)) for name, arrays in saved.items())
+                present = array.filter(values.is_valid())
+                held[name].append(present)
+                held_bytes += present.nbytes + _ARRAY_BYTES
+        if held_bytes > _MOST_HELD_BYTES:
+            yield from ((name, pa.concat_arrays(arrays)) for name, arrays in held.items())
+            held.clear()
+            held_bytes = 0
+    yield from ((name, pa.concat_arrays(arrays)) for name, arrays in held.items())
 
 
-def _oddity(text: pa.Array) -> str | None:
-    """Such as "n/a" or "$5.00", where most values of a text column look like numbers, amounts or dates."""
+def _odd_value(text: pa.Array) -> str | None:
+    """A value such as "n/a" or "$5.00" that keeps a column as text, if most look like numbers, amounts or dates."""
     text = text.drop_null()
     alike = matches(text, _NUMBER_OR_DATE)
     odd = text.filter(pc.invert(alike))
     if len(odd):
-        return str(odd[0].as_py()) if len(odd.unique()) <= len(text) - len(odd) else None
-    unusual = text.filter(matches(text, _DRESSED))
+        is_mostly_alike = len(odd.unique()) <= len(text) - len(odd)
+        return str(odd[0].as_py()) if is_mostly_alike else None
+    unusual = text.filter(matches(text, _DECORATED))
     return str(unusual[0].as_py()) if len(unusual) else None
 
 
 class Inference:
-    """Watches one column's values go by."""
+    """Infers one column's type. Call `see` with all its values, and then `result`."""
 
     def __init__(self, column: str) -> None:
         self._column = column
-        self._shapes: set[str] = set()
-        self._whole = self._scale = 0
-        self._big = self._rounds = self._nested = False
-        self._list_like: str | None = None  # such as "1,2", which may be a number or a list
-        self._comma_scales: set[int] = set()
-        self._oddity: str | None = None  # the value that keeps a column of numbers or dates as text
-        self._ambiguous: Ambiguous | None = None
+        self._shapes: set[str] = set()  # keys of _SHAPES, and "text" for anything else
+        self._whole_digits = 0  # the most before the decimal mark
+        self._scale = 0  # the most after it
+        self._exceeds_bigint = False
+        self._double_would_round = False
+        self._has_nested_json = False
+        self._list_like: str | None = None  # a value such as "1,2", which may be a number or a list
+        self._comma_scales: set[int] = set()  # how far from the end such values have their comma
+        self._odd_value: str | None = None  # the value that keeps a column of numbers or dates as text
+        self._ambiguous: AmbiguousValue | None = None
 
     @property
     def _kind(self) -> Kind:
-        return next((kind for kind, shapes in _KINDS if self._shapes and self._shapes <= shapes), Kind.TEXT)
+        """The kind so far. It is DECIMAL for all numbers, and TEXT before any value was seen."""
+        if not self._shapes:
+            return Kind.TEXT
+        return next((kind for kind, allowed in _KINDS if self._shapes <= allowed), Kind.TEXT)
 
     @property
-    def is_text(self) -> bool:
+    def _is_text(self) -> bool:
+        """Whether the values so far rule out every other kind."""
         return bool(self._shapes) and self._kind is Kind.TEXT
 
-    def see(self, array: pa.Array, file: File, spelling: Spelling, *, quotes_all: bool) -> None:
-        text, literal = without_null_values(array, file), literals(array)
+    def see(self, array: pa.Array, file: File, notation: Notation, *, quotes_all: bool) -> None:
+        """Takes some of the column's values into account. `quotes_all` is that of the file's reader."""
+        text = without_null_values(array, file)
         if text.null_count == len(text):
             return
-        if is_json := literal is not None and "json" in file.format:
-            self._nested |= bool(pc.any(pc.and_(literal, matches(text, r"(?s)[\[{].*"))).as_py())
-        if self.is_text:
+        json_literal = literals(array) if file.is_json else None
+        if json_literal is not None:
+            is_nested = pc.and_(json_literal, matches(text, r"(?s)[\[{].*"))
+            self._has_nested_json |= bool(pc.any(is_nested).as_py())
+        if self._is_text:
             return
-        was_typed = bool(self._shapes)
-        has_empty = not quotes_all and pc.min(pc.binary_length(text)).as_py() == 0
-        text = trimmed(text)
-        if occurring(text, "\xe2"):
-            text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        last = self._classify(text.drop_null(), spelling)
-        if self.is_text:
-            is_mixture = "text" not in self._shapes
-            self._oddity = last if was_typed or is_mixture else _oddity(text)
-        elif has_empty:  # only text tells "" from NULL
-            self._oddity = "" if self._shapes else None
-            self._shapes.add("text")
-        elif self._shapes == {"time slot"}:
-            self._oddity = last or self._oddity
-        has_strings = is_json and pc.any(pc.and_not(text.is_valid(), literal)).as_py()
-        if has_strings and self._kind in (Kind.DECIMAL, Kind.BOOLEAN):  # JSON says that "42" is text
-            self._shapes.add("text")
+
+        has_empty_string = not quotes_all and pc.min(pc.binary_length(text)).as_py() == 0
+        text = with_ascii_minus(trimmed(text))
+        self._see_shapes(text, notation, has_empty_string=has_empty_string)
+        if json_literal is not None and self._kind in (Kind.DECIMAL, Kind.BOOLEAN):
+            has_strings = pc.any(pc.and_not(text.is_valid(), json_literal)).as_py()
+            if has_strings:  # JSON says that "42" is text
+                self._shapes.add("text")
+
+        # A value may have the right shape and still be invalid, as 2026-02-30 is.
         try:
             if self._kind is Kind.DECIMAL:
-                numbers = respelled(text, literal, lambda part: spelling.numbers(self._column, part))
-                self._measure(numbers, Parser(file, spelling, self._column, DOUBLE), array)
-                if spelling.is_unusual_comma(self._column):
-                    self._see_commas(text.filter(pc.match_substring(text, ",")))
+                self._see_numbers(array, text, file, notation)
             elif self._kind in MOMENTS or self._kind is Kind.TIME:
-                Parser(file, spelling, self._column, PLAIN[self._kind])(array)
-        except ConversionError as misfit:
+                Parser(file, notation, self._column, PLAIN[self._kind])(array)
+        except ConversionError as error:
             self._shapes.add("text")
-            self._oddity = text[misfit.position].as_py()
-        except Ambiguous as ambiguous:  # it does not matter if the column turns out to be text
+            self._odd_value = text[error.position].as_py()
+        except AmbiguousValue as ambiguous:  # it does not matter if the column turns out to be text
             self._ambiguous = self._ambiguous or ambiguous
 
-    def _classify(self, rest: pa.Array, spelling: Spelling) -> str | None:
+    def _see_shapes(self, text: pa.Array, notation: Notation, *, has_empty_string: bool) -> None:
+        """Adds the values' shapes, and notes the value to warn of if they make the column text."""
+        was_typed = bool(self._shapes)
+        last = self._add_shapes(text.drop_null(), notation)
+        if self._is_text:
+            is_mixture = "text" not in self._shapes  # such as numbers and dates
+            self._odd_value = last if was_typed or is_mixture else _odd_value(text)
+        elif has_empty_string:  # only text tells "" from NULL
+            self._odd_value = "" if self._shapes else None
+            self._shapes.add("text")
+        elif self._shapes == {"time slot"}:
+            self._odd_value = last or self._odd_value
+
+    def _add_shapes(self, values: pa.Array, notation: Notation) -> str | None:
         """Returns the last value that it looked at, which is the one that made the column text, if any did."""
-        first: str | None = None
-        if len(rest) and spelling.fits_format(rest[0].as_py()):
-            spelled = {value: spelling.fits_format(value) for value in rest.unique().to_pylist()}
-            rest = pa.array([iso or value for value, iso in spelled.items()], pa.string())
-        while len(rest) and not self.is_text:
-            first = str(rest[0].as_py())
-            shape = next((name for name, form in _SHAPES.items() if re.fullmatch(form, first, re.ASCII)), "text")
+        if len(values) and notation.parse_by_format(values[0].as_py()):
+            distinct = values.unique().to_pylist()
+            values = pa.array([notation.parse_by_format(value) or value for value in distinct], pa.string())
+        value = None
+        # Python finds the shape of one value, and then Arrow drops all others of that shape.
+        while len(values) and not self._is_text:
+            value = str(values[0].as_py())
+            shape = next((name for name, form in _SHAPES.items() if re.fullmatch(form, value, re.ASCII)), "text")
             self._shapes.add(shape)
             if shape != "text":
-                rest = rest[1:].filter(pc.invert(matches(rest[1:], _SHAPES[shape])))
-        return first
+                rest = values[1:]
+                values = rest.filter(pc.invert(matches(rest, _SHAPES[shape])))
+        return value
 
-    def _measure(self, numbers: pa.Array, as_floats: Parser, array: pa.Array) -> None:
-        if self._shapes & {"float", "endless"}:
+    def _see_numbers(self, array: pa.Array, text: pa.Array, file: File, notation: Notation) -> None:
+        """Notes how many digits the numbers need. `array` is the column as it was read, and `text` its trimmed text."""
+        numbers = normalize_strings(text, literals(array), partial(notation.numbers, self._column))
+        if self._shapes & _FLOATING:
             numbers = numbers.filter(matches(numbers, r"[-\d.]+"))
-        whole, scale = decimal_digits(numbers)
-        self._whole, self._scale = max(self._whole, whole), max(self._scale, scale)
-        if whole > 18 and not self._big:
+        whole_digits, scale = decimal_digits(numbers)
+        self._whole_digits = max(self._whole_digits, whole_digits)
+        self._scale = max(self._scale, scale)
+        if whole_digits > 18 and not self._exceeds_bigint:
             try:
                 numbers.cast(pa.int64())
             except pa.ArrowInvalid:
-                self._big = True
-        if not self._rounds and (whole + scale > 15 or "float" in self._shapes):
+                self._exceeds_bigint = True
+        may_round = whole_digits + scale > 15 or "float" in self._shapes
+        if may_round and not self._double_would_round:
             try:
-                as_floats(array)
+                Parser(file, notation, self._column, DOUBLE)(array)
             except ConversionError:
-                self._rounds = True
+                self._double_would_round = True
+        if notation.is_unusual_comma(self._column):
+            self._see_commas(text.filter(pc.match_substring(text, ",")))
 
     def _see_commas(self, text: pa.Array) -> None:
         if len(text):
@@ -187,35 +222,47 @@ class Inference:
         return self._list_like is not None and self._shapes <= {"integer", "decimal"}
 
     def warning(self) -> str | None:
-        """What to say of the column, after its name."""
+        """A warning if the type may be a surprise. It continues a sentence that names the column."""
         is_text = self.result() == TEXT
         if self._may_be_lists:
             return (
                 f"is read as {'text' if is_text else 'numbers'}, and values such as {shown(self._list_like)} may be "
                 "numbers or lists. Set decimal=',' for numbers, or name the column in text_columns."
             )
-        if is_text and self._oddity is not None:
+        if is_text and self._odd_value is not None:
             return (
-                f"is read as text, for values such as {shown(self._oddity)}. Set null_values if they stand for NULL, "
-                "date_format for dates, or the column's type in Table(types=)."
+                f"is read as text, for values such as {shown(self._odd_value)}. Set null_values if they stand for "
+                "NULL, date_format for dates, or the column's type in Table(types=)."
             )
         return None
 
     def result(self) -> DataType:
-        kind, shapes = self._kind, self._shapes
-        codes = "grouped" in shapes and "grouped decimal" not in shapes
-        lists = self._may_be_lists and len(self._comma_scales) > 1  # as numbers, "3,1" and "3,10" would be equal
-        if self._nested or kind is Kind.TEXT or codes or lists or shapes in ({"endless"}, {"time slot"}):
-            return JSON if self._nested else TEXT
+        """The column's type. Raises `AmbiguousValue` if its values can be read in two ways."""
+        if self._has_nested_json:
+            return JSON
+        if self._kind is Kind.TEXT or self._only_looks_typed():
+            return TEXT
         if self._ambiguous:
             raise self._ambiguous
-        if kind is not Kind.DECIMAL:
-            return PLAIN[kind]
-        # So many decimals are those of a computed float, and the next file's will differ.
-        if shapes & {"float", "endless"} or (self._scale >= 14 and not self._rounds):
-            return TEXT if self._rounds else DOUBLE
-        if not self._scale and not self._big:
+        return self._number_type() if self._kind is Kind.DECIMAL else PLAIN[self._kind]
+
+    def _only_looks_typed(self) -> bool:
+        """Whether the values have the shapes of numbers or timestamps, and are more likely something else."""
+        shapes = self._shapes
+        are_codes = "grouped" in shapes and "grouped decimal" not in shapes
+        are_lists = self._may_be_lists and len(self._comma_scales) > 1  # as numbers, "3,1" and "3,10" would be equal
+        return are_codes or are_lists or shapes in ({"non-finite"}, {"time slot"})
+
+    def _number_type(self) -> DataType:
+        if self._shapes & _FLOATING:
+            return TEXT if self._double_would_round else DOUBLE
+        if self._scale >= _COMPUTED_FLOAT_SCALE and not self._double_would_round:
+            return DOUBLE
+        if not self._scale and not self._exceeds_bigint:
             return PLAIN[Kind.INTEGER]
-        # The next file's amounts may be larger, and room before the point costs nothing.
-        digits = next((room for room in (18, 38, MAX_DIGITS[0]) if self._whole + self._scale <= room), None)
-        return decimal(digits - self._scale, self._scale) if digits and self._scale <= MAX_DIGITS[1] else TEXT
+        if self._scale <= _MAX_SCALE:
+            # The next file's amounts may be larger, and room before the point costs nothing.
+            for precision in (18, 38, _MAX_PRECISION):
+                if self._whole_digits + self._scale <= precision:
+                    return decimal(precision - self._scale, self._scale)
+        return TEXT

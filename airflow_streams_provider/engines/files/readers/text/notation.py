@@ -1,10 +1,12 @@
-"""Numbers and dates as people write them. What a value alone leaves open, the rest of its file decides."""
+"""Reads numbers and dates as people write them.
+
+A value such as 1,234 or 01/02/2026 has two readings. Unless an option chooses one, the values that fit only one
+reading vote: first those nearby, then the whole column, then the file's other columns. With no votes, it is refused.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from datetime import date, datetime
 from functools import partial
 from typing import Any, Final
 
@@ -16,225 +18,195 @@ from .....core.types import MOMENTS, Kind
 from ....values.conversion_errors import reject, require
 from ....values.forms import each, occurring
 from ..discovery import File
+from .dates import DAY_AND_MONTH, ISO_MOMENT, iso_moment, iso_time, parse_by_format
 
-_GAPS: Final = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
-_EXPONENT: Final = r"(?:[eE][-+]?\d+)?"
+# What may stand between groups of three digits, besides a point or a comma.
+_GROUP_SEPARATORS: Final = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_SEPARATOR_BYTES: Final = "' \xc2\xe2"  # the first bytes of those in UTF-8
 NON_FINITE: Final = "(?i:nan|[-+]?inf(?:inity)?)"
-NUMBER_BY_MARK: Final = {
-    mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:(?:[{other}]\d\d\d)+|(?:[{_GAPS}]\d\d\d)+))(?:[{mark}]\d*)?|[{mark}]\d+)"
-    + _EXPONENT
-    for mark, other in (".,", ",.")
-}
-_MONTHS: Final = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_MONTH_NUMBERS: Final = {name[:n]: at for at, name in enumerate(_MONTHS, 1) for n in (3, 9)} | {"sept": 9}
-_MONTH: Final = f"(?i:{'|'.join(_MONTH_NUMBERS)})"
-CLOCK: Final = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
-ZONE: Final = r" ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)"
-_DAY_AND_MONTH: Final = r"\d\d?[-./] ?\d\d?[-./] ?\d{4}"
-DAY: Final = (
-    rf"(?:\d{{4}}[-./]\d\d?[-./]\d\d?|{_DAY_AND_MONTH}"
-    rf"|\d\d?\.?[- ]{_MONTH}\.?,?[- ]\d{{4}}|{_MONTH}\.? \d\d?,? \d{{4}})"
-)
-_MOMENT: Final = re.compile(rf"(?P<day>{DAY}|\d{{8}})(?:(?:T|,? +)(?P<clock>{CLOCK})(?P<zone>{ZONE})?)?")
-_ADJOINING_NUMBERS: Final = re.compile(r"(?:%[YymdjHIMS]){2,}")
-_ISO: Final = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
-# Each way to read a value, by the option that chooses it, and the values that it can read.
+_OTHER_MARK: Final = {".": ",", ",": "."}
+
+
+def _number_pattern(mark: str) -> str:
+    """A regular expression for a number with this decimal mark."""
+    groups = rf"(?:[{_OTHER_MARK[mark]}]\d\d\d)+|(?:[{_GROUP_SEPARATORS}]\d\d\d)+"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{groups})"
+    return rf"[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+
+
+_NUMBER_BY_MARK: Final = {mark: _number_pattern(mark) for mark in ".,"}
+# For each option, its two readings and the values that each of them can read.
 _READINGS: Final[Mapping[str, Mapping[Any, str]]] = {
-    "decimal": NUMBER_BY_MARK,
+    "decimal": _NUMBER_BY_MARK,
     "day_first": {
         True: r"\d\d?[-./] ?(?:0?\d|1[0-2])[-./] ?\d{4}.*",
         False: r"(?:0?\d|1[0-2])[-./] ?\d\d?[-./] ?\d{4}.*",
     },
 }
-_AT_STAKE: Final = {
-    "decimal": "(?s).*[.,].*",
-    "day_first": f"{_DAY_AND_MONTH}.*",
-}  # the values that each option bears on
-Survey = Callable[[], Iterable[Mapping[str, pa.Array]]]
+# The values that each option bears on.
+_AFFECTED: Final = {"decimal": "(?s).*[.,].*", "day_first": f"{DAY_AND_MONTH}.*"}
+ReadStrings = Callable[[], Iterable[Mapping[str, pa.Array]]]
 
 
-class Ambiguous(ConfigError):
-    pass
+class AmbiguousValue(ConfigError):
+    """A value has two readings, and nothing in its file says which is meant."""
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
+    """A mask of the values that match the pattern as a whole."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
+def with_ascii_minus(text: pa.Array) -> pa.Array:
+    if not occurring(text, "\xe2"):  # the first byte of the minus sign in UTF-8
+        return text
+    return pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+
+
 def _votes(option: str, text: pa.Array) -> Counter[object]:
-    """How many values only one reading fits."""
-    (one, first), (other, second) = ((way, matches(text, pattern)) for way, pattern in _READINGS[option].items())
-    counts = {one: pc.sum(pc.and_not(first, second)).as_py(), other: pc.sum(pc.and_not(second, first)).as_py()}
-    return Counter({way: count for way, count in counts.items() if count})
+    """For each reading, the number of values that only it fits. A reading with no such value is left out."""
+    one, other = _READINGS[option]
+    fits_one = matches(text, _READINGS[option][one])
+    fits_other = matches(text, _READINGS[option][other])
+    counts = {
+        one: pc.sum(pc.and_not(fits_one, fits_other)).as_py(),
+        other: pc.sum(pc.and_not(fits_other, fits_one)).as_py(),
+    }
+    return Counter({reading: count for reading, count in counts.items() if count})
 
 
-def _doubtful(option: str, text: pa.Array) -> pa.Array:
-    """The values that both readings fit."""
-    for pattern in (*_READINGS[option].values(), _AT_STAKE[option]):
+def _fitting_both(option: str, text: pa.Array) -> pa.Array:
+    """The values that the option bears on, and that both its readings fit."""
+    for pattern in (*_READINGS[option].values(), _AFFECTED[option]):
         text = text.filter(matches(text, pattern))
     return text
 
 
-class Spelling:
+class Notation:
     """How one file writes its numbers and dates."""
 
-    def __init__(self, file: File, decimal: str | None, survey: Survey, *, sets_rows_aside: bool) -> None:
-        """`survey` reads the file's text again from its start."""
+    def __init__(
+        self, file: File, usual_decimal: str | None, read_strings: ReadStrings, *, sets_rows_aside: bool
+    ) -> None:
+        """`read_strings` reads the file's text from its start. `sets_rows_aside` says that bad rows are allowed."""
+        self._file = file
+        self._usual_decimal = usual_decimal
+        self._read_strings = read_strings
         self._sets_rows_aside = sets_rows_aside
-        self._file, self._suggested, self._survey = file, decimal, survey
-        self._chosen: dict[tuple[str, str], object] = {}
-        self._surveyed: dict[str, dict[str, Counter[object]]] = {}
+        self._chosen: dict[tuple[str, str], object] = {}  # a reading or an AmbiguousValue, by option and column
+        self._file_votes: dict[str, dict[str, Counter[object]]] = {}  # by option and column
 
-    def _choice(self, option: str, column: str, text: pa.Array) -> object:
+    def numbers(self, column: str, text: pa.Array) -> pa.Array:
+        """The numbers with a decimal point, and without separators between groups of digits."""
+        if not occurring(text, f".,{_SEPARATOR_BYTES}"):
+            return text
+        text = with_ascii_minus(text)
+        mark = str(self._reading("decimal", column, text)) if occurring(text, ".,") else "."
+        has_groups = occurring(text, _OTHER_MARK[mark] + _SEPARATOR_BYTES)
+        if mark == "." and not has_groups:
+            return text
+        require(text, f"{_NUMBER_BY_MARK[mark]}|{NON_FINITE}", f"is not a number with decimal={mark!r}")
+        if has_groups:
+            text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_GROUP_SEPARATORS}]", "")
+        return pc.replace_substring(text, ",", ".")
+
+    def is_unusual_comma(self, column: str) -> bool:
+        """Whether the column's values voted for a decimal comma, in a kind of file that mostly has points."""
+        return self._usual_decimal == "." and self._chosen.get(("decimal", column)) == ","
+
+    def moments(self, column: str, text: pa.Array, kind: Kind) -> pa.Array:
+        """The dates, timestamps or times of day in ISO form."""
+        if kind in MOMENTS and self.is_iso() and pc.all(matches(text, ISO_MOMENT), min_count=0).as_py():
+            return text
+        to_iso, reason = self._moment_parser(column, text, kind)
+        coded = text.dictionary_encode()
+        iso = each(coded.dictionary, to_iso, pa.string()).take(coded.indices)
+        reject(pc.and_(iso.is_null(), text.is_valid()), reason)
+        return iso
+
+    def _moment_parser(self, column: str, text: pa.Array, kind: Kind) -> tuple[Callable[[str], str | None], str]:
+        """A function that gives a value in ISO form, and the reason to report if it gives None."""
+        if kind not in MOMENTS:
+            return iso_time, "is not a time of day"
+        if date_format := self._file.options.date_format:
+            return partial(self._by_format_or_iso, date_format), f"does not match date_format={date_format!r}"
+        if not pc.any(matches(text, _AFFECTED["day_first"])).as_py():
+            return partial(iso_moment, day_first=False), "is not a date in a known form (see date_format)"
+        day_first = bool(self._reading("day_first", column, text))
+        return partial(iso_moment, day_first=day_first), f"is not a date with day_first={day_first}"
+
+    def is_iso(self) -> bool:
+        """Whether a value in ISO form means what it seems to. It does not if `date_format` puts the day second."""
+        return not (self._file.options.date_format or "").startswith("%Y-%d")
+
+    def parse_by_format(self, value: str) -> str | None:
+        """The value in ISO form, if `date_format` is set and reads it."""
+        date_format = self._file.options.date_format
+        return parse_by_format(value, date_format) if date_format else None
+
+    def _by_format_or_iso(self, date_format: str, value: str) -> str | None:
+        if iso := parse_by_format(value, date_format):
+            return iso
+        return value if self.is_iso() and re.fullmatch(ISO_MOMENT, value) else None
+
+    def _reading(self, option: str, column: str, text: pa.Array) -> object:
+        """The option's value for this column: as it is set, or as the first values that needed it decided."""
         given = getattr(self._file.options, option)
         if given is not None:
             return given
         if (option, column) not in self._chosen:
             self._chosen[option, column] = self._decide(option, column, text)
-        if isinstance(chosen := self._chosen[option, column], Ambiguous):
+        chosen = self._chosen[option, column]
+        if isinstance(chosen, AmbiguousValue):
             raise chosen
-        # A value that contradicts the choice fails the load, unless its row is set aside.
-        doubtful = _doubtful(option, text) if self._sets_rows_aside else text[:0]
-        if len(doubtful) and len(self._whole_file(option).get(column, ())) > 1:
-            raise self._ambiguous(option, column, doubtful)
+        # A value that contradicts the choice normally fails the load. If its row is only set aside, the load goes on,
+        # and the values that fit both readings might be misread.
+        if self._sets_rows_aside:
+            doubtful = _fitting_both(option, text)
+            if len(doubtful) and len(self._votes_of_file(option).get(column, ())) > 1:
+                raise self._ambiguous(option, column, doubtful)
         return chosen
 
     def _decide(self, option: str, column: str, text: pa.Array) -> object:
+        """The reading that the votes favour, or an `AmbiguousValue` if there is none."""
         if votes := _votes(option, text):
             return votes.most_common(1)[0][0]
-        usual = self._suggested if option == "decimal" and not occurring(text, ",") else None
+        usual = self._usual_decimal if option == "decimal" and not occurring(text, ",") else None
         if usual and self._file.is_export:
             return usual
-        by_column = self._whole_file(option)
+        by_column = self._votes_of_file(option)
         if votes := by_column.get(column, Counter()):
             return votes.most_common(1)[0][0]
-        if len(ways := {way for votes in by_column.values() for way in votes} | ({usual} - {None})) == 1:
-            return ways.pop()
-        return self._ambiguous(option, column, text.filter(matches(text, _AT_STAKE[option])))
+        readings = {reading for votes in by_column.values() for reading in votes}
+        if usual:
+            readings.add(usual)
+        if len(readings) == 1:
+            return readings.pop()
+        return self._ambiguous(option, column, text.filter(matches(text, _AFFECTED[option])))
 
-    def _ambiguous(self, option: str, column: str, doubtful: pa.Array) -> Ambiguous:
+    def _ambiguous(self, option: str, column: str, doubtful: pa.Array) -> AmbiguousValue:
         value = doubtful[0].as_py()
         if option == "decimal":
             problem = f"in {value!r}, the mark may set off thousands or decimals. Set decimal='.' or decimal=','."
         else:
             problem = f"{value!r} may start with the day or the month. Set day_first=True, False, or date_format."
-        return Ambiguous(f"{self._file}, column {column!r}: {problem}")
+        return AmbiguousValue(f"{self._file}, column {column!r}: {problem}")
 
-    def _whole_file(self, option: str) -> dict[str, Counter[object]]:
-        """The votes of the columns that hold nothing but such values."""
-        if option not in self._surveyed:
-            votes: dict[str, Counter[object]] = {}
-            others: set[str] = set()
-            readable = "|".join(["", *_READINGS[option].values()])
-            for piece in self._survey():
-                for name in piece.keys() - others:
-                    text = pc.utf8_trim_whitespace(piece[name])
-                    fitting = pc.sum(matches(text, readable)).as_py() or 0
-                    if 2 * fitting < len(text) - text.null_count:
-                        others.add(name)
-                    votes.setdefault(name, Counter()).update(_votes(option, text))
-            self._surveyed[option] = {name: counted for name, counted in votes.items() if name not in others}
-        return self._surveyed[option]
+    def _votes_of_file(self, option: str) -> dict[str, Counter[object]]:
+        """The votes of each column that mostly holds such numbers or dates. The first call reads the whole file."""
+        if option not in self._file_votes:
+            self._file_votes[option] = self._count_votes(option)
+        return self._file_votes[option]
 
-    def numbers(self, column: str, text: pa.Array) -> pa.Array:
-        """With a decimal point and no groups."""
-        if not occurring(text, ".,' \xc2\xe2"):  # the last two start the other gaps and the minus sign in UTF-8
-            return text
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-") if occurring(text, "\xe2") else text
-        mark = str(self._choice("decimal", column, text)) if occurring(text, ".,") else "."
-        if mark == "." and not occurring(text, ",' \xc2\xe2"):
-            return text
-        require(text, f"{NUMBER_BY_MARK[mark]}|{NON_FINITE}", f"is not a number with decimal={mark!r}")
-        if occurring(text, f"{'.,'.replace(mark, '')}' \xc2\xe2"):
-            text = pc.replace_substring_regex(text, f"[{'.,'.replace(mark, '')}{_GAPS}]", "")
-        return pc.replace_substring(text, ",", ".")
-
-    def is_unusual_comma(self, column: str) -> bool:
-        """Whether only its values show a decimal comma, in a kind of file that mostly has points."""
-        return self._suggested == "." and self._chosen.get(("decimal", column)) == ","
-
-    def is_iso(self) -> bool:
-        """Whether a value in ISO form means what it seems to."""
-        return not (self._file.options.date_format or "").startswith("%Y-%d")
-
-    def moments(self, column: str, text: pa.Array, kind: Kind) -> pa.Array:
-        """In ISO form."""
-        pattern = self._file.options.date_format
-        if kind in MOMENTS and self.is_iso() and pc.all(matches(text, _ISO), min_count=0).as_py():
-            return text
-        convert: Callable[[str], str | None]
-        if kind not in MOMENTS:
-            convert, reason = _clock, "is not a time of day"
-        elif pattern:
-            convert, reason = partial(self._by_format, pattern), f"does not match date_format={pattern!r}"
-        else:
-            doubtful = pc.any(matches(text, f"{_DAY_AND_MONTH}.*")).as_py()
-            day_first = bool(doubtful and self._choice("day_first", column, text))
-            order = f" with day_first={day_first}" if doubtful else " in a known form (see date_format)"
-            convert, reason = partial(_moment, day_first), f"is not a date{order}"
-        coded = text.dictionary_encode()
-        spelled = each(coded.dictionary, convert, pa.string()).take(coded.indices)
-        reject(pc.and_(spelled.is_null(), text.is_valid()), reason)
-        return spelled
-
-    def fits_format(self, value: str) -> str | None:
-        """The value in ISO form, if `date_format` is set and reads it."""
-        pattern = self._file.options.date_format
-        for clock in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f") if pattern else ():
-            with suppress(ValueError, re.error):
-                moment = datetime.strptime(value, f"{pattern}{clock}")
-                if not _has_every_digit(value, f"{pattern}{clock}", moment):
-                    return None
-                return str(moment if re.search("%[HIXc]", f"{pattern}{clock}") else moment.date())
-        return None
-
-    def _by_format(self, pattern: str, value: str) -> str | None:
-        return self.fits_format(value) or (value if self.is_iso() and re.fullmatch(_ISO, value) else None)
-
-
-def _has_every_digit(value: str, pattern: str, moment: datetime) -> bool:
-    """Numbers that adjoin need their full width: strptime reads 100234 by %Y%m%d as 1002-03-04."""
-    runs = _ADJOINING_NUMBERS.findall(pattern)
-    return all(moment.strftime(run.replace("%Y", f"{moment.year:04}")) in value for run in runs)
-
-
-def _clock(value: str) -> str | None:
-    found = re.fullmatch(r"(\d\d?)(:\d\d)(:\d\d(?:[.,]\d+)?)? ?([AaPp][Mm])?", value)
-    if not found or (found[4] and not 1 <= int(found[1]) <= 12):
-        return None
-    hour = int(found[1]) % 12 + 12 * (found[4].lower() == "pm") if found[4] else int(found[1])
-    return f"{hour:02}{found[2]}{(found[3] or ':00').replace(',', '.')}"
-
-
-def _moment(day_first: bool, value: str) -> str | None:
-    if not (found := _MOMENT.fullmatch(value)):
-        return None
-    spelled = found["day"]
-    parts = [spelled[:4], spelled[4:6], spelled[6:]] if spelled.isdigit() else re.findall(r"\w+", spelled)
-    if len(parts[0]) == 4 and parts[0].isdigit():
-        year, month, day = parts
-    elif parts[1].isalpha() or (day_first and parts[0].isdigit()):
-        day, month, year = parts
-    else:
-        month, day, year = parts
-    try:
-        iso = str(date(int(year), _MONTH_NUMBERS.get(month.lower()) or int(month), int(day)))
-    except ValueError:
-        return None
-    if not found["clock"]:
-        return iso
-    clock = _clock(found["clock"])
-    return clock and f"{iso} {clock}{re.sub('UTC|GMT', 'Z', (found['zone'] or '').strip())}"
+    def _count_votes(self, option: str) -> dict[str, Counter[object]]:
+        votes: dict[str, Counter[object]] = {}
+        unrelated: set[str] = set()  # the columns that mostly hold something else
+        empty_or_readable = "|".join(["", *_READINGS[option].values()])
+        for arrays in self._read_strings():
+            for name in arrays.keys() - unrelated:
+                text = pc.utf8_trim_whitespace(arrays[name])
+                fitting = pc.sum(matches(text, empty_or_readable)).as_py() or 0
+                if 2 * fitting < len(text) - text.null_count:
+                    unrelated.add(name)
+                votes.setdefault(name, Counter()).update(_votes(option, text))
+        return {name: counted for name, counted in votes.items() if name not in unrelated}

@@ -1,4 +1,4 @@
-"""The table on a sheet of an xlsx workbook, read whole."""
+"""Reads the table on one sheet of an xlsx workbook. The whole sheet is held in memory."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,56 +8,73 @@ from .....core.errors import ConfigError, DataError, suggest
 from ....base import BATCH_BYTES
 from ....frames.source import Piece, marked
 from ....schemaless import BadRow, Rejects
-from ..base import LOOKS_LIKE_TOTAL, PIECE_CELLS, without_blank_end
+from ..base import PIECE_CELLS, without_blank_end
 from ..discovery import File
-from ..header import HEAD_ROWS, Grid
-from .cells import NO_RESULT, Cells, Failed, Sheet, Typed, cell_name, open_workbook
+from ..header import PREVIEW_ROWS, Header
+from ..totals import LOOKS_LIKE_TOTAL
+from .cells import NO_RESULT, Cells, ErrorCell, Sheet, TypedCell, cell_name, open_workbook
 
 
-class WorkbookReader:
-    sparse, quotes_all, decimal = False, False, None
+class XlsxReader:
+    sparse = False
+    quotes_all = False
+    decimal = None
 
     def __init__(self, file: File) -> None:
         self.file = file
         self.types: dict[str, pa.DataType] = {}
         self._sheet = sheet = _chosen_sheet(file)
+        options = file.options
+
+        # The data is in the rows from `_start` up to, but not including, `_end`.
         self._end = max(sheet.rows, default=0) + 1
-        skipped = file.options.skip_rows or 0
+        skipped = options.skip_rows or 0
         first = next((number for number in sheet.rows if number > skipped), self._end)
-        head = range(first, min(first + HEAD_ROWS, self._end))
-        texts = [[cell or "" for cell in self._row(number)] for number in head]
-        later = (cells for number, cells in sheet.rows.items() if number >= head.stop)
-        used = {at for cells in later for at, cell in enumerate(cells) if cell and cell.strip()}
-        self._grid = Grid(file, texts, head, used)
-        self.names, self.warnings = self._grid.names, self._grid.warnings
-        self._start = first + self._grid.start
-        if not self._grid.start and file.keeps_blank_rows:
+        self._header = self._find_header(first)
+        self.names = self._header.names
+        self.warnings = self._header.warnings
+        self._start = first + self._header.start
+        if not self._header.start and file.keeps_blank_rows:
             self._start = skipped + 1
-        if file.options.header is not False and self._grid.start:
+        if options.header is not False and self._header.start:
             self._check_header(self._start - 1)
-        total = sheet.total_row
-        if file.options.total_row and total is not None and total >= self._start and total in sheet.rows:
-            self._end = total + 1  # which makes it the last row
+
+        total = sheet.total_row or 0
+        has_declared_total = total in sheet.rows and total >= self._start
+        if options.total_row and has_declared_total:
+            self._end = total + 1  # which makes it the last row, and that is skipped
         self._unmerge()
 
+    def _find_header(self, first: int) -> Header:
+        preview = range(first, min(first + PREVIEW_ROWS, self._end))
+        texts = [[cell or "" for cell in self._row(number)] for number in preview]
+        later = (cells for number, cells in self._sheet.rows.items() if number >= preview.stop)
+        used_later = {at for cells in later for at, cell in enumerate(cells) if cell and cell.strip()}
+        return Header(self.file, texts, preview, used_later)
+
     def _row(self, number: int) -> Cells:
+        """A copy of the row's cells, filled up to the sheet's width."""
         cells = self._sheet.rows.get(number, [])
         return cells + [None] * (self._sheet.width - len(cells))
 
     def _check_header(self, number: int) -> None:
         for at, cell in enumerate(self._row(number)):
-            if isinstance(cell, Failed):
-                raise DataError(f"{self.file}, in its header: {_failure(cell, at, number)}")
+            if isinstance(cell, ErrorCell):
+                raise DataError(f"{self.file}, in its header: {_error_message(cell, at, number)}")
 
     def _unmerge(self) -> None:
-        """A merged value may be meant for each of its cells, as a region is, or once, as a sum is."""
-        how, rows = self.file.options.merged_cells, self._sheet.rows
+        """Fills merged cells as the option `merged_cells` says.
+
+        Without it they are refused: the value may be meant for each cell, as a region is, or once, as a sum is.
+        """
+        how = self.file.options.merged_cells
+        rows = self._sheet.rows
         end = self._end - 1 if self.file.options.total_row else self._end
         for left, top, right, bottom in self._sheet.merged:
             if not self._start <= top < end or left > self._sheet.width:
                 continue
             value = self._row(top)[left - 1]
-            columns = [at for at in self._grid.kept if left - 1 <= at < right]
+            columns = [at for at in self._header.kept if left - 1 <= at < right]
             numbers = range(top, min(bottom + 1, end))
             if value is None or len(columns) * len(numbers) < 2:
                 continue
@@ -74,22 +91,23 @@ class WorkbookReader:
 
     def pieces(self, names: Sequence[str], rejects: Rejects) -> Iterator[Piece]:
         wanted = set(names or self.names)
-        columns = {name: at for name, at in zip(self.names, self._grid.kept, strict=True) if name in wanted}
-        doubts_blanks = len(self.names) == 1 and self.file.doubts_blank_rows
-        numbers = self._data_rows(columns, rejects, blanks=doubts_blanks or self.file.keeps_blank_rows)
+        columns = {name: at for name, at in zip(self.names, self._header.kept, strict=True) if name in wanted}
+        refuses_gaps = len(self.names) == 1 and self.file.blank_rows_are_ambiguous
+        numbers = self._data_rows(columns, rejects, keeps_blanks=refuses_gaps or self.file.keeps_blank_rows)
         pieces = (self._piece(group) for group in self._grouped(numbers))
-        return without_blank_end(pieces, self.file) if doubts_blanks else pieces
+        return without_blank_end(pieces, self.file) if refuses_gaps else pieces
 
-    def _data_rows(self, columns: dict[str, int], rejects: Rejects, *, blanks: bool) -> Iterator[int]:
+    def _data_rows(self, columns: dict[str, int], rejects: Rejects, *, keeps_blanks: bool) -> Iterator[int]:
+        """The numbers of the rows to load. Totals, and rows with an error in one of `columns`, go to `rejects`."""
         for number in range(self._start, self._end):
             cells = self._sheet.rows.get(number, [])
             if number == self._sheet.total_row and cells and self.file.options.total_row is None:
                 rejects.add(BadRow(str(self.file), f"row {number}", None, LOOKS_LIKE_TOTAL, str(cells)))
-            elif Failed in map(type, cells) and (bad := self._bad_row(number, columns)):
+            elif ErrorCell in map(type, cells) and (bad := self._bad_row(number, columns)):
                 rejects.add(bad)
-            elif blanks or any(cell and cell.strip() for cell in cells):
+            elif keeps_blanks or any(cell and cell.strip() for cell in cells):
                 yield number
-            elif self.file.doubts_blank_rows:
+            elif self.file.blank_rows_are_ambiguous:
                 rejects.blank_rows += 1
 
     def _bad_row(self, number: int, columns: dict[str, int]) -> BadRow | None:
@@ -97,11 +115,12 @@ class WorkbookReader:
             return None
         cells = self._row(number)
         for name, at in columns.items():
-            if isinstance(cell := cells[at], Failed) and cell not in self.file.options.null_values:
-                return BadRow(str(self.file), f"row {number}", name, _failure(cell, at, number), str(cells))
+            if isinstance(cell := cells[at], ErrorCell) and cell not in self.file.options.null_values:
+                return BadRow(str(self.file), f"row {number}", name, _error_message(cell, at, number), str(cells))
         return None
 
     def _grouped(self, numbers: Iterator[int]) -> Iterator[list[int]]:
+        """The row numbers in groups of about a batch's size."""
         group: list[int] = []
         size = 0
         for number in numbers:
@@ -114,18 +133,19 @@ class WorkbookReader:
             yield group
 
     def _piece(self, numbers: Sequence[int]) -> Piece:
-        """With all columns, since any of them may show that a row is a total."""
+        """These rows with all their columns, since any of them may show that a row is a total."""
         rows = list(map(self._row, numbers))
 
         def column(at: int) -> pa.Array:
             cells = [row[at] for row in rows]
-            return marked(pa.array(cells, pa.string()), pa.array([isinstance(cell, Typed) for cell in cells]))
+            return marked(pa.array(cells, pa.string()), pa.array([isinstance(cell, TypedCell) for cell in cells]))
 
-        arrays = {name: column(at) for name, at in zip(self.names, self._grid.kept, strict=True)}
+        arrays = {name: column(at) for name, at in zip(self.names, self._header.kept, strict=True)}
         return Piece(arrays, str(self.file), lambda position: f"row {numbers[position]}")
 
 
 def _chosen_sheet(file: File) -> Sheet:
+    """The sheet that the options name, or else the only visible one that has values."""
     wanted = file.options.sheet
     with open_workbook(file) as book:
         if wanted and wanted not in book.names:
@@ -138,7 +158,7 @@ def _chosen_sheet(file: File) -> Sheet:
         return book.sheet(filled[0]) if filled else Sheet()
 
 
-def _failure(cell: Failed, column: int, row: int) -> str:
+def _error_message(cell: ErrorCell, column: int, row: int) -> str:
     name = cell_name(column, row)
     if cell is NO_RESULT:
         return f"The formula in {name} has no saved result. Recalculate and save the workbook in a spreadsheet program."
