@@ -1,11 +1,11 @@
 """Reads files as a stream does, without a database."""
 
-from types import SimpleNamespace
-
 from fsspec.implementations.local import LocalFileSystem
 
-from airflow_streams_provider import Files, Table
+from airflow_streams_provider import Files
+from airflow_streams_provider.core.listing import Relation
 from airflow_streams_provider.core.schema import Column
+from airflow_streams_provider.core.table_request import TableRequest
 from airflow_streams_provider.engines.files.read import FilesSource
 from airflow_streams_provider.engines.files.storage.location import Location
 from airflow_streams_provider.engines.frames.arrays import TEXT
@@ -16,7 +16,7 @@ def text_batches(path, **options):
     """The names, and the rows as they would go into columns of text."""
     source = FilesSource(Location(Files(path, **options), LocalFileSystem(), str(path)))
     (table,) = source.table_names()
-    names = source.column_names(SimpleNamespace(source=SimpleNamespace(name=table), target=table, table=Table("t")))
+    names = source.column_names(TableRequest(source=Relation(table), target=table))
     return list(names), source.scan(table, [Column(name, TEXT) for name in names], Rejects())
 
 

@@ -369,3 +369,10 @@ def test_compressed_files(load, pg, save):
     with pytest.raises(StreamError, match=r"t\.csv\.gz.*Truncated"):
         run(Files(save(gzip.compress(CLEAN.encode())[:-9], "t.csv.gz")), pg, **KEEP, write_mode="append")
     assert pg.all("t") == ROWS
+
+
+def test_a_date_format_that_would_ignore_pm_does_not_match(load):
+    content, table = "id,at\n1,2024-01-02 03:04 PM\n", "id int, at timestamp"
+    assert load(content, into=table, date_format="%Y-%m-%d %I:%M %p") == [(1, datetime(2024, 1, 2, 15, 4))]
+    with pytest.raises(DataError, match="does not match date_format"):
+        load(content, into=table, date_format="%Y-%m-%d %H:%M %p")

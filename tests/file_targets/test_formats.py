@@ -159,6 +159,14 @@ def test_xlsx_keeps_what_xml_cannot_hold(new_db, local):
     assert back.rows("SELECT a FROM t") == [(text,) for text in texts]
 
 
+@pytest.mark.parametrize("rows", [[(None, None)], [(None, None), ("x", 1), (None, None), (None, None)]])
+def test_an_xlsx_export_is_read_back_with_its_last_rows_of_nulls(new_db, local, rows):
+    source, back = new_db("sqlite").run("CREATE TABLE t (a TEXT, b INT)").insert("t", rows), new_db("sqlite")
+    run(source, Files(local.disk / "out", format="xlsx"))
+    run(Files(local.disk / "out" / "t"), back)
+    assert back.rows("SELECT count(*), count(a), count(b) FROM t") == [(len(rows), *[rows.count(("x", 1))] * 2)]
+
+
 def test_xlsx_writes_as_text_what_a_cell_would_round(awkward, local):
     columns = ["small", "big", "price", "wide", "flag", "day", "wall"]
     run(awkward, Files(local.disk / "t.xlsx"), tables=[Table("t", columns=columns, where="id >= 100")])

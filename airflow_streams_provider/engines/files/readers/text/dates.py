@@ -88,13 +88,18 @@ def parse_by_format(value: str, date_format: str) -> str | None:
         pattern = date_format + time
         try:
             moment = datetime.strptime(value, pattern)
-            if not _has_every_digit(value, pattern, moment):
-                return None
         except (ValueError, re.error):  # the second if the format has a time already
             continue
+        if not _has_every_digit(value, pattern, moment) or _ignores_am_or_pm(value, pattern, moment):
+            return None
         has_time = re.search("%[HIXc]", pattern)
         return str(moment if has_time else moment.date())
     return None
+
+
+def _ignores_am_or_pm(value: str, pattern: str, moment: datetime) -> bool:
+    """`strptime` heeds %p only beside %I. By "%H:%M %p", it would read 03:04 PM as a time in the morning."""
+    return "%p" in pattern and moment.strftime("%p").lower() not in value.lower()
 
 
 def _has_every_digit(value: str, pattern: str, moment: datetime) -> bool:

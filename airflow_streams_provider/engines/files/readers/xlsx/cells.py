@@ -53,7 +53,8 @@ Cells = list[str | None]
 
 @dataclass
 class Sheet:
-    rows: dict[int, Cells] = field(default_factory=dict)  # those with values, by number, up to their last value
+    # The rows with values, and an export's rows of NULLs, by number. Each ends at its last value.
+    rows: dict[int, Cells] = field(default_factory=dict)
     width: int = 0
     merged: list[tuple[int, int, int, int]] = field(default_factory=list)  # left, top, right and bottom, from 1
     total_row: int | None = None  # the number of the totals row that an Excel table on it declares
@@ -202,7 +203,9 @@ class Workbook:
                 element.clear()
             elif name == "row":
                 number = int(float(element.get("r", number + 1)))
-                if cells:
+                # An export writes a row of NULLs as a bare <row r="7">. Spreadsheet programs leave such a row out.
+                is_bare = not len(element) and element.keys() == ["r"]
+                if cells or (is_bare and self._file.is_export and sheet.rows):
                     self._add_row(sheet, number, cells)
                 cells, column = [], 0
                 element.clear()
