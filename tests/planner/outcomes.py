@@ -19,7 +19,7 @@ def _has(messages, pattern):
 
 
 def accepted(plan):
-    assert plan.errors == []
+    assert not plan.errors, plan.errors
     return plan
 
 
@@ -37,7 +37,7 @@ def warned(plan, *patterns):
 
 
 def silent(plan):
-    assert accepted(plan).warnings == []
+    assert not accepted(plan).warnings, plan.warnings
     return plan
 
 
