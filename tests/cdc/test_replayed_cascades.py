@@ -6,8 +6,7 @@ import pytest
 
 from airflow_streams_provider.core.schema import Column
 from airflow_streams_provider.core.types import DataType, Kind
-from airflow_streams_provider.engines.mysql.catalog import folding_of
-from airflow_streams_provider.engines.mysql.collations import MySqlCollations
+from airflow_streams_provider.engines.mysql.collations import MySqlCollations, folding_of
 from airflow_streams_provider.transfer.cdc import replay
 from tests.support.streams import warnings
 

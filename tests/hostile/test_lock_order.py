@@ -8,7 +8,7 @@ import pytest
 
 from airflow_streams_provider import Database
 from airflow_streams_provider.core.schema import TableName
-from airflow_streams_provider.engines.mysql.gate import writers_held
+from airflow_streams_provider.engines.mysql.read_locks import writes_blocked
 from airflow_streams_provider.engines.sql.session import Endpoint
 from tests.cdc.replica import Replica
 from tests.conformance.tables import NEW, is_running, make, on, until
@@ -38,7 +38,7 @@ def test_nor_is_one_killed_when_there_are_more_tables_than_connections(source):
     endpoint = Endpoint(Database(source.id), source.connect)
 
     def hold():
-        with writers_held(endpoint, [TableName(source.name, name) for name in names], 60):
+        with writes_blocked(endpoint, [TableName(source.name, name) for name in names], 60):
             locked = source.rows(f"SHOW OPEN TABLES FROM {source.name} WHERE in_use > 0")
             return sorted(row[1] for row in locked)
 

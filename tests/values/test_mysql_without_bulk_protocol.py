@@ -22,7 +22,7 @@ def statements(monkeypatch):
     )
     monkeypatch.setattr(MySqlSession, "run", lambda self, sql: seen.append(str(sql[:30])) or run_statement(self, sql))
     monkeypatch.delattr(mysqlclient_internals, "client_library")
-    monkeypatch.delattr(wire, "columns_of_answer")
+    monkeypatch.delattr(wire, "read_result")
     return seen
 
 

@@ -53,7 +53,7 @@ def test_every_type_arrives_exactly_over_tls(new_db, engine, monkeypatch):
         subprocess.run(request, check=True, capture_output=True, **server.as_user).stdout + pem.read_bytes()
     )
     server.options = [option.format(pem) for option in files[engine]]
-    monkeypatch.delattr(mysql_wire, "columns_of_answer")
+    monkeypatch.delattr(mysql_wire, "read_result")
     with server, closing(KINDS[engine](engine, server.port)) as source:
         create_specimens(source)
         encrypted = source.register(extra={"sslmode": "require"} if engine == "postgres" else {"ssl_mode": "REQUIRED"})
@@ -99,7 +99,7 @@ def _mysql_answer(rows):
 
 def _from_mysql(descriptor):
     return b"".join(
-        row or b"" for (column,) in mysql_wire.columns_of_answer(descriptor, 1) for row in column.to_pylist()
+        row or b"" for (column,) in mysql_wire.read_result(descriptor, 1) for row in column.to_pylist()
     )
 
 

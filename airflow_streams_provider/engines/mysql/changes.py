@@ -15,12 +15,12 @@ from ..base import Source
 from ..change_writer import Collations
 from ..changes import INSERT, Followed, LogBatch, LogError, Position, SlotConfig
 from ..sql.session import Endpoint
+from ..sql.source import SqlSource
 from .binlog.charsets import Charsets
 from .binlog.dump import Dump
 from .binlog.events import FORMAT_DESCRIPTION, Decoder, birth, position_at
 from .collations import MySqlCollations
-from .gate import writers_held
-from .read import MySqlSource
+from .read_locks import writes_blocked
 from .requirements import SETTINGS, Requirements, binlog_status
 from .session import MySqlSession
 
@@ -77,14 +77,14 @@ class MySqlLog:
         return {table.name: Marks() for table in tables}  # DDL is in the log
 
     def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
-        assert isinstance(source, MySqlSource)
+        assert isinstance(source, SqlSource)
         if self._is_mariadb:
             source.open_snapshot(selected)
             status = dict(source.session.rows("SHOW STATUS LIKE 'binlog_snapshot_%'"))
             file, offset = status["Binlog_snapshot_file"], status["Binlog_snapshot_position"]
         else:
             # With their writers finished and held off, the tables are the same in the snapshot as at the position.
-            with writers_held(self._endpoint, {item.source.name for item in selected}, _LOCK_SECONDS):
+            with writes_blocked(self._endpoint, {item.source.name for item in selected}, _LOCK_SECONDS):
                 source.open_snapshot(selected)
                 file, offset = self._status()[:2]
         with closing(Dump(self._endpoint, self._encrypted, file, int(offset), self._server_id())) as dump:

@@ -5,32 +5,38 @@ from dataclasses import dataclass
 
 from ...core import plan as p
 from ...core.errors import DataError
+from ...core.remedies import SET_CASCADE
 from ...core.schema import ForeignKey
 from ..base import Counts
 from ..sql.target import SqlTarget
 
 
 @dataclass(frozen=True)
-class BlindDeletes:
+class NonCascadingDeletes:
     target: SqlTarget
-    keys: Sequence[ForeignKey]  # those that it does see
+    visible_keys: Sequence[ForeignKey]
 
     def run(self, step: p.Remove) -> Counts:
-        """A rehearsal lets a hidden key forbid the delete. The real one has the checks off, and so cascades nowhere."""
-        session, names = self.target.session, {load.name for load in step.loads}
-        before = {key: self._orphans(key) for key in self.keys if key.cascades and key.parent in names}
-        session.run("SAVEPOINT rehearsal")
+        """Delete twice. The first time is rolled back, and only lets a hidden foreign key forbid the delete.
+
+        The second time has the foreign key checks off, so that no hidden key cascades.
+        """
+        session = self.target.session
+        tables = {load.name for load in step.loads}
+        cascading = [key for key in self.visible_keys if key.cascades and key.parent in tables]
+        orphans_before = {key: self._count_orphans(key) for key in cascading}
+        session.run("SAVEPOINT trial_delete")
         SqlTarget.execute(self.target, step)
-        session.run("ROLLBACK TO SAVEPOINT rehearsal")
+        session.run("ROLLBACK TO SAVEPOINT trial_delete")
         with self.target.without_reference_checks():
             counts = SqlTarget.execute(self.target, step)
-        for key, orphans in before.items():
-            if self._orphans(key) > orphans:
+        for key, before in orphans_before.items():
+            if self._count_orphans(key) > before:
                 raise DataError(
-                    f"{key.table}: some of its rows refer to rows of {key.parent} that this run deletes. "
-                    "Delete them too, or set cascade=True."
+                    f"{key.table}: some of its rows refer to rows of {key.parent} that this run deletes.",
+                    remedies=["delete them too", SET_CASCADE],
                 )
         return counts
 
-    def _orphans(self, key: ForeignKey) -> int:
+    def _count_orphans(self, key: ForeignKey) -> int:
         return int(self.target.session.value(self.target.dialect.orphans(key, {}, "count(*)")))

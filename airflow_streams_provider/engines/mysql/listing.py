@@ -4,16 +4,16 @@ MariaDB lists them from its folders, without a lock, and misses one at the momen
 """
 
 import time
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ...core.schema import TableName
+from .grants import Grants
+from .names import SYSTEM_SCHEMAS
 from .session import MySqlSession
-from .state import EVERYWHERE, Grants
 
 _TABLES: Final = (
     "SELECT table_schema, table_name, table_type FROM information_schema.tables "
-    "WHERE table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') "
-    "AND table_type NOT IN ('SEQUENCE', 'TEMPORARY')"
+    f"WHERE table_schema NOT IN {SYSTEM_SCHEMAS} AND table_type NOT IN ('SEQUENCE', 'TEMPORARY')"
 )
 _STATUS: Final = (
     "SHOW GLOBAL STATUS WHERE variable_name IN ('Threads_running', 'Com_alter_table', 'Com_rename_table', "
@@ -23,32 +23,37 @@ _RUNNING_DDL: Final = (
     "SELECT count(*) FROM information_schema.processlist WHERE id <> CONNECTION_ID() "
     r"AND LEFT(info, 1000) RLIKE '(?i)\\b(ALTER|RENAME|INDEX|OPTIMIZE|REPAIR|TRUNCATE|EXECUTE)\\b'"
 )
-_PATIENCE_SECONDS: Final = 0.5  # far longer than the two renames of a file between which a table is missed
+_RESCAN_SECONDS: Final = 0.5  # far longer than the two renames of a file between which a table is missed
+
+
+class _Activity(NamedTuple):
+    running_connections: int  # with our own
+    ddl_started: int  # statements, since the server started
 
 
 def list_relations(session: MySqlSession, grants: Grants) -> dict[TableName, str]:
-    """The type of each."""
+    """The type of each table and view, as information_schema names it."""
     return {TableName(schema, table): kind for schema, table, kind in scan_catalog(session, grants, _TABLES)}
 
 
 def scan_catalog(session: MySqlSession, grants: Grants, query: str) -> list[tuple[Any, ...]]:
-    """One scan is trusted only if no DDL can have run beside it; else several are joined.
+    """Run a query on the whole catalog. If DDL may have run beside it, repeat it, so that no table is missed.
 
     The query selects `table_schema` and `table_name` first, and ends with a condition.
     """
-    if session.syntax.engine != "mariadb":
+    if not session.syntax.is_mariadb:
         return session.rows(query)
     seen: set[tuple[Any, ...]] = set()
-    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.005
+    deadline = time.monotonic() + _RESCAN_SECONDS
+    pause = 0.005
     while True:
-        is_last = time.monotonic() > deadline
-        running, started = _activity(session)
-        sees_all = grants.allow("PROCESS", EVERYWHERE)
-        is_quiet = running == 1 or (sees_all and session.value(_RUNNING_DDL) == "0")
+        is_last_scan = time.monotonic() > deadline
+        before = _activity(session)
+        was_quiet = before.running_connections == 1 or _sees_that_no_ddl_runs(session, grants)
         found = list(session.rows(query))
-        if is_quiet and _activity(session)[1] == started:
+        if was_quiet and _activity(session).ddl_started == before.ddl_started:
             return found
-        if is_last:
+        if is_last_scan:
             break
         seen |= {row[:2] for row in found}
         time.sleep(pause)
@@ -59,7 +64,11 @@ def scan_catalog(session: MySqlSession, grants: Grants, query: str) -> list[tupl
     return found
 
 
-def _activity(session: MySqlSession) -> tuple[int, int]:
-    """How many connections are at work, and how many DDL statements have ever started."""
+def _sees_that_no_ddl_runs(session: MySqlSession, grants: Grants) -> bool:
+    return grants.allow_globally("PROCESS") and session.value(_RUNNING_DDL) == "0"
+
+
+def _activity(session: MySqlSession) -> _Activity:
     status = {name: int(value) for name, value in session.rows(_STATUS)}
-    return status.pop("Threads_running"), sum(status.values())
+    running = status.pop("Threads_running")
+    return _Activity(running, sum(status.values()))

@@ -7,9 +7,9 @@ from typing import Any, Final
 from ...core.cdc.definition import cascading
 from ...core.errors import StreamError
 from ...core.schema import TableName, TableSchema
-from .catalog import rows_about
+from .catalog import rows_by_table
+from .grants import Grants
 from .session import MySqlSession
-from .state import EVERYWHERE, Grants
 
 _REQUIRED: Final = {
     "binlog_format": "ROW",
@@ -82,11 +82,7 @@ class Requirements:
     def _access_problems(self, tables: Sequence[TableSchema]) -> Iterator[str]:
         grants = Grants(self._session)
         monitor = ("BINLOG MONITOR" if self._is_mariadb else "REPLICATION CLIENT", "SUPER")
-        lacking = [
-            rights[0]
-            for rights in (["REPLICATION SLAVE"], monitor)
-            if not any(grants.allow(right, EVERYWHERE) for right in rights)
-        ]
+        lacking = [rights[0] for rights in (["REPLICATION SLAVE"], monitor) if not grants.allow_globally(*rights)]
         if lacking:
             yield f"The account may not read the log. Run: {self._syntax.grant(', '.join(lacking), '*.*')}"
             return
@@ -122,7 +118,7 @@ class Requirements:
 
     def _column_problems(self, names: Sequence[TableName]) -> Iterator[str]:
         """A logged row has every column, so leaving one out of the stream does not help."""
-        for name, columns in rows_about(self._session, _COLUMN_TYPES, names).items():
+        for name, columns in rows_by_table(self._session, _COLUMN_TYPES, names).items():
             alter = f"ALTER TABLE {self._syntax.table(name)}"
             for column, kind, native in columns:
                 if native.endswith(("/* mariadb-5.3 */", "/* 5.5 binary format */")):

@@ -12,22 +12,23 @@ _CACHE_SECONDS: Final = 0.1  # InnoDB refreshes its list only if nobody has read
 _TRIES: Final = 20
 
 
-def missing_right(session: MySqlSession) -> str | None:
+def why_hidden(session: MySqlSession) -> str | None:
+    """Why the account can't see the open transactions, if it can't."""
     try:
-        session.rows("SHOW ENGINE INNODB MUTEX")  # takes the same right, and leaves the list's cache alone
+        session.rows("SHOW ENGINE INNODB MUTEX")  # takes the same privilege, and leaves the list's cache alone
     except PolicyError:
         return f"The account can't see open transactions without: {session.syntax.grant('PROCESS', '*.*')}"
     return None
 
 
 def open_transactions(session: MySqlSession) -> frozenset[str] | None:
-    """Those that have written or locked a row. None if the server keeps showing an outdated list.
+    """The transactions that have written or locked a row. None if the server keeps showing an outdated list.
 
-    It takes the right PROCESS.
+    This takes the PROCESS privilege.
     """
     session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
     for _ in range(_TRIES):
-        # The list is new if it shows this very statement in our own transaction.
+        # The list is up to date if it shows this very statement in our own transaction.
         rows = session.rows(
             f"SELECT trx_query LIKE '%{uuid4().hex}%', CONCAT(trx_id, ' ', trx_started), "
             "trx_lock_structs + trx_rows_modified > 0 FROM information_schema.innodb_trx"

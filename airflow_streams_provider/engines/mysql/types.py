@@ -1,38 +1,50 @@
 """MySQL's and MariaDB's types in the neutral model, and the reverse."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
 from ...core.sqltext import tokens
 from ...core.types import DataType, Kind, Trait, holds, integer
 
+MAX_VARCHAR: Final = 16_383
+MAX_DECIMAL_DIGITS: Final = 65
+LAST_SECOND: Final = 2**31 - 1  # the latest Unix time that a TIMESTAMP holds on most servers, in 2038
+# The character sets in which every stored value has a Unicode form. In others, the server sends "?" for some bytes.
+ALWAYS_CONVERTIBLE: Final = (None, "latin1", "utf8", "utf8mb3", "ucs2")
+
+_MAX_DECIMAL_SCALE: Final = 30
+_MAX_BITS: Final = 64
+_NAME_AND_SIZES: Final = re.compile(r"\s*(\w*)[^(]*?(?:\(([\d, ]+)\)|$|\()")
 _INTEGER_BITS: Final = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+_INTEGERS_TO_CREATE: Final = ("smallint", "smallint unsigned", "int", "int unsigned", "bigint", "bigint unsigned")
 _ALIASES: Final = {"integer": "int", "numeric": "decimal", "dec": "decimal", "real": "double", "character": "char"}
-_LARGE: Final = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": None}
-_SHAPES: Final = re.compile("geometry|(multi)?(point|linestring|polygon)|geom(etry)?collection|vector")
+_LARGE_BYTES: Final = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": None}  # by the type's prefix
+_OPAQUE: Final = re.compile("geometry|(multi)?(point|linestring|polygon)|geom(etry)?collection|vector")
 _ESCAPES: Final = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a"}
 _ALL_OF_UNICODE: Final = (None, "utf8mb4", "utf16", "utf16le", "utf32", "gb18030")
-MAX_VARCHAR: Final = 16_383
-LAST_SECOND: Final = 2**31 - 1  # of a TIMESTAMP, in 2038
 
 
 def unquoted(literal: str) -> str:
+    """The text of a string literal, which may start with a character set."""
+
+    def unescaped(escape: re.Match[str]) -> str:
+        character = escape[1]
+        return "'" if character is None else _ESCAPES.get(character, character)
+
     body = literal.partition("'")[2][:-1]
-    return re.sub(r"''|\\(.)", lambda found: _ESCAPES.get(found[1], found[1] or "'"), body, flags=re.DOTALL)
+    return re.sub(r"''|\\(.)", unescaped, body, flags=re.DOTALL)
 
 
 def parse_type(native: str, engine: str, charset: str | None = None) -> DataType:
-    words = re.match(r"\s*(\w*)[^(]*?(?:\(([\d, ]+)\)|$|\()", native)
-    assert words
-    name = _ALIASES.get(words[1].lower(), words[1].lower())
-    sizes = [int(size) for size in words[2].split(",")] if words[2] else []
-    size, scale = (*sizes, None, None)[:2]
+    name, size, scale = _name_and_sizes(native)
     text = DataType(Kind.TEXT, native, charset=None if charset in _ALL_OF_UNICODE else charset, traits=Trait.NUL)
     if name in _INTEGER_BITS:
         return integer(native, _INTEGER_BITS[name], signed="unsigned" not in native.lower())
     if large := re.fullmatch("(tiny|medium|long|)(text|blob)", name):
-        return replace(text if large[2] == "text" else DataType(Kind.BYTES, native), max_bytes=_LARGE[large[1]])
+        unbounded = text if large[2] == "text" else DataType(Kind.BYTES, native)
+        return replace(unbounded, max_bytes=_LARGE_BYTES[large[1]])
     match name:
         case "bool" | "boolean":
             return DataType(Kind.BOOLEAN, native)
@@ -41,8 +53,8 @@ def parse_type(native: str, engine: str, charset: str | None = None) -> DataType
         case "decimal":
             return DataType(Kind.DECIMAL, native, precision=size or 10, scale=scale or 0)
         case "float" | "double":
-            wide = name == "double" or (scale is None and (size or 0) > 24)
-            return DataType(Kind.FLOAT, native, precision=64 if wide else 32, scale=scale)
+            is_double = name == "double" or (scale is None and (size or 0) > 24)  # a lone size counts bits
+            return DataType(Kind.FLOAT, native, precision=64 if is_double else 32, scale=scale)
         case "bit":
             return DataType(Kind.BITS, native, length=size or 1, traits=Trait.PADDED)
         case "char":
@@ -50,9 +62,8 @@ def parse_type(native: str, engine: str, charset: str | None = None) -> DataType
         case "varchar":
             return replace(text, length=size)
         case "enum" | "set":
-            labels = tuple(unquoted(token.text) for token in tokens(native, engine) if token.text.endswith("'"))
-            longest = len(",".join(labels)) if name == "set" else max(map(len, labels), default=0)
-            return replace(text, length=longest, labels=labels, traits=Trait.SET if name == "set" else Trait.NONE)
+            labels = [unquoted(token.text) for token in tokens(native, engine) if token.text.endswith("'")]
+            return with_labels(replace(text, traits=Trait.SET if name == "set" else Trait.NONE), labels)
         case "binary":
             return DataType(Kind.BYTES, native, length=1 if size is None else size, traits=Trait.PADDED)
         case "varbinary":
@@ -71,33 +82,55 @@ def parse_type(native: str, engine: str, charset: str | None = None) -> DataType
             return DataType(Kind.JSON, native, traits=Trait.NORMALIZED | Trait.DOUBLES, depth=100)
         case "uuid":
             return DataType(Kind.UUID, native)
-    if _SHAPES.fullmatch(name):
-        return DataType(Kind.BYTES, native, traits=Trait.OPAQUE, base=name.replace("geomc", "geometryc"))
+    if _OPAQUE.fullmatch(name):
+        base = "geometrycollection" if name == "geomcollection" else name
+        return DataType(Kind.BYTES, native, traits=Trait.OPAQUE, base=base)
     return DataType(Kind.OTHER, native, base=name)
 
 
-def with_last_second(of: DataType, last_second: int) -> DataType:
-    """A TIMESTAMP with the range that it has on one server."""
-    return replace(of, bounds=(1, last_second)) if of.kind is Kind.INSTANT and of.bounds else of
+def _name_and_sizes(native: str) -> tuple[str, int | None, int | None]:
+    """For "NUMERIC(10, 2) unsigned", these are "decimal", 10 and 2."""
+    parts = _NAME_AND_SIZES.match(native)
+    assert parts
+    name = parts[1].lower()
+    sizes = [int(size) for size in parts[2].split(",")] if parts[2] else []
+    size = sizes[0] if sizes else None
+    scale = sizes[1] if len(sizes) > 1 else None
+    return _ALIASES.get(name, name), size, scale
+
+
+def with_labels(enum_or_set: DataType, labels: Sequence[str]) -> DataType:
+    """The type with these labels, and with the length of its longest value."""
+    is_set = Trait.SET in enum_or_set.traits
+    longest = len(",".join(labels)) if is_set else max(map(len, labels), default=0)
+    return replace(enum_or_set, labels=tuple(labels), length=longest)
+
+
+def with_last_second(data_type: DataType, last_second: int) -> DataType:
+    """A TIMESTAMP with the range that it has on one server. Any other type stays as it is."""
+    if data_type.kind is Kind.INSTANT and data_type.bounds:
+        return replace(data_type, bounds=(1, last_second))
+    return data_type
+
+
+def is_large(data_type: DataType) -> bool:
+    """Whether it is stored outside the row, so that it takes no whole index and no plain default."""
+    return data_type.kind is Kind.JSON or (data_type.kind in (Kind.TEXT, Kind.BYTES) and data_type.length is None)
 
 
 def map_type(source: DataType, engine: str) -> DataType:
+    """The type that holds the values of another engine's type."""
     return parse_type(_native_for(source, engine), engine)
 
 
 def _native_for(source: DataType, engine: str) -> str:
-    seconds = f"({6 if source.scale is None else source.scale})".replace("(0)", "")
     match source.kind:
         case Kind.BOOLEAN:
             return "tinyint(1)"
         case Kind.INTEGER:
-            names = (f"{name}{sign}" for name in ("smallint", "int", "bigint") for sign in ("", " unsigned"))
-            return next(name for name in names if holds(parse_type(name, engine), source))
+            return next(native for native in _INTEGERS_TO_CREATE if holds(parse_type(native, engine), source))
         case Kind.DECIMAL:
-            whole, scale = source.whole_digits, max(source.scale or 0, 0)
-            if whole is None:
-                return "decimal(65,30)"
-            return f"decimal({max(whole, 0) + scale},{scale})" if whole + scale <= 65 and scale <= 30 else "longtext"
+            return _decimal_for(source)
         case Kind.FLOAT:
             return "float" if source.precision == 32 else "double"
         case Kind.TEXT if source.labels is not None:
@@ -106,16 +139,32 @@ def _native_for(source: DataType, engine: str) -> str:
             return f"varchar({source.length})"  # not char(n), which would drop the spaces that the source shows
         case Kind.BYTES:
             return "longblob"
-        case Kind.BITS if Trait.PADDED in source.traits and (source.length or 65) <= 64:
+        case Kind.BITS if Trait.PADDED in source.traits and source.length and source.length <= _MAX_BITS:
             return f"bit({source.length})"
         case Kind.DATE:
             return "date"
         case Kind.TIME | Kind.DURATION:
-            return f"time{seconds}"
+            return _with_fraction("time", source.scale)
         case Kind.TIMESTAMP | Kind.INSTANT:  # TIMESTAMP ends in 2038, so an instant is stored as its time in UTC
-            return f"datetime{seconds}"
+            return _with_fraction("datetime", source.scale)
         case Kind.UUID:
             return "char(36)"
         case Kind.JSON if engine == "mariadb":  # MySQL's JSON would round long numbers
             return "json"
     return "longtext"
+
+
+def _decimal_for(source: DataType) -> str:
+    whole = source.whole_digits
+    if whole is None:
+        return f"decimal({MAX_DECIMAL_DIGITS},{_MAX_DECIMAL_SCALE})"
+    scale = max(source.scale or 0, 0)
+    if whole + scale > MAX_DECIMAL_DIGITS or scale > _MAX_DECIMAL_SCALE:
+        return "longtext"
+    return f"decimal({max(whole, 0) + scale},{scale})"
+
+
+def _with_fraction(name: str, digits: int | None) -> str:
+    if digits is None:
+        return f"{name}(6)"
+    return f"{name}({digits})" if digits else name

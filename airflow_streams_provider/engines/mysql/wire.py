@@ -41,7 +41,7 @@ class _Packets(Framing):
         return starts, end
 
 
-def columns_of_answer(descriptor: int, width: int) -> Iterator[list[pa.Array]]:
+def read_result(descriptor: int, width: int) -> Iterator[list[pa.Array]]:
     """The query has been sent. The answer has a count of columns, a packet for each, the rows, and an end."""
     heading, may_have_divider = width + 1, True
     try:

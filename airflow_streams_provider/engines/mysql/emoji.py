@@ -1,7 +1,9 @@
-"""Reads what the catalog misprints. It has three bytes for a character, and prints an emoji as a question mark."""
+"""Recovers the texts that the catalog misprints. It has three bytes for a character, and prints an emoji as "?"."""
 
+import re
 from contextlib import closing
 from dataclasses import replace
+from typing import Final
 
 from ...core.errors import PolicyError
 from ...core.schema import Column, Default, TableName, TableSchema
@@ -10,12 +12,15 @@ from ...core.types import Kind, Trait
 from .session import MySqlSession
 from .types import parse_type, unquoted
 
+_UNDECODED_BYTE: Final = re.compile("[\udc80-\udcff]")  # as surrogateescape keeps it
 
-def exact_definition(session: MySqlSession, name: TableName) -> str:
-    """SHOW CREATE TABLE, with the constants of its expressions unconverted. Those that are no UTF-8 come in hex."""
-    ddl = session.unconverted_row(f"SHOW CREATE TABLE {session.syntax.table(name)}")[1].decode(errors="surrogateescape")
+
+def exact_show_create(session: MySqlSession, name: TableName) -> str:
+    """SHOW CREATE TABLE, with the constants of its expressions unconverted. Those that are not UTF-8 come in hex."""
+    row = session.unconverted_row(f"SHOW CREATE TABLE {session.syntax.table(name)}")
+    ddl = row[1].decode(errors="surrogateescape")
     for token in reversed(list(tokens(ddl, session.syntax.engine))):
-        if token.text.endswith("'") and any("\udc80" <= character <= "\udcff" for character in token.text):
+        if token.text.endswith("'") and _UNDECODED_BYTE.search(token.text):
             charset = token.text.partition("'")[0]
             digits = unquoted(token.text).encode(errors="surrogateescape").hex()
             ddl = ddl[: token.start] + f"{charset} x'{digits}'".lstrip() + ddl[token.end :]
@@ -27,7 +32,8 @@ def with_exact_texts(session: MySqlSession, table: TableSchema) -> TableSchema:
     doubtful = list(filter(_may_hide_emoji, table.columns))
     if not doubtful:
         return table
-    columns, left_behind = dict(table.by_name), list(table.left_behind)
+    columns = dict(table.by_name)
+    left_behind = list(table.left_behind)
     # A source's transaction is read-only, which forbids a temporary table, and DEFAULT() beside a sequence.
     with closing(MySqlSession(session.endpoint)) as other:
         other.run("SET autocommit = 1, lock_wait_timeout = 5")
@@ -42,13 +48,19 @@ def with_exact_texts(session: MySqlSession, table: TableSchema) -> TableSchema:
 
 
 def _may_hide_emoji(column: Column) -> bool:
-    texts = [*(column.type.labels or ()), (column.default and column.default.literal) or ""]
-    return column.type.kind is Kind.TEXT and column.type.charset is None and "?" in "".join(texts)
+    can_hold_emoji = column.type.kind is Kind.TEXT and column.type.charset is None
+    return can_hold_emoji and any("?" in text for text in (*(column.type.labels or ()), _default_text(column)))
+
+
+def _default_text(column: Column) -> str:
+    if column.default and column.default.literal:
+        return column.default.literal
+    return ""
 
 
 def _with_exact_default(session: MySqlSession, table: TableName, column: Column) -> Column:
-    syntax, default = session.syntax, column.default
-    if syntax.engine != "mariadb" or not (default and "?" in (default.literal or "")):  # MySQL prints it in hex
+    syntax = session.syntax
+    if not syntax.is_mariadb or "?" not in _default_text(column):  # MySQL prints a default with an emoji in hex
         return column
     # DEFAULT() needs a row. This derived table always has one, and its column keeps the default.
     row = f"SELECT {syntax.quote(column.name)} AS c, count(*) FROM {syntax.table(table)} WHERE 0"
@@ -57,7 +69,9 @@ def _with_exact_default(session: MySqlSession, table: TableName, column: Column)
 
 
 def _with_exact_labels(session: MySqlSession, table: TableName, column: Column) -> Column:
-    labels, is_set = list(column.type.labels or ()), Trait.SET in column.type.traits
+    labels = list(column.type.labels or ())
+    is_set = Trait.SET in column.type.traits
+    # A set stores a label as a bit, and an enum as its number from 1.
     places = {2**at if is_set else at + 1: at for at, label in enumerate(labels) if "?" in label}
     if not places:
         return column
@@ -71,17 +85,18 @@ def _labels_by_number(session: MySqlSession, table: TableName, column: str, numb
     """Stores the numbers in a column of the same type, and reads them back."""
     syntax = session.syntax
     rows = " UNION ALL ".join(f"SELECT {number} AS n" for number in numbers)
-    nothing = f"t.{syntax.quote(column)} AS label FROM (SELECT 1) AS one LEFT JOIN {syntax.table(table)} AS t ON FALSE"
-    if syntax.engine == "mariadb":  # a recursive query's rows take the types of its first part
+    no_row = f"(SELECT 1) AS one LEFT JOIN {syntax.table(table)} AS t ON FALSE"
+    typed_null = f"t.{syntax.quote(column)} AS label FROM {no_row}"
+    if syntax.is_mariadb:  # a recursive query's rows take the types of its first part
         found = session.rows(
-            f"WITH RECURSIVE r AS (SELECT ~0 AS number, {nothing} "
+            f"WITH RECURSIVE r AS (SELECT ~0 AS number, {typed_null} "
             f"UNION ALL SELECT n, n FROM r, ({rows}) AS asked WHERE label IS NULL) "
             "SELECT number, label FROM r WHERE label IS NOT NULL"
         )
     else:
         labels = syntax.table(TableName(table.schema, "_streams_labels"))
         key = "(number bigint unsigned PRIMARY KEY)"
-        session.run(f"CREATE TEMPORARY TABLE {labels} {key} SELECT 0 AS number, {nothing}")
+        session.run(f"CREATE TEMPORARY TABLE {labels} {key} SELECT 0 AS number, {typed_null}")
         session.run(f"INSERT INTO {labels} (number, label) SELECT n, n FROM ({rows}) AS asked")
         found = session.rows(f"SELECT number, label FROM {labels} WHERE label IS NOT NULL")
         session.run(f"DROP TEMPORARY TABLE {labels}")

@@ -1,0 +1,58 @@
+"""Asks the server whether it would take a table, by creating it as a temporary one.
+
+The server's limits are too many, and vary too much, to be computed here.
+"""
+
+from typing import Final
+
+from ...core.errors import StreamError, TransientError
+from ...core.schema import TableName, TableSchema
+from ..sql.design import ANOTHER_DEFINITION
+from .ddl import MySqlDialect
+from .names import has_emoji
+from .session import MySqlSession
+
+_FILE_NAME_BYTES: Final = 251  # before ".ibd"
+
+
+def obstacle(session: MySqlSession, dialect: MySqlDialect, table: TableSchema) -> str | None:
+    """Why the table could not be created, with a remedy."""
+    if not _is_possible_table_name(table.name.name):
+        return "Its name is empty, reserved, too long for a file name or has an emoji. Set a target_name."
+    for column in table.columns:
+        if not column.name or has_emoji(column.name):
+            return f"No column of the target can be named {column.name!r}. Rename it in a query, or leave it out."
+    refusal = _try_to_create(session, table.name, dialect.create_for_trial(table))
+    if refusal is None:
+        return None
+    plainest = f"CREATE TEMPORARY TABLE {dialect.table(table.name)} (id int PRIMARY KEY) ENGINE=InnoDB"
+    if _try_to_create(session, table.name, plainest):  # the account or the server allows no temporary table at all
+        return None
+    return f"The target would refuse to create it: {refusal.rstrip('.')}. {ANOTHER_DEFINITION}"
+
+
+def _try_to_create(session: MySqlSession, name: TableName, create: str) -> str | None:
+    """Create a temporary table and drop it again. Returns the server's message if it refuses."""
+    try:
+        session.run(create)
+    except TransientError:
+        raise
+    except StreamError as error:
+        return str((error.__cause__ or error).args[-1])
+    session.run(f"DROP TEMPORARY TABLE {session.syntax.table(name)}")
+    return None
+
+
+def _is_possible_table_name(name: str) -> bool:
+    """A temporary table has no file of its name, so the trial does not show this."""
+    if not name or has_emoji(name) or name.startswith("#mysql50#"):
+        return False
+    return sum(map(_bytes_in_file_name, name)) <= _FILE_NAME_BYTES
+
+
+def _bytes_in_file_name(character: str) -> int:
+    """The server writes é as @0p, and 表 as @8868."""
+    if character.isascii():
+        return 1 if character.isalnum() or character == "_" else 5
+    has_case = character.lower() != character.upper()
+    return 3 if has_case else 5
