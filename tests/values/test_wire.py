@@ -98,9 +98,7 @@ def _mysql_answer(rows):
 
 
 def _from_mysql(descriptor):
-    return b"".join(
-        row or b"" for (column,) in mysql_wire.read_result(descriptor, 1) for row in column.to_pylist()
-    )
+    return b"".join(row or b"" for (column,) in mysql_wire.read_result(descriptor, 1) for row in column.to_pylist())
 
 
 def _through_a_socket(read, answer, random):
