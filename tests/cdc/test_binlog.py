@@ -8,6 +8,7 @@ import pytest
 from airflow_streams_provider import ConfigError, DataError, PolicyError
 from airflow_streams_provider.engines.mysql import changes
 from airflow_streams_provider.engines.mysql.binlog import dump, login
+from airflow_streams_provider.engines.mysql.binlog.pymysql_internals import TlsError
 from tests.support.databases import DRIVER_ERRORS, MySqlDb
 from tests.support.servers import MariaDb
 from tests.support.streams import stream
@@ -162,7 +163,7 @@ def test_a_damaged_event_stops_the_stream(from_mysql, monkeypatch):
 
 def test_each_stream_reads_under_its_own_server_id(from_mysql, new_db, monkeypatch):
     ids, start = [], dump.Dump.__init__
-    monkeypatch.setattr(dump.Dump, "__init__", lambda self, *given: ids.append(given[-1]) or start(self, *given))
+    monkeypatch.setattr(dump.Dump, "__init__", lambda self, *given, **how: ids.append(given[-1]) or start(self, *given, **how))
     from_mysql.start()
     Replica(from_mysql.source, new_db("postgres")).run()
     from_mysql.run(source=from_mysql.source.register(extra={"streams_server_id": 77}))
@@ -186,7 +187,7 @@ def test_a_server_that_logs_cascades_stops_at_a_delete_from_before_it_did(new_re
 @pytest.mark.parametrize("asked", [{"ssl_mode": "REQUIRED"}, {"ssl_mode": "VERIFY_CA"}, {"ssl": True}])
 def test_the_log_is_not_read_without_tls_if_the_connection_asks_for_it(places, asked):
     config = {"host": "127.0.0.1", "port": places["mariadb"], "user": "root", "passwd": "", **asked}
-    with pytest.raises(login.TlsError, match="offers no TLS"):
+    with pytest.raises(TlsError, match="offers no TLS"):
         login.log_in(config, encrypted=False)
 
 
@@ -271,7 +272,7 @@ class TestOnItsOwnServer:
     @pytest.mark.parametrize("authority", ["given", "the system's"])
     def test_the_logs_connection_checks_the_host_name(self, own_server, monkeypatch, authority):
         config = {"port": own_server.port, "user": "root", "passwd": "", "ssl_mode": "VERIFY_IDENTITY"}
-        with pytest.raises(login.TlsError, match=r"self.signed"):
+        with pytest.raises(TlsError, match=r"self.signed"):
             login.log_in(config | {"host": "localhost"}, encrypted=True)
         if authority == "given":
             config["ssl"] = {"ca": own_server.certificate}
@@ -280,7 +281,7 @@ class TestOnItsOwnServer:
 
         login.log_in(config | {"host": "localhost"}, encrypted=True).close()
         login.log_in(config | {"host": "127.0.0.1", "ssl_mode": "VERIFY_CA"}, encrypted=True).close()
-        with pytest.raises(login.TlsError, match="mismatch"):
+        with pytest.raises(TlsError, match="mismatch"):
             login.log_in(config | {"host": "127.0.0.1"}, encrypted=True)
 
     @pytest.mark.parametrize("extra", [{"ssl": True}, {"ssl_mode": "REQUIRED"}])

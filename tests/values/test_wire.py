@@ -1,4 +1,4 @@
-"""Rows that are read straight from a socket, beside those that the driver decrypts."""
+"""Rows on their way out of a server: MySQL's socket reader, and the drivers that read in its place."""
 
 import os
 import socket
@@ -12,7 +12,7 @@ import MySQLdb
 import pytest
 
 from airflow_streams_provider import StreamError, Table
-from airflow_streams_provider.engines.mysql import wire as mysql_wire
+from airflow_streams_provider.engines.mysql import wire
 from tests.fuzz.mutate import mutated, seeds
 from tests.support.databases import KINDS, SERVERS
 from tests.support.servers import MariaDb, Postgres
@@ -53,7 +53,7 @@ def test_every_type_arrives_exactly_over_tls(new_db, engine, monkeypatch):
         subprocess.run(request, check=True, capture_output=True, **server.as_user).stdout + pem.read_bytes()
     )
     server.options = [option.format(pem) for option in files[engine]]
-    monkeypatch.delattr(mysql_wire, "read_result")
+    monkeypatch.delattr(wire, "read_result")
     with server, closing(KINDS[engine](engine, server.port)) as source:
         create_specimens(source)
         encrypted = source.register(extra={"sslmode": "require"} if engine == "postgres" else {"ssl_mode": "REQUIRED"})
@@ -98,10 +98,10 @@ def _mysql_answer(rows):
 
 
 def _from_mysql(descriptor):
-    return b"".join(row or b"" for (column,) in mysql_wire.read_result(descriptor, 1) for row in column.to_pylist())
+    return b"".join(row or b"" for (column,) in wire.read_result(descriptor, 1) for row in column.to_pylist())
 
 
-def _through_a_socket(read, answer, random):
+def _through_a_socket(answer, random):
     def send():
         with suppress(OSError):
             for start in range(0, len(answer), step := random.randint(1, 400)):
@@ -112,21 +112,20 @@ def _through_a_socket(read, answer, random):
     ours, theirs = socket.socketpair()
     with theirs, ThreadPoolExecutor() as pool, ours:
         pool.submit(send)
-        return read(ours.fileno())
+        return _from_mysql(ours.fileno())
 
 
-@pytest.mark.parametrize(("answer", "read"), [(_mysql_answer, _from_mysql)])
-def test_an_answer_is_whole_however_it_arrives_and_a_cut_or_damaged_one_is_an_error(answer, read):
-    errors, refusals = MySQLdb.Error, 0
+def test_an_answer_is_whole_however_it_arrives_and_a_cut_or_damaged_one_is_an_error():
+    refusals = 0
     for seed in seeds(150):
         random = Random(seed)
         rows = [b"".join(random.choices(LOOK_ALIKES, k=3)) for _ in range(random.randrange(20))]
-        sent = answer(rows)
-        assert _through_a_socket(read, sent, random) == b"".join(rows), seed
-        with pytest.raises(errors):
-            _through_a_socket(read, sent[: random.randrange(len(sent))], random)
+        sent = _mysql_answer(rows)
+        assert _through_a_socket(sent, random) == b"".join(rows), seed
+        with pytest.raises(MySQLdb.Error):
+            _through_a_socket(sent[: random.randrange(len(sent))], random)
         try:
-            _through_a_socket(read, bytes(mutated(random, sent, LOOK_ALIKES[:4])), random)
-        except errors:
+            _through_a_socket(bytes(mutated(random, sent, LOOK_ALIKES[:4])), random)
+        except MySQLdb.Error:
             refusals += 1
     assert refusals > len(seeds(150)) / 3

@@ -18,14 +18,16 @@ from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .binlog.charsets import Charsets
 from .binlog.dump import Dump
-from .binlog.events import FORMAT_DESCRIPTION, Decoder, birth, position_at
+from .binlog.event_types import FORMAT_DESCRIPTION, TYPE_OFFSET
+from .binlog.events import Decoder
+from .binlog.positions import file_and_offset, file_identity, position_at
 from .collations import MySqlCollations
 from .read_locks import writes_blocked
-from .requirements import SETTINGS, Requirements, binlog_status
+from .requirements import SETTINGS, BinlogStatus, Requirements, binlog_status
 from .session import MySqlSession
 
 _NATIVE_KEYS: Final = "innodb_native_foreign_keys"  # from MySQL 9.6; while it is off, cascades are logged
-_LOCK_SECONDS: Final = 10  # writers queue behind a waiting LOCK TABLES
+_LOCK_SECONDS: Final = 10  # short, since writers queue behind a waiting LOCK TABLES
 
 
 class MySqlLog:
@@ -33,13 +35,13 @@ class MySqlLog:
     logs_ddl = True
 
     def __init__(self, endpoint: Endpoint, slot_config: SlotConfig) -> None:
-        self._endpoint, self._tap = endpoint, slot_config
+        self._endpoint = endpoint
+        self._slot_config = slot_config
         self._session = MySqlSession(endpoint)
+        self._session_lock = Lock()  # the thread that reads the log uses the session too, to ask about character sets
         self._session.run("SET autocommit = 1")
         self._syntax = self._session.syntax
-        self._is_mariadb = self._syntax.engine == "mariadb"
-        self._turn = Lock()
-        self._encrypted = bool(self._rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'")[0][1])
+        self._is_encrypted = bool(self._rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'")[0][1])
         names = self._syntax.literals([*SETTINGS, _NATIVE_KEYS, "binlog_checksum", "server_id"])
         self._settings = dict(self._rows(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"))
         self.logs_cascades = self._settings.get(_NATIVE_KEYS) == "OFF"
@@ -47,17 +49,21 @@ class MySqlLog:
         self._requirements = Requirements(self._session, self._settings, logs_cascades=self.logs_cascades)
 
     def _rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with self._turn:  # the reading thread asks about character sets
+        with self._session_lock:
             return self._session.rows(sql)
 
-    def _status(self) -> tuple[Any, ...]:
-        with self._turn:
+    def _status(self) -> BinlogStatus:
+        with self._session_lock:
             return binlog_status(self._session)
 
+    def _file_sizes(self) -> dict[str, int]:
+        """Of the binlog files that the server still has."""
+        return {name: int(size) for name, size, *_ in self._rows("SHOW BINARY LOGS")}
+
     def problems(self, tables: Sequence[TableSchema], keys: Mapping[TableName, Sequence[str]]) -> list[str]:
-        with self._turn:
+        with self._session_lock:
             found = list(self._requirements.problems(tables, keys))
-        if self._tap.slot or self._tap.publication:
+        if self._slot_config.slot or self._slot_config.publication:
             found.append("slot and publication are PostgreSQL's. Remove them.")
         return list(dict.fromkeys(found))
 
@@ -78,42 +84,58 @@ class MySqlLog:
 
     def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         assert isinstance(source, SqlSource)
-        if self._is_mariadb:
+        if self._syntax.is_mariadb:
             source.open_snapshot(selected)
             status = dict(source.session.rows("SHOW STATUS LIKE 'binlog_snapshot_%'"))
-            file, offset = status["Binlog_snapshot_file"], status["Binlog_snapshot_position"]
+            file, offset = status["Binlog_snapshot_file"], int(status["Binlog_snapshot_position"])
         else:
-            # With their writers finished and held off, the tables are the same in the snapshot as at the position.
+            # While no one can write them, the tables are the same in the snapshot as at the position.
             with writes_blocked(self._endpoint, {item.source.name for item in selected}, _LOCK_SECONDS):
                 source.open_snapshot(selected)
-                file, offset = self._status()[:2]
-        with closing(Dump(self._endpoint, self._encrypted, file, int(offset), self._server_id())) as dump:
+                current = self._status()
+            file, offset = current.file, current.offset
+        return position_at(file, offset, self._file_identity(file, offset))
+
+    def _file_identity(self, file: str, offset: int) -> str:
+        """Wherever in a file a dump starts, the server first sends the file's own first event."""
+        with closing(self._dump(file, offset)) as dump:
             events = (data[start:end] for data, spans in dump.events() for start, end in spans)
-            first = next(event for event in events if event[4] == FORMAT_DESCRIPTION)
-        return position_at(file, int(offset), birth(bytes(first), self._syntax.engine))
+            first = next(event for event in events if event[TYPE_OFFSET] == FORMAT_DESCRIPTION)
+        return file_identity(bytes(first), self._syntax.engine)
+
+    def _dump(self, file: str, offset: int) -> Dump:
+        return Dump(self._endpoint, file, offset, self._server_id(), encrypted=self._is_encrypted)
 
     def _server_id(self) -> int:
-        """A server drops a reader when another comes with the same id."""
+        """The id under which to read. A server drops a reader when another comes with the same id."""
         if self._endpoint.server_id:
             return self._endpoint.server_id
         taken = {self._settings["server_id"]}
-        with suppress(StreamError):  # it takes a further right on MariaDB
-            taken |= {row[0] for row in self._rows("SHOW SLAVE HOSTS" if self._is_mariadb else "SHOW REPLICAS")}
-        candidates = (2**31 | int(digest(self._tap.token, number, length=8), 16) for number in range(len(taken) + 1))
+        with suppress(StreamError):  # it takes a further privilege on MariaDB
+            replicas = self._rows("SHOW SLAVE HOSTS" if self._syntax.is_mariadb else "SHOW REPLICAS")
+            taken |= {server_id for server_id, *_ in replicas}
+        digests = (digest(self._slot_config.token, number, length=8) for number in range(len(taken) + 1))
+        candidates = (2**31 | int(digits, 16) for digits in digests)
         return next(candidate for candidate in candidates if str(candidate) not in taken)
 
     def end(self) -> Position:
-        file, offset = self._status()[:2]
-        return position_at(file, int(offset))
+        current = self._status()
+        return position_at(current.file, current.offset)
 
     def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
-        file = start.text.rpartition(":")[0]
-        if file not in (name for name, *_ in self._rows("SHOW BINARY LOGS")):
-            raise LogError(f"The source no longer has {file}, where the stream stands. Keep its logs for longer.")
-        charsets = Charsets(self._rows, self._syntax.literal, self._syntax.engine)
-        checksums = self._settings["binlog_checksum"] != "NONE"
-        decoder = Decoder(start, tables, charsets, checksums=checksums, folds=self._session.has_case_insensitive_names)
-        with closing(Dump(self._endpoint, self._encrypted, file, decoder.offset, self._server_id())) as dump:
+        file, _ = file_and_offset(start)
+        if file not in self._file_sizes():
+            raise LogError(
+                f"The source no longer has {file}, which holds the stream's position. Keep its logs for longer."
+            )
+        decoder = Decoder(
+            start,
+            tables,
+            Charsets(self._rows, self._syntax),
+            has_checksums=self._settings["binlog_checksum"] != "NONE",
+            has_case_insensitive_names=self._session.has_case_insensitive_names,
+        )
+        with closing(self._dump(file, decoder.offset)) as dump:
             for data, spans in dump.events():
                 for batch in decoder.decode(data, spans):
                     yield _with_logged_cascades(batch, tables) if self.logs_cascades else batch
@@ -122,13 +144,10 @@ class MySqlLog:
         pass
 
     def retained(self, position: Position) -> int:
-        file, _, offset = position.text.rpartition(":")
-        sizes = [
-            int(size)
-            for name, size, *_ in self._rows("SHOW BINARY LOGS")
-            if position_at(name, 0) >= position_at(file, 0)
-        ]
-        return max(0, sum(sizes) - int(offset))
+        file, offset = file_and_offset(position)
+        file_start = position_at(file, 0)
+        size_from_file = sum(size for name, size in self._file_sizes().items() if position_at(name, 0) >= file_start)
+        return max(0, size_from_file - offset)
 
     def release(self) -> list[str]:
         return []
@@ -141,10 +160,15 @@ class MySqlLog:
 
 
 def _with_logged_cascades(batch: LogBatch, tables: Sequence[Followed]) -> LogBatch:
-    """A server that logs cascades still has none in what it logged before its upgrade, or took from an older source."""
+    """The batch, marked so that no cascade is replayed, since the server has logged the rows that they changed.
+
+    Even such a server has no cascades in what it logged before its upgrade, or took from an older source.
+    """
     parents = {key.parent for followed in tables for key in cascading(followed.table.foreign_keys)}
     for changes in batch.changes:
-        if changes.table in parents and changes.cascades is not None and changes.cascades[changes.ops != INSERT].any():
+        if changes.table not in parents or changes.cascades is None:
+            continue
+        if changes.cascades[changes.ops != INSERT].any():
             raise LogError(
                 f"A change to {changes.table} was logged without its cascades: before the source's upgrade to "
                 f"MySQL 9.6, or with {_NATIVE_KEYS} on."

@@ -1,7 +1,7 @@
 """Parses the output of SHOW CREATE TABLE. An item is one entry between its parentheses: a column, a key or a check."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -215,8 +215,6 @@ def _index_options(item: list[Token], text: str) -> str:
 def _foreign_key(table: TableName, item: list[Token], engine: str) -> ForeignKey:
     """The item reads CONSTRAINT name FOREIGN KEY (columns) REFERENCES parent (columns), and then the actions."""
     own, referenced = (at for at, token in enumerate(item) if token.is_group)
-    parent_names = [token.name for token in item[own + 2 : referenced] if token.text != "."]
-    parent_schema = parent_names[-2] if len(parent_names) > 1 else table.schema
     actions = " ".join(token.word for token in item[referenced + 1 :])
 
     def action(event: str) -> str:
@@ -227,11 +225,17 @@ def _foreign_key(table: TableName, item: list[Token], engine: str) -> ForeignKey
         item[1].name,
         table,
         column_names(item[own], engine),
-        TableName(parent_schema, parent_names[-1]),
+        referenced_table(item[own + 2 : referenced], table.schema),
         column_names(item[referenced], engine),
         action("DELETE"),
         action("UPDATE"),
     )
+
+
+def referenced_table(name: Sequence[Token], default_schema: str) -> TableName:
+    """The table that the tokens after REFERENCES name, with or without its schema."""
+    parts = [token.name for token in name if token.text != "."]
+    return TableName(parts[-2] if len(parts) > 1 else default_schema, parts[-1])
 
 
 def column_names(group: Token, engine: str) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any, Final
+from typing import Final, NamedTuple
 
 from ...core.cdc.definition import cascading
 from ...core.errors import StreamError
@@ -11,7 +11,7 @@ from .catalog import rows_by_table
 from .grants import Grants
 from .session import MySqlSession
 
-_REQUIRED: Final = {
+_REQUIRED_SETTINGS: Final = {
     "binlog_format": "ROW",
     "binlog_row_image": "FULL",
     "binlog_row_metadata": "FULL",
@@ -19,12 +19,12 @@ _REQUIRED: Final = {
     "binlog_transaction_compression": "OFF",
 }
 SETTINGS: Final = (
-    *_REQUIRED,
+    *_REQUIRED_SETTINGS,
     *("log_bin", "log_slave_updates", "log_replica_updates", "basedir"),
     *("binlog_expire_logs_seconds", "binlog_expire_logs_auto_purge"),
 )
 # The types that the binlog's decoder knows, as information_schema names them.
-_DECODED: Final = frozenset(
+_DECODABLE_TYPES: Final = frozenset(
     {
         *("tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double", "bit"),
         *("date", "time", "datetime", "timestamp", "year"),
@@ -40,24 +40,40 @@ _DAY: Final = 86_400
 _RDS_RETENTION: Final = "binlog retention hours"
 
 
-def binlog_status(session: MySqlSession) -> tuple[Any, ...]:
-    """The current file and offset, and the databases that are logged and that are not."""
+class BinlogStatus(NamedTuple):
+    file: str
+    offset: int
+    only_logged: frozenset[str]  # the databases of binlog_do_db
+    not_logged: frozenset[str]  # those of binlog_ignore_db
+
+    def logs(self, schema: str) -> bool:
+        return schema not in self.not_logged and (not self.only_logged or schema in self.only_logged)
+
+
+def binlog_status(session: MySqlSession) -> BinlogStatus:
     version = tuple(map(int, session.connection.get_server_info().split(".")[:2]))
-    has_old_name = session.syntax.engine == "mariadb" or version < (8, 2)
-    return session.rows("SHOW MASTER STATUS" if has_old_name else "SHOW BINARY LOG STATUS")[0]
+    has_old_name = session.syntax.is_mariadb or version < (8, 2)
+    file, offset, do_db, ignore_db, *_ = session.rows("SHOW MASTER STATUS" if has_old_name else "SHOW BINARY LOG STATUS")[0]
+    return BinlogStatus(file, int(offset), _names_in(do_db), _names_in(ignore_db))
+
+
+def _names_in(comma_separated: str) -> frozenset[str]:
+    return frozenset(filter(None, comma_separated.split(",")))
 
 
 class Requirements:
     def __init__(self, session: MySqlSession, settings: Mapping[str, str], *, logs_cascades: bool) -> None:
-        self._session, self._settings, self._logs_cascades = session, settings, logs_cascades
+        """`settings` has the server's values of those `SETTINGS` that it knows."""
+        self._session = session
+        self._settings = settings
+        self._logs_cascades = logs_cascades
         self._syntax = session.syntax
-        self._is_mariadb = self._syntax.engine == "mariadb"
         self._on_rds = settings["basedir"].startswith("/rdsdbbin/")
 
     def problems(self, tables: Sequence[TableSchema], selected: Collection[TableName]) -> Iterator[str]:
         if self._settings["log_bin"] != "ON":
-            fix = "Turn on its automated backups" if self._on_rds else "Set log_bin in its configuration"
-            yield f"The source writes no binary log. {fix}, and restart it."
+            remedy = "Turn on its automated backups" if self._on_rds else "Set log_bin in its configuration"
+            yield f"The source writes no binary log. {remedy}, and restart it."
             return
         yield from self._setting_problems()
         for table in tables:
@@ -66,33 +82,39 @@ class Requirements:
         yield from self._access_problems(tables)
 
     def _setting_problems(self) -> Iterator[str]:
-        scope = "GLOBAL" if self._is_mariadb else "PERSIST"
-        for name, wanted in _REQUIRED.items():
-            if (found := self._settings.get(name, wanted)) == wanted:
+        scope = "GLOBAL" if self._syntax.is_mariadb else "PERSIST"
+        for name, wanted in _REQUIRED_SETTINGS.items():
+            found = self._settings.get(name, wanted)  # a server that lacks a setting also lacks its feature
+            if found == wanted:
                 continue
-            fix = f"Run SET {scope} {name} = '{wanted}'; keep that in the configuration"
             if self._on_rds:
-                fix = f"Set it to '{wanted}' in the parameter group"
-            yield f"{name} is {found}. {fix}, and let clients reconnect."
+                remedy = f"Set it to '{wanted}' in the parameter group"
+            else:
+                remedy = f"Run SET {scope} {name} = '{wanted}'; keep that in the configuration"
+            yield f"{name} is {found}. {remedy}, and let clients reconnect."
         name = "log_replica_updates" if "log_replica_updates" in self._settings else "log_slave_updates"
-        with suppress(StreamError):  # it takes a further right
+        with suppress(StreamError):  # it takes a further privilege
             if self._settings.get(name) == "OFF" and self._session.rows("SHOW REPLICA STATUS"):
                 yield f"The source is a replica that does not log what it applies. Set {name}, and restart it."
 
     def _access_problems(self, tables: Sequence[TableSchema]) -> Iterator[str]:
         grants = Grants(self._session)
-        monitor = ("BINLOG MONITOR" if self._is_mariadb else "REPLICATION CLIENT", "SUPER")
-        lacking = [rights[0] for rights in (["REPLICATION SLAVE"], monitor) if not grants.allow_globally(*rights)]
+        lacking = []
+        if not grants.allow_globally("REPLICATION SLAVE"):
+            lacking.append("REPLICATION SLAVE")
+        to_see_status = "BINLOG MONITOR" if self._syntax.is_mariadb else "REPLICATION CLIENT"
+        if not grants.allow_globally(to_see_status, "SUPER"):
+            lacking.append(to_see_status)
         if lacking:
             yield f"The account may not read the log. Run: {self._syntax.grant(', '.join(lacking), '*.*')}"
             return
-        logged, ignored = (set(filter(None, names.split(","))) for names in binlog_status(self._session)[2:4])
+        status = binlog_status(self._session)
         for table in tables:
             schema = table.name.schema
-            if not (self._is_mariadb or grants.allow("LOCK TABLES", table.name)):
+            if not (self._syntax.is_mariadb or grants.allow("LOCK TABLES", table.name)):
                 grant = self._syntax.grant("LOCK TABLES", f"{self._syntax.quote(schema)}.*")
                 yield f"The account may not lock tables while a snapshot opens. Run: {grant}"
-            if schema in ignored or (logged and schema not in logged):
+            if not status.logs(schema):
                 yield f"binlog_do_db or binlog_ignore_db keeps {schema} out of the log. Change that setting."
 
     def _table_problems(self, table: TableSchema, selected: Collection[TableName]) -> Iterator[str]:
@@ -127,7 +149,7 @@ class Requirements:
                         "say how long such a value is. Leave the table out, or rebuild it. With the server's "
                         f"mysql56_temporal_format ON, run: {alter} FORCE;"
                     )
-                elif kind not in _DECODED or native == "year(2)":
+                elif kind not in _DECODABLE_TYPES or native == "year(2)":
                     yield (
                         f"{name}: column {column!r} has the type {native}, which can't be decoded from the log. "
                         "Leave the table out, or change the column's type."

@@ -1,11 +1,17 @@
-"""Reads the fields of one event in turn."""
+"""Reads the fields of one event, one after the other."""
+
+from typing import Final
+
+_LARGEST_SINGLE_BYTE: Final = 250
+_PACKED_SIZES: Final = {252: 2, 253: 3, 254: 8}
 
 
 class Cursor:
-    """Raises IndexError at a read past the end."""
+    """It is true while bytes are left, and raises IndexError at a read past the end."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
-        self.data, self.at = data, at
+        self.data = data
+        self.at = at
 
     def __bool__(self) -> bool:
         return self.at < len(self.data)
@@ -17,11 +23,13 @@ class Cursor:
         return self.data[self.at - size : self.at]
 
     def number(self, size: int = 1) -> int:
+        """An unsigned little-endian integer."""
         return int.from_bytes(self.take(size), "little")
 
     def packed(self) -> int:
+        """A length-encoded integer: its first byte is the number, or says how many bytes hold it."""
         first = self.number()
-        return first if first < 251 else self.number({252: 2, 253: 3, 254: 8}[first])
+        return first if first <= _LARGEST_SINGLE_BYTE else self.number(_PACKED_SIZES[first])
 
-    def counted(self) -> bytes:
+    def length_prefixed(self) -> bytes:
         return self.take(self.packed())

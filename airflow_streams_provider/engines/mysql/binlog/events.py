@@ -1,4 +1,8 @@
-"""Decodes the stream of binlog events. Only the types listed as harmless are ever skipped."""
+"""Decodes the stream of binlog events into batches. Only the types that are listed as harmless are ever skipped.
+
+Each change, statement and commit gets an *order*, by which they can be sorted: its place in the bytes of all the
+batches so far.
+"""
 
 import struct
 import zlib
@@ -11,60 +15,43 @@ from ....core.cdc.definition import UnloggedChange
 from ....core.schema import TableName
 from ...changes import DELETE, INSERT, LOG_BYTES, UPDATE, Commit, Followed, LogBatch, LogError, Position, TableEvent
 from ...values.gather import Bytes
+from . import event_types as types
 from .charsets import Charsets
+from .compression import inflate_event
 from .cursor import Cursor
+from .event_types import ARTIFICIAL, CHECKSUM_SIZE, FORMAT_DESCRIPTION, HEADER
+from .positions import file_and_offset, file_identity, position_at
 from .query import Query, parse_query
 from .rows import RowsEvent, decode_rows
 from .statements import Statement, events_of
 from .table_map import Layout, parse_layout, table_name
-from .tables import Tables
+from .tables import FollowedTables
 
-HEADER: Final = struct.Struct("<IBIIIH")  # time, type, server id, size, next position, flags
-FORMAT_DESCRIPTION: Final = 15
-_QUERY, _ROTATE, _XID, _LOAD_QUERY, _TABLE_MAP, _XA_PREPARE, _PARTIAL_UPDATE = 2, 4, 16, 18, 19, 38, 39
-_MARIADB_GTID, _COMPRESSED_QUERY = 162, 165
-_PLAIN_ROWS, _ROWS_WITH_EXTRAS, _COMPRESSED_ROWS = range(23, 26), range(30, 33), range(166, 169)
-_ROWS: Final = {
-    kind: op
-    for kinds in (_PLAIN_ROWS, _ROWS_WITH_EXTRAS, _COMPRESSED_ROWS)
-    for kind, op in zip(kinds, (INSERT, UPDATE, DELETE), strict=True)
+_OPERATIONS: Final = {
+    kind: operation
+    for kinds in (types.PLAIN_ROWS, types.ROWS_WITH_EXTRA_DATA, types.COMPRESSED_ROWS)
+    for kind, operation in zip(kinds, (INSERT, UPDATE, DELETE), strict=True)
 }
-_MYSQL_GTIDS: Final = (33, 34, 42)
-HEARTBEATS: Final = (27, 41)
-# Stop, the context of a statement (which is judged itself), notes, lists of GTIDs, checkpoints and encryption.
-_HARMLESS: Final = frozenset({3, 5, 9, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164})
-_REFUSED: Final = {
-    26: "The log holds an incident event: the source knows that changes are missing from it.",
-    40: "The log holds a compressed transaction. Set binlog_transaction_compression = OFF on the source.",
-    _PARTIAL_UPDATE: "The log holds a partial JSON update. Set binlog_row_value_options = '' on the source.",
+_REFUSALS: Final = {
+    types.INCIDENT: "The log holds an incident event: the source knows that changes are missing from it.",
+    types.COMPRESSED_TRANSACTION: (
+        "The log holds a compressed transaction. Set binlog_transaction_compression = OFF on the source."
+    ),
+    types.PARTIAL_UPDATE: "The log holds a partial JSON update. Set binlog_row_value_options = '' on the source.",
 }
-_STANDALONE, _NO_FOREIGN_KEY_CHECKS, _USES_TEMPORARY_TABLE, ARTIFICIAL = 1, 2, 4, 0x20
+# The body of a table map, and that of a rows event, starts with the table's id and two bytes of flags.
+_TABLE_ID_SIZE: Final = 6
+_TABLE_HEADER_SIZE: Final = 8
+_NO_FOREIGN_KEY_CHECKS: Final = 0x02
 _CASCADES_LOGGED: Final = 0x10  # MySQL 9.6's USE_SQL_FOREIGN_KEY_F
-_FAULTS: Final = (LogError, IndexError, KeyError, ValueError, RecursionError, struct.error, zlib.error)
-
-
-def position_at(file: str, offset: int, proof: str = "") -> Position:
-    return Position(int(file.rpartition(".")[2]) << 40 | offset, f"{file}:{offset}", proof)
-
-
-def birth(event: bytes, engine: str) -> str:
-    """From a file's first event: which server began it, and when. Files of one name differ in this."""
-    time, _, server, *_ = HEADER.unpack_from(event)
-    return f"{engine}:{server}@{time}"
-
-
-def _inflated(data: bytes) -> bytes:
-    """MariaDB's form: a byte that says how wide the length is, the length, and zlib's stream."""
-    width, inflater = data[0] - 0x80, zlib.decompressobj()
-    size = int.from_bytes(data[1 : 1 + width]) if 1 <= width <= 4 else 0
-    plain = inflater.decompress(data[1 + width :], size + 1)
-    if len(plain) != size or not inflater.eof:
-        raise ValueError("a compressed event is not as long as it says")
-    return plain
+_GTID_FLAGS_OFFSET: Final = 12  # in MariaDB's event
+_STANDALONE: Final = 0x01  # no transaction follows that GTID, but one statement
+_CRC32: Final = 1  # the checksum algorithm that a file's first event names
+_SIGNS_OF_DAMAGE: Final = (IndexError, KeyError, ValueError, RecursionError, struct.error, zlib.error)
 
 
 class Decoder:
-    """A position's proof is the file's birth, then the size and checksum of the event that ends there, if known."""
+    """It runs once for each event, and an event often has one row. So its main path makes few calls."""
 
     def __init__(
         self,
@@ -72,211 +59,283 @@ class Decoder:
         followed: Sequence[Followed],
         charsets: Charsets,
         *,
-        checksums: bool,
-        folds: bool,
+        has_checksums: bool,
+        has_case_insensitive_names: bool,
     ) -> None:
         self._engine = followed[0].table.engine
-        self._tables, self._charsets = Tables(followed, self._engine, folds=folds), charsets
-        self._start, self._trailer = start, 4 * checksums
-        self._file, _, offset = start.text.rpartition(":")
-        self._birth, *self._last = start.proof.split()
-        self.offset = int(offset) - (int(self._last[0]) if self._last else 0)  # where to read from
-        self._verified = False
-        self._layouts: dict[bytes, Layout | None] = {}
-        self._by_id: dict[bytes, Layout | None] = {}
-        self._order = self._transaction_start = 0
-        self._in_transaction = self._opened = False
-        self._written: dict[TableName, int] = {}  # in this transaction, with the order of each table's last rows
+        self._tables = FollowedTables(followed, self._engine, has_case_insensitive_names=has_case_insensitive_names)
+        self._charsets = charsets
+        self._checksum_size = CHECKSUM_SIZE if has_checksums else 0
+
+        self._start = start
+        self._file, self.offset = file_and_offset(start)  # at first where to read from, then where the reader stands
+        # The event that ends at the start is read again, to see that its size and checksum are still the same.
+        self._file_identity, *self._expected_event = start.proof.split()
+        if self._expected_event:
+            self.offset -= int(self._expected_event[0])
+        self._is_file_verified = False
+
+        # None stands for a table that the stream does not follow.
+        self._layouts_by_table_map: dict[bytes, Layout | None] = {}
+        self._layouts_by_id: dict[bytes, Layout | None] = {}
+
+        self._batch_order = 0  # of the current batch's first byte
+        self._has_open_gtid = False
+        self._in_transaction = False
+        self._transaction_order = 0  # at which the current transaction began
+        self._last_writes: dict[TableName, int] = {}  # the order of each table's last rows in this transaction
         self._savepoints: dict[str, int] = {}
 
     def decode(self, data: bytes | bytearray, spans: Sequence[tuple[int, int]]) -> Iterator[LogBatch]:
-        """Whole events. If one can't be used, the transactions before it come first."""
-        data, waiting = bytes(data), deque(spans)
-        yield from self._batch(data, waiting)
+        """At least one batch, from whole events. If an event can't be used, the transactions before it come first."""
+        data = bytes(data)
+        waiting = deque(spans)
+        yield from self._next_batch(data, waiting)
         while waiting:
-            yield from self._batch(data, waiting)
+            yield from self._next_batch(data, waiting)
 
-    def _batch(self, data: bytes, waiting: deque[tuple[int, int]]) -> Iterator[LogBatch]:
-        """Takes events until their inflated rows fill a batch."""
-        self._rows: dict[Layout, list[RowsEvent]] = defaultdict(list)
-        self._events: list[TableEvent] = []
-        self._commits: list[Commit] = []
-        # The batch's bytes are those of its events, with inflated rows inserted after compressed ones.
-        self._parts: list[bytes] = []
-        first = self._copied = end = waiting[0][0] if waiting else 0
-        self._shift, fault = -first, None  # from a place in `data` to its place in the batch
-        while waiting and self._shift + first < LOG_BYTES:
+    def _next_batch(self, data: bytes, waiting: deque[tuple[int, int]]) -> Iterator[LogBatch]:
+        """Take events until their inflated rows fill a batch. Yields that batch, and then raises a failure, if any."""
+        first = waiting[0][0] if waiting else 0
+        self._start_batch(first)
+        end = first
+        failure = None
+        while waiting and self._shift + first < LOG_BYTES:  # that sum is the number of bytes inflated so far
             start, end = waiting.popleft()
             try:
-                self._event(data, start, end)
-            except _FAULTS as error:
-                fault = error if isinstance(error, LogError) else self._damaged()
+                self._read_event(data, start, end)
+            except LogError as error:
+                failure = error
                 break
+            except _SIGNS_OF_DAMAGE:
+                failure = self._damaged()
+                break
+        yield self._finish_batch(data, end)
+        if failure:
+            raise failure
+
+    def _start_batch(self, first: int) -> None:
+        self._rows: dict[Layout, list[RowsEvent]] = defaultdict(list)
+        self._table_events: list[TableEvent] = []
+        self._commits: list[Commit] = []
+        # The batch's bytes are those of its events, with the inflated rows inserted after each compressed event.
+        self._pieces: list[bytes] = []
+        self._copied_up_to = first  # the place in the received bytes that the pieces have reached
+        self._shift = -first  # add this to a place in the received bytes, to get its place in the batch
+
+    def _finish_batch(self, data: bytes, end: int) -> LogBatch:
         try:
-            view = Bytes(b"".join([*self._parts, memoryview(data)[self._copied : end]]))
+            view = Bytes(b"".join([*self._pieces, memoryview(data)[self._copied_up_to : end]]))
             changes = [
-                decode_rows(view, layout, events, self._order, self._tables.watched[layout.table], self._charsets)
+                decode_rows(view, layout, events, self._batch_order, self._tables.watched[layout.table], self._charsets)
                 for layout, events in self._rows.items()
             ]
-        except _FAULTS:
+        except (LogError, *_SIGNS_OF_DAMAGE):
             raise self._damaged() from None
-        self._order += view.size
-        yield LogBatch(self._order, changes, self._events, self._commits)
-        if fault:
-            raise fault
+        self._batch_order += view.size
+        return LogBatch(self._batch_order, changes, self._table_events, self._commits)
 
     def _damaged(self) -> LogError:
         return LogError(f"The log holds a damaged event, at or before {self._file}:{self.offset}.")
 
-    def _event(self, data: bytes, start: int, end: int) -> None:
-        time, kind, _, size, following, flags = HEADER.unpack_from(data, start)
-        if kind == FORMAT_DESCRIPTION:
-            self._trailer = 4 * (data[end - 5] == 1)
-        stop = end - self._trailer
-        checksum = zlib.crc32(memoryview(data)[start:stop])
-        # A server alters a file's first event as it sends it.
-        sound = kind == FORMAT_DESCRIPTION or not self._trailer or checksum == int.from_bytes(data[stop:end], "little")
-        if size != end - start or not sound:
-            raise self._damaged()
-        if kind in HEARTBEATS:
-            return
-        body = start + HEADER.size
-        if following and not flags & ARTIFICIAL and (kind != FORMAT_DESCRIPTION or following > self.offset):
-            self.offset += (following - self.offset) % 2**32  # the field wraps in a file of over 4 GB
-        if self._last and kind not in (_ROTATE, FORMAT_DESCRIPTION) and following and not flags & ARTIFICIAL:
-            # The event that ended the last transaction is read again, only to see that it is still the same.
-            if self._last != [str(size), str(checksum)]:
-                raise self._replaced()
-            self._last = []
-            return
-        if kind in _ROWS:
-            self._rows_event(data, kind, body, stop)
-            return
-        if kind == _TABLE_MAP:
-            self._by_id[data[body : body + 6]] = self._layout(data[body:stop])
-            return
-        if kind == _ROTATE:
-            file = data[body + 8 : stop].decode()
-            if file != self._file:
-                self._file, self.offset = file, int.from_bytes(data[body : body + 8], "little")
-            return
-        if kind == FORMAT_DESCRIPTION:
-            if not self._verified and birth(data[start:end], self._engine) != self._birth:
-                raise self._replaced()
-            self._birth, self._verified = birth(data[start:end], self._engine), True
-            self._in_transaction = self._opened = False
-        ends = self._other_event(kind, data[body:stop], self._order + start + self._shift, flags)
-        if (ends or not (self._in_transaction or self._opened)) and following and not flags & ARTIFICIAL:
-            self._in_transaction = self._opened = False
-            self._written, self._savepoints = {}, {}
-            self._transaction_start = self._order + end + self._shift
-            position = position_at(self._file, self.offset, f"{self._birth} {size} {checksum}")
-            if kind == FORMAT_DESCRIPTION:
-                position = position._replace(proof=self._birth)
-            if position.rank > self._start.rank:
-                self._commits.append(Commit(self._order + end + self._shift, position, time if ends else None))
-
-    def _replaced(self) -> LogError:
+    def _file_replaced(self) -> LogError:
         return LogError(
             f"The source's {self._file} is not the file that the stream was reading: it was reset or replaced."
         )
 
-    def _layout(self, body: bytes) -> Layout | None:
-        if (key := body[8:]) not in self._layouts:
-            name = self._tables.get(*table_name(body))
-            self._layouts[key] = name and parse_layout(body, self._tables.as_defined(name), self._charsets)
-        return self._layouts[key]
+    def _read_event(self, data: bytes, start: int, end: int) -> None:
+        time, kind, _, size, next_offset, flags = HEADER.unpack_from(data, start)
+        begins_file = kind == FORMAT_DESCRIPTION
+        if begins_file:
+            self._checksum_size = CHECKSUM_SIZE if data[end - CHECKSUM_SIZE - 1] == _CRC32 else 0
+        body_start = start + HEADER.size
+        body_end = end - self._checksum_size
 
-    def _rows_event(self, data: bytes, kind: int, body: int, stop: int) -> None:
-        if (layout := self._by_id[data[body : body + 6]]) is None:
+        checksum = zlib.crc32(memoryview(data)[start:body_end])
+        can_check = self._checksum_size and not begins_file  # a server alters a file's first event as it sends it
+        if size != end - start or (can_check and checksum != int.from_bytes(data[body_end:end], "little")):
+            raise self._damaged()
+        if kind in types.HEARTBEATS:
             return
-        cursor = Cursor(data, body + 8)
-        cursor.at += int.from_bytes(data[body + 8 : body + 10], "little") if kind in _ROWS_WITH_EXTRAS else 0
-        count = cursor.packed()
-        for _ in range(1 + (_ROWS[kind] == UPDATE)):
-            if ~cursor.number((count + 7) // 8) & ((1 << count) - 1) or count != len(layout.fields):
+
+        is_in_file = next_offset and not flags & ARTIFICIAL
+        # A file's first event is also sent to a reader that starts further on, which it must not move back.
+        if is_in_file and (not begins_file or next_offset > self.offset):
+            self.offset += (next_offset - self.offset) % types.OFFSET_MODULUS
+
+        if self._expected_event and is_in_file and kind not in (types.ROTATE, FORMAT_DESCRIPTION):
+            if self._expected_event != [str(size), str(checksum)]:
+                raise self._file_replaced()
+            self._expected_event = []
+        elif kind in _OPERATIONS:
+            self._read_rows(data, kind, body_start, body_end)
+        elif kind == types.TABLE_MAP:
+            table_id = data[body_start : body_start + _TABLE_ID_SIZE]
+            self._layouts_by_id[table_id] = self._layout(data[body_start:body_end])
+        elif kind == types.ROTATE:
+            self._rotate(data[body_start:body_end])
+        else:
+            if begins_file:
+                self._begin_file(data[start:end])
+            shift = self._batch_order + self._shift
+            ends_transaction = self._read_other_event(kind, data[body_start:body_end], start + shift, flags)
+            is_between_transactions = ends_transaction or not (self._in_transaction or self._has_open_gtid)
+            if is_between_transactions and is_in_file:
+                proof = self._file_identity if begins_file else f"{self._file_identity} {size} {checksum}"
+                self._reach_position(end + shift, proof, time if ends_transaction else None)
+
+    # Files and positions
+
+    def _rotate(self, body: bytes) -> None:
+        file = body[8:].decode()
+        if file != self._file:
+            self._file = file
+            self.offset = int.from_bytes(body[:8], "little")
+
+    def _begin_file(self, first_event: bytes) -> None:
+        identity = file_identity(first_event, self._engine)
+        if not self._is_file_verified and identity != self._file_identity:
+            raise self._file_replaced()
+        self._file_identity = identity
+        self._is_file_verified = True
+        self._in_transaction = self._has_open_gtid = False
+
+    def _reach_position(self, order: int, proof: str, commit_time: int | None) -> None:
+        """No transaction is open here, so a stream can resume from this offset."""
+        self._in_transaction = self._has_open_gtid = False
+        self._last_writes = {}
+        self._savepoints = {}
+        self._transaction_order = order
+        position = position_at(self._file, self.offset, proof)
+        if position.rank > self._start.rank:
+            self._commits.append(Commit(order, position, commit_time))
+
+    # Rows
+
+    def _layout(self, body: bytes) -> Layout | None:
+        """The same table map comes before each statement's rows, so it is parsed once."""
+        table_map = body[_TABLE_HEADER_SIZE:]
+        if table_map not in self._layouts_by_table_map:
+            name = self._tables.find(*table_name(table_map))
+            layout = parse_layout(table_map, self._tables.as_defined(name), self._charsets) if name else None
+            self._layouts_by_table_map[table_map] = layout
+        return self._layouts_by_table_map[table_map]
+
+    def _read_rows(self, data: bytes, kind: int, body_start: int, body_end: int) -> None:
+        """Note where the event's rows are. They are decoded at the end of the batch, with all others of their table."""
+        layout = self._layouts_by_id[data[body_start : body_start + _TABLE_ID_SIZE]]
+        if layout is None:
+            return
+        operation = _OPERATIONS[kind]
+        cursor = Cursor(data, body_start + _TABLE_HEADER_SIZE)
+        if kind in types.ROWS_WITH_EXTRA_DATA:  # its length counts its own two bytes
+            cursor.at += int.from_bytes(data[cursor.at : cursor.at + 2], "little")
+        column_count = cursor.packed()
+        all_columns = (1 << column_count) - 1 if column_count == len(layout.fields) else None
+        for _ in range(2 if operation == UPDATE else 1):  # a bitmap of the logged columns, for each image of a row
+            logged_columns = cursor.number((column_count + 7) // 8)
+            if all_columns is None or logged_columns & all_columns != all_columns:
                 raise LogError(
                     f"The log holds part of a row of {layout.table}: some client does not use binlog_row_image = FULL."
                 )
-        first, last = cursor.at + self._shift, stop + self._shift
-        self._written[layout.table] = self._order + first
-        if kind in _COMPRESSED_ROWS:
-            plain = _inflated(data[cursor.at : stop])
-            self._parts += [data[self._copied : stop], plain]
-            first, last, self._copied, self._shift = last, last + len(plain), stop, self._shift + len(plain)
-        if first < last:
-            checks = not data[body + 6] & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_LOGGED)
-            self._rows[layout].append(RowsEvent(first, last, _ROWS[kind], checks))
+        rows_start = cursor.at + self._shift
+        rows_end = body_end + self._shift
+        self._last_writes[layout.table] = self._batch_order + rows_start
+        if kind in types.COMPRESSED_ROWS:
+            inflated = inflate_event(data[cursor.at : body_end])
+            self._pieces += [data[self._copied_up_to : body_end], inflated]
+            self._copied_up_to = body_end
+            self._shift += len(inflated)
+            rows_start, rows_end = rows_end, rows_end + len(inflated)
+        if rows_start < rows_end:
+            flags = data[body_start + _TABLE_ID_SIZE]
+            has_unlogged_cascades = not flags & (_NO_FOREIGN_KEY_CHECKS | _CASCADES_LOGGED)
+            self._rows[layout].append(RowsEvent(rows_start, rows_end, operation, has_unlogged_cascades))
 
-    def _other_event(self, kind: int, body: bytes, order: int, flags: int) -> bool:
-        """Whether it ends a transaction."""
-        if kind == _XID:
+    # Transactions and statements
+
+    def _read_other_event(self, kind: int, body: bytes, order: int, flags: int) -> bool:
+        """Returns whether the event ends a transaction."""
+        if kind == types.XID:
             return True
-        if kind in (_QUERY, _COMPRESSED_QUERY, _LOAD_QUERY):
-            query = parse_query(body, 26 if kind == _LOAD_QUERY else 13)
-            if kind == _COMPRESSED_QUERY:
-                query = query._replace(text=_inflated(query.text))
-            return self._query(query, order, doubtful=query.failed or bool(flags & _USES_TEMPORARY_TABLE))
-        if kind == _XA_PREPARE:
-            if self._written and not body[0]:  # the first byte says that it commits in one phase
+        if kind in (types.QUERY, types.COMPRESSED_QUERY, types.LOAD_QUERY):
+            query = parse_query(body, kind)
+            is_doubtful = query.failed or bool(flags & types.USES_TEMPORARY_TABLE)
+            return self._read_query(query, order, is_doubtful=is_doubtful)
+        if kind == types.XA_PREPARE:
+            if self._last_writes and not body[0]:  # the first byte says that it commits in one phase
                 raise LogError(
                     "The log holds a prepared XA transaction on the stream's tables, which may yet be undone."
                 )
             return True
-        if kind == _MARIADB_GTID or kind in _MYSQL_GTIDS:
-            self._opened, self._in_transaction = True, kind == _MARIADB_GTID and not body[12] & _STANDALONE
-        elif kind == _PARTIAL_UPDATE and self._by_id[body[:6]] is None:
-            pass
-        elif kind not in _HARMLESS and kind != FORMAT_DESCRIPTION:
-            raise LogError(_REFUSED.get(kind, f"The log holds an event of the unknown type {kind}."))
+        if kind == types.MARIADB_GTID:
+            self._has_open_gtid = True
+            self._in_transaction = not body[_GTID_FLAGS_OFFSET] & _STANDALONE
+        elif kind in types.MYSQL_GTIDS:  # a BEGIN follows, if it starts a transaction
+            self._has_open_gtid = True
+            self._in_transaction = False
+        elif kind == types.PARTIAL_UPDATE and self._layouts_by_id[body[:_TABLE_ID_SIZE]] is None:
+            pass  # the stream does not follow its table
+        elif kind not in types.HARMLESS and kind != FORMAT_DESCRIPTION:
+            raise LogError(_REFUSALS.get(kind, f"The log holds an event of the unknown type {kind}."))
         return False
 
-    def _query(self, query: Query, order: int, *, doubtful: bool) -> bool:
-        """Whether it ends a transaction."""
+    def _read_query(self, query: Query, order: int, *, is_doubtful: bool) -> bool:
+        """Returns whether the statement ends a transaction."""
         text = query.text
         if text == b"BEGIN" or text.startswith(b"XA START"):
             self._in_transaction = True
             return False
-        if text == b"ROLLBACK":
-            self._roll_back(self._transaction_start, order)
-        if text in (b"COMMIT", b"ROLLBACK"):
+        if text == b"COMMIT":
             return True
-        # The server writes these two itself, in one spelling, but for the case and the quotes of the name.
-        name = text.decode(errors="replace").replace("`", "").replace('"', "").lower()
+        if text == b"ROLLBACK":
+            self._roll_back(self._transaction_order, order)
+            return True
         if text.startswith(b"SAVEPOINT "):
-            self._savepoints[name.removeprefix("savepoint ")] = order
+            self._savepoints[_savepoint_name(text.removeprefix(b"SAVEPOINT "))] = order
         elif text.startswith(b"ROLLBACK TO "):
-            self._roll_back(self._savepoints.get(name.removeprefix("rollback to ")), order)
+            self._roll_back(self._savepoints.get(_savepoint_name(text.removeprefix(b"ROLLBACK TO "))), order)
         else:
-            self._read_statement(query, order, doubtful=doubtful)
-        self._in_transaction |= text.endswith(b"START TRANSACTION")  # CREATE TABLE ... SELECT
+            self._read_statement(query, order, is_doubtful=is_doubtful)
+        if text.endswith(b"START TRANSACTION"):  # as MySQL logs CREATE TABLE ... SELECT
+            self._in_transaction = True
         return not self._in_transaction
 
-    def _read_statement(self, query: Query, order: int, *, doubtful: bool) -> None:
-        """The server logs what a client sent in the client's character set, and what it words itself in UTF-8."""
-        readings = []
-        with suppress(UnicodeError):
-            readings.append(query.text.decode())
-        if not query.text.isascii() and query.collation is not None:
-            with suppress(UnicodeError):
-                readings[:0] = self._charsets.decode([query.text], self._charsets.of_collation(query.collation))
-        if not readings:
-            readings = [query.text.decode(errors="replace")]
-        for sql in dict.fromkeys(readings):
-            if events := events_of(Statement(order, sql, query.schema, query.sql_mode, doubtful), self._tables):
-                self._events += events
-                self._layouts.clear()
+    def _read_statement(self, query: Query, order: int, *, is_doubtful: bool) -> None:
+        for sql in self._possible_texts(query):
+            statement = Statement(order, sql, query.schema, query.sql_mode, is_doubtful)
+            if events := events_of(statement, self._tables):
+                self._table_events += events
+                self._layouts_by_table_map.clear()
                 return
 
+    def _possible_texts(self, query: Query) -> list[str]:
+        """The server logs what a client sent in the client's character set, and what it words itself in UTF-8."""
+        texts = []
+        if not query.text.isascii() and query.collation is not None:
+            with suppress(UnicodeError):
+                texts += self._charsets.decode([query.text], self._charsets.of_collation(query.collation))
+        with suppress(UnicodeError):
+            texts.append(query.text.decode())
+        return list(dict.fromkeys(texts)) or [query.text.decode(errors="replace")]
+
     def _roll_back(self, since: int | None, order: int) -> None:
-        """The log keeps undone rows if their transaction also did what can't be undone, as to a temporary table."""
-        if since is not None and since >= self._order:
+        """Take back the rows from the order `since` on, which is None for a savepoint that we have not seen.
+
+        The log keeps undone rows if their transaction also did what can't be undone, as to a temporary table.
+        """
+        if since is not None and since >= self._batch_order:
             for layout, events in list(self._rows.items()):
-                self._rows[layout] = [event for event in events if self._order + event.start < since]
+                self._rows[layout] = [event for event in events if self._batch_order + event.start < since]
                 if not self._rows[layout]:
                     del self._rows[layout]
             return
-        # An earlier batch has given some of them away.
+        # An earlier batch has handed some of them on, so their tables need a new copy.
         undone = UnloggedChange("the log holds rows that were then rolled back")
-        written = [table for table, last in self._written.items() if last >= (since or 0)]
-        self._events += [TableEvent(order, table, change=undone) for table in written]
+        written = [table for table, last_write in self._last_writes.items() if last_write >= (since or 0)]
+        self._table_events += [TableEvent(order, table, change=undone) for table in written]
+
+
+def _savepoint_name(logged: bytes) -> str:
+    """The server words the statements about savepoints itself, but the case and the quotes of the name may vary."""
+    return logged.decode(errors="replace").replace("`", "").replace('"', "").lower()

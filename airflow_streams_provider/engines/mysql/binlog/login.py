@@ -5,34 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import pymysql
-from pymysql.constants import CLIENT
 
-
-class TlsError(Exception):
-    """The server can't be reached as securely as the connection asks."""
-
-
-class _TlsConnection(pymysql.Connection):  # type: ignore[misc]
-    def _request_authentication(self) -> None:
-        if not self.server_capabilities & CLIENT.SSL:  # PyMySQL would go on without it
-            raise TlsError("the server offers no TLS")
-        try:
-            super()._request_authentication()
-        except ssl.SSLCertVerificationError as error:
-            raise TlsError(f"the server's certificate is not accepted ({error.verify_message})") from error
+from .pymysql_internals import TlsOnlyConnection
 
 
 def log_in(config: Mapping[str, Any], encrypted: bool) -> Any:
-    """With TLS if the connection asks for it, or if mysqlclient's own connection has it."""
+    """Connect with TLS if the configuration asks for it, or if mysqlclient's own connection is `encrypted`."""
     address = {name: config.get(name) for name in ("host", "port", "user", "unix_socket")}
     password = config["passwd"].encode()  # PyMySQL would send text as Latin-1, where mysqlclient sends UTF-8
     if encrypted or _tls_mode(config) not in ("DISABLED", "PREFERRED"):
-        return _TlsConnection(**address, password=password, ssl=_tls_context(config))
+        return TlsOnlyConnection(**address, password=password, ssl=_tls_context(config))
     return pymysql.connect(**address, password=password, ssl_disabled=True)
 
 
 def _tls_mode(config: Mapping[str, Any]) -> str:
-    """As MySQL names it. An `ssl` extra without a mode asks for TLS too."""
+    """The ssl_mode, as MySQL names it. An `ssl` extra without a mode asks for TLS too."""
     default = "REQUIRED" if config.get("ssl") else "PREFERRED"
     return str(config.get("ssl_mode") or default).upper()
 
@@ -44,7 +31,8 @@ def _tls_context(config: Mapping[str, Any]) -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=files.get("ca"), capath=files.get("capath"))
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL generates don't pass it
     context.check_hostname = mode == "VERIFY_IDENTITY"
-    if not (mode.startswith("VERIFY") or files.get("ca") or files.get("capath")):
+    has_authority = files.get("ca") or files.get("capath")
+    if not mode.startswith("VERIFY") and not has_authority:
         context.verify_mode = ssl.CERT_NONE
     if files.get("cert"):
         context.load_cert_chain(files["cert"], files.get("key"))

@@ -2,10 +2,24 @@
 
 from typing import Final, NamedTuple
 
+from .compression import inflate_event
 from .cursor import Cursor
+from .event_types import COMPRESSED_QUERY, LOAD_QUERY
 
-_SQL_MODE, _CHARSET, _CATALOG = 1, 4, 6
-_SIZES: Final = {0: 4, _SQL_MODE: 8, 3: 4, _CHARSET: 6}  # of the session's settings that come up to its character set
+# The body has a header, the session's settings, the default schema, a zero byte, and the statement.
+_HEADER_SIZE: Final = 13
+_LOAD_QUERY_HEADER_SIZE: Final = 26
+_SCHEMA_LENGTH: Final = 8
+_ERROR_CODE: Final = slice(9, 11)
+_SETTINGS_LENGTH: Final = slice(11, 13)
+
+# The codes of the settings that come up to the character set, which is the last that we need.
+_FLAGS: Final = 0
+_SQL_MODE: Final = 1
+_AUTO_INCREMENT: Final = 3
+_CHARSET: Final = 4
+_CATALOG: Final = 6  # it starts with its own length
+_SETTING_SIZES: Final = {_FLAGS: 4, _SQL_MODE: 8, _AUTO_INCREMENT: 4, _CHARSET: 6}
 
 
 class Query(NamedTuple):
@@ -16,15 +30,25 @@ class Query(NamedTuple):
     collation: int | None  # the client's
 
 
-def parse_query(body: bytes, header_size: int) -> Query:
-    schema_at = header_size + int.from_bytes(body[11:13], "little")
-    cursor, settings = Cursor(body[header_size:schema_at]), {}
-    while cursor and ((code := cursor.number()) in _SIZES or code == _CATALOG):
-        settings[code] = cursor.take(_SIZES.get(code) or cursor.number())
+def parse_query(body: bytes, kind: int) -> Query:
+    settings_start = _LOAD_QUERY_HEADER_SIZE if kind == LOAD_QUERY else _HEADER_SIZE
+    schema_start = settings_start + int.from_bytes(body[_SETTINGS_LENGTH], "little")
+    schema_end = schema_start + body[_SCHEMA_LENGTH]
+    settings = {}
+    cursor = Cursor(body[settings_start:schema_start])
+    while cursor:
+        code = cursor.number()
+        if code in _SETTING_SIZES:
+            settings[code] = cursor.take(_SETTING_SIZES[code])
+        elif code == _CATALOG:
+            cursor.take(cursor.number())
+        else:
+            break
+    text = body[schema_end + 1 :]
     return Query(
-        body[schema_at + body[8] + 1 :],
-        body[schema_at : schema_at + body[8]].decode(),
-        any(body[9:11]),
-        int.from_bytes(settings.get(_SQL_MODE, b""), "little"),
-        int.from_bytes(settings[_CHARSET][:2], "little") if _CHARSET in settings else None,
+        text=inflate_event(text) if kind == COMPRESSED_QUERY else text,
+        schema=body[schema_start:schema_end].decode(),
+        failed=any(body[_ERROR_CODE]),
+        sql_mode=int.from_bytes(settings.get(_SQL_MODE, b""), "little"),
+        collation=int.from_bytes(settings[_CHARSET][:2], "little") if _CHARSET in settings else None,
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final
@@ -11,19 +12,22 @@ from ....core.schema import TableName
 from ....core.sqltext import Token, split, tokens
 from ...changes import LogError, TableEvent
 from .alter_table import AlterTable
-from .tables import UNDECODED, Tables
+from .tables import UNDECODED, FollowedTables
 
-_CHANGES_ROWS: Final = {"INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "SELECT", "DO", "WITH", "CALL"}
+_VERBS_THAT_CHANGE_ROWS: Final = {"INSERT", "UPDATE", "DELETE", "REPLACE", "LOAD", "SELECT", "DO", "WITH", "CALL"}
 _HARMLESS_VERBS: Final = {"GRANT", "REVOKE", "SET", "FLUSH", "ANALYZE", "OPTIMIZE", "REPAIR", "RELEASE", "XA"}
-_WITHOUT_ROWS: Final = {
+_HARMLESS_OBJECTS: Final = {
     *("VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "PACKAGE", "EVENT", "SEQUENCE"),
     *("USER", "ROLE", "SERVER", "TEMPORARY"),
 }
-_OBJECTS: Final = {*_WITHOUT_ROWS, "TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}
-_STRICT: Final = 1 << 21 | 1 << 22  # bits of sql_mode
+_OBJECTS: Final = {*_HARMLESS_OBJECTS, "TABLE", "TABLES", "INDEX", "DATABASE", "SCHEMA"}
+_VERSIONED_COMMENT: Final = re.compile(r"/\*M?!\d*(.*?)\*/", re.DOTALL)  # the server runs what is in /*!40000 ... */
+_NOT_UNDERSTOOD: Final = UnloggedChange("the log holds a statement about it that is not known to leave its rows alone")
+
+# Bits of sql_mode
+_STRICT: Final = 1 << 21 | 1 << 22
 _NO_BACKSLASH_ESCAPES: Final = 1 << 20
 _OTHER_DIALECTS: Final = 1 << 9 | 1 << 10 | 1 << 12  # Oracle's, SQL Server's and MaxDB's
-_NOT_UNDERSTOOD: Final = UnloggedChange("the log holds a statement about it that is not known to leave its rows alone")
 
 
 @dataclass(frozen=True)
@@ -32,49 +36,54 @@ class Statement:
     sql: str
     schema: str  # the session's default
     sql_mode: int = 0
-    doubtful: bool = False  # it failed half way, or may mean a temporary table of the same name
+    is_doubtful: bool = False  # it failed half way, or may mean a temporary table of the same name
 
 
-def events_of(statement: Statement, tables: Tables) -> list[TableEvent]:
-    # The server runs what stands in /*!40000 ... */.
-    sql = re.sub(r"/\*M?!\d*(.*?)\*/", r" \1 ", statement.sql, flags=re.DOTALL)
+def events_of(statement: Statement, tables: FollowedTables) -> list[TableEvent]:
+    """Raises LogError for a statement that may have changed rows, which the log then lacks."""
+    sql = _VERSIONED_COMMENT.sub(r" \1 ", statement.sql)
     found = [token for item in split(sql, tables.engine, ";") for token in item]
-    words = [token.word for token in found]
-    if words[:2] == ["SET", "STATEMENT"]:
-        found, words = found[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
+    if _words(found[:2]) == ["SET", "STATEMENT"]:  # MariaDB's SET STATEMENT variable = value FOR ...
+        found = found[_words(found).index("FOR") + 1 :]
         statement = replace(statement, sql_mode=statement.sql_mode & ~_STRICT)  # it may have had a mode of its own
-    verb = words[0] if words else "SET"
-    if verb == "TRUNCATE":  # a table may be called user or event
-        kind = "TABLE" if words[1:2] == ["TABLE"] else ""
-    else:
-        kind = next((word for word in words if word in _OBJECTS), "")
-    if verb in _CHANGES_ROWS:
-        qualifiers = (name.name for name, mark in pairwise(tokens(sql, tables.engine)) if mark.text == ".")
-        if any(map(tables.within, {statement.schema, *qualifiers})):
-            raise LogError(
-                f"The log holds a {verb} statement in place of its rows, so some client does not use "
-                "binlog_format = ROW."
-            )
+    if not found:
         return []
-    if verb in _HARMLESS_VERBS or kind in _WITHOUT_ROWS:
+    verb = found[0].word
+    if verb in _VERBS_THAT_CHANGE_ROWS:
+        _refuse_if_near_tables(verb, sql, statement.schema, tables)
         return []
-    try:
-        if _is_readable(statement, found):
-            rest = found[words.index(kind) + 1 :] if kind else found[1:]
-            events = list(_Reader(statement, tables, rest).events(verb, kind, words[: len(words) - len(rest)]))
-            if statement.doubtful:
-                return [
-                    TableEvent(event.order, event.table, change=event.change or _NOT_UNDERSTOOD) for event in events
-                ]
-            return events
-    except (IndexError, ValueError):
-        pass
+    kind = _kind_of_object(_words(found))
+    if verb in _HARMLESS_VERBS or kind in _HARMLESS_OBJECTS:
+        return []
+    if _can_trust_tokens(statement, found):
+        with suppress(IndexError, ValueError):
+            return _parsed_events(statement, tables, found, kind)
     mentioned = tables.mentioned_in(sql, statement.schema, whole_schemas=kind in ("DATABASE", "SCHEMA"))
     return [TableEvent(statement.order, name, change=_NOT_UNDERSTOOD) for name in mentioned]
 
 
-def _is_readable(statement: Statement, found: Sequence[Token]) -> bool:
-    """Whether the tokens are those that the server saw."""
+def _words(found: Sequence[Token]) -> list[str]:
+    return [token.word for token in found]
+
+
+def _kind_of_object(words: Sequence[str]) -> str:
+    """The word that says what the statement is about, such as TABLE. It is empty if there is none."""
+    if words[0] == "TRUNCATE":  # its TABLE is optional, and a table may be called user or event
+        return "TABLE" if words[1:2] == ["TABLE"] else ""
+    return next((word for word in words if word in _OBJECTS), "")
+
+
+def _refuse_if_near_tables(verb: str, sql: str, default_schema: str, tables: FollowedTables) -> None:
+    """Through a trigger, a view or a routine, the statement may have changed any table of a schema that it touches."""
+    qualifiers = (name.name for name, following in pairwise(tokens(sql, tables.engine)) if following.text == ".")
+    if any(map(tables.in_schema, {default_schema, *qualifiers})):
+        raise LogError(
+            f"The log holds a {verb} statement in place of its rows, so some client does not use binlog_format = ROW."
+        )
+
+
+def _can_trust_tokens(statement: Statement, found: Sequence[Token]) -> bool:
+    """Whether the tokens are those that the server saw. The SQL mode decides what a backslash or a quote means."""
     if UNDECODED in statement.sql or statement.sql_mode & _OTHER_DIALECTS:
         return False
     if "\\" not in statement.sql:
@@ -82,89 +91,119 @@ def _is_readable(statement: Statement, found: Sequence[Token]) -> bool:
     return not statement.sql_mode & _NO_BACKSLASH_ESCAPES and not any('"' in token.text for token in found)
 
 
-class _Reader:
-    """Reads on from the kind of object that a statement is about. Raises `ValueError` at what it does not know."""
+def _parsed_events(statement: Statement, tables: FollowedTables, found: list[Token], kind: str) -> list[TableEvent]:
+    words = _words(found)
+    head_length = words.index(kind) + 1 if kind else 1
+    events = list(_Parser(statement, tables, found[head_length:]).events(words[:head_length], kind))
+    if statement.is_doubtful:
+        return [TableEvent(event.order, event.table, change=event.change or _NOT_UNDERSTOOD) for event in events]
+    return events
 
-    def __init__(self, statement: Statement, tables: Tables, rest: list[Token]) -> None:
-        self._statement, self._tables, self._rest = statement, tables, rest
 
-    def events(self, verb: str, kind: str, head: Sequence[str]) -> Iterator[TableEvent]:
+class _Parser:
+    """Reads what follows a statement's head, such as CREATE OR REPLACE TABLE. Raises ValueError at the unknown."""
+
+    def __init__(self, statement: Statement, tables: FollowedTables, rest: list[Token]) -> None:
+        self._statement = statement
+        self._tables = tables
+        self._rest = rest
+
+    def events(self, head: Sequence[str], kind: str) -> Iterator[TableEvent]:
+        verb = head[0]
+        drops = verb == "DROP" or "REPLACE" in head
         only_if_missing = self._skip("IF", "NOT", "EXISTS")
         self._skip("IF", "EXISTS")
         match verb, kind:
             case "TRUNCATE", "TABLE" | "":
-                yield from (TableEvent(self._statement.order, name, truncates=True) for name in self._table())
+                for name in self._take_table():
+                    yield TableEvent(self._statement.order, name, truncates=True)
             case "CREATE" | "DROP", "DATABASE" | "SCHEMA":
-                if verb == "DROP" or "REPLACE" in head:
-                    yield from self._changed(self._tables.within(self._rest[0].name), "its database was dropped")
+                if drops:
+                    yield from self._changed(self._tables.in_schema(self._rest[0].name), "its database was dropped")
             case "ALTER", "DATABASE" | "SCHEMA":
                 return
             case "CREATE", "TABLE":
-                yield from self._changed([] if only_if_missing else self._table(), "it was created anew")
+                if not only_if_missing:
+                    yield from self._changed(self._take_table(), "it was created anew")
             case "DROP" | "RENAME", "TABLE" | "TABLES":
-                yield from self._changed(self._all_tables(), "it was dropped or renamed")
+                yield from self._changed(self._take_all_tables(), "it was dropped or renamed")
             case "CREATE" | "DROP", "INDEX":
-                index = self._rest[0].name
-                self._rest = self._rest[[token.word for token in self._rest].index("ON") + 1 :]
-                for alter in map(self._alter, self._table()):
-                    if verb == "DROP" or "REPLACE" in head:
-                        alter.drop_index(index)
-                    yield from self._altered(alter)
+                yield from self._index_events(drops=drops)
             case "ALTER", "TABLE":
-                yield from self._alter_table(ignores_errors="IGNORE" in head)
+                yield from self._alter_table_events(ignores_errors="IGNORE" in head)
             case _:
                 raise ValueError(verb)
 
-    def _alter_table(self, *, ignores_errors: bool) -> Iterator[TableEvent]:
-        subjects = self._table()
-        words = [token.word for token in self._rest]
-        if ignores_errors:
-            yield from self._changed(subjects, "ALTER IGNORE may have dropped or changed rows")
-        else:
-            for alter in map(self._alter, subjects):
+    def _index_events(self, *, drops: bool) -> Iterator[TableEvent]:
+        index = self._rest[0].name
+        self._rest = self._rest[_words(self._rest).index("ON") + 1 :]
+        for name in self._take_table():
+            alter = self._start_alter(name)
+            if drops:
+                alter.drop_index(index)
+            yield from self._finish_alter(alter)
+
+    def _alter_table_events(self, *, ignores_errors: bool) -> Iterator[TableEvent]:
+        for name in self._take_table():
+            if ignores_errors:
+                yield from self._changed([name], "ALTER IGNORE may have dropped or changed rows")
+            else:
+                alter = self._start_alter(name)
                 alter.read(self._rest)
-                yield from self._altered(alter)
-        # RENAME TO, EXCHANGE PARTITION ... WITH TABLE and CONVERT ... TABLE name a second table.
-        starts = [at + 1 for at, word in enumerate(words) if word in ("RENAME", "TO", "AS", "TABLE")]
-        if {"RENAME", "TABLE"} & set(words) and not {"COLUMN", "INDEX", "KEY"} >= self._renamed_kinds(words):
-            rest = self._rest
-            for start in starts:
-                self._rest = rest[start:]
-                yield from self._changed(self._table(), "it was exchanged with another table")
+                yield from self._finish_alter(alter)
+        yield from self._changed(self._second_tables(), "it was exchanged with another table")
 
-    @staticmethod
-    def _renamed_kinds(words: Sequence[str]) -> set[str]:
-        return {words[at + 1] for at, word in enumerate(words) if word in ("RENAME", "TABLE")}
-
-    def _alter(self, name: TableName) -> AlterTable:
-        return AlterTable(name, self._tables, strict=bool(self._statement.sql_mode & _STRICT))
-
-    def _altered(self, alter: AlterTable) -> Iterator[TableEvent]:
-        self._tables.definitions[alter.name] = alter.definition
-        event = TableEvent(self._statement.order, alter.name, definition=alter.definition)
-        yield from [event._replace(change=change) for change in alter.changes] or [event]
-
-    def _changed(self, names: Sequence[TableName], reason: str) -> Iterator[TableEvent]:
-        return (TableEvent(self._statement.order, name, change=UnloggedChange(reason)) for name in names)
-
-    def _skip(self, *words: str) -> bool:
-        if found := tuple(token.word for token in self._rest[: len(words)]) == words:
-            self._rest = self._rest[len(words) :]
+    def _second_tables(self) -> list[TableName]:
+        """Those that RENAME TO, EXCHANGE PARTITION ... WITH TABLE or CONVERT ... TABLE may name in an ALTER TABLE."""
+        clauses = self._rest
+        words = _words(clauses)
+        objects = {words[at + 1] for at, word in enumerate(words) if word in ("RENAME", "TABLE")}
+        if objects <= {"COLUMN", "INDEX", "KEY"}:
+            return []
+        found = []
+        for at, word in enumerate(words):
+            if word in ("RENAME", "TO", "AS", "TABLE"):
+                self._rest = clauses[at + 1 :]
+                found += self._take_table()
         return found
 
-    def _table(self) -> list[TableName]:
-        """Takes the next name. Gives that table, if the stream follows it."""
-        self._skip(".")
-        schema, name = self._statement.schema, self._rest[0].name
+    def _start_alter(self, name: TableName) -> AlterTable:
+        return AlterTable(name, self._tables, strict=bool(self._statement.sql_mode & _STRICT))
+
+    def _finish_alter(self, alter: AlterTable) -> list[TableEvent]:
+        self._tables.definitions[alter.name] = alter.definition
+        event = TableEvent(self._statement.order, alter.name, definition=alter.definition)
+        if not alter.changes:
+            return [event]
+        return [event._replace(change=change) for change in alter.changes]
+
+    def _changed(self, names: Sequence[TableName], reason: str) -> list[TableEvent]:
+        return [TableEvent(self._statement.order, name, change=UnloggedChange(reason)) for name in names]
+
+    def _skip(self, *words: str) -> bool:
+        """Take these words if they come next, and say whether they did."""
+        if _words(self._rest[: len(words)]) != list(words):
+            return False
+        self._rest = self._rest[len(words) :]
+        return True
+
+    def _take_name(self) -> str:
+        name = self._rest[0].name
         self._rest = self._rest[1:]
+        return name
+
+    def _take_table(self) -> list[TableName]:
+        """Take the next name. The list has that table if the stream follows it, and is empty otherwise."""
+        self._skip(".")
+        schema, name = self._statement.schema, self._take_name()
         if self._skip("."):
-            schema, name = name, self._rest[0].name
-            self._rest = self._rest[1:]
-        found = self._tables.get(schema, name)
+            schema, name = name, self._take_name()
+        found = self._tables.find(schema, name)
         return [found] if found else []
 
-    def _all_tables(self) -> list[TableName]:
+    def _take_all_tables(self) -> list[TableName]:
+        """Each remaining token counts as a name, even a comma or TO."""
         found = []
         while self._rest:
-            found += self._table()
+            found += self._take_table()
         return found

@@ -1,213 +1,182 @@
-"""The event that says what a table's columns were when its rows were logged."""
+"""Parses a table map: the event that says what a table's columns were when its rows were logged."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import Final
 
 from ....core.schema import Column, TableName, TableSchema
-from ....core.types import Kind, Trait
+from ....core.types import DataType, Kind, Trait
 from ...changes import LogError
-from ..types import parse_type
+from ..types import parse_type, with_labels
 from .charsets import Charsets
 from .cursor import Cursor
+from .fields import Field, FieldType, read_field
 
-
-class Stored(IntEnum):
-    TINY = 1
-    SHORT = 2
-    LONG = 3
-    FLOAT = 4
-    DOUBLE = 5
-    LONGLONG = 8
-    INT24 = 9
-    DATE = 10
-    YEAR = 13
-    VARCHAR = 15
-    BIT = 16
-    TIMESTAMP = 17
-    DATETIME = 18
-    TIME = 19
-    COMPRESSED_BLOB = 140
-    COMPRESSED_VARCHAR = 141
-    VECTOR = 242
-    JSON = 245
-    DECIMAL = 246
-    ENUM = 247
-    SET = 248
-    BLOB = 252
-    STRING = 254
-    GEOMETRY = 255
-
-
-INTEGERS: Final = {
-    Stored.TINY: ("tinyint", 1),
-    Stored.SHORT: ("smallint", 2),
-    Stored.INT24: ("mediumint", 3),
-    Stored.LONG: ("int", 4),
-    Stored.LONGLONG: ("bigint", 8),
+_INTEGER_NAMES: Final = {
+    FieldType.TINY: "tinyint",
+    FieldType.SHORT: "smallint",
+    FieldType.INT24: "mediumint",
+    FieldType.LONG: "int",
+    FieldType.LONGLONG: "bigint",
 }
-DIGIT_BYTES: Final = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)  # for so many decimal digits
-_HAS_SIGN: Final = {*INTEGERS, Stored.FLOAT, Stored.DOUBLE, Stored.DECIMAL, Stored.YEAR}
-_TIMES: Final = {Stored.TIMESTAMP: 4, Stored.DATETIME: 5, Stored.TIME: 3}
-_SIGNS, _DEFAULT_CHARSET, _CHARSETS, _NAMES, _SETS, _ENUMS = range(1, 7)
-_LABELS_DEFAULT_CHARSET, _LABELS_CHARSETS = 10, 11
-_HIDDEN: Final = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*")  # what a server adds for an index of its own
+_HAS_SIGN: Final = {*_INTEGER_NAMES, FieldType.FLOAT, FieldType.DOUBLE, FieldType.DECIMAL, FieldType.YEAR}
+_STORED_AS: Final = {Kind.JSON: Kind.TEXT, Kind.UUID: Kind.BYTES, Kind.OTHER: Kind.BYTES}  # by MariaDB
+_HIDDEN_COLUMN: Final = re.compile(r"DB_ROW_HASH_\d+|!hidden!.*")  # what a server adds for an index of its own
 
-
-@dataclass(frozen=True)
-class Field:
-    stored: Stored
-    size: int  # of a value; of its length, where `counted`
-    counted: bool = False
-    length: int = 0  # bytes of a string, bits, or digits of a decimal
-    scale: int = 0
-    unsigned: bool = False
-    charset: str = "binary"
-    labels: tuple[str, ...] = ()
-    compressed: bool = False
+# The kinds of optional metadata, which binlog_row_metadata = FULL adds to the end of the event.
+_SIGNS: Final = 1
+_USUAL_COLLATION: Final = 2
+_COLLATIONS: Final = 3
+_COLUMN_NAMES: Final = 4
+_SET_LABELS: Final = 5
+_ENUM_LABELS: Final = 6
+_USUAL_LABEL_COLLATION: Final = 10
+_LABEL_COLLATIONS: Final = 11
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """How the rows of a table are logged."""
+
     table: TableName
     fields: tuple[Field, ...]
-    columns: Mapping[int, Column]  # by place among the fields
+    columns: Mapping[int, Column]  # by their place among the fields; a hidden field has none
 
 
-def table_name(body: bytes) -> TableName:
-    cursor = Cursor(body, 8)
-    schema = cursor.take(cursor.number() + 1)[:-1]
-    return TableName(schema.decode(), cursor.take(cursor.number()).decode())
+def table_name(table_map: bytes) -> TableName:
+    """`table_map` is the event's body, after the table's id and the flags."""
+    cursor = Cursor(table_map)
+    return TableName(_read_name(cursor).decode(), _read_name(cursor).decode())
 
 
-def parse_layout(body: bytes, table: TableSchema, charsets: Charsets) -> Layout:
-    cursor = Cursor(body, 8)
-    for _ in range(2):
-        cursor.take(cursor.number() + 1)
-    codes, metadata = cursor.counted(), Cursor(cursor.counted())
-    if unknown := set(codes) - set(Stored):
+def _read_name(cursor: Cursor) -> bytes:
+    """A length, the name, and a zero byte."""
+    return cursor.take(cursor.number() + 1)[:-1]
+
+
+def parse_layout(table_map: bytes, table: TableSchema, charsets: Charsets) -> Layout:
+    cursor = Cursor(table_map)
+    _read_name(cursor)  # the schema
+    _read_name(cursor)  # the table
+    type_codes = cursor.length_prefixed()
+    metadata = Cursor(cursor.length_prefixed())
+    if unknown := set(type_codes) - set(FieldType):
         raise LogError(
             f"{table.name} has a column in a form that can't be decoded (type {min(unknown)}), such as a time in "
             "the format from before MySQL 5.6. The plan names any such column that the table still has."
         )
-    fields = [_field(Stored(code), metadata) for code in codes]
-    cursor.take((len(fields) + 7) // 8)
-    extras = {}
+    fields = [read_field(FieldType(code), metadata) for code in type_codes]
+    cursor.take((len(fields) + 7) // 8)  # the bitmap of nullable columns
+    optional = {}
     while cursor:
         kind = cursor.number()
-        extras[kind] = cursor.counted()
-    if _NAMES not in extras:
+        optional[kind] = cursor.length_prefixed()
+    if _COLUMN_NAMES not in optional:
         raise LogError(f"The log lacks the column names of {table.name}. Set binlog_row_metadata = FULL on the source.")
 
-    def places(*kinds: Stored) -> list[int]:
-        return [at for at, field in enumerate(fields) if field.stored in kinds]
+    _add_signs(fields, optional)
+    _add_charsets(fields, optional, charsets, table.engine)
+    _add_labels(fields, optional, charsets)
+    names = Cursor(optional[_COLUMN_NAMES])
+    columns = {}
+    for at, field in enumerate(fields):
+        column = _column(names.length_prefixed().decode(), field, table, charsets)
+        if column.name in table.by_name or not _HIDDEN_COLUMN.fullmatch(column.name):
+            columns[at] = column
+    return Layout(table.name, tuple(fields), columns)
 
-    for number, at in enumerate(places(*_HAS_SIGN)):
-        fields[at] = replace(fields[at], unsigned=bool(extras[_SIGNS][number // 8] & 0x80 >> number % 8))
-    strings = [
-        Stored.STRING,
-        Stored.VARCHAR,
-        Stored.BLOB,
-        Stored.GEOMETRY if table.engine == "mariadb" else Stored.VECTOR,
-    ]
-    for kinds, default, each in (
-        (strings, _DEFAULT_CHARSET, _CHARSETS),
-        ([Stored.ENUM, Stored.SET], _LABELS_DEFAULT_CHARSET, _LABELS_CHARSETS),
+
+def _places(fields: Sequence[Field], field_types: Collection[FieldType]) -> list[int]:
+    """Each kind of optional metadata has entries only for the fields of certain types."""
+    return [at for at, field in enumerate(fields) if field.type in field_types]
+
+
+def _add_signs(fields: list[Field], optional: Mapping[int, bytes]) -> None:
+    for number, at in enumerate(_places(fields, _HAS_SIGN)):
+        bit = 0x80 >> number % 8
+        fields[at] = replace(fields[at], unsigned=bool(optional[_SIGNS][number // 8] & bit))
+
+
+def _add_charsets(fields: list[Field], optional: Mapping[int, bytes], charsets: Charsets, engine: str) -> None:
+    strings = [FieldType.STRING, FieldType.VARCHAR, FieldType.BLOB]
+    strings.append(FieldType.GEOMETRY if engine == "mariadb" else FieldType.VECTOR)
+    for field_types, usual, listed in (
+        (strings, _USUAL_COLLATION, _COLLATIONS),
+        ([FieldType.ENUM, FieldType.SET], _USUAL_LABEL_COLLATION, _LABEL_COLLATIONS),
     ):
-        found = places(*kinds)
-        for at, collation in zip(
-            found, _collations(extras.get(default), extras.get(each, b""), len(found)), strict=True
-        ):
-            fields[at] = replace(fields[at], charset=charsets.of_collation(collation))
-    for kind, extra in ((Stored.SET, _SETS), (Stored.ENUM, _ENUMS)):
-        lists = Cursor(extras.get(extra, b""))
-        for at in places(kind):
-            labels = [lists.counted() for _ in range(lists.packed())]
+        places = _places(fields, field_types)
+        collation_ids = _collation_ids(optional.get(usual), optional.get(listed, b""), len(places))
+        for at, collation_id in zip(places, collation_ids, strict=True):
+            fields[at] = replace(fields[at], charset=charsets.of_collation(collation_id))
+
+
+def _collation_ids(usual_with_exceptions: bytes | None, listed: bytes, count: int) -> list[int]:
+    """The server logs whichever form is shorter: the usual collation with its exceptions, or one for each field."""
+    if not usual_with_exceptions:
+        cursor = Cursor(listed)
+        return [cursor.packed() for _ in range(count)]
+    cursor = Cursor(usual_with_exceptions)
+    usual = cursor.packed()
+    exceptions = {}
+    while cursor:
+        number = cursor.packed()
+        exceptions[number] = cursor.packed()
+    return [exceptions.get(number, usual) for number in range(count)]
+
+
+def _add_labels(fields: list[Field], optional: Mapping[int, bytes], charsets: Charsets) -> None:
+    for field_type, kind in ((FieldType.SET, _SET_LABELS), (FieldType.ENUM, _ENUM_LABELS)):
+        cursor = Cursor(optional.get(kind, b""))
+        for at in _places(fields, [field_type]):
+            labels = [cursor.length_prefixed() for _ in range(cursor.packed())]
             fields[at] = replace(fields[at], labels=tuple(charsets.decode(labels, fields[at].charset)))
-    names = Cursor(extras[_NAMES])
-    columns = {at: _column(names.counted().decode(), field, table, charsets) for at, field in enumerate(fields)}
-    visible = {at: c for at, c in columns.items() if c.name in table.by_name or not _HIDDEN.fullmatch(c.name)}
-    return Layout(table.name, tuple(fields), visible)
-
-
-def _field(stored: Stored, metadata: Cursor) -> Field:
-    match stored:
-        case Stored.FLOAT | Stored.DOUBLE:
-            return Field(stored, metadata.number())
-        case Stored.DATE | Stored.YEAR:
-            return Field(stored, 3 if stored is Stored.DATE else 1)
-        case Stored.TIMESTAMP | Stored.DATETIME | Stored.TIME:
-            scale = metadata.number()
-            return Field(stored, _TIMES[stored] + (scale + 1) // 2, scale=scale)
-        case Stored.DECIMAL:
-            digits, scale = metadata.take(2)
-            size = sum(part // 9 * 4 + DIGIT_BYTES[part % 9] for part in (digits - scale, scale))
-            return Field(stored, size, length=digits, scale=scale)
-        case Stored.BIT:
-            bits, whole = metadata.take(2)
-            return Field(stored, whole + (bits > 0), length=whole * 8 + bits)
-        case Stored.VARCHAR:
-            length = metadata.number(2)
-            return Field(stored, 1 + (length > 255), True, length)
-        case Stored.COMPRESSED_VARCHAR:  # its length counts the byte that says how a value is compressed
-            field = _field(Stored.VARCHAR, metadata)
-            return replace(field, length=field.length - 1, compressed=True)
-        case Stored.COMPRESSED_BLOB:
-            return replace(_field(Stored.BLOB, metadata), compressed=True)
-        case Stored.STRING:  # two bits of the real type carry the top of a long length
-            real, low = metadata.take(2)
-            if real in (Stored.ENUM, Stored.SET):
-                return Field(Stored(real), low)
-            length = low | (real & 0x30 ^ 0x30) << 4
-            return Field(stored, 1 + (length > 255), True, length)
-    return Field(stored, INTEGERS[stored][1]) if stored in INTEGERS else Field(stored, metadata.number(), True)
-
-
-def _collations(default: bytes | None, each: bytes, count: int) -> Iterator[int]:
-    cursor, exceptions = Cursor(default or each), {}
-    usual = cursor.packed() if default else 0
-    while default and cursor:
-        at = cursor.packed()
-        exceptions[at] = cursor.packed()
-    return (exceptions.get(at, usual) if default else cursor.packed() for at in range(count))
 
 
 def _column(name: str, field: Field, table: TableSchema, charsets: Charsets) -> Column:
+    """The catalog's column, with the logged type if the column had another type then."""
     charset = None if field.charset == "binary" else field.charset
-    logged = parse_type(_native(field, charsets), table.engine, charset)
+    logged = parse_type(_native_type(field, charsets), table.engine, charset)
     if logged.labels is not None:
-        longest = len(",".join(field.labels)) if field.stored is Stored.SET else max(map(len, field.labels))
-        logged = replace(logged, labels=field.labels, length=longest)
-    if (now := table.by_name.get(name)) is None:
+        logged = with_labels(logged, field.labels)
+    column = table.by_name.get(name)
+    if column is None:
         return Column(name, logged)
-    # The log shows how a value is stored, which for these says less than the catalog.
-    stored_as = {Kind.JSON: Kind.TEXT, Kind.UUID: Kind.BYTES, Kind.OTHER: Kind.BYTES}.get(now.type.kind)
-    alike = stored_as is logged.kind or (Trait.OPAQUE in now.type.traits and logged.kind is Kind.BYTES)
-    alike |= now.type.kind is Kind.FLOAT and now.type.precision == logged.precision
-    alike |= (
-        now.type.kind is logged.kind is Kind.INSTANT and now.type.scale == logged.scale
-    )  # the range is the server's
-    return now if alike or now.type == logged else replace(now, type=logged)
+    return column if _is_logged_as(column.type, logged) else replace(column, type=logged)
 
 
-def _native(field: Field, charsets: Charsets) -> str:
-    binary = field.charset == "binary"
-    match field.stored:
-        case Stored.DECIMAL:
+def _is_logged_as(declared: DataType, logged: DataType) -> bool:
+    """The log shows how a value is stored, which for some types says less than the catalog."""
+    if declared == logged or _STORED_AS.get(declared.kind) is logged.kind:
+        return True
+    if Trait.OPAQUE in declared.traits:
+        return logged.kind is Kind.BYTES
+    if declared.kind is Kind.FLOAT:
+        return declared.precision == logged.precision
+    if declared.kind is Kind.INSTANT:  # only the catalog has the server's range
+        return logged.kind is Kind.INSTANT and declared.scale == logged.scale
+    return False
+
+
+def _native_type(field: Field, charsets: Charsets) -> str:
+    is_binary = field.charset == "binary"
+    name = field.type.name.lower()
+    match field.type:
+        case FieldType.DECIMAL:
             return f"decimal({field.length},{field.scale})"
-        case Stored.BIT:
+        case FieldType.BIT:
             return f"bit({field.length})"
-        case Stored.TIMESTAMP | Stored.DATETIME | Stored.TIME:
-            return f"{field.stored.name.lower()}({field.scale})"
-        case Stored.STRING | Stored.VARCHAR:
-            varying = "var" * (field.stored is Stored.VARCHAR)
-            return f"{varying}{'binary' if binary else 'char'}({field.length // charsets.width(field.charset)})"
-        case Stored.BLOB:
-            return ("tiny", "", "medium", "long")[field.size - 1] + ("blob" if binary else "text")
-        case Stored.ENUM | Stored.SET:
-            return f"{field.stored.name.lower()}({','.join(map(charsets.literal, field.labels))})"
-    if field.stored in INTEGERS:
-        return INTEGERS[field.stored][0] + " unsigned" * field.unsigned
-    return field.stored.name.lower()
+        case FieldType.TIMESTAMP | FieldType.DATETIME | FieldType.TIME:
+            return f"{name}({field.scale})"
+        case FieldType.STRING | FieldType.VARCHAR:
+            fixed = f"{'binary' if is_binary else 'char'}({field.length // charsets.width(field.charset)})"
+            return f"var{fixed}" if field.type is FieldType.VARCHAR else fixed
+        case FieldType.BLOB:
+            prefix = ("tiny", "", "medium", "long")[field.size - 1]
+            return prefix + ("blob" if is_binary else "text")
+        case FieldType.ENUM | FieldType.SET:
+            return f"{name}({','.join(map(charsets.syntax.literal, field.labels))})"
+    if field.type in _INTEGER_NAMES:
+        integer = _INTEGER_NAMES[field.type]
+        return f"{integer} unsigned" if field.unsigned else integer
+    return name
