@@ -163,7 +163,9 @@ def test_a_damaged_event_stops_the_stream(from_mysql, monkeypatch):
 
 def test_each_stream_reads_under_its_own_server_id(from_mysql, new_db, monkeypatch):
     ids, start = [], dump.Dump.__init__
-    monkeypatch.setattr(dump.Dump, "__init__", lambda self, *given, **how: ids.append(given[-1]) or start(self, *given, **how))
+    monkeypatch.setattr(
+        dump.Dump, "__init__", lambda self, *given, **how: ids.append(given[-1]) or start(self, *given, **how)
+    )
     from_mysql.start()
     Replica(from_mysql.source, new_db("postgres")).run()
     from_mysql.run(source=from_mysql.source.register(extra={"streams_server_id": 77}))

@@ -23,8 +23,7 @@ def test_a_command_goes_out_on_the_socket_and_closing_sends_nothing():
 
 
 def test_no_password_is_sent_to_a_server_that_offers_no_tls():
-    no_capabilities = bytes(2)
-    greeting = b"\x0a" + b"8.0.0\0" + bytes(4) + b"12345678\0" + no_capabilities
+    greeting = b"\x0a8.0.0\0" + bytes(31)  # the protocol and the version, and then no capability at all
     ours, theirs = socket.socketpair()
     with ours, theirs:
         theirs.sendall(len(greeting).to_bytes(4, "little") + greeting)

@@ -5,8 +5,8 @@ from typing import Final
 import MySQLdb
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
-from ...core.remedies import Remedy
-from ..sql.session import BAD_ROW, NO_RIGHT, RETRY
+from ...core.remedies import FOR_A_BAD_ROW, Remedy
+from ..sql.session import NO_RIGHT, RETRY
 
 DEADLOCK: Final = 1213
 UNKNOWN_SETTING: Final = 1193
@@ -38,7 +38,7 @@ def translate(error: MySQLdb.Error, subject: str) -> StreamError:
     if code in _ACCESS_DENIED:
         return PolicyError(f"{message} {NO_RIGHT}")
     if code in _BAD_VALUE:
-        return DataError(f"{message} {BAD_ROW}")
+        return DataError(message, remedies=FOR_A_BAD_ROW)
     if code in _MISCONFIGURED:
         return ConfigError(message)
     return StreamError(message)

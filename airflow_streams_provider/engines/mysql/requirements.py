@@ -53,7 +53,9 @@ class BinlogStatus(NamedTuple):
 def binlog_status(session: MySqlSession) -> BinlogStatus:
     version = tuple(map(int, session.connection.get_server_info().split(".")[:2]))
     has_old_name = session.syntax.is_mariadb or version < (8, 2)
-    file, offset, do_db, ignore_db, *_ = session.rows("SHOW MASTER STATUS" if has_old_name else "SHOW BINARY LOG STATUS")[0]
+    file, offset, do_db, ignore_db, *_ = session.rows(
+        "SHOW MASTER STATUS" if has_old_name else "SHOW BINARY LOG STATUS"
+    )[0]
     return BinlogStatus(file, int(offset), _names_in(do_db), _names_in(ignore_db))
 
 

@@ -29,7 +29,9 @@ _HARMLESS: Final = re.compile(
 _ADD_FOREIGN_KEY: Final = re.compile(r"ADD (CONSTRAINT (\S+ )?)?FOREIGN KEY (\S+ )?\(\) REFERENCES \S+ (\. \S+ )?\(\) ")
 _ACTION: Final = r"ON (DELETE|UPDATE) (CASCADE|SET NULL|RESTRICT|NO ACTION) "
 _TYPE: Final = r"\w+ (\(\) )?(UNSIGNED |SIGNED )?"
-_ATTRIBUTE_WITHOUT_VALUES: Final = r"NULL |DEFAULT NULL |(CHARACTER SET|CHARSET|COLLATE|COMMENT|AFTER) \S+ |FIRST |(IN)?VISIBLE "
+_ATTRIBUTE_WITHOUT_VALUES: Final = (
+    r"NULL |DEFAULT NULL |(CHARACTER SET|CHARSET|COLLATE|COMMENT|AFTER) \S+ |FIRST |(IN)?VISIBLE "
+)
 _COLUMN_OF_NULLS: Final = re.compile(rf"{_TYPE}({_ATTRIBUTE_WITHOUT_VALUES}|UNIQUE (KEY )?|CHECK \(\) )*")
 _PLAIN_COLUMN: Final = re.compile(
     rf"{_TYPE}({_ATTRIBUTE_WITHOUT_VALUES}|NOT NULL |AUTO_INCREMENT |(DEFAULT|ON UPDATE) ([-+] )?\S+ (\(\) )?)*"
@@ -173,7 +175,8 @@ class AlterTable:
         if outline.startswith("TIMESTAMP "):  # it may be NOT NULL unless it says NULL, and MariaDB then fills it
             fills_nulls = old.nullable and not re.search(r"(?<!NOT )(?<!DEFAULT )\bNULL ", outline)
         is_plain = _PLAIN_COLUMN.fullmatch(outline) and not (old.formula or fills_nulls or renumbers)
-        if is_plain and old.type and new_type and keeps_values(old.type, new_type):
+        type_keeps_values = old.type and new_type and keeps_values(old.type, new_type)
+        if is_plain and type_keeps_values:
             self._set_column(name, replace(old, type=new_type, nullable=nullable, counter=is_auto_increment))
         else:
             self._values_changed(name, "was redefined")

@@ -231,10 +231,10 @@ class Decoder:
         if kind in types.ROWS_WITH_EXTRA_DATA:  # its length counts its own two bytes
             cursor.at += int.from_bytes(data[cursor.at : cursor.at + 2], "little")
         column_count = cursor.packed()
-        all_columns = (1 << column_count) - 1 if column_count == len(layout.fields) else None
+        all_columns = (1 << len(layout.fields)) - 1
         for _ in range(2 if operation == UPDATE else 1):  # a bitmap of the logged columns, for each image of a row
             logged_columns = cursor.number((column_count + 7) // 8)
-            if all_columns is None or logged_columns & all_columns != all_columns:
+            if column_count != len(layout.fields) or logged_columns & all_columns != all_columns:
                 raise LogError(
                     f"The log holds part of a row of {layout.table}: some client does not use binlog_row_image = FULL."
                 )

@@ -33,7 +33,7 @@ def decode_rows(
     watched: Collection[str],
     charsets: Charsets,
 ) -> Changes:
-    """A change's order is `first_order` plus its place in the bytes. Of the `watched` columns, it has the old values."""
+    """A change's order is `first_order` plus its place in the bytes. It has the old values of `watched` columns."""
     event_starts, event_ends, operations, cascades = np.array(events, np.int64).T
     images = _image_starts(view, layout, event_starts, event_ends)
     event_of_image = np.searchsorted(event_starts, images, "right") - 1
