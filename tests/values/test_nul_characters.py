@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from airflow_streams_provider import DataError
@@ -41,3 +43,20 @@ def test_cdc_replaces_nul_too_and_refuses_it_in_a_key(new_db):
     source.insert("t", [("c\0", "")])
     with pytest.raises(DataError, match="NUL"):
         replica.run()
+
+
+def test_the_error_and_the_rejects_file_both_offer_the_replacement(new_db, tmp_path):
+    source = new_db("sqlite").run("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    source.insert("t", [(1, "a"), (2, "\0")])
+    target = new_db("postgres")
+    run(source, target, max_bad_rows=1, rejects=str(tmp_path / "bad.jsonl"))
+    assert json.loads((tmp_path / "bad.jsonl").read_text())["reason"] == (
+        r"'\x00' holds a NUL character, which only a binary type can keep; "
+        "in text that is no key, nul_characters='replace' writes U+FFFD for it. "
+        "Correct the value, leave the row out with where, or give the column another type (types=)."
+    )
+
+    with pytest.raises(DataError) as raised:
+        run(source, new_db("postgres"))
+    assert {"nul_characters": "replace"} in [remedy.sets for remedy in raised.value.remedies]
+    assert {"where", "types"} <= {remedy.uses for remedy in raised.value.remedies}

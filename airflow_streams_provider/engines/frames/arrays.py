@@ -1,4 +1,4 @@
-"""From DataFrames, Arrow tables and records to columns in the forms that we carry."""
+"""Turns DataFrames, Arrow tables and records into columns in the forms that `values/forms.py` describes."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -23,6 +23,7 @@ MAX_KEYS: Final = 4096  # of a table of records, as many as MySQL's columns
 TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.NUL)
 JSON: Final = DataType(Kind.JSON, "json")
 DOUBLE: Final = DataType(Kind.FLOAT, "double", precision=64, traits=Trait.NAN | Trait.INFINITY)
+# For each kind, the type of a column of which nothing more is known.
 PLAIN: Final = {
     **{kind: DataType(kind, str(kind)) for kind in (Kind.BOOLEAN, Kind.DATE, Kind.BYTES, Kind.UUID)},
     **{kind: DataType(kind, str(kind), scale=6) for kind in (Kind.TIME, Kind.TIMESTAMP, Kind.INSTANT, Kind.INTERVAL)},
@@ -35,6 +36,8 @@ PLAIN: Final = {
 PARQUET_INTERVAL: Final = pa.opaque(pa.binary(12), "interval", "Parquet")  # which Arrow reads as mere bytes
 _BINARY: Final = ("binary", "large_binary", "binary_view", "fixed_size_binary")
 _PANDAS_SPANS: Final = ("pandas.period", "pandas.interval")  # stored as numbers that mean nothing alone
+_EXTENSION_TYPES: Final = {"arrow.uuid": PLAIN[Kind.UUID], "arrow.json": JSON}
+# The first test that an Arrow type passes gives its kind.
 _KINDS: Final = (
     (pa.types.is_boolean, Kind.BOOLEAN),
     (pa.types.is_date, Kind.DATE),
@@ -53,6 +56,7 @@ def decimal(whole: int, scale: int) -> DataType:
 
 
 def type_of(of: pa.DataType) -> DataType:
+    """Our type for an Arrow type. What is nested is JSON, and what is unknown is text."""
     if pa.types.is_dictionary(of):
         return type_of(of.value_type)
     if isinstance(of, pa.BaseExtensionType):
@@ -60,27 +64,35 @@ def type_of(of: pa.DataType) -> DataType:
             return PLAIN[Kind.INTERVAL]
         if of.extension_name in _PANDAS_SPANS:
             return TEXT
-        return {"arrow.uuid": PLAIN[Kind.UUID], "arrow.json": JSON}.get(of.extension_name) or type_of(of.storage_type)
+        return _EXTENSION_TYPES.get(of.extension_name) or type_of(of.storage_type)
     if pa.types.is_integer(of):
         return integer(str(of), of.bit_width, signed=pa.types.is_signed_integer(of))
     if pa.types.is_floating(of):
         return DOUBLE if of.bit_width == 64 else DataType(Kind.FLOAT, "float", precision=32, traits=DOUBLE.traits)
     if pa.types.is_decimal(of):
         return decimal(of.precision - of.scale, max(of.scale, 0))
-    plain = PLAIN[next((kind for test, kind in _KINDS if test(of)), Kind.TEXT)]
-    return replace(plain, traits=Trait.INFINITY) if plain.kind in MOMENTS else plain
+    kind = next((kind for test, kind in _KINDS if test(of)), Kind.TEXT)
+    return replace(PLAIN[kind], traits=Trait.INFINITY) if kind in MOMENTS else PLAIN[kind]
 
 
 def widest(types: Iterable[pa.DataType]) -> DataType:
-    """For a column that comes in several types. Each value is still checked against the result."""
-    found = list(dict.fromkeys(type_of(of) for of in types if not pa.types.is_null(of))) or [TEXT]
-    if len(found) > 1 and {of.kind for of in found} in ({Kind.DECIMAL}, {Kind.DECIMAL, Kind.INTEGER}):
+    """One type for a column that comes in several. Each value is still checked against the result."""
+    found = list(dict.fromkeys(type_of(of) for of in types if not pa.types.is_null(of)))
+    if not found:
+        return TEXT
+    kinds = {of.kind for of in found}
+    if len(found) > 1 and kinds in ({Kind.DECIMAL}, {Kind.DECIMAL, Kind.INTEGER}):
         return decimal(max(of.whole_digits or 0 for of in found), max(of.scale or 0 for of in found))
-    return max(found, key=lambda one: (sum(holds(one, of) for of in found), one.kind in (Kind.FLOAT, Kind.TEXT)))
+
+    def rank(candidate: DataType) -> tuple[int, bool]:
+        types_held = sum(holds(candidate, of) for of in found)
+        return types_held, candidate.kind in (Kind.FLOAT, Kind.TEXT)
+
+    return max(found, key=rank)
 
 
 def carried(array: pa.Array) -> pa.Array:
-    """The values in a form of their kind, as `values.forms` has them."""
+    """An array of any Arrow type in one of the forms that its kind travels in. Raises a ConversionError for a loss."""
     of = type_of(array.type)
     if pa.types.is_dictionary(array.type):
         return carried(array.dictionary_decode())
@@ -102,7 +114,8 @@ def carried(array: pa.Array) -> pa.Array:
         case Kind.FLOAT:
             return array.cast(pa.float64())
         case Kind.DECIMAL:
-            return array if pa.types.is_decimal128(array.type) and 0 <= array.type.scale <= 6 else _digits(array)
+            prints_plainly = pa.types.is_decimal128(array.type) and 0 <= array.type.scale <= 6
+            return array if prints_plainly else _digits(array)
         case Kind.BYTES:
             return array.cast(pa.binary())
         case Kind.DATE | Kind.TIMESTAMP | Kind.INSTANT:
@@ -119,43 +132,59 @@ def carried(array: pa.Array) -> pa.Array:
 
 
 def _digits(array: pa.Array) -> pa.Array:
-    """Arrow prints a very small decimal with an exponent."""
+    """Decimals as text without an exponent, which Arrow would print for a very small one."""
     text = array.cast(pa.string())
     has_exponent = pc.any(pc.match_substring(text, "E")).as_py()
     return each(array, lambda number: format(number, "f"), pa.string()) if has_exponent else text
 
 
 def records_of(given: Any, what: str) -> list[Mapping[Any, Any]] | None:
-    """None for a DataFrame or an Arrow table."""
+    """The rows, if `given` is a list of dicts. None if it is a DataFrame or an Arrow table."""
     if hasattr(given, "iloc") or hasattr(given, "__arrow_c_stream__"):
         return None
-    records: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [0]
-    if not all(isinstance(record, Mapping) for record in records):
-        raise ConfigError(f"{what} must be a DataFrame, an Arrow table, or a list with a dict for each row.")
-    return records
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        records = list(given)
+        if all(isinstance(record, Mapping) for record in records):
+            return records
+    raise ConfigError(f"{what} must be a DataFrame, an Arrow table, or a list with a dict for each row.")
 
 
 def table_of(given: Any, what: str, rows_before: int = 0) -> pa.Table:
-    """The index of a DataFrame may count among its columns."""
-    if (records := records_of(given, what)) is not None:
-        keys = dict.fromkeys(key for record in records for key in record)
-        if len(keys) > MAX_KEYS:
-            raise DataError(
-                f"{what}: its records have over {MAX_KEYS:,} different keys, which is the limit of columns. "
-                "Put the keys that vary in a dict, under one key."
-            )
-        columns = [(key, [record.get(key) for record in records]) for key in keys]
+    """Records, a DataFrame, a Series or an Arrow table as an Arrow table. An index may count among the columns.
+
+    `what` and `rows_before` are for messages.
+    """
+    records = records_of(given, what)
+    if records is not None:
+        columns = _columns_of_records(records, what)
     elif hasattr(given, "iloc"):
         frame = given if hasattr(given, "columns") else given.to_frame()
         columns = list(with_index_columns(frame, what).items())
     else:
         return _with_stored_index(pa.table(given), what)
-    arrays = [_array(f"{what}, column {name!r}", values, rows_before) for name, values in columns]
-    names = ["_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name, _ in columns]
-    return pa.Table.from_arrays(arrays, names)
+    arrays = [_array(f"{what}, column {label!r}", values, rows_before) for label, values in columns]
+    return pa.Table.from_arrays(arrays, [_column_name(label) for label, _ in columns])
+
+
+def _columns_of_records(records: list[Mapping[Any, Any]], what: str) -> list[tuple[Any, Any]]:
+    keys = dict.fromkeys(key for record in records for key in record)
+    if len(keys) > MAX_KEYS:
+        raise DataError(
+            f"{what}: its records have over {MAX_KEYS:,} different keys, which is the limit of columns. "
+            "Put the keys that vary in a dict, under one key."
+        )
+    return [(key, [record.get(key) for record in records]) for key in keys]
+
+
+def _column_name(label: object) -> str:
+    """A DataFrame whose columns have several levels labels each with a tuple, some of whose parts may be empty."""
+    if isinstance(label, tuple):
+        return "_".join(part for part in map(str, label) if part)
+    return str(label)
 
 
 def _with_stored_index(table: pa.Table, what: str) -> pa.Table:
+    """Treats the index of a table that was made from a DataFrame as that DataFrame's own would be."""
     if not table.schema.pandas_metadata:
         return table
     check_repeats(table, repeated_levels(table.schema), what)
@@ -168,19 +197,22 @@ def _with_stored_index(table: pa.Table, what: str) -> pa.Table:
 
 
 def _array(what: str, values: Any, rows_before: int) -> pa.Array:
+    """One column, from a list or a Series."""
     dtype: Any = getattr(values, "dtype", None)
-    if str(dtype) == "category" and dtype.categories.inferred_type != "string" and dtype.categories.dtype == object:
-        values = values.astype(object)
+    if str(dtype) == "category":
+        if dtype.categories.dtype == object and dtype.categories.inferred_type != "string":
+            values = values.astype(object)  # so that they are checked like any other objects
     elif str(dtype).startswith(("period", "interval")):  # Arrow would store their inner numbers
         values = values.astype("string")
     try:
         if dtype is None:
             return array_of_objects(values)
         if values.dtype == object:
-            return array_of_objects([None if gone else one for one, gone in zip(values, values.isna(), strict=True)])
+            marked = zip(values, values.isna(), strict=True)
+            return array_of_objects([None if is_missing else value for value, is_missing in marked])
         return pa.array(values, from_pandas=True)
-    except ConversionError as misfit:
-        row = rows_before + misfit.position + 1
-        raise DataError(f"{what}, row {row}: The value {misfit.reason}. Convert it to text or a number.") from None
+    except ConversionError as error:
+        row = rows_before + error.position + 1
+        raise DataError(f"{what}, row {row}: The value {error.reason}. Convert it to text or a number.") from None
     except (pa.ArrowException, TypeError, UnicodeError) as error:
         raise DataError(f"{what}: {error}. Convert its values to text or numbers.") from None

@@ -1,4 +1,4 @@
-"""Embedded DuckDB, which computes and never reads a user's files or downloads anything."""
+"""Embedded DuckDB. It only computes: it never reads a user's files, and never downloads anything."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from .typed import decimal_digits, exact_batch, is_wide
 
 
 def connect(folder: str = "", **settings: Any) -> Any:
-    """It may touch `folder` and nothing else."""
+    """A connection that may touch `folder` and nothing else."""
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(config={**offline, "python_enable_replacements": False, **settings})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -36,17 +36,20 @@ def quoted(name: str) -> str:
 
 def with_numbers(origin: str, scales: Mapping[str, int]) -> str:
     """A SELECT in which the decimals that came as text are numbers."""
+    if not scales:
+        return f"SELECT * FROM {origin}"
     casts = ", ".join(f"{quoted(name)}::DECIMAL(38, {scale}) AS {quoted(name)}" for name, scale in scales.items())
-    return f"SELECT * {f'REPLACE ({casts})' * bool(casts)} FROM {origin}"
+    return f"SELECT * REPLACE ({casts}) FROM {origin}"
 
 
 def scale_needed(text: pa.Array) -> int:
-    """MySQL pads a decimal with zeros, which need no room."""
+    """The digits after the point that these decimals need. The zeros that MySQL pads them with don't count."""
     return decimal_digits(pc.replace_substring_regex(text, r"(\.\d*?)0+$", r"\1"))[1]
 
 
 @contextmanager
 def explained(what: str) -> Iterator[None]:
+    """Turns DuckDB's errors into ours. `what` is the subject of the message."""
     try:
         yield
     except duckdb.PermissionException as error:

@@ -16,7 +16,8 @@ from .source import BatchSource, named_types, slices, table_name, typed_batches
 class FrameSource(BatchSource):
     def __init__(self, frame: Any, name: str) -> None:
         super().__init__()
-        self._name, self._table = name, table_of(frame, name)
+        self._name = name
+        self._table = table_of(frame, name)
         self._types = named_types(self._table.schema, name)
 
     def table_names(self) -> Iterable[TableName]:

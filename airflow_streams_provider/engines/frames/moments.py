@@ -27,19 +27,24 @@ def ticks(array: pa.Array) -> pa.Array:
 def _ticks_per_day(of: pa.DataType) -> int:
     if pa.types.is_date32(of):
         return 1
-    return _DAY * _PER_SECOND["ms" if pa.types.is_date64(of) else of.unit]
+    unit = "ms" if pa.types.is_date64(of) else of.unit
+    return _DAY * _PER_SECOND[unit]
 
 
 def _infinity(of: pa.DataType) -> int:
-    """DuckDB's, whose negative is -infinity."""
+    """The number that DuckDB stores for infinity. Its negative is -infinity."""
     return int(2 ** (of.bit_width - 1) - 1)
 
 
 def unusual_years(array: pa.Array, margin_days: int = 0) -> pa.Array | None:
-    """Which values are infinite, or outside the years 1 to 9999. None if no value is."""
-    numbers, per_day, infinity = ticks(array), _ticks_per_day(array.type), _infinity(array.type)
-    first = max((YEARS_1_TO_9999[0] // _DAY + margin_days) * per_day, -infinity + 1)
-    last = min((YEARS_1_TO_9999[1] // _DAY + 1 - margin_days) * per_day - 1, infinity - 1)
+    """Which values are infinite, or outside the years 1 to 9999 less a margin at each end. None if no value is."""
+    numbers = ticks(array)
+    per_day = _ticks_per_day(array.type)
+    infinity = _infinity(array.type)
+    first_day = YEARS_1_TO_9999[0] // _DAY + margin_days
+    last_day = YEARS_1_TO_9999[1] // _DAY - margin_days
+    first = max(first_day * per_day, -infinity + 1)
+    last = min((last_day + 1) * per_day - 1, infinity - 1)
     extremes = pc.min_max(numbers).as_py()
     if extremes["min"] is None or first <= extremes["min"] <= extremes["max"] <= last:
         return None
@@ -49,7 +54,8 @@ def unusual_years(array: pa.Array, margin_days: int = 0) -> pa.Array | None:
 def unusual_text(array: pa.Array, unusual: pa.Array, zone: str = "") -> pa.Array:
     """The marked values as PostgreSQL prints them, and NULL for the others."""
     numbers = pc.if_else(unusual, ticks(array), None)
-    per_day, infinity = _ticks_per_day(array.type), _infinity(array.type)
+    per_day = _ticks_per_day(array.type)
+    infinity = _infinity(array.type)
     is_date = pa.types.is_date(array.type)
     if getattr(array.type, "unit", None) == "ns":
         reject(unusual, "is DuckDB's infinity or pandas' first or last timestamp, which nanoseconds don't tell apart")
@@ -57,13 +63,15 @@ def unusual_text(array: pa.Array, unusual: pa.Array, zone: str = "") -> pa.Array
     def spell(number: int) -> str | None:
         if abs(number) == infinity:
             return "infinity" if number > 0 else "-infinity"
-        if not _POSTGRES_DAYS[0] <= number // per_day <= _POSTGRES_DAYS[1] or (is_date and number % per_day):
+        days, time_of_day = divmod(number, per_day)
+        if not _POSTGRES_DAYS[0] <= days <= _POSTGRES_DAYS[1] or (is_date and time_of_day):
             return None
+        # Python's years end at 9999, so whole cycles of the calendar are taken off and then added to the year.
         cycles, microseconds = divmod(number * _DAY * 10**6 // per_day, _CALENDAR_CYCLE)
         moment = datetime(1970, 1, 1) + timedelta(microseconds=microseconds)
         year = moment.year + 400 * cycles
-        rest = str(moment.date())[4:] if is_date else str(moment)[4:] + zone
-        return f"{year:04}{rest}" if year > 0 else f"{1 - year:04}{rest} BC"
+        after_year = str(moment.date())[4:] if is_date else str(moment)[4:] + zone
+        return f"{year:04}{after_year}" if year > 0 else f"{1 - year:04}{after_year} BC"
 
     text = each(numbers, spell, pa.string())
     reject(pc.and_(unusual, text.is_null()), "is out of range")
@@ -71,7 +79,7 @@ def unusual_text(array: pa.Array, unusual: pa.Array, zone: str = "") -> pa.Array
 
 
 def parsed_moments(text: pa.Array, to: pa.DataType) -> pa.Array:
-    """The way back from `carried_moments`, to dates or microseconds as DuckDB reads them."""
+    """Parses the text of `carried_moments` into dates or timestamps as DuckDB reads them, infinity included."""
     is_date = pa.types.is_date(to)
 
     def parse(moment: str) -> int:
@@ -83,7 +91,8 @@ def parsed_moments(text: pa.Array, to: pa.DataType) -> pa.Array:
             raise pa.ArrowInvalid(moment)
         return int(np.datetime64(moment, "D" if is_date else "us").astype(int))
 
-    if (usual := parse_plain(text, to)) is not None:
+    usual = parse_plain(text, to)
+    if usual is not None:
         return usual
     unusual = pc.match_substring_regex(text, r"^-?infinity$|^\d{5,}-[-\d:. ]+$|^\d+-[-\d:. ]+ BC$")
     numbers = each(pc.if_else(unusual, text, None), parse, pa.int32() if is_date else pa.int64())
@@ -91,16 +100,20 @@ def parsed_moments(text: pa.Array, to: pa.DataType) -> pa.Array:
 
 
 def carried_moments(array: pa.Array) -> pa.Array:
-    """Typed, unless a year is unusual: only text carries those."""
-    if (unusual := unusual_years(array)) is not None:
-        return pc.coalesce(unusual_text(array, unusual), as_text(carried_moments(pc.if_else(unusual, None, array))))
+    """Dates or timestamps in their typed form, or as text if a year is unusual, since only text carries those."""
+    unusual = unusual_years(array)
+    if unusual is not None:
+        text = unusual_text(array, unusual)
+        usual = carried_moments(pc.if_else(unusual, None, array))
+        return pc.coalesce(text, as_text(usual))
     if pa.types.is_date(array.type):
         return cast(array, pa.date32(), "has a time of day")
     return cast(array, MICROSECONDS, "would be rounded to microseconds")
 
 
 def carried_times(array: pa.Array) -> pa.Array:
-    numbers, midnight = ticks(array), _ticks_per_day(array.type)
+    numbers = ticks(array)
+    midnight = _ticks_per_day(array.type)
     reject(pc.or_(pc.less(numbers, 0), pc.greater(numbers, midnight)), "is not a time of day")
     text = as_text(cast(array, pa.time64("us"), "would be rounded to microseconds"))
     is_midnight = pc.equal(numbers, midnight)  # Arrow can't print it
@@ -113,8 +126,8 @@ def carried_durations(array: pa.Array) -> pa.Array:
 
 
 def carried_intervals(array: pa.Array) -> pa.Array:
-    reject(each(array, lambda parts: parts[2] % 1000 != 0, pa.bool_()), "would be rounded to microseconds")
-    return each(array, lambda parts: _interval_text(parts[0], parts[1], parts[2] // 1000), pa.string())
+    reject(each(array, lambda parts: parts.nanoseconds % 1000 != 0, pa.bool_()), "would be rounded to microseconds")
+    return each(array, lambda parts: _interval_text(parts.months, parts.days, parts.nanoseconds // 1000), pa.string())
 
 
 def carried_parquet_intervals(array: pa.Array) -> pa.Array:
@@ -126,21 +139,25 @@ def carried_parquet_intervals(array: pa.Array) -> pa.Array:
 
 
 def _interval_text(months: int, days: int, microseconds: int) -> str:
-    """As PostgreSQL prints it: a field that follows a negative one has a sign."""
-    years = int(months / 12)
-    fields, plus = [], ""
+    """An interval as PostgreSQL prints it. A field that follows a negative one has a sign."""
+    years = int(months / 12)  # rounded towards zero
+    fields = []
+    plus = ""
     for count, unit in ((years, "year"), (months - 12 * years, "mon"), (days, "day")):
         if count:
             fields.append(f"{count:{plus}} {unit}{'' if count == 1 else 's'}")
             plus = "+" if count < 0 else ""
     if microseconds or not fields:
         clock = clock_text(timedelta(microseconds=microseconds))
-        clock = clock.rstrip("0") if "." in clock else clock
+        if "." in clock:
+            clock = clock.rstrip("0")
         fields.append(plus + clock if microseconds > 0 else clock)
     return " ".join(fields)
 
 
 def clock_text(span: timedelta) -> str:
-    seconds, micros = divmod(abs(span) // timedelta(microseconds=1), 10**6)
-    fraction = f".{micros:06}" * bool(micros)
-    return f"{'-' * (span < timedelta())}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"
+    """Signed hours, minutes and seconds, as in -26:03:04.500000."""
+    seconds, microseconds = divmod(abs(span) // timedelta(microseconds=1), 10**6)
+    sign = "-" if span < timedelta() else ""
+    fraction = f".{microseconds:06}" if microseconds else ""
+    return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction}"

@@ -19,20 +19,18 @@ from ..values.conversion_errors import ConversionError
 
 _NONE: Final = type(None)
 _SIMPLE: Final = frozenset({_NONE, str, int, float, bool, bytes, Decimal, date, datetime, timedelta, UUID, dict, list})
-_PRINTED_WHOLE: Final = (
-    *(Decimal, date, time, timedelta, UUID, PurePath),
-    *(IPv4Address, IPv4Network, IPv6Address, IPv6Network),
-)
+_ADDRESSES: Final = (IPv4Address, IPv4Network, IPv6Address, IPv6Network)
+_PRINTED_WHOLE: Final = (Decimal, date, time, timedelta, UUID, PurePath, *_ADDRESSES)  # `str` loses nothing of these
 # JSON has no such numbers. PostgreSQL's to_json writes these strings too.
 _NON_FINITE: Final = {"nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 
 
 class Digits(str):
-    """A JSON number as it was written."""
+    """JSON text, such as a number, that `json_text` writes as it is."""
 
 
 class _Inexact(TypeError):
-    """Its message completes "The value"."""
+    """A value can't be kept exactly. The message completes a sentence that starts with "The value"."""
 
 
 def _plain(value: Any) -> Any:
@@ -54,10 +52,12 @@ def _plain(value: Any) -> Any:
         return _plain(pd.Timedelta(value))
     if isinstance(value, np.generic) and type(value.item()) in _SIMPLE:
         return value.item()
-    if isinstance(value, np.ndarray) and (value.dtype.kind in "biuU" or value.dtype in (np.float32, np.float64)):
-        return value.tolist()
-    if isinstance(value, np.ndarray) and not value.ndim:
-        return _plain(value[()])
+    if isinstance(value, np.ndarray):
+        has_plain_items = value.dtype.kind in "biuU" or value.dtype in (np.float32, np.float64)
+        if has_plain_items:
+            return value.tolist()
+        if not value.ndim:
+            return _plain(value[()])
     if isinstance(value, list | tuple | np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         return list(value)
     if isinstance(value, Mapping):
@@ -68,6 +68,7 @@ def _plain(value: Any) -> Any:
         return _plain(value.value)
     if isinstance(value, pd.Period | pd.Interval):
         return str(value)
+    # A subclass may print itself as something other than its value.
     for base, as_base in ((str, str.__str__), (int, int), (float, float)):
         if isinstance(value, base):
             return as_base(value)
@@ -75,14 +76,14 @@ def _plain(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    """Of a plain value."""
+    """The text of a value that `_plain` returned."""
     if isinstance(value, dict | list):
         return json_text(value)
     return f"\\x{value.hex()}" if isinstance(value, bytes) else str(value)
 
 
 def json_text(value: Any) -> str:
-    """As `json.dumps`, which can't write a number that a float does not hold."""
+    """The value as JSON. Unlike `json.dumps`, it can write a number that a float does not hold."""
     if isinstance(value, Digits):
         return str(value)
     value = _plain(value)
@@ -98,10 +99,11 @@ def json_text(value: Any) -> str:
         return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(json_text, value)) + "]"
-    return json.encoder.encode_basestring(_text(value))
+    return json.encoder.encode_basestring(_text(value))  # json.dumps would make an encoder for each value
 
 
 def _each(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
+    """Converts each value but None. A failure becomes a ConversionError with the value's position."""
     converted: list[Any] = []
     try:
         for value in values:
@@ -115,50 +117,69 @@ def _each(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
     return converted
 
 
+def _classes_of(values: Sequence[Any]) -> set[type]:
+    return set(map(type, values)) - {_NONE}
+
+
 def array_of_objects(values: Sequence[Any]) -> pa.Array:
-    """Arrow would round or shift some mixtures of Python types, so those become their exact text."""
-    classes = set(map(type, values)) - {_NONE}
+    """An array of the exact values. Arrow would round or shift some mixtures of classes, so those become text."""
+    classes = _classes_of(values)
     if len(classes) == 1 and issubclass(next(iter(classes)), np.integer | np.float32):
         return pa.array(values)  # in their own width
     if not classes <= _SIMPLE:
         values = _each(values, _plain)
-        classes = set(map(type, values)) - {_NONE}
-    if float in classes and not classes <= {int, float}:  # there, NaN is pandas' mark for a missing value
+        classes = _classes_of(values)
+    if float in classes and not classes <= {int, float}:  # among other values, NaN is pandas' mark for a missing one
         values = [None if type(value) is float and math.isnan(value) else value for value in values]
-        classes = set(map(type, values)) - {_NONE}
+        classes = _classes_of(values)
     if classes & {dict, list}:
         return pa.array(_each(values, json_text), pa.json_())
     if classes == {UUID}:
-        return pa.array([value and value.bytes for value in values], pa.uuid())
+        return pa.array([None if value is None else value.bytes for value in values], pa.uuid())
     with suppress(pa.ArrowException, TypeError, OverflowError, UnicodeError):
-        if (typed := _typed(values, classes)) is not None:
+        typed = _typed(values, classes)
+        if typed is not None:
             return typed
     return pa.array(_each(values, lambda value: _text(value).encode()), pa.string())
 
 
 def _typed(values: Sequence[Any], classes: set[type]) -> pa.Array | None:
-    if classes == {int, float}:
-        return pa.array(values, pa.float64())  # refuses an integer that it would round
-    if classes == {int}:
-        with suppress(OverflowError):
-            return pa.array(values)
-    if classes and classes != {float} and classes <= {int, float, Decimal}:
-        exact = values if classes == {Decimal} else _each(values, lambda number: Decimal(str(number)))
-        return pa.array(exact)
+    """The values in one Arrow type, or None if no type holds them all exactly. Arrow may also raise an error."""
+    if not classes:
+        return pa.array(values)
+    if classes <= {int, float, Decimal}:
+        return _numbers(values, classes)
     present = [value for value in values if value is not None]
-    if classes and all(issubclass(of, datetime) for of in classes):
+    if all(issubclass(of, datetime) for of in classes):
         return _timestamps(values, present)
-    if classes and all(issubclass(of, timedelta) for of in classes):
+    if all(issubclass(of, timedelta) for of in classes):
         has_nanoseconds = any(getattr(value, "nanoseconds", 0) for value in present)
         return pa.array(values, pa.duration("ns" if has_nanoseconds else "us"))
-    if len(classes) > 1 or (classes == {time} and any(value.tzinfo for value in present)):
+    if len(classes) > 1:
         return None
-    return pa.array(values) if classes <= _SIMPLE | {time} or isinstance(present[0], date) else None
+    if classes == {time}:
+        has_zone = any(value.tzinfo for value in present)
+        return None if has_zone else pa.array(values)
+    is_known_to_arrow = classes <= _SIMPLE or isinstance(present[0], date)
+    return pa.array(values) if is_known_to_arrow else None
+
+
+def _numbers(values: Sequence[Any], classes: set[type]) -> pa.Array:
+    if classes == {int, float}:
+        return pa.array(values, pa.float64())  # refuses an integer that it would round
+    if classes in ({float}, {Decimal}):
+        return pa.array(values)
+    if classes == {int}:
+        with suppress(OverflowError):  # beyond 64 bits, they become decimals
+            return pa.array(values)
+    return pa.array(_each(values, lambda number: Decimal(str(number))))
 
 
 def _timestamps(values: Sequence[Any], present: Sequence[datetime]) -> pa.Array | None:
+    """None if only some have a time zone, or a year is unusual."""
     zoned = {value.tzinfo is not None for value in present}
     if len(zoned) > 1 or not all(1 <= value.year <= 9999 for value in present):
         return None
     has_nanoseconds = any(getattr(value, "nanosecond", 0) for value in present)
-    return pa.array(values, pa.timestamp("ns" if has_nanoseconds else "us", "UTC" if True in zoned else None))
+    unit = "ns" if has_nanoseconds else "us"
+    return pa.array(values, pa.timestamp(unit, "UTC" if zoned == {True} else None))

@@ -7,19 +7,23 @@ import pyarrow as pa
 
 from ...core.errors import ConfigError
 
-_UNNAMED: Final = "__index_level_"  # how Arrow stores a level that has no name, or a column's name
+_UNNAMED: Final = "__index_level_"  # Arrow's prefix for a level that has no name, or has the name of a column
 
 
 def with_index_columns(frame: Any, what: str) -> Any:
-    levels: dict[int, Any] = {}
+    """The DataFrame with those levels of its index as columns that count as columns."""
+    levels: dict[int, Any] = {}  # their names, by their positions
     for at, name in enumerate(frame.index.names):
         labels = frame.index.get_level_values(at)
-        if name is None and (labels.inferred_type == "integer" or labels.empty):
-            continue
-        name = _name_of_level(at, frame.index.nlevels) if name is None else name
-        if name not in frame.columns and name not in levels.values():
+        if name is None:
+            if labels.inferred_type == "integer" or labels.empty:
+                continue
+            name = _name_of_level(at, frame.index.nlevels)
+        if name in levels.values():
+            raise _named_twice(what, name)
+        if name not in frame.columns:
             levels[at] = name
-        elif name in levels.values() or not labels.equals(frame.set_index(name).index):
+        elif not labels.equals(frame.set_index(name).index):
             raise _named_twice(what, name)
     if not levels:
         return frame
@@ -27,7 +31,7 @@ def with_index_columns(frame: Any, what: str) -> Any:
 
 
 def _name_of_level(at: int, levels: int) -> str:
-    """As `reset_index` names it."""
+    """The name that `reset_index` gives to a level without one."""
     return "index" if levels == 1 else f"level_{at}"
 
 
@@ -39,7 +43,9 @@ def stored_names(schema: pa.Schema) -> list[tuple[str, str]]:
     for field in schema:
         if not field.name.startswith(_UNNAMED):
             names.append((field.name, field.name))
-        elif not pa.types.is_integer(field.type) and not pa.types.is_null(field.type) and field.name not in repeating:
+            continue
+        only_numbers_rows = pa.types.is_integer(field.type) or pa.types.is_null(field.type)
+        if not only_numbers_rows and field.name not in repeating:
             at = levels.index(field.name) if field.name in levels else 0
             names.append((_name_of_level(at, max(len(levels), 1)), field.name))
     return names
@@ -49,11 +55,12 @@ def repeated_levels(schema: pa.Schema) -> dict[str, str]:
     """The levels that have a column's name, by the name that they are stored under."""
     stored = set(schema.names)
     columns = (schema.pandas_metadata or {}).get("columns", [])
-    levels = {one.get("field_name") or "": one["name"] for one in columns if one["name"] in stored}
+    levels = {column.get("field_name") or "": column["name"] for column in columns if column["name"] in stored}
     return {level: name for level, name in levels.items() if level in stored and level.startswith(_UNNAMED)}
 
 
 def check_repeats(rows: pa.Table | pa.RecordBatch, levels: Mapping[str, str], what: str) -> None:
+    """Each of the `repeated_levels` must have the values of the column whose name it has."""
     for level, name in levels.items():
         if not rows[level].equals(rows[name]):
             raise _named_twice(what, name)
@@ -64,7 +71,7 @@ def _named_twice(what: str, name: object) -> ConfigError:
 
 
 def named_ranges(schema: pa.Schema) -> dict[str, range]:
-    """Arrow stores no column for a RangeIndex, and only notes its bounds."""
+    """The labels of each RangeIndex that has a name. Arrow stores no column for it, and only notes its bounds."""
     levels = (schema.pandas_metadata or {}).get("index_columns", [])
     return {
         str(level["name"]): range(level["start"], level["stop"], level["step"])

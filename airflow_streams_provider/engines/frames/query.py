@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -29,61 +30,83 @@ _LOST_IN_ARROW: Final = re.compile(r"""("[^"]*"|'[^']*')|\b(?:TIME WITH TIME ZON
 
 
 class Input(NamedTuple):
+    """One table that the query reads under an alias."""
+
     place: object  # equal for inputs that one connection can read
     open: Callable[[], Source]
     select: Callable[[Listing], Sequence[TableRequest]]
 
 
 def _kept_in_arrow(duckdb_type: str) -> str:
+    """The type with VARCHAR in place of each part that Arrow would lose."""
     return _LOST_IN_ARROW.sub(lambda found: found[1] or "VARCHAR", duckdb_type)
 
 
 class QuerySource(BatchSource):
     def __init__(self, sql: str, inputs: Mapping[str, Input], name: str) -> None:
         super().__init__()
-        self._sql, self._inputs, self._name = f"SELECT * FROM {enclosed(sql, 'duckdb')}", inputs, name
+        self._users_sql = enclosed(sql, "duckdb")
+        self._sql = f"SELECT * FROM {self._users_sql}"
+        self._inputs = inputs
+        self._name = name
+        self._types: Mapping[str, DataType] = {}  # known once the snapshot is open
         self._reading: Source | None = None
         self._stack = ExitStack()
         self._folder = Path(self._stack.enter_context(scratch_folder()))
         self._duck = self._stack.enter_context(connect(str(self._folder), memory_limit=MEMORY))
-        self._given = sql
 
     def table_names(self) -> Iterable[TableName]:
         return [table_name(self._name)]
 
     def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
         super().open_snapshot(selected)
-        # Inputs of one connection are read from one snapshot.
-        places: list[object] = [found.place for found in self._inputs.values()]
-        for first in dict.fromkeys(map(places.index, places)):
-            group = {a: found for (a, found), p in zip(self._inputs.items(), places, strict=True) if p == places[first]}
-            with closing(next(iter(group.values())).open()) as self._reading:
-                self._copy_group(self._reading, group)
+        for group in self._inputs_by_connection():
+            with closing(next(iter(group.values())).open()) as source:
+                self._reading = source
+                self._copy_group(source, group)
             self._reading = None
-        with explained(f"The query {self._name}"):
-            described = self._duck.execute(f"DESCRIBE {enclosed(self._given, 'duckdb')}").fetchall()
-            names = distinct([name for name, *_ in described], f"The query {self._name}")
-            kept = {name: _kept_in_arrow(of) for name, of, *_ in described if _kept_in_arrow(of) != of}
-            casts = [f"{quoted(name)}::{of} AS {quoted(name)}" for name, of in kept.items()]
+        self._prepare_query()
+
+    def _inputs_by_connection(self) -> list[dict[str, Input]]:
+        places = [given.place for given in self._inputs.values()]  # they need not be hashable
+        groups: dict[int, dict[str, Input]] = {}
+        for alias, given in self._inputs.items():
+            groups.setdefault(places.index(given.place), {})[alias] = given
+        return list(groups.values())
+
+    def _prepare_query(self) -> None:
+        """Casts the columns that Arrow would lose, and learns the types of the result."""
+        what = f"The query {self._name}"
+        with explained(what):
+            described = self._duck.execute(f"DESCRIBE {self._users_sql}").fetchall()
+            names = distinct([name for name, *_ in described], what)
+            casts = [
+                f"{quoted(name)}::{_kept_in_arrow(of)} AS {quoted(name)}"
+                for name, of, *_ in described
+                if _kept_in_arrow(of) != of
+            ]
             if casts:
                 self._sql = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({self._sql})"
             types = self._duck.sql(f"{self._sql} LIMIT 0").to_arrow_table().schema.types
-        self._types = named_types(pa.schema(zip(names, types, strict=True)), f"The query {self._name}")
+        self._types = named_types(pa.schema(zip(names, types, strict=True)), what)
 
     def _copy_group(self, source: Source, inputs: Mapping[str, Input]) -> None:
+        """Copies the inputs of one connection, all from one snapshot."""
         listing = source.list_tables()
-        items = {alias: found.select(listing) for alias, found in inputs.items()}
-        source.open_snapshot([item for found in items.values() for item in found])
-        for alias, found in items.items():
-            if len(found) > 1:
-                raise DataError(f"The input {alias!r} matches {len(found)} tables. Name one.")
-            (table,) = source.describe(found)
-            options = found[0].spelled_as(table)
-            columns = tuple(table.by_name[name] for name in options.columns or table.by_name)
-            self._copy(alias, source, Read(table, columns, options.query, options.where))
-        self.warnings += source.warnings if isinstance(source, SchemalessSource) else []
+        requests = {alias: given.select(listing) for alias, given in inputs.items()}
+        source.open_snapshot(list(chain.from_iterable(requests.values())))
+        for alias, matched in requests.items():
+            if len(matched) > 1:
+                raise DataError(f"The input {alias!r} matches {len(matched)} tables. Name one.")
+            (table,) = source.describe(matched)
+            request = matched[0].spelled_as(table)
+            columns = tuple(table.by_name[name] for name in request.columns or table.by_name)
+            self._copy(alias, source, Read(table, columns, request.query, request.where))
+        if isinstance(source, SchemalessSource):
+            self.warnings += source.warnings
 
     def _copy(self, alias: str, source: Source, read: Read) -> None:
+        """Copies an input to a Parquet file, and makes a view of that under its alias."""
         path = self._folder / f"{list(self._inputs).index(alias)}.parquet"
         scales = {column.name: 0 for column in read.columns if is_wide(column.type)}
         schema = exact_batch(None, read.columns, read.table.name).schema
@@ -94,8 +117,8 @@ class QuerySource(BatchSource):
                 scales = {name: max(scale, scale_needed(rows[name])) for name, scale in scales.items()}
                 writer.write_batch(rows)
         with explained(f"The input {alias!r}"):
-            rows = with_numbers(f"read_parquet({literal(str(path))}, hive_partitioning = false)", scales)
-            self._duck.execute(f"CREATE VIEW {quoted(alias)} AS {rows}")
+            select = with_numbers(f"read_parquet({literal(str(path))}, hive_partitioning = false)", scales)
+            self._duck.execute(f"CREATE VIEW {quoted(alias)} AS {select}")
 
     def column_names(self, item: TableRequest) -> Sequence[str]:
         return list(self._types)

@@ -14,23 +14,28 @@ _PREFIX: Final = "streams-scratch-"
 
 @contextmanager
 def scratch_folder() -> Iterator[str]:
-    """Its owner holds a lock on it, so whoever makes the next one can remove those whose owners died."""
-    for abandoned in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError), _locked(abandoned):
-            shutil.rmtree(abandoned)
+    """A temporary folder that is locked while it is in use. An unlocked one is abandoned, and is removed here."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError), _locked(folder):
+            shutil.rmtree(folder)
     with ExitStack() as stack:
-        while True:
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-            try:
-                stack.enter_context(_locked(folder))
-            except (BlockingIOError, FileNotFoundError):  # another took it for abandoned, before it was locked
-                continue
-            except OSError:  # this file system has no locks, so no one will take it
-                pass
-            if folder.exists():
-                break
+        folder = _make_locked_folder(stack)
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         yield str(folder)
+
+
+def _make_locked_folder(stack: ExitStack) -> Path:
+    """Tries again if another process takes the new folder for abandoned before it is locked."""
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        try:
+            stack.enter_context(_locked(folder))
+        except (BlockingIOError, FileNotFoundError):
+            continue
+        except OSError:  # this file system has no locks, so no other process will remove the folder
+            pass
+        if folder.exists():
+            return folder
 
 
 @contextmanager

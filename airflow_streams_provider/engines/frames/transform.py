@@ -28,12 +28,26 @@ class _Shape(NamedTuple):
     types: Mapping[str, DataType]  # of its output
 
 
+def _after_transform(read: Read) -> str:
+    """How a message names the function's output."""
+    return f"{read.table.name} after transform"
+
+
+def _says_more_than_pandas(of: DataType) -> bool:
+    """Whether a source's type still holds for a column whose type pandas kept, as a UUID's does, which it sees as text.
+
+    The length of a text does not, since the function may make the text longer.
+    """
+    return of.kind is not Kind.TEXT and Trait.LOOSE not in of.traits
+
+
 class TransformedSource(BatchSource):
     """A table's `where`, `query`, `window` and `cursor` choose the input; the rest is about the output."""
 
     def __init__(self, open_source: Callable[[], Source], function: Callable[[Any], Any]) -> None:
         super().__init__()
-        self._open, self._function = open_source, function
+        self._open = open_source
+        self._function = function
         self._source = open_source()
         self._shapes: dict[TableName, _Shape] = {}
 
@@ -64,11 +78,12 @@ class TransformedSource(BatchSource):
             TableRequest(source=item.source, target=item.target, query=item.query, where=item.where)
             for item in selected
         ]
-        for item, plain, table in zip(selected, inputs, self._source.describe(inputs), strict=True):
+        for item, of_input, table in zip(selected, inputs, self._source.describe(inputs), strict=True):
             read = Read(table, table.columns, item.query, item.where)
-            self._shapes[table.name] = self._shape(plain, read)
+            self._shapes[table.name] = self._shape(of_input, read)
         outputs = super().describe([replace(item, where=None, window=None, cursor=None) for item in selected])
-        return [self._with_key(replace(t, input_columns=self._shapes[t.name].read.columns)) for t in outputs]
+        outputs = [replace(table, input_columns=self._shapes[table.name].read.columns) for table in outputs]
+        return [self._with_key(table) for table in outputs]
 
     def _with_key(self, table: TableSchema) -> TableSchema:
         """Only the primary key carries over, since the function may change what the other constraints are about."""
@@ -80,32 +95,39 @@ class TransformedSource(BatchSource):
         return replace(table, columns=columns, indexes=key)
 
     def _shape(self, item: TableRequest, read: Read) -> _Shape:
-        """The function is tried on a first batch. A database can't go on after a read that was broken off."""
-        if isinstance(self._source, SchemalessSource):
-            first = next(self._source.read(read), None)
-        else:
-            with closing(self._open()) as other:
-                other.open_snapshot([item])
-                rows = other.read(read)
-                first = next(rows, None)
-                del rows
-        before, after = (table_of(frame, f"{read.table.name} after transform") for frame in self._apply(first, read))
+        """Learns the types of the function's output, by trying it on the first batch."""
+        given, returned = self._apply(self._first_batch(item, read), read)
+        before = table_of(given, _after_transform(read))
+        after = table_of(returned, _after_transform(read))
         types = named_types(after.schema, "The result of transform")
         for name, of in types.items():
-            found = read.table.by_name.get(name)
-            kept = found and name in after.schema.names and before[name].type == after[name].type
-            if found and kept and (found.type.kind is not Kind.TEXT and Trait.LOOSE not in found.type.traits):
-                # Such as a UUID or JSON, which pandas sees as text.
-                types[name] = replace(found.type, traits=found.type.traits & ~Trait.ZERO_DATES)
+            source = read.table.by_name.get(name)
+            kept_its_type = source and name in after.schema.names and before[name].type == after[name].type
+            if source and kept_its_type and _says_more_than_pandas(source.type):
+                types[name] = replace(source.type, traits=source.type.traits & ~Trait.ZERO_DATES)
             elif of.kind is Kind.DECIMAL:  # later batches may have more digits
                 types[name] = DataType(Kind.DECIMAL, "decimal")
         return _Shape(read, types)
 
+    def _first_batch(self, item: TableRequest, read: Read) -> pa.RecordBatch | None:
+        if isinstance(self._source, SchemalessSource):
+            return next(self._source.read(read), None)
+        # A database can't go on after a read that was broken off, so this one has a connection of its own.
+        with closing(self._open()) as other:
+            other.open_snapshot([item])
+            rows = other.read(read)
+            first = next(rows, None)
+            del rows  # ends the read before its connection closes
+        return first
+
     def _apply(self, batch: pa.RecordBatch | None, read: Read) -> tuple[Any, Any]:
+        """Calls the function on a batch. Returns its input, unchanged, and its result, both as DataFrames."""
         rows = exact_batch(batch, read.columns, read.table.name)
         frame = rows.to_pandas(types_mapper=pd.ArrowDtype)
-        for name in (column.name for column in read.columns if is_wide(column.type)):
-            frame[name] = pd.Series([text and Decimal(text) for text in rows[name].to_pylist()], dtype=object)
+        for column in read.columns:
+            if is_wide(column.type):
+                decimals = [None if text is None else Decimal(text) for text in rows[column.name].to_pylist()]
+                frame[column.name] = pd.Series(decimals, dtype=object)
         try:
             result = self._function(frame.copy())
         except StreamError:
@@ -127,8 +149,7 @@ class TransformedSource(BatchSource):
 
     def read_with_rejects(self, read: Read, rejects: Rejects) -> Iterator[pa.RecordBatch]:
         rows = self._outputs(self._input(read), self._parsed_into_text(read), rejects)
-        place = f"{read.table.name} after transform"
-        return typed_batches(rows, place, read.columns or read.table.columns[:1], rejects)
+        return typed_batches(rows, _after_transform(read), read.columns or read.table.columns[:1], rejects)
 
     def scan(self, table: TableName, columns: Sequence[Column], rejects: Rejects) -> Iterator[pa.RecordBatch]:
         return self.read_with_rejects(Read(self._shapes[table].read.table, tuple(columns)), rejects)
@@ -141,29 +162,36 @@ class TransformedSource(BatchSource):
         return {c.name for c in read.columns if c.type.kind is Kind.TEXT and types[c.name].kind is not Kind.TEXT}
 
     def _outputs(self, read: Read, into_text: set[str], rejects: Rejects) -> Iterator[pa.RecordBatch]:
-        source, expected = self._source, self._shapes[read.table.name].types.keys()
+        """The function's result for each batch. The columns of `into_text` get the spelling of their file."""
+        # Each parsed column is read a second time, as text.
         parsed = [column.name for column in read.columns if into_text and column.type.kind in PARSED_KINDS]
         with_text = replace(read, columns=(*read.columns, *(Column(name, TEXT) for name in parsed)))
+        if isinstance(self._source, SchemalessSource):
+            batches = self._source.read_with_rejects(with_text, rejects)
+        else:
+            batches = self._source.read(read)
         rows_before = 0
-        for batch in (
-            source.read_with_rejects(with_text, rejects) if isinstance(source, SchemalessSource) else source.read(read)
-        ):
+        for batch in batches:
             given, returned = self._apply(batch, read)
-            result = table_of(returned, f"{read.table.name} after transform", rows_before)
+            result = table_of(returned, _after_transform(read), rows_before)
             rows_before += result.num_rows
-            if parsed and result.num_rows:
-                written = dict(zip(parsed, batch.columns[len(read.columns) :], strict=True))
-                spellings = Spellings(read.table.name, given, returned, result, written)
-                result = spellings.restored(into_text)
-            if result.num_rows and (differing := expected ^ set(map(str.strip, result.column_names))):
-                raise DataError(
-                    f"{read.table.name}: transform gave the column {min(differing)!r} for some batches only. "
-                    "Make it return the same columns every time."
-                )
+            if result.num_rows:
+                if parsed:
+                    written = dict(zip(parsed, batch.columns[len(read.columns) :], strict=True))
+                    result = Spellings(read.table.name, given, returned, result, written).restored(into_text)
+                self._require_same_columns(read.table.name, result)
             yield from slices(result)
 
+    def _require_same_columns(self, table: TableName, result: pa.Table) -> None:
+        differing = self._shapes[table].types.keys() ^ set(map(str.strip, result.column_names))
+        if differing:
+            raise DataError(
+                f"{table}: transform gave the column {min(differing)!r} for some batches only. "
+                "Make it return the same columns every time."
+            )
+
     def count(self, read: Read, limit: int | None = None) -> int:
-        """Reads to the end, as a database requires."""
+        """Reads to the end even with a limit, because a database can't go on after a read that was broken off."""
         count = super().count(read)
         return count if limit is None else min(count, limit)
 

@@ -13,11 +13,11 @@ from ...core.plan import Load
 from ...core.remedies import FOR_A_BAD_VALUE, Remedy, with_remedies
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
 from ..schemaless import BadRow, Rejects
-from . import numbers, texts, times
+from . import json_documents, native_types, numbers, texts, times
 from .column_steps import Conversion, Replacement, column_steps
 from .conversion_errors import cast, row_name, shown
-from .elements import fit_array
 from .forms import batch_of, unmixed
+from .postgres_arrays import fit_array
 from .sift import BadValue, Convert, convert_good_rows
 
 LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
@@ -31,8 +31,8 @@ _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] =
     Kind.BYTES: texts.fit_bytes,
     Kind.BITS: texts.fit_bits,
     Kind.UUID: texts.fit_uuid,
-    Kind.JSON: texts.fit_json,
-    Kind.OTHER: texts.fit_other,
+    Kind.JSON: json_documents.fit_json,
+    Kind.OTHER: native_types.fit_native,
     **dict.fromkeys(MOMENTS, times.fit_moment),
     **dict.fromkeys((Kind.TIME, Kind.DURATION, Kind.INTERVAL), times.fit_time),
 }
@@ -55,7 +55,7 @@ def _shortcut(source: DataType, target: DataType) -> Convert | None:
         return None
     if source == target:
         rounds_numbers = target.kind is Kind.JSON and Trait.DOUBLES in target.traits
-        return texts.reject_long_numbers if rounds_numbers else _unchanged
+        return json_documents.reject_long_numbers if rounds_numbers else _unchanged
     if not _holds_ordinary_values(target, source):
         return None
     lost = source.traits & ~target.traits

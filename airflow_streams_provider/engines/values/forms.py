@@ -9,7 +9,7 @@ import binascii
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import numpy.typing as npt
@@ -20,10 +20,13 @@ from ...core.schema import Column
 from ...core.types import DataType, Kind
 from ..base import BATCH_BYTES
 
-MICROSECONDS = pa.timestamp("us")
+MICROSECONDS: Final = pa.timestamp("us")
+# The members of a mixed array. `unmixed` relies on bytes being the last.
+_MIXED_TYPES: Final = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
 def arrow_type(of: DataType) -> pa.DataType:
+    """The Arrow type of the typed form. A type that Arrow lacks stays text."""
     match of.kind:
         case Kind.BOOLEAN:
             return pa.bool_()
@@ -47,13 +50,15 @@ def is_text(array: pa.Array) -> bool:
 
 
 def as_typed(array: pa.Array, of: DataType) -> pa.Array:
+    """The typed form of an array in either form. Raises ArrowInvalid for a value that only text holds."""
     wanted = arrow_type(of)
-    if wanted == pa.string() or (pa.types.is_decimal(wanted) and not is_text(array)):
+    if wanted == pa.string() or pa.types.is_decimal(wanted):
         array = as_text(array)
     return array.cast(wanted)
 
 
 def as_text(array: pa.Array) -> pa.Array:
+    """The canonical text of an array in either form."""
     if is_text(array):
         return array
     if pa.types.is_floating(array.type):
@@ -63,22 +68,28 @@ def as_text(array: pa.Array) -> pa.Array:
     return array.cast(pa.string())
 
 
+def as_numeric_text(array: pa.Array) -> pa.Array:
+    """The canonical text, except that a boolean is 1 or 0."""
+    return as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
+
+
 def as_mixed(values: Sequence[Any]) -> pa.Array:
-    """Values of several types, as SQLite may hold in one column, each keeping its own."""
-    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
-    codes = {python: code for code, python in enumerate(types)}
-    present = set(classes := list(map(type, values)))
-    children = [
-        pa.array([v if type(v) is python else None for v in values], to)
-        if python in present
-        else pa.nulls(len(values), to)
-        for python, to in types.items()
-    ]
-    return pa.UnionArray.from_sparse(pa.array(list(map(codes.get, classes, repeat(0))), pa.int8()), children)
+    """An array in which each value keeps its own type. SQLite may hold several types in one column."""
+    classes = list(map(type, values))
+    present = set(classes)
+    members = []
+    for python_class, to in _MIXED_TYPES.items():
+        if python_class in present:
+            members.append(pa.array([value if type(value) is python_class else None for value in values], to))
+        else:
+            members.append(pa.nulls(len(values), to))
+    codes = {python_class: code for code, python_class in enumerate(_MIXED_TYPES)}
+    member_of_each = list(map(codes.get, classes, repeat(0)))  # None is a NULL of the first member
+    return pa.UnionArray.from_sparse(pa.array(member_of_each, pa.int8()), members)
 
 
 def unmixed(array: pa.Array) -> pa.Array:
-    """Values of several types as their text, or as bytes if any is."""
+    """Turns a mixed array into text, or into bytes if any of its values is bytes. Other arrays stay as they are."""
     if not pa.types.is_union(array.type):
         return array
     *others, blobs = (array.field(at) for at in range(array.type.num_fields))
@@ -87,10 +98,12 @@ def unmixed(array: pa.Array) -> pa.Array:
 
 
 def join(*pieces: pa.Array | str, separator: str = "") -> pa.Array:
+    """Concatenates row by row. A row in which any piece is NULL becomes NULL."""
     return pc.binary_join_element_wise(*pieces, separator)
 
 
 def offsets(array: pa.Array) -> npt.NDArray[np.int32]:
+    """Where each value of a text or binary array starts in its buffer, and then where the last one ends."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
 
 
@@ -101,12 +114,13 @@ def payload(array: pa.Array) -> memoryview:
 
 
 def occurring(array: pa.Array, characters: str) -> str:
-    """Those of the ASCII characters that some value holds. Far cheaper than a look at each value."""
+    """Those of the ASCII `characters` that some value holds. This is far cheaper than a look at each value."""
     data = bytes(payload(array))
     return "".join(character for character in characters if ord(character) in data)
 
 
 def _recoded(array: pa.Array, to: pa.DataType, ends: npt.NDArray[Any], data: bytes) -> pa.Array:
+    """An array of the given offsets and data, which is NULL where `array` is."""
     validity = array.is_valid().buffers()[1] if array.null_count else None
     return pa.Array.from_buffers(to, len(array), [validity, pa.py_buffer(ends), pa.py_buffer(data)])
 
@@ -122,7 +136,7 @@ def from_hex(array: pa.Array) -> pa.Array:
 
 
 def each(array: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
-    """Convert value by value, for rare types that no kernel serves."""
+    """Converts value by value in Python, for rare types that no kernel serves. NULL stays NULL."""
     return pa.array([None if value is None else convert(value) for value in array.to_pylist()], to)
 
 
@@ -145,6 +159,7 @@ def tab_separated(columns: Sequence[pa.Array]) -> memoryview:
 
 
 def batch_of(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
+    """A batch as it travels between engines, in which a column is known only by its position."""
     return pa.RecordBatch.from_arrays(list(arrays), [str(position) for position in range(len(arrays))])
 
 
@@ -154,22 +169,37 @@ def bounded_fetches(
     size: Callable[[Any], int] = len,
     at_once: int = 32,
 ) -> Iterator[list[Any]]:
-    """Rows from a driver in lists of about `BATCH_BYTES`, however large a value turns out to be."""
-    unbounded = (Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.OTHER)
-    limits = [(c.type.characters or 2**30) if c.type.kind in unbounded else 12 for c in columns]
-    measured = [itemgetter(at) for at, limit in enumerate(limits) if limit > 255]
-    others = sum(min(limit, 24) for limit in limits)
+    """Gathers a driver's rows into lists of about one batch, however large a value turns out to be.
+
+    `fetch` takes the number of rows wanted, and `size` measures a value. Even the widest rows may be fetched `at_once`.
+    """
+    widths = [_most_bytes(column.type) for column in columns]
+    # Only the values of wide columns are measured. For the others, a guess will do.
+    measured = [itemgetter(at) for at, width in enumerate(widths) if width > 255]
+    guessed_bytes = sum(min(width, 24) for width in widths)
     # One fetch can't be stopped halfway, so it is as small as the widest possible rows require.
-    most = max(at_once, min(512, 32 * BATCH_BYTES // sum(limits)))
-    count, held = 1, 0
+    most_rows = max(at_once, min(512, 32 * BATCH_BYTES // sum(widths)))
+    count = 1
     rows: list[Any] = []
+    held_bytes = 0
     while fetched := fetch(count):
-        taken = others * len(fetched) + sum(sum(map(size, filter(None, map(get, fetched)))) for get in measured)
-        count = max(1, min(most, count * 8, BATCH_BYTES * len(fetched) // taken))
+        fetched_bytes = guessed_bytes * len(fetched)
+        for value_of in measured:
+            fetched_bytes += sum(map(size, filter(None, map(value_of, fetched))))
+        rows_in_batch = BATCH_BYTES * len(fetched) // fetched_bytes
+        count = max(1, min(most_rows, count * 8, rows_in_batch))
         rows += fetched
-        held += taken
-        if held >= BATCH_BYTES * 2:
+        held_bytes += fetched_bytes
+        if held_bytes >= BATCH_BYTES * 2:
             yield rows
-            rows, held = [], 0
+            rows = []
+            held_bytes = 0
     if rows:
         yield rows
+
+
+def _most_bytes(of: DataType) -> int:
+    """Roughly the size of the type's largest value."""
+    if of.kind in (Kind.TEXT, Kind.BYTES, Kind.JSON, Kind.OTHER):
+        return of.characters or 2**30
+    return 12

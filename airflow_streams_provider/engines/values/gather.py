@@ -1,6 +1,6 @@
 """Picks a column's values out of a log's or an answer's bytes, for all rows at once."""
 
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import numpy.typing as npt
@@ -9,11 +9,15 @@ import pyarrow.compute as pc
 
 from ..changes import Integers, Mask
 
+_PADDING: Final = 16  # zero bytes after the data, so that a wide read at its very end stays inside
+
 
 class Bytes:
+    """Bytes from which many numbers or values are read in one call, each at a position of its own."""
+
     def __init__(self, *pieces: bytes | bytearray | memoryview) -> None:
-        self._data = b"".join([*pieces, bytes(16)])  # so that a wide read at the very end stays inside
-        self.size = len(self._data) - 16
+        self._data = b"".join([*pieces, bytes(_PADDING)])
+        self.size = len(self._data) - _PADDING
         self.u8 = np.frombuffer(self._data, np.uint8)
 
     def at(self, positions: Integers, dtype: str) -> npt.NDArray[Any]:
@@ -21,18 +25,22 @@ class Bytes:
         return np.ndarray((self.size + 8,), dtype, self._data, strides=(1,))[positions]
 
     def little(self, positions: Integers, width: int) -> Integers:
+        """The little-endian integer of `width` bytes at each position. It is signed only at a width of 8."""
         numbers: Integers = self.at(positions, "<i8")
-        numbers &= (1 << 8 * width) - 1 if width < 8 else -1
+        if width < 8:
+            numbers &= (1 << 8 * width) - 1
         return numbers
 
     def big(self, positions: Integers, width: int) -> Integers:
+        """The big-endian integer of `width` bytes at each position. It is signed only at a width of 8."""
         return np.array(self.at(positions, ">u8") >> np.uint64(64 - 8 * width), np.int64)
 
     def slices(self, starts: Integers, lengths: Integers, null: Mask | None = None) -> pa.Array:
-        """A copy of each stretch. They must ascend and not overlap."""
+        """A binary array with a copy of each slice. The slices must ascend and not overlap."""
         # An array over the bytes as they are, with values and gaps in turn.
         edges = np.empty(2 * len(starts), np.int32)
-        edges[::2], edges[1::2] = starts, starts + lengths
+        edges[::2] = starts
+        edges[1::2] = starts + lengths
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self._data)]
         cells = pa.Array.from_buffers(pa.binary(), max(len(edges) - 1, 0), buffers)
         valid = pa.py_buffer(np.packbits(~null, bitorder="little")) if null is not None and null.any() else None

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from ...core.types import DataType, Kind, Trait
 from .conversion_errors import cast, reject, require
-from .forms import arrow_type, as_text, each, is_text, occurring
+from .forms import arrow_type, as_numeric_text, as_text, each, is_text, occurring
 
-NUMBER: Final = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?"
+_NUMBER: Final = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?"
 _NAN: Final = "(?i:nan)"
 _INFINITY: Final = "(?i:[-+]?inf(?:inity)?)"
 
@@ -25,40 +25,60 @@ def fit_boolean(array: pa.Array, source: DataType, target: DataType) -> pa.Array
 
 
 def reject_non_finite(array: pa.Array, target: DataType) -> pa.Array:
-    if pa.types.is_floating(array.type) or (is_text(array) and occurring(array, "nN")):
-        for trait, pattern, test in ((Trait.NAN, _NAN, pc.is_nan), (Trait.INFINITY, _INFINITY, pc.is_inf)):
-            if trait not in target.traits:
-                bad = pc.match_substring_regex(array, f"^{pattern}$") if is_text(array) else test(array)
-                reject(bad, "is not a finite number")
+    """Rejects NaN and infinity, unless the target holds them."""
+    may_hold_them = pa.types.is_floating(array.type) or (is_text(array) and occurring(array, "nN"))
+    if not may_hold_them:
+        return array
+    for trait, pattern, test in ((Trait.NAN, _NAN, pc.is_nan), (Trait.INFINITY, _INFINITY, pc.is_inf)):
+        if trait not in target.traits:
+            bad = pc.match_substring_regex(array, f"^{pattern}$") if is_text(array) else test(array)
+            reject(bad, "is not a finite number")
     return array
 
 
-def _digits(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
+def reject_more_decimals(text: pa.Array, scale: int) -> None:
+    """Rejects a number or a time with more than `scale` digits after its point. Trailing zeros don't count."""
+    reject(pc.match_substring_regex(text, rf"\.\d{{{scale}}}0*[1-9]"), "would be rounded")
+
+
+def reject_numeric_text(text: pa.Array) -> None:
+    """For a column that turns text into a number where it can. Only a plain integer reads the same afterwards."""
+    is_number = pc.match_substring_regex(text, rf"^\s*{_NUMBER}\s*$")
+    is_plain_integer = pc.match_substring_regex(text, r"^(?:0|-?[1-9]\d{0,17})$")
+    reject(pc.and_not(is_number, is_plain_integer), "would be turned into a number")
+
+
+def _plain_digits(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     """The values as plain decimal text, with no exponent and no plus sign."""
     if source.kind is Kind.BITS:
         return each(array, lambda bits: str(int(bits or "0", 2)), pa.string())
-    text = as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
-    require(text, f"{NUMBER}|{_NAN}|{_INFINITY}", "is not a number")
+    text = as_numeric_text(array)
+    require(text, f"{_NUMBER}|{_NAN}|{_INFINITY}", "is not a number")
     reject_non_finite(text, target)
-    return each(text, lambda number: format(Decimal(number), "f"), pa.string()) if occurring(text, "eE+") else text
+    if occurring(text, "eE+"):
+        return each(text, lambda number: format(Decimal(number), "f"), pa.string())
+    return text
 
 
-def _within_scale(text: pa.Array, scale: int) -> pa.Array:
+def _fit_scale(text: pa.Array, scale: int) -> pa.Array:
+    """Rejects what the scale would round, and drops the zeros beyond it. A scale of -2 keeps only hundreds."""
     if scale < 0:
         require(text, rf"-?(?:0|\d*0{{{-scale}}})(?:\.0*)?|{_NAN}", "would be rounded")
-    kept = max(scale, 0)
-    reject(pc.match_substring_regex(text, rf"\.\d{{{kept}}}0*[1-9]"), "would be rounded")
+    decimals = max(scale, 0)
+    reject_more_decimals(text, decimals)
     if not occurring(text, "."):
         return text
-    text = pc.replace_substring_regex(text, r"^(-?)\.", r"\10.")
-    return pc.utf8_rtrim(pc.replace_substring_regex(text, rf"(\.\d{{{kept}}})0+$", r"\1"), ".")
+    text = pc.replace_substring_regex(text, r"^(-?)\.", r"\10.")  # .5 becomes 0.5
+    text = pc.replace_substring_regex(text, rf"(\.\d{{{decimals}}})0+$", r"\1")
+    return pc.utf8_rtrim(text, ".")
 
 
 def fit_integer(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     if pa.types.is_boolean(array.type):
         return array.cast(pa.int64())
-    if not pa.types.is_integer(array.type) and (source.kind is not Kind.INTEGER or Trait.LOOSE in source.traits):
-        array = _within_scale(_digits(array, source, target), 0)
+    is_surely_whole = pa.types.is_integer(array.type) or _is_strictly(source, Kind.INTEGER)
+    if not is_surely_whole:
+        array = _fit_scale(_plain_digits(array, source, target), 0)
     whole = cast(array, arrow_type(target), "is out of range")
     assert target.bounds
     low, high = (pa.scalar(bound, whole.type) for bound in target.bounds)
@@ -66,43 +86,63 @@ def fit_integer(array: pa.Array, source: DataType, target: DataType) -> pa.Array
     return whole
 
 
+def _is_strictly(of: DataType, kind: Kind) -> bool:
+    """Whether every value of the type is sure to be of this kind, even if it travels as text."""
+    return of.kind is kind and Trait.LOOSE not in of.traits
+
+
 def fit_decimal(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
-    text = _digits(array, source, target)
+    text = _plain_digits(array, source, target)
     if target.scale is not None:
-        text = _within_scale(text, target.scale)
-    if (whole := target.whole_digits) is not None:
-        too_large = rf"^-?0*[1-9]\d{{{whole}}}" if whole >= 0 else rf"^-?0*(?:\.0{{0,{-whole - 1}}})?[1-9]"
-        reject(pc.match_substring_regex(text, too_large), "is out of range")
+        text = _fit_scale(text, target.scale)
+    if target.whole_digits is not None:
+        reject(pc.match_substring_regex(text, _too_large(target.whole_digits)), "is out of range")
     if target.significant:
-        digits = pc.utf8_trim(pc.replace_substring_regex(text, r"\D", ""), "0")
-        tiny = pc.match_substring_regex(text, r"\.0{130}\d*[1-9]")  # Oracle's NUMBER makes it 0
-        reject(pc.or_(pc.greater(pc.binary_length(digits), target.significant), tiny), "would be rounded")
+        significant = pc.utf8_trim(pc.replace_substring_regex(text, r"\D", ""), "0")
+        is_too_precise = pc.greater(pc.binary_length(significant), target.significant)
+        is_tiny = pc.match_substring_regex(text, r"\.0{130}\d*[1-9]")  # Oracle's NUMBER makes it 0
+        reject(pc.or_(is_too_precise, is_tiny), "would be rounded")
     if Trait.DOUBLES in target.traits:
         reject(each(text, lambda number: not survives_double(number), pa.bool_()), "would be rounded")
     return text
 
 
+def _too_large(whole_digits: int) -> str:
+    """A pattern for the numbers with more digits before the point. At -2, a number must start with 0.00."""
+    if whole_digits >= 0:
+        return rf"^-?0*[1-9]\d{{{whole_digits}}}"
+    return rf"^-?0*(?:\.0{{0,{-whole_digits - 1}}})?[1-9]"
+
+
 def survives_double(number: str) -> bool:
     """Whether a store of 64-bit integers and floats gives this number back."""
-    if number.lstrip("-").isdigit() and len(number) < 21 and -(2**63) <= int(number) < 2**63:
+    is_short_integer = number.lstrip("-").isdigit() and len(number) <= 20
+    if is_short_integer and -(2**63) <= int(number) < 2**63:
         return True
     return Decimal(repr(float(number))) == Decimal(number)
 
 
 def fit_float(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
-    narrow = np.float32 if target.precision == 32 else np.float64
-    if pa.types.is_floating(array.type) or (source.kind is Kind.FLOAT and Trait.LOOSE not in source.traits):
-        wide = reject_non_finite(array.cast(pa.float64()), target)
-        back = wide.cast(pa.from_numpy_dtype(narrow), safe=False).cast(pa.float64())
-        reject(pc.and_(pc.not_equal(wide, back), pc.invert(pc.is_nan(wide))), "would be rounded")
+    """Returns 64-bit floats, each of which the target stores exactly."""
+    stored = np.float32 if target.precision == 32 else np.float64
+
+    def prints_the_same(number: str) -> bool:
+        return number.lower() == "nan" or Decimal(str(stored(number))) == Decimal(number)
+
+    if pa.types.is_floating(array.type) or _is_strictly(source, Kind.FLOAT):
+        doubles = reject_non_finite(array.cast(pa.float64()), target)
+        read_back = doubles.cast(pa.from_numpy_dtype(stored), safe=False).cast(pa.float64())
+        reject(pc.and_(pc.not_equal(doubles, read_back), pc.invert(pc.is_nan(doubles))), "would be rounded")
     else:
-        text = _digits(array, source, target)
+        text = _plain_digits(array, source, target)
         with np.errstate(over="ignore"):
-            exact = each(text, lambda n: n.lower() == "nan" or Decimal(str(narrow(n))) == Decimal(n), pa.bool_())
-        reject(pc.invert(exact), "would be rounded")
-        wide = text.cast(pa.float64())
+            is_exact = each(text, prints_the_same, pa.bool_())
+        reject(pc.invert(is_exact), "would be rounded")
+        doubles = text.cast(pa.float64())
         if source.kind is Kind.FLOAT:  # floats that came as text get the same answer as those that did not
-            return fit_float(wide, source, target)
-    if (scale := target.scale) is not None:
-        reject(each(wide, lambda n: narrow(round(n, scale)) != narrow(n), pa.bool_()), "would be rounded")
-    return wide
+            return fit_float(doubles, source, target)
+    scale = target.scale
+    if scale is not None:
+        is_rounded = each(doubles, lambda number: stored(round(number, scale)) != stored(number), pa.bool_())
+        reject(is_rounded, "would be rounded")
+    return doubles

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ...core.schema import Column
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind
-from .forms import as_text, escaped, join, offsets, to_hex
+from .forms import as_numeric_text, as_text, escaped, join, offsets, to_hex
 
 # Turns the values of a column of the given type into text, before any escaping or quoting. NULL stays NULL.
 Spelling = Callable[[pa.Array, DataType], pa.Array]
@@ -30,7 +30,7 @@ def canonical_text(array: pa.Array, of: DataType) -> pa.Array:
 
 def text_with_numeric_booleans(array: pa.Array, of: DataType) -> pa.Array:
     """The canonical text, except that a boolean is 1 or 0."""
-    return as_text(array.cast(pa.int8()) if pa.types.is_boolean(array.type) else array)
+    return as_numeric_text(array)
 
 
 def hex_digits(array: pa.Array, of: DataType) -> pa.Array:

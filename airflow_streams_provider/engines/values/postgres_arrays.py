@@ -1,4 +1,4 @@
-"""The elements of PostgreSQL's arrays, which a server rounds and cuts as silently as it does lone values."""
+"""Fits values into PostgreSQL's arrays, whose elements the server rounds and cuts as silently as single values."""
 
 import json
 import re
@@ -17,74 +17,81 @@ import pyarrow.compute as pc
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from .conversion_errors import ConversionError, require
 from .forms import as_text, each, join, occurring
-from .texts import keeps_microseconds
+from .native_types import rounds_to_microseconds
+from .sift import Convert
 
-Converter = Callable[[pa.Array], pa.Array]
-Converters = Callable[[DataType, DataType], Converter]
+MakeConverter = Callable[[DataType, DataType], Convert]  # from the source's type and the target's
 
 _ROUNDING: Final = NUMBERS | MOMENTS | {Kind.TIME, Kind.INTERVAL}
-_BOUNDS: Final = r"^\s*(?:\[[-+\d: ]+\]\s*)+="
+_BOUNDS: Final = r"^\s*(?:\[[-+\d: ]+\]\s*)+="  # as in [0:1]={a,b}
+# Group 1 is an element in quotes, and group 2 one without.
 _ELEMENT: Final = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^{},"\\\s]|\\.)(?:\s*(?:[^{},"\\\s]|\\.))*)', re.S | re.A)
 _ESCAPE: Final = re.compile(r"\\(.)", re.S)
 _MAX_DIMENSIONS: Final = 6
 
 
-def fit_array(text: pa.Array, of: DataType, converter: Converters) -> pa.Array:
+def fit_array(text: pa.Array, of: DataType, converter: MakeConverter) -> pa.Array:
     """Checks the elements of array literals, and turns JSON lists into such literals. `of` is the elements' type."""
     convert = _element_converter(of, converter)
-    literals, from_lists = text, None
+    literals = text
+    from_lists = None
     if occurring(text, "["):
         is_list = pc.and_not(pc.match_substring_regex(text, r"^\s*\["), pc.match_substring_regex(text, _BOUNDS))
-        literals, from_lists = pc.if_else(is_list, None, text), _literals(pc.if_else(is_list, text, None), of, convert)
+        literals = pc.if_else(is_list, None, text)
+        from_lists = _literals_from_json(pc.if_else(is_list, text, None), of, convert)
     if _may_change(of):
-        _converted(_split(literals, of), convert)
+        _converted(_split(literals, of), convert)  # only as a check: the server gets the literals as they are
     return literals if from_lists is None else pc.coalesce(from_lists, literals)
 
 
 def _may_change(of: DataType) -> bool:
+    """Whether the server may change an element of this type without an error."""
     if of.kind is Kind.TEXT:
         return of.characters is not None and of.labels is None
     if of.kind is Kind.OTHER:
-        return of.scale is not None or of.max_bytes is not None or keeps_microseconds(of)
+        return of.scale is not None or of.max_bytes is not None or rounds_to_microseconds(of)
     return of.kind in _ROUNDING or Trait.NORMALIZED in of.traits
 
 
-def _element_converter(of: DataType, converter: Converters) -> Converter:
+def _element_converter(of: DataType, converter: MakeConverter) -> Convert:
     # The server prints the elements of char(n)[] with their padding.
     loose = DataType(Kind.TEXT, "text", traits=Trait.LOOSE | (of.traits & Trait.PADDED))
     convert = converter(loose, of)
 
-    def hex_digits(elements: pa.Array) -> pa.Array:
+    def check_hex(elements: pa.Array) -> pa.Array:
         require(elements, r"\\x(?:[0-9a-fA-F]{2})*", r"is not \x and pairs of hex digits")
         return elements
 
-    def reals(elements: pa.Array) -> pa.Array:
+    def convert_singles(elements: pa.Array) -> pa.Array:
         """A 32-bit float may come with the digits of its 64-bit value."""
         doubles = converter(loose, replace(of, precision=64))(elements)
         singles = doubles.cast(pa.float32(), safe=False)
         return convert(pc.if_else(pc.equal(singles.cast(pa.float64()), doubles), singles.cast(pa.string()), elements))
 
     if of.kind is Kind.BYTES:
-        return hex_digits
-    return reals if of.kind is Kind.FLOAT and of.precision == 32 else convert
+        return check_hex
+    return convert_singles if of.kind is Kind.FLOAT and of.precision == 32 else convert
 
 
-def _converted(lists: pa.Array, convert: Converter) -> pa.Array:
-    """The elements of all lists, end to end."""
+def _converted(lists: pa.Array, convert: Convert) -> pa.Array:
+    """Converts the elements of all lists, and returns them end to end. An error has the position of the list."""
     try:
         return convert(pc.list_flatten(lists))
-    except ConversionError as misfit:
-        position = pc.list_parent_indices(lists)[misfit.position].as_py()
-        raise ConversionError(position, f"has an element that {misfit.reason}", misfit.workaround) from None
+    except ConversionError as error:
+        position = pc.list_parent_indices(lists)[error.position].as_py()
+        raise ConversionError(position, f"has an element that {error.reason}", error.workaround) from None
 
 
 def _split(literals: pa.Array, of: DataType) -> pa.Array:
+    """The elements of each literal as one flat list."""
     literals = pc.replace_substring_regex(literals, _BOUNDS, "")
-    if occurring(literals, "\\" if of.kind in _ROUNDING else '\\"'):
+    # Quotes around a number or a date hide no comma or brace, so the fast split can drop them.
+    needing_parser = "\\" if of.kind in _ROUNDING else '\\"'
+    if occurring(literals, needing_parser):
         return each(literals, lambda literal: list(_elements(literal)), pa.list_(pa.string()))
     lists = pc.split_pattern_regex(literals.fill_null(""), r'\s*[{},"]\s*')
-    is_none = pc.is_in(pc.ascii_upper(lists.values), pa.array(["", "NULL"]))
-    return pa.ListArray.from_arrays(lists.offsets, pc.if_else(is_none, None, lists.values))
+    is_null = pc.is_in(pc.ascii_upper(lists.values), pa.array(["", "NULL"]))
+    return pa.ListArray.from_arrays(lists.offsets, pc.if_else(is_null, None, lists.values))
 
 
 def _elements(literal: str) -> Iterator[str]:
@@ -94,38 +101,47 @@ def _elements(literal: str) -> Iterator[str]:
             yield _ESCAPE.sub(r"\1", element) if "\\" in element else element
 
 
-def _literals(documents: pa.Array, of: DataType, convert: Converter) -> pa.Array:
+def _literals_from_json(documents: pa.Array, of: DataType, convert: Convert) -> pa.Array:
     shapes: list[list[int] | None] = []
     rows: list[list[str | None]] = []
-    for document in documents.to_pylist():
+    for position, document in enumerate(documents.to_pylist()):
+        if document is None:
+            shapes.append(None)
+            rows.append([])
+            continue
         try:
-            shape, elements = (None, []) if document is None else _flattened(document, of)
+            shape, elements = _flattened(document, of)
         except (json.JSONDecodeError, RecursionError):
-            raise ConversionError(len(rows), "is neither an array nor a JSON list") from None
+            raise ConversionError(position, "is neither an array nor a JSON list") from None
         except ValueError as error:
-            raise ConversionError(len(rows), str(error)) from None
+            raise ConversionError(position, str(error)) from None
         shapes.append(shape)
         rows.append(elements)
     lists = pa.array(rows, pa.list_(pa.string()))
     spelled = _quoted(_printed(_converted(lists, convert), of)).to_pylist()
     starts = np.asarray(lists.offsets)
-    literals = [shape and _braced(spelled[starts[at] : starts[at + 1]], shape) for at, shape in enumerate(shapes)]
+    literals = [
+        None if shape is None else _braced(spelled[starts[at] : starts[at + 1]], shape)
+        for at, shape in enumerate(shapes)
+    ]
     return pa.array(literals, pa.string())
 
 
 def _flattened(document: str, of: DataType) -> tuple[list[int], list[str | None]]:
-    """The length of each dimension, and the elements as text."""
+    """Of a JSON list, the length of each dimension and the elements as text. Raises ValueError with a reason."""
     if of.kind is Kind.JSON:
         items = list(_raw_items(document))
         return [len(items)], [None if item == "null" else item for item in items]
     elements = json.loads(document, parse_int=str, parse_float=str, parse_constant=str)
     shape = [len(elements)]
-    while list in (classes := set(map(type, elements))):
+    classes = set(map(type, elements))
+    while list in classes:
         is_regular = classes == {list} and len(set(map(len, elements))) == 1 and elements[0]
         if not is_regular or len(shape) == _MAX_DIMENSIONS:
             raise ValueError(f"has lists that are empty, of different lengths or over {_MAX_DIMENSIONS} levels deep")
         shape.append(len(elements[0]))
         elements = list(chain.from_iterable(elements))
+        classes = set(map(type, elements))
     if dict in classes:
         raise ValueError("has an element that is an object")
     if str in classes:
@@ -134,6 +150,7 @@ def _flattened(document: str, of: DataType) -> tuple[list[int], list[str | None]
 
 
 def _raw_items(document: str) -> Iterator[str]:
+    """The items of a JSON list, each as it was written."""
     try:
         items: list[Any] = msgspec.json.decode(document, type=list[msgspec.Raw])
     except msgspec.DecodeError:
@@ -142,7 +159,7 @@ def _raw_items(document: str) -> Iterator[str]:
 
 
 def _printed(elements: pa.Array, of: DataType) -> pa.Array:
-    """As the server prints them, since verify compares arrays by their text."""
+    """The elements as the server prints them, since verify compares arrays by their text."""
     if of.kind is Kind.BOOLEAN:
         return pc.if_else(elements, "t", "f")
     if of.kind is Kind.FLOAT:
@@ -160,10 +177,11 @@ def _printed(elements: pa.Array, of: DataType) -> pa.Array:
 def _float_text(number: float, of: DataType) -> str:
     if not np.isfinite(number):
         return str(Decimal(number))
-    narrow, first_with_exponent = (np.float32(number), 1e6) if of.precision == 32 else (np.float64(number), 1e15)
+    stored = np.float32(number) if of.precision == 32 else np.float64(number)
+    first_with_exponent = 1e6 if of.precision == 32 else 1e15
     if number == 0 or 1e-4 <= abs(number) < first_with_exponent:
-        return np.format_float_positional(narrow, trim="-")
-    return np.format_float_scientific(narrow, trim="-")
+        return np.format_float_positional(stored, trim="-")
+    return np.format_float_scientific(stored, trim="-")
 
 
 def _quoted(elements: pa.Array) -> pa.Array:
@@ -173,6 +191,7 @@ def _quoted(elements: pa.Array) -> pa.Array:
 
 
 def _braced(items: list[str], shape: list[int]) -> str:
+    """Nests a flat list of elements into the dimensions of `shape`."""
     for length in reversed(shape[1:]):
         items = ["{" + ",".join(items[at : at + length]) + "}" for at in range(0, len(items), length)]
     return "{" + ",".join(items) + "}"
