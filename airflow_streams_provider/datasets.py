@@ -14,54 +14,75 @@ from .core.schema import TableName
 
 _SCHEMES: Final = {"postgresql": "postgres", "mariadb": "mysql"}
 _PORTS: Final = {"postgres": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521, "doris": 9030}
+_SCHEMA_IS_DATABASE: Final = ("mysql", "doris")
 
 
 class Dataset(NamedTuple):
-    uri: str  # of the asset
-    namespace: str  # and name, in OpenLineage
-    name: str
+    uri: str  # of Airflow's asset
+    namespace: str  # in OpenLineage
+    name: str  # in OpenLineage
 
 
-Namer = Callable[[TableName], Dataset]
+DatasetNamer = Callable[[TableName], Dataset]
 
 
-def namer(place: Database | Files) -> Namer:
-    """For files, each table is a folder below the path, unless that names one file. No name has an account in it."""
+def dataset_namer(place: Database | Files) -> DatasetNamer:
+    """
+    A function that names the tables of this place. No name has an account in it.
+
+    For files, each table is a folder below the path, unless that names one file.
+    """
     if isinstance(place, Database):
-        return _tables_of(place)
+        return _database_namer(place)
     origin, path = _origin_and_path(place)
-    return lambda table: _file(origin, path if place.is_one_file else f"{path.rstrip('/')}/{path_name(table.name)}")
+    if place.is_one_file:
+        return lambda _: _file_dataset(origin, path)
+    return lambda table: _file_dataset(origin, f"{path.rstrip('/')}/{path_name(table.name)}")
 
 
-def as_given(files: Files) -> Dataset:
-    """The file, the folder or the glob itself."""
-    return _file(*_origin_and_path(files))
+def dataset_of_path(files: Files) -> Dataset:
+    """The dataset of the file, the folder or the glob as a whole."""
+    return _file_dataset(*_origin_and_path(files))
 
 
-def _tables_of(database: Database) -> Namer:
-    found = find_connection(database.conn_id)
-    scheme = _SCHEMES.get(found.conn_type, found.conn_type)
+def _database_namer(database: Database) -> DatasetNamer:
+    connection = find_connection(database.conn_id)
+    scheme = _SCHEMES.get(connection.conn_type, connection.conn_type)
     if scheme == "sqlite":
-        path = sqlite_path(found, database)
-        return lambda table: Dataset(f"sqlite://{_escaped(path)}/{_step(table.name)}", f"sqlite://{path}", table.name)
-    port = found.port or _PORTS.get(scheme)
-    server = f"{scheme}://{_host(found.host or '', database.conn_id)}" + f":{port}" * bool(port)
-    catalog = database.database or found.schema or (found.login if scheme == "postgres" else None)
+        return _sqlite_namer(sqlite_path(connection, database))
 
-    def name(table: TableName) -> Dataset:
-        schema = table.schema or database.schema
-        levels = [catalog, schema or "public" * (scheme == "postgres")]
-        if scheme in ("mysql", "doris"):  # where a schema is a database
-            levels = [schema or catalog]
+    server = f"{scheme}://{_host(connection.host or '', database.conn_id)}"
+    if port := connection.port or _PORTS.get(scheme):
+        server += f":{port}"
+    catalog = database.database or connection.schema
+    default_schema = database.schema
+    if scheme == "postgres":
+        catalog = catalog or connection.login
+        default_schema = default_schema or "public"
+
+    def dataset_of(table: TableName) -> Dataset:
+        schema = table.schema or default_schema
+        levels = [schema or catalog] if scheme in _SCHEMA_IS_DATABASE else [catalog, schema]
         parts = [*filter(None, levels), table.name]
-        return Dataset("/".join([server, *map(_step, parts)]), server.lower(), ".".join(parts))
+        return Dataset("/".join([server, *map(_uri_segment, parts)]), server.lower(), ".".join(parts))
 
-    return name
+    return dataset_of
+
+
+def _sqlite_namer(path: str) -> DatasetNamer:
+    def dataset_of(table: TableName) -> Dataset:
+        return Dataset(f"sqlite://{_uri_path(path)}/{_uri_segment(table.name)}", f"sqlite://{path}", table.name)
+
+    return dataset_of
 
 
 def _host(field: str, conn_id: str) -> str:
-    """ODBC and JDBC keep a whole connection string in that field, which may hold a password."""
-    first = field.partition(",")[0]  # of several hosts
+    """
+    The first host in a connection's host field, or the connection's id if the field holds something else.
+
+    ODBC and JDBC keep a whole connection string there, which may hold a password.
+    """
+    first = field.partition(",")[0]
     if not first or first.startswith("/"):  # a socket's folder
         return "localhost"
     if re.fullmatch(r"[\w.-]+", first):
@@ -73,27 +94,30 @@ def _host(field: str, conn_id: str) -> str:
 
 
 def _origin_and_path(files: Files) -> tuple[str, str]:
+    """Such as "s3://bucket" and "/folder/file.csv"."""
     location = locator(files)()
     scheme, is_url, rest = location.shown(location.path).partition("://")
     if not is_url:
         return "file://", location.path
     host, _, path = rest.partition("/")
-    if not host and (connected := getattr(location.fs, "host", None)):  # which the connection named
-        host = connected
+    if not host:  # the connection names it
+        host = getattr(location.fs, "host", None) or ""
     return f"{scheme}://{host.rpartition('@')[2]}", f"/{path}"
 
 
-def _file(origin: str, path: str) -> Dataset:
+def _file_dataset(origin: str, path: str) -> Dataset:
+    uri = origin + _uri_path(path)
     if origin == "file://":
-        return Dataset(origin + _escaped(path), "file", path)
-    is_key = not origin.startswith(("sftp", "ssh", "ftp", "hdfs", "webhdfs"))  # a bucket's keys have no root
-    return Dataset(origin + _escaped(path), origin, (path[1:] or "/") if is_key else path)
+        return Dataset(uri, "file", path)
+    if origin.startswith(("sftp", "ssh", "ftp", "hdfs", "webhdfs")):
+        return Dataset(uri, origin, path)
+    return Dataset(uri, origin, path[1:] or "/")  # a bucket's keys start with no slash
 
 
-def _escaped(path: str) -> str:
-    """Only what a URI's parser would cut off or drop, so that a name is otherwise written as it is."""
+def _uri_path(path: str) -> str:
+    """Escape only what a URI's parser would cut off or drop, so that a name is otherwise written as it is."""
     return re.sub(r"[?#\x00-\x1f]", lambda found: quote(found[0]), path)
 
 
-def _step(name: str) -> str:
-    return _escaped(name).replace("/", "%2F")
+def _uri_segment(name: str) -> str:
+    return _uri_path(name).replace("/", "%2F")

@@ -1,11 +1,12 @@
-"""Keeps the outcome of some work, and stores its page where `report_to` says."""
+"""Records how a run or a verification ended, and stores its page where `report_to` says."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
+from .airflow_internals import redact
 from .connections import writer_of
 from .core.errors import StreamError
 from .core.files import Files
@@ -15,68 +16,81 @@ from .page.outcome import Outcome
 from .transfer.runner import Runner
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
 @contextmanager
-def optional(what: str) -> Iterator[None]:
-    """Work beside a write must neither fail it, which a retry might repeat, nor hide its error."""
+def best_effort(what: str) -> Iterator[None]:
+    """
+    Log an error as a warning, and go on.
+
+    Reporting must not fail a committed write, which a retry might repeat, nor hide the error of a failed one.
+    """
     try:
         yield
     except Exception as error:
-        log.warning("Could not %s: %s", what, error, exc_info=not isinstance(error, StreamError | OSError))
+        is_expected = isinstance(error, StreamError | OSError)
+        log.warning("Could not %s: %s", what, error, exc_info=not is_expected)
 
 
-def record(outcome: Outcome, new_runner: Callable[[], Runner], work: Callable[[Runner], T]) -> T:
-    """Does the work, and notes in `outcome` how it ended."""
+@contextmanager
+def recording_errors(outcome: Outcome) -> Iterator[None]:
+    """Note an error in `outcome`, and raise it again."""
     try:
-        runner = new_runner()
-        outcome.plans = runner.plans
-        outcome.result = result = work(runner)
+        yield
     except BaseException as error:
         outcome.error = error
         raise
-    return result
 
 
 def perform(outcome: Outcome, new_runner: Callable[[], Runner]) -> Any:
-    """Outside a DAG: does what the outcome names, and stores the page of a run or a verification."""
-    spec, command = outcome.spec, outcome.command
-    job = Job(spec.replace(verify_after=False) if command == "verify" else spec)
+    """Do the outcome's command outside a DAG, record how it ends, and store the page of a run or a verification."""
+    spec = outcome.spec
+    job = Job(spec.replace(verify_after=False) if outcome.command == "verify" else spec)
     try:
-        return record(outcome, new_runner, lambda runner: getattr(runner, command)(job))
+        with recording_errors(outcome):
+            runner = new_runner()
+            outcome.plans = runner.plans
+            commands = {"plan": runner.plan, "run": runner.run, "verify": runner.verify}
+            outcome.result = commands[outcome.command](job)
+        return outcome.result
     finally:
-        if (place := spec.report_to) and command != "plan":
-            own_name = f"{outcome.started:%Y-%m-%dT%H-%M-%S}-{command}-{uuid4().hex[:6]}.html"
-            with optional("store the report"):
-                store(place if _is_page(place) else _inside(place, own_name), page_of([outcome]))
+        if spec.report_to and outcome.command != "plan":
+            with best_effort("store the report"):
+                store_page(_page_file_of_command(spec.report_to, outcome), render_page([outcome]))
 
 
-def page_of(outcomes: Sequence[Outcome], *, with_values: bool = True) -> bytes:
-    from airflow.sdk._shared.secrets_masker import redact
-
+def render_page(outcomes: Sequence[Outcome], *, with_values: bool = True) -> bytes:
+    """The HTML page, with Airflow's secrets masked. Without values, a row that differs shows only its key."""
     from .page.render import render
 
     return render(outcomes, redact, with_values=with_values)
 
 
-def place_of_try(report_to: Files, names: Mapping[str, str]) -> Files:
+def store_page(file: Files, page: bytes) -> None:
+    writer_of(file)(page)
+    log.info("The report is in %s", file)
+
+
+def page_file_of_try(report_to: Files, ids: Mapping[str, str]) -> Files:
     """A file that no other try or task has: in folders like those of Airflow's logs, or beside the named page."""
-    if not _is_page(report_to):
-        return _inside(report_to, "/".join(f"{what}={path_name(name)}" for what, name in names.items()) + ".html")
+    if not _names_a_page(report_to):
+        folders = "/".join(f"{kind}={path_name(value)}" for kind, value in ids.items())
+        return _file_inside(report_to, f"{folders}.html")
     stem, _, suffix = report_to.path.rpartition(".")
-    own = cut(path_name("_".join(name for what, name in names.items() if what not in ("dag_id", "run_id"))), 60)
-    return report_to.replace(path=f"{stem}.{own}.{digest(*names.values(), length=12)}.{suffix}")
+    within_run = "_".join(value for kind, value in ids.items() if kind not in ("dag_id", "run_id"))
+    readable = cut(path_name(within_run), 60)
+    return report_to.replace(path=f"{stem}.{readable}.{digest(*ids.values(), length=12)}.{suffix}")
 
 
-def store(place: Files, page: bytes) -> None:
-    writer_of(place)(page)
-    log.info("The report is in %s", place)
+def _page_file_of_command(report_to: Files, outcome: Outcome) -> Files:
+    if _names_a_page(report_to):
+        return report_to
+    return _file_inside(report_to, f"{outcome.started:%Y-%m-%dT%H-%M-%S}-{outcome.command}-{uuid4().hex[:6]}.html")
 
 
-def _is_page(place: Files) -> bool:
-    return place.path.lower().endswith((".html", ".htm"))
+def _names_a_page(report_to: Files) -> bool:
+    return report_to.path.lower().endswith((".html", ".htm"))
 
 
-def _inside(folder: Files, name: str) -> Files:
+def _file_inside(folder: Files, name: str) -> Files:
     return folder.replace(path=f"{folder.path.removesuffix('/')}/{name}")

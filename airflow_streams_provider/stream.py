@@ -18,23 +18,24 @@ if TYPE_CHECKING:
 class Stream(StreamSpec):
     """The one validated description of a job. Making one opens no connection and imports no driver."""
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # the options accept more than their fields' types, such as a connection id for a `Database`
 
         def __init__(self, /, **options: Any) -> None: ...
 
     @classmethod
     def all_from_file(cls, path: str | Path, **overrides: Any) -> list[Self]:
         """A stream for each source connection of a stream file, a load.yaml or a SeaTunnel job."""
-        from .config.formats import file_name, read_job
+        from .config.formats import read_job, shown_file_name
 
         given = {name: value for name, value in overrides.items() if value is not None}
         try:
             return [cls(**options) for options in read_job(Path(path), given)]
         except ConfigError as error:
-            raise ConfigError(f"{file_name(path)}: {error}") from None
+            raise ConfigError(f"{shown_file_name(path)}: {error.problem}", remedies=error.remedies) from None
 
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> Self:
+        """The stream of a file that has one source connection. `overrides` take the place of the file's options."""
         stream, *others = cls.all_from_file(path, **overrides)
         if others:
             raise ConfigError(f"{path} has several source connections, which make several streams. Use all_from_file.")
@@ -61,7 +62,7 @@ class Stream(StreamSpec):
         return perform(Outcome(command, self), lambda: self.runner(watch))
 
     def teardown(self) -> list[str]:
-        """Release what a CDC stream holds on its source, forget its position, and name what went."""
+        """Release what a CDC stream holds on its source, forget its position, and return the names of what went."""
         from .core.job import Job
 
         return self.runner().teardown(Job(self))
@@ -71,10 +72,12 @@ class Stream(StreamSpec):
         return self.runner().status(self.ledger_schema, self.state_name)
 
     def runner(self, watch: "Watcher | None" = None) -> "Runner":
+        """A runner that knows how to reach this stream's source and target. It has not connected yet."""
         from .connections import source_for, target_for, writer_of
         from .transfer.connections import Connections
         from .transfer.runner import Runner
 
-        written = StreamSpec(source=self.target, target=self.target)
-        connections = Connections(source_for(self), target_for(self.target), lambda: source_for(written)())
-        return Runner(connections, watch, writer_of(self.rejects) if self.rejects else None)
+        read_back = StreamSpec(source=self.target, target=self.target)  # verification reads the target as a source
+        connections = Connections(source_for(self), target_for(self.target), lambda: source_for(read_back)())
+        store_rejects = writer_of(self.rejects) if self.rejects else None
+        return Runner(connections, watch, store_rejects)

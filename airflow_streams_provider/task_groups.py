@@ -3,24 +3,26 @@
 import inspect
 import re
 import sys
+from collections.abc import Set
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseOperator, TaskGroup
 
-from .config.formats import names_no_ends
+from .config.formats import needs_source_and_target
 from .core.errors import ConfigError
 from .core.modes import WriteMode
 from .core.places import Database
 from .core.plan import Phase
 from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator, VerifyOperator
-from .operators.base import ARGUMENTS, MAP_LABEL, declared_stream
+from .operators.arguments import LITERAL_ARGUMENTS, STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream
+from .operators.base import MAP_LABEL_TEMPLATE
 from .operators.split import DivideOperator, PublishOperator, WritePartOperator
 from .stream import Stream
 
-_OF_GROUP = frozenset(inspect.signature(TaskGroup.__init__).parameters)
-_OF_TASKS = frozenset(inspect.signature(BaseOperator.__init__).parameters) - {"self", "task_id", "kwargs"}
+GROUP_ARGUMENTS = frozenset(inspect.signature(TaskGroup.__init__).parameters)
+TASK_ARGUMENTS = frozenset(inspect.signature(BaseOperator.__init__).parameters) - {"self", "task_id", "kwargs"}
 
 
 class StreamTaskGroup(TaskGroup):
@@ -36,22 +38,23 @@ class StreamTaskGroup(TaskGroup):
     """
 
     def __init__(self, group_id: str, *, stream: Stream | None = None, split: bool = False, **options: Any) -> None:
-        super().__init__(group_id=group_id, **_take(options, _OF_GROUP))
-        of_tasks = _take(options, _OF_TASKS)
-        inherited = {**self.dag.default_args, **self.default_args}
+        super().__init__(group_id=group_id, **_pop_all(options, GROUP_ARGUMENTS))
+        task_arguments = _pop_all(options, TASK_ARGUMENTS)
+        outlets = task_arguments.pop("outlets", None)
         if stream is None:
-            options = {name: inherited[name] for name in ARGUMENTS if name in inherited} | options
-            stream = inherited.get("stream")
-        stream = declared_stream(stream, options, {})
+            default_args = {**self.dag.default_args, **self.default_args}
+            options = {name: default_args[name] for name in STREAM_ARGUMENTS if name in default_args} | options
+            stream = default_args.get("stream")
+        stream = build_stream(stream, options, {})
+
         # Explicit arguments keep default_args from overriding the stream, and let Airflow see other tasks' outputs.
-        shared = {
-            name: options.get(name) if name in ("source", "target", "tables", "name") else None for name in ARGUMENTS
-        }
-        outlets = of_tasks.pop("outlets", None)
-        common = {"stream": stream, "task_group": self, "dag": self.dag, **shared, **of_tasks}
-        tasks = _split_tasks(stream, common) if split else _phase_tasks(stream, common)
+        task_arguments |= {name: options.get(name) for name in TEMPLATED_ARGUMENTS}
+        task_arguments |= dict.fromkeys(LITERAL_ARGUMENTS)
+        task_arguments |= {"stream": stream, "task_group": self, "dag": self.dag}
+
+        tasks = _split_tasks(stream, task_arguments) if split else _phase_tasks(stream, task_arguments)
         if stream.verify_after and stream.mode == "load":
-            tasks.append(VerifyOperator(task_id="verify", **common))
+            tasks.append(VerifyOperator(task_id="verify", **task_arguments))
         if outlets:  # they announce the result, so only the last task has them
             tasks[-1].add_outlets(outlets if isinstance(outlets, list) else [outlets])
         for earlier, later in pairwise(tasks):
@@ -64,59 +67,67 @@ class StreamTaskGroup(TaskGroup):
 
         A relative path starts at the folder of the calling file, since Airflow parses DAGs from anywhere.
         """
-        path = Path(sys._getframe(1).f_code.co_filename).parent / path
-        ends = _take(options, frozenset({"source", "target", "tables"})) if names_no_ends(path) else {}
-        streams = Stream.all_from_file(path, **ends)
+        calling_file = Path(sys._getframe(1).f_code.co_filename)
+        path = calling_file.parent / path
+        overrides = _pop_all(options, {"source", "target", "tables"}) if needs_source_and_target(path) else {}
+        streams = Stream.all_from_file(path, **overrides)
         group_id = group_id or _identifier(streams[0].name or path.stem)
         if len(streams) == 1:
             return cls(group_id, stream=streams[0], **options)
-        outer = TaskGroup(group_id=group_id, **_take(options, _OF_GROUP))
+        outer = TaskGroup(group_id=group_id, **_pop_all(options, GROUP_ARGUMENTS))
         for number, stream in enumerate(streams, 1):
-            cls(
-                f"{_identifier(getattr(stream.source, 'conn_id', None) or 'files')}_{number}",
-                stream=stream,
-                parent_group=outer,
-                dag=outer.dag,
-                **options,
-            )
+            source_name = getattr(stream.source, "conn_id", None) or "files"
+            cls(f"{_identifier(source_name)}_{number}", stream=stream, parent_group=outer, dag=outer.dag, **options)
         return outer
 
 
-def _phase_tasks(stream: Stream, common: dict[str, Any]) -> list[Any]:
+def _phase_tasks(stream: Stream, arguments: dict[str, Any]) -> list[Any]:
     if stream.mode == "cdc":  # its snapshot and its position must come from one task
-        return [CdcApplyOperator(task_id="replicate", **common)]
-    empties_first = not stream.atomic and WriteMode.TRUNCATE_AND_LOAD in stream.modes
-    skipped = {Phase.VERIFY} if empties_first else {Phase.VERIFY, Phase.TRUNCATE}
-    skipped |= {Phase.TRUNCATE, Phase.WRITE} if stream.structure_only else set()
-    skipped |= {Phase.CREATE, Phase.FINALIZE} if stream.write_sql else set()
-    return [
-        (LoadOperator if phase in LoadOperator.own_phases else SchemaPolicyOperator)(
-            task_id=str(phase), phase=str(phase), **common
-        )
-        for phase in Phase
-        if phase not in skipped
-    ]
+        return [CdcApplyOperator(task_id="replicate", **arguments)]
+    tasks = []
+    for phase in _phases_with_a_task(stream):
+        operator = LoadOperator if phase in LoadOperator.selectable_phases else SchemaPolicyOperator
+        tasks.append(operator(task_id=str(phase), phase=str(phase), **arguments))
+    return tasks
 
 
-def _split_tasks(stream: Stream, common: dict[str, Any]) -> list[Any]:
-    obstacles = {
-        "mode='cdc'": stream.mode == "cdc",
-        "a source or target that is no database": not all(
-            isinstance(end, Database) for end in (stream.source, stream.target)
-        ),
-        "atomic=False": not stream.atomic,
-        **{option: getattr(stream, option) for option in ("structure_only", "write_sql", "max_bad_rows")},
-    }
-    if found := [name for name, present in obstacles.items() if present]:
-        raise ConfigError(f"split=True can't go with {' or '.join(found)}. Leave one of them out.")
-    validate = SchemaPolicyOperator(task_id="validate", phase="validate", **common)
-    create = DivideOperator(task_id="create", **common)
-    mapped = {"max_active_tis_per_dagrun": stream.parallelism, "map_index_template": MAP_LABEL} | common
+def _phases_with_a_task(stream: Stream) -> list[Phase]:
+    skipped = {Phase.VERIFY}  # the group adds that task itself, also to a split load
+    empties_tables = WriteMode.TRUNCATE_AND_LOAD in stream.modes
+    if stream.atomic or not empties_tables:
+        skipped.add(Phase.TRUNCATE)
+    if stream.structure_only:
+        skipped |= {Phase.TRUNCATE, Phase.WRITE}
+    if stream.write_sql:
+        skipped |= {Phase.CREATE, Phase.FINALIZE}
+    return [phase for phase in Phase if phase not in skipped]
+
+
+def _split_tasks(stream: Stream, arguments: dict[str, Any]) -> list[Any]:
+    _check_can_split(stream)
+    validate = SchemaPolicyOperator(task_id="validate", phase="validate", **arguments)
+    create = DivideOperator(task_id="create", **arguments)
+    mapped = {"max_active_tis_per_dagrun": stream.parallelism, "map_index_template": MAP_LABEL_TEMPLATE} | arguments
     write = WritePartOperator.partial(task_id="write", **mapped).expand(part=create.output)
-    return [validate, create, write, PublishOperator(task_id="finalize", parts=create.output, **common)]
+    finalize = PublishOperator(task_id="finalize", parts=create.output, **arguments)
+    return [validate, create, write, finalize]
 
 
-def _take(options: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+def _check_can_split(stream: Stream) -> None:
+    obstacles = []
+    if stream.mode == "cdc":
+        obstacles.append("mode='cdc'")
+    if not (isinstance(stream.source, Database) and isinstance(stream.target, Database)):
+        obstacles.append("a source or target that is no database")
+    if not stream.atomic:
+        obstacles.append("atomic=False")
+    obstacles += [option for option in ("structure_only", "write_sql", "max_bad_rows") if getattr(stream, option)]
+    if obstacles:
+        raise ConfigError(f"split=True can't go with {' or '.join(obstacles)}. Leave one of them out.")
+
+
+def _pop_all(options: dict[str, Any], names: Set[str]) -> dict[str, Any]:
+    """Remove the named options from `options`, and return them."""
     return {name: options.pop(name) for name in names & options.keys()}
 
 

@@ -1,4 +1,4 @@
-"""`--set NAME=VALUE`. A value has its effect, or is refused."""
+"""Reads `--set NAME=VALUE`. A setting that would have no effect is refused."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -16,15 +16,16 @@ _ONLY_FOR_WRITING: Final = ("partition_by", "max_file_bytes")
 
 @dataclass
 class Settings:
+    """The options of the stream, and those of the `Files` at each end."""
+
     stream: dict[str, Any] = field(default_factory=dict)
-    source: dict[str, Any] = field(default_factory=dict)  # of `Files`
+    source: dict[str, Any] = field(default_factory=dict)
     target: dict[str, Any] = field(default_factory=dict)
 
 
-def read_settings(texts: Iterable[str], taken: Collection[str]) -> Settings:
-    """`taken` are the options that a flag has set."""
+def read_settings(texts: Iterable[str], set_by_flags: Collection[str]) -> Settings:
     settings = Settings()
-    seen = {*taken, "source", "target", "source.path", "target.path"}
+    seen = {*set_by_flags, "source", "target", "source.path", "target.path"}
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals:
@@ -36,20 +37,22 @@ def read_settings(texts: Iterable[str], taken: Collection[str]) -> Settings:
         role, _, option = name.partition(".")
         if role == "source" and option in _ONLY_FOR_WRITING:
             raise ConfigError(f"{name} has no effect, since it applies only to a target. Leave it out.")
-        if role in ("source", "target"):
-            getattr(settings, role)[option] = _value(Files, option, value)
+        if role == "source":
+            settings.source[option] = _parse_value(Files, option, value)
+        elif role == "target":
+            settings.target[option] = _parse_value(Files, option, value)
         else:
-            settings.stream[name] = _value(StreamSpec, name, value)
+            settings.stream[name] = _parse_value(StreamSpec, name, value)
     return settings
 
 
-def _value(model: type[Options], option: str, text: str) -> Any:
+def _parse_value(model: type[Options], option: str, text: str) -> Any:
     """Numbers and truth values stay text, which the options convert or refuse."""
     if option not in model.model_fields:
         raise ConfigError(f"--set: There is no option {shown(option)}. {suggest(option, model.model_fields)}")
-    allowed = list(_parts(model.model_fields[option].annotation))
+    allowed = list(_types_and_literals(model.model_fields[option].annotation))
     if tuple in allowed:
-        return _list(option, text)
+        return _parse_list(option, text)
     if text.lower() in ("null", "none") and text not in allowed:
         raise ConfigError(f"--set would take {text!r} as the text of {option}. For its default, leave the option out.")
     if text.startswith(('["', '{"')):
@@ -57,16 +60,16 @@ def _value(model: type[Options], option: str, text: str) -> Any:
     return text
 
 
-def _parts(annotation: Any) -> Iterator[Any]:
+def _types_and_literals(annotation: Any) -> Iterator[Any]:
     """The types and the literal values that an annotation is made of."""
     yield get_origin(annotation) or annotation
     for argument in get_args(annotation):
-        yield from _parts(argument)
+        yield from _types_and_literals(argument)
 
 
-def _list(option: str, text: str) -> Any:
-    is_bracketed = text.lstrip().startswith(("[", "{"))
-    if is_bracketed:
+def _parse_list(option: str, text: str) -> Any:
+    """A JSON list of texts, or one item. Outside SQL a comma is refused, since it may be meant as a separator."""
+    if text.lstrip().startswith(("[", "{")):
         try:
             items = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
         except (ValueError, RecursionError):

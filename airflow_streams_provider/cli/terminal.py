@@ -3,9 +3,9 @@
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Final, NoReturn
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -16,11 +16,18 @@ if TYPE_CHECKING:
     from ..transfer.progress import Progress as RunProgress
     from ..transfer.progress import Watcher
 
-T = TypeVar("T")
+# The exit statuses.
+FAILED: Final = 1  # also refused, or different
+WRONG_USAGE: Final = 2
 
 
-def quietly(work: Callable[[], T]) -> T:
-    """Airflow logs to standard output from the moment that it is imported."""
+@contextmanager
+def using_airflow() -> Iterator[None]:
+    """
+    Import Airflow, and keep its logs out of standard output, where it writes from the moment that it is imported.
+
+    Import any module that imports Airflow inside this block.
+    """
     with redirect_stdout(sys.stderr):
         try:
             gc.disable()  # the import makes many objects and no garbage
@@ -29,7 +36,7 @@ def quietly(work: Callable[[], T]) -> T:
             gc.freeze()
             gc.enable()
             logging.getLogger().setLevel(logging.WARNING)
-            return work()
+            yield
         except KeyboardInterrupt:
             raise StreamError("The run was stopped. What it had not committed is rolled back.") from None
 
@@ -39,16 +46,17 @@ def as_usage_error() -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        fail(error, 2)
+        exit_with(error, WRONG_USAGE)
 
 
-def fail(error: StreamError, status: int) -> NoReturn:
+def exit_with(error: StreamError, status: int) -> NoReturn:
     print(f"Error: {error}", file=sys.stderr)
     sys.exit(status)
 
 
 @contextmanager
 def progress_bar() -> "Iterator[Watcher | None]":
+    """A watcher that draws a bar, or None if standard error is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -58,13 +66,15 @@ def progress_bar() -> "Iterator[Watcher | None]":
         task = bar.add_task("Connecting", total=None)
 
         def watch(progress: "RunProgress") -> None:
-            bar.tasks[0].total = progress.expected and max(progress.expected, progress.rows)
+            total = progress.expected  # an estimate, if there is one
+            bar.tasks[0].total = max(total, progress.rows) if total else total
             bar.update(task, description=str(progress), completed=progress.rows)
 
         yield watch
 
 
-class Stderr(logging.Handler):
+class StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the progress bar stands in for it while it shows.
-        print("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage(), file=sys.stderr)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # sys.stderr is looked up each time, since the progress bar replaces it while it shows.
+        print(prefix + record.getMessage(), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Connections that a job file spells out. A stream holds only their names, so no password can show where it does."""
+"""Connections that a job file spells out. A stream holds only their ids, so that it can be shown with no password."""
 
 import json
 from dataclasses import dataclass
@@ -9,22 +9,24 @@ from ..core.secrecy import as_connection_id
 
 
 @dataclass(frozen=True, repr=False)
-class Inline:
+class InlineConnection:
     fields: dict[str, Any]  # as Airflow's Connection takes them
     secrets: tuple[str, ...]
 
 
-_known: Final[dict[str, Inline]] = {}
+_registered: Final[dict[str, InlineConnection]] = {}
 
 
 def register(conn_type: str, *, password: str | None = None, extra: dict[str, Any] | None = None, **fields: Any) -> str:
-    """Returns the connection's id. It outlasts a change of password, since a stream's state is kept under it."""
+    """Return the connection's id. The password is no part of it, since a stream's state is kept under that id."""
     place = ":".join(str(fields[name]) for name in ("host", "port", "schema") if fields.get(name)).replace("/", "_")
     fields |= {"conn_type": conn_type, "extra": json.dumps(extra or {}, sort_keys=True)}
-    conn_id = ":".join(filter(None, (conn_type, as_connection_id(place), digest(*sorted(fields.items()), length=6))))
-    _known[conn_id] = Inline(fields | {"password": password}, (password,) if password else ())
+    fields_digest = digest(*sorted(fields.items()), length=6)
+    conn_id = ":".join(part for part in (conn_type, as_connection_id(place), fields_digest) if part)
+    secrets = (password,) if password else ()
+    _registered[conn_id] = InlineConnection(fields | {"password": password}, secrets)
     return conn_id
 
 
-def find(conn_id: str) -> Inline | None:
-    return _known.get(conn_id)
+def find(conn_id: str) -> InlineConnection | None:
+    return _registered.get(conn_id)

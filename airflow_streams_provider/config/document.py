@@ -14,10 +14,12 @@ from ..core.secrecy import shown
 
 MAX_BYTES: Final = 16 * 2**20
 _MAX_DEPTH: Final = 50
+_NODE_OVERHEAD: Final = 10  # added to each node's size, so that empty nodes count too
+_YAML_NULLS: Final = ("", "~", "null", "Null", "NULL")
 _TOO_DEEP: Final = f"it is nested over {_MAX_DEPTH} levels deep, and a stream file has at most eight."
 
 
-def _unique(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _dict_with_unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     for key, count in Counter(str(key) for key, _ in pairs).items():
         if count > 1:
             raise ConfigError(f"the key {shown(key)} stands twice in one block. Keep one.")
@@ -29,7 +31,7 @@ class _Loader(yaml.BaseLoader):
 
     def __init__(self, stream: bytes) -> None:
         super().__init__(stream)
-        self._sizes: dict[yaml.Node, int] = {}  # with each alias spelled out
+        self._sizes: dict[yaml.Node, int] = {}  # the size that each node would have with its aliases spelled out
 
     def fetch_flow_collection_start(self, token: Any) -> None:  # the scanner's time is quadratic in the depth
         if self.flow_level > _MAX_DEPTH:
@@ -39,18 +41,25 @@ class _Loader(yaml.BaseLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         node: Any = super().compose_node(parent, index)
         if node not in self._sizes:
-            parts = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
-            size = len(parts) if isinstance(parts, str) else sum(self._sizes[part] for part in parts)
+            size = self._expanded_size(node)
             if size > MAX_BYTES:
                 raise ConfigError(f"its aliases make it larger than {MAX_BYTES // 2**20} MiB. Use fewer.")
-            self._sizes[node] = size + 10
+            self._sizes[node] = size + _NODE_OVERHEAD
         return node
 
+    def _expanded_size(self, node: yaml.Node) -> int:
+        if isinstance(node, yaml.ScalarNode):
+            return len(node.value)
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        return sum(self._sizes[child] for child in children)
+
     def construct_scalar(self, node: Any) -> Any:
-        return None if node.style is None and node.value in ("", "~", "null", "Null", "NULL") else node.value
+        is_null = node.style is None and node.value in _YAML_NULLS  # a quoted scalar has a style
+        return None if is_null else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        own = _unique(self.construct_pairs(node, deep))
+        """Refuse a repeated key, and apply the merge key `<<`, which the base loader does not know."""
+        own = _dict_with_unique_keys(self.construct_pairs(node, deep))
         merged = own.get("<<")
         blocks = merged if isinstance(merged, list) else [merged]
         if not all(isinstance(block, dict) for block in blocks):
@@ -59,9 +68,17 @@ class _Loader(yaml.BaseLoader):
         return dict(ChainMap(own, *blocks))
 
 
+def _describe_yaml_error(error: yaml.MarkedYAMLError) -> str:
+    problem = _without_excerpts(error.problem or "")
+    if mark := error.problem_mark:
+        return f"line {mark.line + 1}, column {mark.column + 1}: {problem}"
+    return problem
+
+
 def _without_excerpts(problem: str) -> str:
     """PyYAML quotes the alias, tag or character that it stumbled on, which may be part of a password."""
-    if re.fullmatch(r"(?:[\w ,<>-]|'[][{}:,-]'|'<[a-z ]+>'|'\\t')*", problem):
+    quotes_only_syntax = re.fullmatch(r"(?:[\w ,<>-]|'[][{}:,-]'|'<[a-z ]+>'|'\\t')*", problem)
+    if quotes_only_syntax:
         return problem
     return re.sub(r"""[ :]*['"].*""", "", problem, flags=re.DOTALL).removesuffix(", but found")
 
@@ -78,23 +95,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_document(path: Path) -> Any:
+    """An error's message is written to follow the file's name."""
     data = read_bytes(path)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(data, object_pairs_hook=_unique)
+            return json.loads(data, object_pairs_hook=_dict_with_unique_keys)
         return yaml.load(data, _Loader)
     except json.JSONDecodeError as error:
         hint = "JSON takes no comments, single quotes or trailing commas."
         raise ConfigError(f"line {error.lineno}, column {error.colno}: {error.msg}. {hint}") from None
     except yaml.MarkedYAMLError as error:
-        place = (
-            f"line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}: "
-            if error.problem_mark
-            else ""
-        )
-        raise ConfigError(
-            f"{place}{_without_excerpts(error.problem or '')}. Check the indentation and the quotes."
-        ) from None
+        raise ConfigError(f"{_describe_yaml_error(error)}. Check the indentation and the quotes.") from None
     except (UnicodeDecodeError, yaml.reader.ReaderError):
         raise ConfigError("it is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:

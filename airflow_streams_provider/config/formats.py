@@ -1,4 +1,4 @@
-"""Tells which kind of job file a path holds, and has it read."""
+"""Tells a stream file, a load.yaml and a SeaTunnel job apart, and reads each with its own reader."""
 
 import os.path
 from pathlib import Path
@@ -8,33 +8,33 @@ from ..core.errors import ConfigError
 from ..core.secrecy import is_plain
 from . import load_yaml
 from .document import read_document
-from .stream_file import read_streams
+from .stream_file import read_stream_file
 
-_HOCON: Final = (".conf", ".config", ".hocon", ".template")
-SUFFIXES: Final = (".json", ".yaml", ".yml", *_HOCON)
+_HOCON_SUFFIXES: Final = (".conf", ".config", ".hocon", ".template")
+SUFFIXES: Final = (".json", ".yaml", ".yml", *_HOCON_SUFFIXES)
 
 
-def read_job(path: Path, given: dict[str, Any]) -> list[dict[str, Any]]:
-    """The options of each stream in the file, with those that were given in place of the file's."""
-    if path.suffix.lower() in _HOCON:
+def read_job(path: Path, overrides: dict[str, Any]) -> list[dict[str, Any]]:
+    """The options of each stream in the file, with `overrides` in place of the file's."""
+    if path.suffix.lower() in _HOCON_SUFFIXES:
         from .seatunnel.job import read_seatunnel
 
-        return [options | given for options in read_seatunnel(path)]
+        return [options | overrides for options in read_seatunnel(path)]
     document = read_document(path)
-    if load_yaml.describes(path, document):
-        return [load_yaml.read_load(document, given)]
-    return [options | given for options in read_streams(document, path.stem)]
+    if load_yaml.is_load_yaml(path, document):
+        return [load_yaml.read_options(document, overrides)]
+    return [options | overrides for options in read_stream_file(document, path.stem)]
 
 
-def file_name(path: str | Path) -> str:
-    """For messages. What is neither plain nor a file may be a URL with a password."""
+def shown_file_name(path: str | Path) -> str:
+    """The path as a message may show it. What is neither plain nor a file may be a URL with a password."""
     exists = os.path.exists(path)  # noqa: PTH110 (pathlib would raise for a long name, and quote it)
     return str(path) if exists or is_plain(str(path)) else "The stream file"
 
 
-def names_no_ends(path: Path) -> bool:
-    """Whether source, target and tables must be given to read it."""
+def needs_source_and_target(path: Path) -> bool:
+    """Whether the file is a load.yaml, which names no source, target or tables itself."""
     try:
-        return path.suffix.lower() not in _HOCON and load_yaml.describes(path, read_document(path))
+        return path.suffix.lower() not in _HOCON_SUFFIXES and load_yaml.is_load_yaml(path, read_document(path))
     except ConfigError:  # reading it will say why
         return False

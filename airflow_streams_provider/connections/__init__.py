@@ -1,7 +1,8 @@
 """From a connection id to an engine. Airflow's hooks open every connection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from ..core.files import Files
 from ..core.listing import Naming
@@ -25,7 +26,7 @@ __all__ = [
 
 def source_for(spec: StreamSpec) -> Callable[[], Source]:
     """How to open a stream's source. Nothing is connected yet."""
-    opener = _plain_source(spec)
+    opener = _untransformed_source(spec)
     if spec.transform is None:
         return opener
     from ..engines.frames.transform import TransformedSource
@@ -33,7 +34,7 @@ def source_for(spec: StreamSpec) -> Callable[[], Source]:
     return partial(TransformedSource, opener, spec.transform)
 
 
-def _plain_source(spec: StreamSpec) -> Callable[[], Source]:
+def _untransformed_source(spec: StreamSpec) -> Callable[[], Source]:
     names = list(dict.fromkeys(table.name for table in spec.tables or ()))
     match spec.source:
         case Files() as files:
@@ -46,19 +47,26 @@ def _plain_source(spec: StreamSpec) -> Callable[[], Source]:
 
             return partial(FrameSource, rows, names[0])
         case Query(sql, inputs):
-            from ..engines.frames.query import Input, QuerySource
-
-            def input_of(place: object, table: Table) -> Input:
-                one = StreamSpec(source=place, target="query", tables=[table])
-                naming = Naming("", keeps_schemas=False, fit=str, fold=str)
-                return Input(place, _plain_source(one), lambda listing: select_tables(one, listing, naming)[0])
-
-            return partial(QuerySource, sql, {name: input_of(*given) for name, given in inputs.items()}, names[0])
+            return _query_source(sql, inputs, names[0])
         case database:
             return engine_for(database)[0]
 
 
+def _query_source(sql: str, inputs: Mapping[str, Any], table_name: str) -> Callable[[], Source]:
+    from ..engines.frames.query import Input, QuerySource
+
+    def input_of(place: object, table: Table) -> Input:
+        """An input is read as the source of a stream with one table, whose target is never opened."""
+        spec = StreamSpec(source=place, target="query", tables=[table])
+        naming = Naming("", keeps_schemas=False, fit=str, fold=str)
+        return Input(place, _untransformed_source(spec), lambda listing: select_tables(spec, listing, naming)[0])
+
+    opened = {name: input_of(place, table) for name, (place, table) in inputs.items()}
+    return partial(QuerySource, sql, opened, table_name)
+
+
 def target_for(place: Database | Files) -> Callable[[], Target]:
+    """How to open a target. Nothing is connected yet."""
     if isinstance(place, Database):
         return engine_for(place)[1]
     from ..engines.files.write import FilesTarget

@@ -1,22 +1,22 @@
-"""Finds the connection of an id."""
+"""Finds the connection that an id names: in a job file, on the command line, or in Airflow."""
 
-import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Final
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
+from ..airflow_internals import connection_from_metadata_database, is_in_task
 from ..config import credentials
 from ..core.errors import ConfigError, TransientError
 
 PROTECTED: Final = "streams_protected"
-unstored: Final[dict[str, Connection]] = {}  # the URLs and paths of this command line
+unstored: Final[dict[str, Connection]] = {}  # those that the command line gave as a URL or a path, by id
 
 
 def find_connection(conn_id: str) -> Any:
+    """The connection. If there is none, a task may be retried, and anything else is refused."""
     if found := look_up(conn_id):
         return found
     # The Task SDK passes over a back end that fails, so an outage looks just like a connection that nobody has.
@@ -24,7 +24,7 @@ def find_connection(conn_id: str) -> Any:
         f"There is no connection {conn_id!r}, or the secrets back end or Airflow database that holds it did not "
         f"answer. If it is missing, add it to Airflow, or set AIRFLOW_CONN_{conn_id.upper()}."
     )
-    raise TransientError(message) if _in_a_task() else ConfigError(message)
+    raise TransientError(message) if is_in_task() else ConfigError(message)
 
 
 def look_up(conn_id: str) -> Any:
@@ -39,30 +39,15 @@ def look_up(conn_id: str) -> Any:
         pass
     except ValueError:  # its message may quote the password
         raise ConfigError(f"Connection {conn_id!r} is malformed. In a URL, percent-encode the password.") from None
-    if not _in_a_task():  # then the SDK does not ask the metadata database, where there may be none
-        with suppress(Exception):
-            return _from_metadata_database(conn_id)
+    if not is_in_task():  # outside a task, the SDK does not ask the metadata database
+        with suppress(Exception):  # this machine may have none
+            return connection_from_metadata_database(conn_id)
     return None
 
 
-def _in_a_task() -> bool:
-    return getattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS", None) is not None
-
-
-def _from_metadata_database(conn_id: str) -> Any:
-    from airflow.configuration import conf
-    from airflow.secrets.metastore import MetastoreBackend
-    from sqlalchemy import make_url
-
-    url = make_url(conf.get("database", "sql_alchemy_conn"))
-    if url.get_backend_name() == "sqlite" and not Path(url.database or "").exists():
-        return None  # asking would create the file
-    return MetastoreBackend().get_connection(conn_id)
-
-
 def is_stored(conn_id: str) -> bool:
-    """Whether Airflow's providers can look it up themselves."""
-    if _in_a_task():  # asking again could meet an outage, and the store would then be opened in another way
+    """Whether Airflow's providers can look the connection up themselves."""
+    if is_in_task():  # asking again could meet an outage, and the store would then be opened in another way
         return conn_id not in unstored and not credentials.find(conn_id)
     with suppress(AirflowNotFoundException):
         return bool(BaseHook.get_connection(conn_id))
@@ -70,5 +55,9 @@ def is_stored(conn_id: str) -> bool:
 
 
 def is_protected(extra: dict[str, Any]) -> bool:
-    """Anything but a plain "no" protects. The key is taken out, since a hook must not hand it to its driver."""
+    """
+    Whether the extras protect the connection, which any value but a plain "no" does.
+
+    This removes the key from `extra`, since a hook must not hand it to its driver.
+    """
     return str(extra.pop(PROTECTED, False)).lower() not in ("false", "0", "no", "off", "none", "")

@@ -51,47 +51,81 @@ def writer_of(files: Files) -> Callable[[bytes], None]:
 
 
 def locator(files: Files) -> Callable[[], Location]:
-    """Each call connects anew."""
-    scheme, is_url, rest = files.path.partition("://")
+    """A function that connects to the store and finds the path on it. Each call makes a new connection."""
+    scheme, separator, rest = files.path.partition("://")
+    is_url = bool(separator)
     conn_id = files.conn_id
-    if is_url and not conn_id and _spells_connection(scheme, rest):
+    if is_url and not conn_id and _names_connection(scheme, rest):
         conn_id, _, rest = rest.partition("@")
     account = _account(files, conn_id)
-    own_scheme = _SCHEME_BY_CONN_TYPE.get(account.conn_type or "fs", account.conn_type or "")
     if not is_url:
-        scheme, rest = own_scheme, files.path
-    kind = _KIND_BY_SCHEME.get(scheme, "other")
-    own_kind = _KIND_BY_SCHEME.get(own_scheme, "other")
-    if own_kind != kind and {kind, own_kind}.isdisjoint(("local", "other")):  # its password would go astray
-        raise account.error(f"Its type is {account.conn_type}, which can't open {files}. Correct the one or the other.")
-    url = f"{_FSSPEC_SCHEME.get(scheme, scheme)}://{rest}"
+        scheme = _scheme_of(account)
+    kind = _kind_of(scheme)
+    _check_account_fits(account, kind, files)
+    if is_url:
+        url = f"{_FSSPEC_SCHEME.get(scheme, scheme)}://{rest}"
+        address, _ = without_query(url)
+        host = rest.partition("/")[0]
+    else:
+        url = f"{scheme}://"
+        address = files.path
+        host = ""
 
     def locate() -> Location:
         with reaching(str(files)):
-            fs = _connect(kind, account, url if is_url else f"{scheme}://")
-            inner = _path_on(fs, kind, without_query(url)[0] if is_url else files.path).rstrip("/") or "/"
-        origin = ""
-        if kind != "local" and "://" not in inner:  # a web address keeps its scheme
-            host = rest.partition("/")[0] if is_url and inner[0] == "/" else ""
-            origin = f"{scheme}://{host}"
-        return Location(files, fs, inner, origin, account.protected)
+            fs = _connect(kind, account, url)
+            path = _path_on(fs, kind, address).rstrip("/") or "/"
+        return Location(files, fs, path, _origin(kind, scheme, host, path), account.protected)
 
     return locate
 
 
-def _path_on(fs: Any, kind: str, url: str) -> str:
+def _scheme_of(account: Account) -> str:
+    conn_type = account.conn_type or "fs"
+    return _SCHEME_BY_CONN_TYPE.get(conn_type, conn_type)
+
+
+def _kind_of(scheme: str) -> str:
+    return _KIND_BY_SCHEME.get(scheme, "other")
+
+
+def _check_account_fits(account: Account, kind: str, files: Files) -> None:
+    """Refuse a connection for another kind of store, since its password would go to the wrong server."""
+    account_kind = _kind_of(_scheme_of(account))
+    are_both_known_stores = {kind, account_kind}.isdisjoint(("local", "other"))
+    if are_both_known_stores and account_kind != kind:
+        raise account.error(f"Its type is {account.conn_type}, which can't open {files}. Correct the one or the other.")
+
+
+def _origin(kind: str, scheme: str, host: str, path: str) -> str:
+    """What stands before the path when it is shown."""
+    if kind == "local" or "://" in path:  # the path of a web address is the whole address
+        return ""
+    if path.startswith("/"):
+        return f"{scheme}://{host}"
+    return f"{scheme}://"  # the path starts with its bucket
+
+
+def _path_on(fs: Any, kind: str, address: str) -> str:
     """On a store, ? and # belong to the path. Some of fsspec's classes would cut it there, as in a web address."""
+    from .fsspec_internals import path_in_url  # a stream between databases does not pay for importing fsspec
+
     if kind == "other":
-        return str(fs._strip_protocol(url))
-    marks, substitutes = "?#", "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use
-    path: str = fs._strip_protocol(url.translate(str.maketrans(marks, substitutes)))
+        return path_in_url(fs, address)
+    marks = "?#"
+    substitutes = "\ufdd0\ufdd1"  # Unicode sets these aside for a program's own use
+    path = path_in_url(fs, address.translate(str.maketrans(marks, substitutes)))
     return path.translate(str.maketrans(substitutes, marks))
 
 
-def _spells_connection(scheme: str, rest: str) -> bool:
-    """As `ObjectStoragePath` does, in `s3://conn_id@bucket`. Azure has `container@account.dfs.core.windows.net`."""
+def _names_connection(scheme: str, rest: str) -> bool:
+    """
+    Whether a URL names its connection, as `ObjectStoragePath` does in `s3://conn_id@bucket`.
+
+    Azure's own `container@account.dfs.core.windows.net` does not.
+    """
     _, has_name, host = rest.partition("/")[0].partition("@")
-    is_azure_account = _KIND_BY_SCHEME.get(scheme) == "azure" and "." in host  # no container has a dot
+    is_azure_account = _kind_of(scheme) == "azure" and "." in host  # no container has a dot
     return bool(has_name) and not is_azure_account
 
 
@@ -101,11 +135,11 @@ def _account(files: Files, conn_id: str | None) -> Account:
     try:
         connection = find_connection(conn_id)
     except ConfigError as error:
-        if files.conn_id or _KIND_BY_SCHEME.get(files.path.partition("://")[0]) != "azure":
+        may_be_container = not files.conn_id and _kind_of(files.path.partition("://")[0]) == "azure"
+        if not may_be_container:
             raise
-        raise ConfigError(
-            f"{error} If {conn_id} is a container, set conn_id, or end its account in .dfs.core.windows.net."
-        ) from None
+        hint = f"If {conn_id} is a container, set conn_id, or end its account in .dfs.core.windows.net."
+        raise ConfigError(f"{error.problem} {hint}", remedies=error.remedies) from None
     return Account.of(conn_id, connection)
 
 

@@ -33,49 +33,70 @@ _FORMATS_OF_OPTION: Final = {
 _HOST_AND_DATABASE: Final = re.compile(r"[\w.,%:\[\]-]*(?:/[\w .$%+/-]*)?")
 
 
-def place_of(given: str, role: str, schema: str | None, of_files: Mapping[str, Any]) -> Database | Files:
-    """`of_files` are the options of `Files` that were set for it."""
-    conn_id = None if "conn_id" in of_files else _connection_id(given, role, is_data_file=bool(of_files))
-    if conn_id and of_files:
-        raise ConfigError(f"{role}.{min(of_files)} is an option of files, and the {role} is a database. Leave it out.")
+def place_of(given: str, role: str, schema: str | None, file_options: Mapping[str, Any]) -> Database | Files:
+    """`role` is "source" or "target", and `file_options` are the options of `Files` that were set for it."""
+    if "conn_id" in file_options:  # that is the connection of a store, so `given` is a path on it
+        conn_id = None
+    else:
+        conn_id = _database_connection_id(given, role, has_file_options=bool(file_options))
     if conn_id:
+        if file_options:
+            option = min(file_options)
+            raise ConfigError(f"{role}.{option} is an option of files, and the {role} is a database. Leave it out.")
         return Database(conn_id, schema=schema)
     if schema:
         raise ConfigError(f"The {role} is files, which have no schema. Leave it out.")
-    files = Files(given, **of_files)
-    format = files.format or split_extensions(given)[1]
-    for option in of_files:
-        if format and format not in _FORMATS_OF_OPTION.get(option, [format]):
-            raise ConfigError(f"{role}.{option} has no effect on {format} files. Leave it out.")
+    files = Files(given, **file_options)
+    if format := files.format or split_extensions(given)[1]:
+        for option in file_options:
+            if option in _FORMATS_OF_OPTION and format not in _FORMATS_OF_OPTION[option]:
+                raise ConfigError(f"{role}.{option} has no effect on {format} files. Leave it out.")
     return files
 
 
-def _connection_id(given: str, role: str, *, is_data_file: bool) -> str | None:
-    """None for files."""
+def _database_connection_id(given: str, role: str, *, has_file_options: bool) -> str | None:
+    """The id of the database that `given` names, or None if it names files. A URL or a path is given a new id."""
     scheme, is_url, _ = given.partition("://")
     if is_url:
-        return None if scheme in available_protocols() else _from_url(given, role)
+        return None if scheme in available_protocols() else _register_url(given, role)
     if secrecy.path_holds_secret(given):
-        raise _connection_string(role)
-    if re.fullmatch(r"[\w-]+", given) and not is_data_file and not os.path.exists(given):
+        raise _connection_string_error(role)
+    is_one_word = re.fullmatch(r"[\w-]+", given)
+    if is_one_word and not has_file_options and not os.path.exists(given):
         return given
-    header, is_bare = _header(given), "/" not in given and given != "."
+
+    header = _header(given)
     has_format = bool(split_extensions(given)[1])
-    names_many = given.endswith("/") or "*" in given or (not is_bare and os.path.isdir(given))
-    if not names_many:
+    is_folder_or_glob = _is_folder_or_glob(given)
+    if not is_folder_or_glob:
         if given.lower().endswith(_SQLITE_SUFFIXES):
-            return _from_sqlite_path(given, role, header)
-        if is_bare and not has_format and secrecy.is_connection_id(given) and look_up(given):
+            return _register_sqlite_path(given, role, header)
+        if not has_format and _is_known_connection(given):
             return given
         if header == _SQLITE_HEADER:
-            return _from_sqlite_path(given, role, header)
+            return _register_sqlite_path(given, role, header)
     if has_format:
         return None
     if "@" in _missing_part(given):  # as in Oracle's user/password@service
-        raise _connection_string(role)
-    if names_many or is_data_file:
+        raise _connection_string_error(role)
+    if is_folder_or_glob or has_file_options:
         return None
-    raise _unknown(given, role, header)
+    raise _unknown_place_error(given, role, header)
+
+
+def _is_bare_name(given: str) -> bool:
+    return "/" not in given and given != "."
+
+
+def _is_folder_or_glob(given: str) -> bool:
+    """A folder's bare name does not count, since it could as well be a connection's."""
+    if given.endswith("/") or "*" in given:
+        return True
+    return not _is_bare_name(given) and os.path.isdir(given)
+
+
+def _is_known_connection(given: str) -> bool:
+    return _is_bare_name(given) and secrecy.is_connection_id(given) and bool(look_up(given))
 
 
 def _missing_part(path: str) -> str:
@@ -87,6 +108,7 @@ def _missing_part(path: str) -> str:
 
 
 def _header(path: str) -> bytes:
+    """The first bytes of a regular file, or none."""
     if not os.path.isfile(path):  # reading a pipe would take its first bytes away
         return b""
     try:
@@ -100,9 +122,9 @@ def _is_duckdb(path: str, header: bytes) -> bool:
     return header[8:12] == _DUCKDB_MARK or path.lower().endswith((".duckdb", ".ddb"))
 
 
-def _unknown(given: str, role: str, header: bytes) -> ConfigError:
+def _unknown_place_error(given: str, role: str, header: bytes) -> ConfigError:
     if not secrecy.is_plain(_missing_part(given)):
-        return _connection_string(role)
+        return _connection_string_error(role)
     if _is_duckdb(given, header):
         return ConfigError(
             f"{given} is a DuckDB database, for which there is no engine. "
@@ -119,24 +141,24 @@ def _unknown(given: str, role: str, header: bytes) -> ConfigError:
     )
 
 
-def _connection_string(role: str) -> ConfigError:
+def _connection_string_error(role: str) -> ConfigError:
     return ConfigError(
         f"The {role} looks like a connection string or a URL with no scheme, and is not shown since it may hold a "
         "password. Give a connection id, a path, or a URL such as postgresql://user:password@host/database."
     )
 
 
-def _from_sqlite_path(path: str, role: str, header: bytes) -> str:
+def _register_sqlite_path(path: str, role: str, header: bytes) -> str:
     if _is_duckdb(path, header):
-        raise _unknown(path, role, header)
+        raise _unknown_place_error(path, role, header)
     if header not in (b"", _SQLITE_HEADER):
         raise ConfigError(f"{path} is named like a SQLite file, but is none, or is encrypted. Check the path.")
     if not secrecy.is_connection_id(_missing_part(path)):
-        raise _connection_string(role)
+        raise _connection_string_error(role)
     return _register(path, role, Connection(conn_id=role, conn_type="sqlite", host=path))
 
 
-def _from_url(given: str, role: str) -> str:
+def _register_url(given: str, role: str) -> str:
     """The connection is named after the URL's host and database, which are all of it that is ever shown."""
     scheme, _, rest = given.partition("://")
     if (kind := SCHEMES.get(scheme.partition("+")[0].lower())) is None:
@@ -156,6 +178,7 @@ def _from_url(given: str, role: str) -> str:
 
 
 def _sqlite_name(rest: str) -> str:
+    """The path in a SQLite URL. Raises ValueError if it may hold a password."""
     path = rest.partition("?")[0]
     if secrecy.path_holds_secret(path):
         raise ValueError
@@ -163,9 +186,11 @@ def _sqlite_name(rest: str) -> str:
 
 
 def _server_name(given: str) -> str:
+    """The host, port and database of a URL. Raises ValueError if part of the password may have ended up in them."""
     url = urlsplit(given)
     name = url.netloc.rpartition("@")[2] + url.path
-    if url.port == 0 or "@" in url.query + url.fragment or not _HOST_AND_DATABASE.fullmatch(name):
+    has_stray_at_sign = "@" in url.query + url.fragment
+    if url.port == 0 or has_stray_at_sign or not _HOST_AND_DATABASE.fullmatch(name):
         raise ValueError
     return name
 

@@ -9,7 +9,7 @@ def without_query(url: str) -> tuple[str, dict[str, Any]]:
     """
     The address, and the options with which fsspec's HTTP file system sends the query.
 
-    It joins only the outgoing request, since paths and the client's errors are shown.
+    The query is added only to the outgoing request, since paths and the client's errors show in logs.
     """
     address, query = split_query(url)
     if not query:

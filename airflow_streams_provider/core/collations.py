@@ -7,8 +7,8 @@ def matches_as_loosely(copy: Column, source: Column) -> bool:
     """Whether any two values that the source takes for equal are provably equal in the copy too."""
     if not source.folding or source.type.labels is not None:  # a label has one spelling
         return True
-    spaces = Folding.SPACES | Folding.PADS
     if Folding.LETTERS in source.folding:
         is_same_collation = copy.collation_rules == source.collation_rules and copy.type.base == source.type.base
         return is_same_collation and copy.folding == source.folding
-    return bool(copy.folding & spaces)
+    # The source ignores only trailing spaces.
+    return bool(copy.folding & (Folding.SPACES | Folding.PADS))

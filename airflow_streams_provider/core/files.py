@@ -12,6 +12,7 @@ from .options import Options, Text
 from .partitions import checked_partitions
 from .secrecy import without_signature
 
+# Both are by extension.
 FORMATS: Final = {
     **{name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")},
     "tab": "tsv",
@@ -30,27 +31,28 @@ def split_extensions(name: str) -> tuple[str, str | None, str | None]:
     return path.stem, FORMATS.get(path.suffix[1:].lower()), compression
 
 
-def _format(name: str) -> str:
-    if (known := FORMATS.get(name.lower().lstrip("."))) is None:
+def _known_format(name: str) -> str:
+    known = FORMATS.get(name.lower().lstrip("."))
+    if known is None:
         raise ValueError(f"{name!r} is unknown. {suggest(name, FORMATS.values())}")
     return known
 
 
-def _encoding(name: str) -> str:
+def _known_encoding(name: str) -> str:
     try:
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"{name!r} is unknown. Give a name such as 'cp1252' or 'utf-16'.") from None
 
 
-def _mark(text: str) -> str:
+def _one_character(text: str) -> str:
     text = text.replace("\\t", "\t")
     if len(text) != 1 or not text.isascii() or text in "\r\n\0":
         raise ValueError(f"must be one ASCII character other than a line break or NUL, not {text!r}.")
     return text
 
 
-Mark = Annotated[str, AfterValidator(_mark)]
+Character = Annotated[str, AfterValidator(_one_character)]
 Strings = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -61,14 +63,14 @@ class Files(Options):
 
     path: Text
     conn_id: Text | None = None
-    format: Annotated[str, AfterValidator(_format)] | None = None
+    format: Annotated[str, AfterValidator(_known_format)] | None = None
     compression: Literal["none", "gzip", "bz2", "zstd", "lz4", "xz", "zip", "snappy"] | None = None
     partition_by: Annotated[Strings, AfterValidator(checked_partitions)] = ()
     max_file_bytes: Annotated[int, Field(ge=1024)] = 256 * 2**20
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    delimiter: Mark | None = None
-    quote: Literal[""] | Mark = '"'
-    escape: Mark | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    delimiter: Character | None = None
+    quote: Literal[""] | Character = '"'
+    escape: Character | None = None
     header: bool | None = None
     column_names: Strings = ()
     text_columns: Strings = ()
@@ -88,7 +90,9 @@ class Files(Options):
         if hasattr(path, "protocol"):  # an ObjectStoragePath, which may spell its connection into the URL
             conn_id = conn_id or getattr(path, "conn_id", None)
             path = re.sub(r"://[^/]*@", "://", str(path), count=1) if conn_id else str(path)
-        super().__init__(path=str(path) if isinstance(path, PurePath) else path, conn_id=conn_id, **options)
+        elif isinstance(path, PurePath):
+            path = str(path)
+        super().__init__(path=path, conn_id=conn_id, **options)
 
     @property
     def is_one_file(self) -> bool:
@@ -99,14 +103,14 @@ class Files(Options):
         return without_signature(self.path)
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.date_format and self.day_first is not None:
             raise ValueError("date_format says where the day stands, so it can't go with day_first. Keep one.")
         if self.records and self.orient:
             raise ValueError("records and orient each say where the rows are. Keep one.")
         if self.delimiter and self.delimiter in (self.quote, self.escape):
             raise ValueError("delimiter must differ from quote and escape.")
-        if any(mark.isalnum() or mark == " " for mark in (self.quote, self.escape) if mark):
+        if any(char.isalnum() or char == " " for char in (self.quote, self.escape) if char):
             raise ValueError("quote and escape can't be a letter, a digit or a space.")
         if self.escape and self.delimiter and self.delimiter.isalnum():
             raise ValueError("with escape, delimiter can't be a letter or a digit.")

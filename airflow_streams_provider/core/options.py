@@ -10,48 +10,60 @@ from . import secrecy
 from .errors import ConfigError, suggest
 
 Text = Annotated[str, Field(min_length=1)]
-_WANTED: Final = {
-    "tables": "a name or a Table",
+_ACCEPTED: Final = {  # what a message says of an option that takes several kinds of object
     "source": "a connection id, a Database, Files, a Query or a DataFrame",
+    "target": "a connection id, a Database or Files",
+    "tables": "a name or a Table",
     "rejects": "a path or Files",
     "report_to": "a path or Files",
 }
+_CONNECTION_OPTIONS: Final = ("conn_id", "source", "target")
+_PATH_OPTIONS: Final = ("path", "rejects", "report_to")
 
 
 def refuse_secrets(options: Mapping[str, Any]) -> None:
-    """Options show in plans, reports, the ledger and Airflow's UI, so a connection string is none."""
+    """Refuse a connection string in any option, since options show in plans, reports, the ledger and Airflow's UI."""
     for name, value in options.items():
         if name in ("source", "target") and not isinstance(value, str):  # such as the user's own records
             continue
         for text in secrecy.texts_in(value):
-            if name in ("conn_id", "source", "target"):
-                if not secrecy.is_connection_id(text):
-                    what = "A URL" if "://" in text else "What may be a connection string"
-                    raise ConfigError(
-                        f"{what} was given where a connection id belongs, and its password would show in Airflow's UI. "
-                        + secrecy.USE_A_CONNECTION
-                    )
-            elif name in ("path", "rejects", "report_to"):
-                if secrecy.path_holds_secret(text):
-                    raise ConfigError(
-                        "The path holds a password or a token, which would show in Airflow's UI. "
-                        "Put that in an Airflow connection, and give its id as conn_id."
-                    )
-            elif _is_connection_string(name, text):
-                raise ConfigError(f"{name} has what looks like a connection string, which does not belong there.")
+            if name in _CONNECTION_OPTIONS:
+                _check_connection_id(text)
+            elif name in _PATH_OPTIONS:
+                _check_path(text)
+            else:
+                _check_other_option(name, text)
 
 
-def _is_connection_string(option: str, text: str) -> bool:
-    if option in ("where", "query") or option.endswith("_sql"):
-        return secrecy.is_connection_string_for_sql(text)
-    return secrecy.is_connection_string(text)
+def _check_connection_id(text: str) -> None:
+    if not secrecy.is_connection_id(text):
+        what = "A URL" if "://" in text else "What may be a connection string"
+        raise ConfigError(
+            f"{what} was given where a connection id belongs, and its password would show in Airflow's UI. "
+            + secrecy.USE_A_CONNECTION
+        )
+
+
+def _check_path(text: str) -> None:
+    if secrecy.path_holds_secret(text):
+        raise ConfigError(
+            "The path holds a password or a token, which would show in Airflow's UI. "
+            "Put that in an Airflow connection, and give its id as conn_id."
+        )
+
+
+def _check_other_option(name: str, text: str) -> None:
+    is_sql = name in ("where", "query") or name.endswith("_sql")
+    is_connection_string = secrecy.is_connection_string_for_sql if is_sql else secrecy.is_connection_string
+    if is_connection_string(text):
+        raise ConfigError(f"{name} has what looks like a connection string, which does not belong there.")
 
 
 class Options(BaseModel):
-    """Frozen, validated options. A mistake raises `ConfigError`."""
+    """Frozen, validated options. None stands for an option's default, and a mistake raises `ConfigError`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
-    templated: ClassVar[tuple[str, ...]] = ()
+    templated: ClassVar[tuple[str, ...]] = ()  # the options in which a task fills in templates
 
     def __init__(self, /, **options: Any) -> None:
         refuse_secrets({name: value for name, value in options.items() if name in type(self).model_fields})
@@ -63,6 +75,7 @@ class Options(BaseModel):
 
     @classmethod
     def _explain(cls, error: Mapping[str, Any]) -> str:
+        """One of Pydantic's errors as a sentence that quotes no secret."""
         option = str(error["loc"][0]) if error["loc"] else ""
         match error["type"]:
             case "extra_forbidden":
@@ -75,11 +88,12 @@ class Options(BaseModel):
                     message = message.replace(repr(text), secrecy.shown(text))
                 return message
             case "is_instance_of":
-                wanted = _WANTED.get(option, "a connection id, a Database or Files")
-                return f"{option} takes {wanted}, not {type(error['input']).__name__}."
+                accepted = _ACCEPTED.get(option) or f"a {error['ctx']['class']}"
+                return f"{option} takes {accepted}, not {type(error['input']).__name__}."
         return f"{option}: {error['msg'].lower()}, not {secrecy.shown(error['input'])}."
 
     def given(self) -> dict[str, Any]:
+        """The options that were set, in the order of their declaration."""
         return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
 
     def replace(self, **options: Any) -> Self:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Final
 
 from .errors import ConfigError, suggest
+from .remedies import Remedy
 from .schema import Column, TableSchema
 from .types import MOMENTS, Kind
 
-UNITS: Final = {"year": 4, "month": 7, "day": 10, "hour": 13}  # how much of an ISO time names each
+UNITS: Final = {"year": 4, "month": 7, "day": 10, "hour": 13}  # how many characters of an ISO time name each
 
 
 @dataclass(frozen=True)
@@ -22,22 +23,25 @@ class Partition:
 
     @property
     def key(self) -> str:
-        """Not the column's own name, since pandas refuses a folder that is named like a column of its files."""
+        """The folders' name. It is not the column's, since pandas refuses a folder that is named like a column."""
         return f"{self.column.name}_{self.unit or 'value'}"
 
     @property
     def zone_name(self) -> str:
-        return str(getattr(self.zone, "key", None) or self.zone.tzname(None)).removeprefix("UTC") or "UTC"
+        """Such as "Europe/Paris", "+05:30" or "UTC"."""
+        name = getattr(self.zone, "key", None) or self.zone.tzname(None)
+        return str(name).removeprefix("UTC") or "UTC"
 
     def __str__(self) -> str:
         spelled = f"{self.unit}({self.column.name})" if self.unit else self.column.name
-        return spelled + f" in {self.zone_name}" * (self.zone_name != "UTC")
+        return spelled if self.zone_name == "UTC" else f"{spelled} in {self.zone_name}"
 
     def label(self, bound: str) -> str:
         """The folder's value for a moment in canonical text."""
         return self._label(datetime.fromisoformat(bound))
 
     def begins_at(self, bound: str) -> bool:
+        """Whether this moment is the first of its folder."""
         moment = datetime.fromisoformat(bound)
         return moment == datetime.min or self._label(moment) != self._label(moment - timedelta(microseconds=1))
 
@@ -46,32 +50,45 @@ class Partition:
         return moment.replace(tzinfo=UTC).astimezone(self.zone).isoformat()[: UNITS[self.unit]]
 
 
-def _split(text: str) -> tuple[str | None, str]:
+def _unit_and_column(text: str) -> tuple[str | None, str]:
+    """Read "day(ordered_at)", or a bare name, which has no unit."""
     call = re.fullmatch(r"\s*(\w+)\s*\(\s*(.+?)\s*\)\s*", text)
     return (call[1].lower(), call[2]) if call else (None, text)
 
 
 def checked_partitions(texts: tuple[str, ...]) -> tuple[str, ...]:
-    for unit, _ in map(_split, texts):
+    """Check what can be checked of `partition_by` without a table."""
+    for unit, _ in map(_unit_and_column, texts):
         if unit and unit not in UNITS:
             raise ValueError(f"has no function {unit!r}. {suggest(unit, UNITS)}")
     return texts
 
 
 def partitions(texts: tuple[str, ...], table: TableSchema, zone: tzinfo) -> tuple[Partition, ...]:
-    found: dict[str, Partition] = {}
-    for unit, name in map(_split, texts):
-        about = f"{table.name}: partition_by names"
-        if (column := table.column(name)) is None:
-            raise ConfigError(f"{about} no column {name!r}. {suggest(name, table.by_name)}")
-        kind = column.type.kind
-        if unit and kind not in MOMENTS:
-            raise ConfigError(f"{about} the {unit} of {name!r}, which is {column.type}. Choose a date or timestamp.")
-        if kind in (Kind.BYTES, Kind.JSON, Kind.FLOAT):
-            raise ConfigError(f"{about} {name!r}, which is {column.type}. Choose a column with few distinct values.")
-        # Local hours repeat when the clocks go back, so hours are always those of UTC.
-        partition = Partition(column, unit, zone if kind is Kind.INSTANT and unit not in (None, "hour") else UTC)
-        if table.column(partition.key):
-            raise ConfigError(f"{about} folders {partition.key!r}, and so is a column named. Rename it in a query.")
-        found[partition.key] = partition
-    return tuple(found.values())
+    """The levels of folders that `partition_by` makes for a table."""
+    by_key: dict[str, Partition] = {}
+    for unit, name in map(_unit_and_column, texts):
+        partition = _partition(table, name, unit, zone)
+        by_key[partition.key] = partition
+    return tuple(by_key.values())
+
+
+def _partition(table: TableSchema, name: str, unit: str | None, zone: tzinfo) -> Partition:
+    about = f"{table.name}: partition_by names"
+    column = table.column(name)
+    if column is None:
+        raise ConfigError(f"{about} no column {name!r}. {suggest(name, table.by_name)}")
+    kind = column.type.kind
+    if unit and kind not in MOMENTS:
+        raise ConfigError(f"{about} the {unit} of {name!r}, which is {column.type}. Choose a date or timestamp.")
+    if kind in (Kind.BYTES, Kind.JSON, Kind.FLOAT):
+        raise ConfigError(f"{about} {name!r}, which is {column.type}. Choose a column with few distinct values.")
+    # Local hours repeat when the clocks go back, so hours are always those of UTC.
+    is_local = kind is Kind.INSTANT and unit not in (None, "hour")
+    partition = Partition(column, unit, zone if is_local else UTC)
+    if table.column(partition.key):
+        raise ConfigError(
+            f"{about} folders {partition.key!r}, and a column has the same name.",
+            remedies=[Remedy("rename that column in a query", uses="query"), "partition by another column"],
+        )
+    return partition

@@ -19,7 +19,9 @@ USE_A_CONNECTION: Final = "Store it as an Airflow connection or in AIRFLOW_CONN_
 _PLAIN_CHARACTERS: Final = r"""\w .,*?/\\$#%!&()\[\]"'+~-"""
 _PLAIN: Final = re.compile(f"[{_PLAIN_CHARACTERS}]{{0,250}}")
 _NOT_IN_AN_ID: Final = re.compile(f"[^:{_PLAIN_CHARACTERS}]")  # Airflow allows the colon
+# A Jinja expression or statement.
 _TEMPLATE: Final = re.compile(r"\{[{%](?:(?!\{[{%]).)*?[}%]\}", re.DOTALL)
+# password=..., or "password": ... as in JSON
 _SECRET_SETTING: Final = re.compile(
     r"""(?:password|passwd|pwd|\bpass|secret|token|\bsig|signature|credential|(?:api|access|account|secret)[_-]?key)
     \s*(?:=|["']\s*:)""",
@@ -28,15 +30,16 @@ _SECRET_SETTING: Final = re.compile(
 # user:password@, and Oracle's user/password@host:port
 _ACCOUNT: Final = re.compile(r"[^/:\s]*+:.*(?<!\s)@|\w++/.+@[\w.-]++:\d", re.DOTALL)
 _URL_WITH_QUERY: Final = re.compile(r"://[^?\s]{0,2000}+\?[^/=]*+=")
-_STARTS_OF_NO_SQL: Final = (
-    r"[\w+]++://|jdbc:",
+_CONNECTION_STRING_STARTS: Final = (
+    r"[\w+]++://|jdbc:",  # a URL
     r'\{\s*"',  # a connection as JSON
-    r"[\w.-]++:[^:\s]\S*@",
+    r"[\w.-]++:[^:\s]\S*@",  # user:password@
     r"""[\w.-]++[:/].+@[\w.-]++:\d[^\s'"]*+$""",  # an account, then a host and port outside any quotes
-    r"""password=[^'"].* (?:host|dbname)=[^'"]""",
+    r"""password=[^'"].* (?:host|dbname)=[^'"]""",  # libpq's settings, with the password first
     r"""(?:Data )?\w++=[^\s'"]*[ ;]++\w++=""",  # two settings in a row
 )
-_NO_SQL: Final = re.compile(rf"\s*+(?:{'|'.join(_STARTS_OF_NO_SQL)})")
+_STARTS_AS_CONNECTION_STRING: Final = re.compile(rf"\s*+(?:{'|'.join(_CONNECTION_STRING_STARTS)})")
+# A folder such as token=7/ in a partitioned table, which is no secret unless it is named for a password.
 _PARTITION_FOLDER: Final = re.compile(r"(?<![^/])(?!(?i:passw|pwd))\w++=[^/=]*+(?=/)")
 _WEB_URL: Final = re.compile(r"(https?://[^?#]*+)(.*)", re.IGNORECASE | re.DOTALL)
 
@@ -50,7 +53,8 @@ def shown(value: object) -> str:
     """A value that the user gave, as a message may quote it."""
     if isinstance(value, str):
         return repr(value) if is_plain(value) else HIDDEN
-    if value is None or isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
+    is_short_number = isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64)
+    if value is None or is_short_number:
         return repr(value)
     return f"a {type(value).__name__}"
 
@@ -61,16 +65,17 @@ def unquoted(text: str) -> str:
 
 
 def texts_in(value: object, depth: int = 8) -> Iterator[str]:
-    """The text that an option's value is, or those within it, to a depth that no message reaches."""
+    """Every text in a value and its nested containers. No message shows what lies deeper than `depth`."""
     if isinstance(value, str):
         yield value
     elif depth and isinstance(value, Mapping | list | tuple | set | frozenset):
-        for item in value.items() if isinstance(value, Mapping) else value:
+        items = value.items() if isinstance(value, Mapping) else value
+        for item in items:
             yield from texts_in(item, depth - 1)
 
 
 def is_connection_id(text: str) -> bool:
-    """Whether it has only what an id needs. A template is judged again once it is filled in."""
+    """Whether it has only the characters that a connection id needs. A template is checked once it is filled in."""
     text = _TEMPLATE.sub("x", text)
     return not ("://" in text or _NOT_IN_AN_ID.search(text) or _SECRET_SETTING.search(text))
 
@@ -81,24 +86,25 @@ def as_connection_id(place: str) -> str:
 
 
 def is_connection_string(text: str) -> bool:
-    """For names, which may have any character."""
+    """Whether a text that should be a name, and so may have any character, looks like a connection string."""
     text = _TEMPLATE.sub("x", text)
     return bool(_SECRET_SETTING.search(text) or _ACCOUNT.match(text) or _URL_WITH_QUERY.search(text))
 
 
 def holds_password(field: str) -> bool:
-    """For a connection's host, database or setting, which may be a URI of its own."""
+    """Whether a connection's host, database or setting, which may be a URI of its own, has a password in it."""
     _, is_url, rest = field.partition("://")
-    return bool(_SECRET_SETTING.search(field) or _ACCOUNT.match(rest.partition("/")[0] if is_url else field))
+    authority = rest.partition("/")[0] if is_url else field
+    return bool(_SECRET_SETTING.search(field) or _ACCOUNT.match(authority))
 
 
 def is_connection_string_for_sql(text: str) -> bool:
-    """SQL may mention passwords and URLs, but never starts as a connection string does."""
-    return bool(_NO_SQL.match(text)) and is_connection_string(text)
+    """Whether a text that should be SQL is a connection string. SQL may mention one, but never starts as one."""
+    return bool(_STARTS_AS_CONNECTION_STRING.match(text)) and is_connection_string(text)
 
 
 def path_holds_secret(path: str) -> bool:
-    """The query of a web address does not count, since `split_query` keeps it from showing."""
+    """Whether a path has a password or a token in it. The query of a web address does not count: it is never shown."""
     path = _TEMPLATE.sub("x", path)
     address, query = split_query(path)
     _, is_url, rest = address.partition("://")
@@ -118,6 +124,6 @@ def split_query(path: str) -> tuple[str, str]:
 
 
 def without_signature(path: str) -> str:
-    """A path as it may be shown. A digest stands in for a query, so that two addresses still differ."""
+    """A path as it may be shown. A digest replaces a query, so that two addresses still differ."""
     address, query = split_query(path)
     return f"{address}?{digest(query, length=6)}" if query else address

@@ -11,8 +11,9 @@ _PLAIN_STRING: Final = r"'[^']*(?:''[^']*)*'"
 _ESCAPED_STRING: Final = r"'[^'\\]*(?:(?:''|\\.)[^'\\]*)*'"
 _NUMBER: Final = r"\d+\.?\d*(?:[eE][-+]?\d+)?"
 # A server may print NOT (a < b) as a >= b, so each comparison counts as its negation does.
-_ORDERINGS: Final = {"<": "<", ">=": "<", ">": ">", "<=": ">", "BETWEEN": "<>"}
+_COMPARISON_MARKS: Final = {"<": "<", ">=": "<", ">": ">", "<=": ">", "BETWEEN": "<>"}
 _MYSQL: Final = (r"--\s[^\n]*|\#[^\n]*", rf"(?:[bBxX]|_\w+ ?)?{_ESCAPED_STRING}")
+# For each language, the patterns of a line comment, and of a string or a name in quotes of its own.
 _COMMENTS_AND_QUOTES: Final = {
     "postgres": (r"--[^\n]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)"),
     "sqlite": (r"--[^\n]*", rf"[xX]?{_PLAIN_STRING}|\[[^\]]*\]"),
@@ -37,6 +38,7 @@ class Token(NamedTuple):
 
     @property
     def word(self) -> str:
+        """The text in upper case, for comparing with a keyword."""
         return self.text.upper()
 
     @property
@@ -47,7 +49,12 @@ class Token(NamedTuple):
 
     @property
     def is_group(self) -> bool:
+        """Whether this is a whole part in parentheses, which `split` makes one token."""
         return self.text[0] == "("
+
+    @property
+    def is_string(self) -> bool:
+        return self.text[-1] == "'"
 
 
 def language(engine: str) -> str:
@@ -67,13 +74,14 @@ def _lexer(engine: str) -> re.Pattern[str]:
 
 
 def tokens(sql: str, engine: str) -> Iterator[Token]:
+    """The words, strings and operators of some SQL, without its spaces and comments."""
     return (Token(match["token"], match.start()) for match in _lexer(engine).finditer(sql) if match["token"])
 
 
 def split(sql: str, engine: str, separator: str = ",") -> list[list[Token]]:
     """The tokens of each item of a list. Whatever stands in parentheses is one token."""
     items: list[list[Token]] = [[]]
-    opened: list[int] = []
+    opened: list[int] = []  # where each parenthesis starts that is not closed yet
     for token in tokens(sql, engine):
         if token.text == "(":
             opened.append(token.start)
@@ -91,6 +99,7 @@ def split(sql: str, engine: str, separator: str = ",") -> list[list[Token]]:
 
 
 def span(sql: str, item: list[Token]) -> str:
+    """The SQL from the first of these tokens to the last."""
     return sql[item[0].start : item[-1].end]
 
 
@@ -100,27 +109,28 @@ def statements(scripts: Iterable[str], engine: str) -> list[str]:
 
 def mentioned(sql: str, engine: str, columns: Iterable[str]) -> set[str]:
     """Those of `columns` that the expression names."""
-    found = list(tokens(sql, engine))
-    words = {
-        token.name.casefold()
-        for at, token in enumerate(found)
-        if token.text[-1] != "'" and not (at and found[at - 1].text == "::")
-    }
-    return {column for column in columns if column.casefold() in words}
+    names = set()
+    previous = ""
+    for token in tokens(sql, engine):
+        is_type_name = previous == "::"
+        if not token.is_string and not is_type_name:
+            names.add(token.name.casefold())
+        previous = token.text
+    return {column for column in columns if column.casefold() in names}
 
 
 def signature(sql: str, engine: str, columns: Iterable[str]) -> frozenset[str]:
     """An expression's columns, constants and comparisons: what stays when a server prints it in its own way."""
     marks = {column.casefold() for column in mentioned(sql, engine, columns)}
     for token in tokens(sql, engine):
-        if token.text[-1] == "'":
+        if token.is_string:
             marks.add(re.sub(r"^-|\\[nrt]|['\\\n\r\t]", "", token.text.partition("'")[2]))  # however it is escaped
         elif token.text[0].isdigit():
             marks.add(token.text)
         elif token.word in ("TRUE", "FALSE"):
-            marks.add(str(int(token.word == "TRUE")))
+            marks.add("1" if token.word == "TRUE" else "0")
         else:
-            marks.update(_ORDERINGS.get(token.word, ""))
+            marks.update(_COMPARISON_MARKS.get(token.word, ""))
     return frozenset(f"{float(mark):.15g}" if re.fullmatch(_NUMBER, mark) else mark for mark in marks)
 
 

@@ -17,33 +17,35 @@ _SQLGLOT_NAMES: Final = {
 
 
 def parse_alike(ours: str, theirs: str, engine: str) -> bool:
+    """Whether two expressions have the same syntax tree. It is False if either can't be parsed."""
     dialect = _SQLGLOT_NAMES.get(language(engine))
     try:
         trees = [sqlglot.parse_one(sql, read=dialect) for sql in (ours, theirs)]
     except sqlglot.errors.SqlglotError:
         return False
-    return _shape(trees[0], dialect) == _shape(trees[1], dialect)
+    return _normalized(trees[0], dialect) == _normalized(trees[1], dialect)
 
 
-def _shape(node: object, dialect: str | None) -> object:
+def _normalized(node: object, dialect: str | None) -> object:
     """The tree, without what a server adds or moves when it prints one."""
     if isinstance(node, list):
-        return [_shape(item, dialect) for item in node]
+        return [_normalized(item, dialect) for item in node]
     if not isinstance(node, exp.Expr):
         return node
     if isinstance(node, exp.Paren) or _is_text_constant_cast(node):
-        return _shape(node.this, dialect)
+        return _normalized(node.this, dialect)
     if isinstance(node, exp.Introducer):  # MySQL adds the character set of the session that made the table
-        return _shape(node.expression, dialect)
+        return _normalized(node.expression, dialect)
     if isinstance(node, exp.Identifier):
         is_exact = dialect == "postgres" and node.quoted
         return node.name if is_exact else node.name.lower()
     if isinstance(node, exp.And | exp.Or):
-        return node.key, [_shape(operand, dialect) for operand in _operands(node, type(node))]
-    return node.key, {name: _shape(value, dialect) for name, value in node.args.items() if value}
+        return node.key, [_normalized(operand, dialect) for operand in _operands(node, type(node))]
+    return node.key, {name: _normalized(value, dialect) for name, value in node.args.items() if value}
 
 
 def _operands(node: exp.Expr, connector: type[exp.Expr]) -> list[exp.Expr]:
+    """The operands of a chain of AND or of OR, however it is bracketed."""
     node = node.unnest()
     if not isinstance(node, connector):
         return [node]

@@ -26,9 +26,16 @@ class Kind(StrEnum):
 
 MOMENTS: Final = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
 NUMBERS: Final = frozenset({Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT})
+# How many decimal digits a float keeps exactly.
+_DOUBLE_DIGITS: Final = 15
+_SINGLE_DIGITS: Final = 6
+_MAX_BYTES_PER_CHARACTER: Final = 4
+_UUID_LENGTH: Final = 36
 
 
 class Trait(Flag):
+    """What a type holds or does, beyond its kind and its limits."""
+
     NONE = 0
     NAN = auto()
     INFINITY = auto()  # for dates, also years before 1 and after 9999
@@ -75,35 +82,15 @@ class DataType:
 
     @property
     def whole_digits(self) -> int | None:
+        """The most digits before the point."""
         if self.kind is Kind.INTEGER and self.bounds:
             return len(str(max(-self.bounds[0], self.bounds[1])))
         return None if self.precision is None else self.precision - (self.scale or 0)
 
 
 def integer(native: str, bits: int, *, signed: bool = True) -> DataType:
-    return DataType(Kind.INTEGER, native, (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1))
-
-
-def _within(inner: int | None, outer: int | None) -> bool:
-    return outer is None or (inner is not None and inner <= outer)
-
-
-def _in_bounds(source: DataType, target: DataType) -> bool:
-    if target.bounds is None:
-        return True
-    return source.bounds is not None and target.bounds[0] <= source.bounds[0] and source.bounds[1] <= target.bounds[1]
-
-
-def _holds_text(target: DataType, source: DataType) -> bool:
-    if target.labels is not None:
-        if Trait.SET in target.traits | source.traits:  # a set is printed in the order of its labels
-            return Trait.SET in target.traits and source.labels == target.labels[: len(source.labels or ())]
-        return source.labels is not None and set(source.labels) <= set(target.labels)
-    if Trait.PADDED in target.traits and Trait.PADDED not in source.traits and target.kind is Kind.BYTES:
-        return False
-    same_bytes = target.kind is Kind.BYTES or (source.max_bytes is not None and source.charset == target.charset)
-    most_bytes = source.characters and source.characters * (1 if same_bytes else 4)
-    return _within(source.characters, target.length) and _within(most_bytes, target.max_bytes)
+    bounds = (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
+    return DataType(Kind.INTEGER, native, bounds)
 
 
 def holds(target: DataType, source: DataType) -> bool:
@@ -114,25 +101,20 @@ def holds(target: DataType, source: DataType) -> bool:
         case Kind.BOOLEAN, Kind.BOOLEAN | Kind.INTEGER:
             return True
         case Kind.INTEGER, Kind.INTEGER:
-            return _in_bounds(source, target)
+            return _holds_bounds(target, source)
         case Kind.INTEGER | Kind.DECIMAL, Kind.DECIMAL:
-            scale = 0 if source.kind is Kind.INTEGER else source.scale
-            digits = source.whole_digits if source.kind is Kind.INTEGER else source.precision
-            exact = Trait.DOUBLES not in target.traits or _within(digits, 15)
-            return exact and _within(source.whole_digits, target.whole_digits) and _within(scale, target.scale)
+            return _holds_digits(target, source)
         case Kind.INTEGER, Kind.FLOAT:
-            return target.scale is None and _within(source.whole_digits, 15 if target.precision == 64 else 6)
+            exact_digits = _DOUBLE_DIGITS if target.precision == 64 else _SINGLE_DIGITS
+            return target.scale is None and _within(source.whole_digits, exact_digits)
         case Kind.FLOAT, Kind.FLOAT:
             return target.scale is None and _within(source.precision, target.precision)
         case Kind.TEXT, Kind.TEXT:
-            return _holds_text(target, source) and target.charset in (None, source.charset)
+            return _holds_string(target, source) and target.charset in (None, source.charset)
         case Kind.BYTES, Kind.BYTES:
-            padded = Trait.PADDED in target.traits
-            return not target.base and _holds_text(target, source) and (not padded or source.length == target.length)
+            return not target.base and _holds_string(target, source) and _adds_no_padding(target, source)
         case Kind.BITS, Kind.BITS:
-            if Trait.PADDED in target.traits:
-                return Trait.PADDED in source.traits and source.length == target.length
-            return _within(source.length, target.length)
+            return _within(source.length, target.length) and _adds_no_padding(target, source)
         case (Kind.DATE, Kind.DATE | Kind.TIMESTAMP) | (Kind.UUID, Kind.UUID) | (Kind.JSON, Kind.JSON):
             return True
         case (
@@ -142,10 +124,58 @@ def holds(target: DataType, source: DataType) -> bool:
             | (Kind.DURATION, Kind.DURATION | Kind.INTERVAL)
             | (Kind.INTERVAL, Kind.INTERVAL)
         ):
-            return _within(source.scale, target.scale) and _in_bounds(source, target) and not target.base
-        case Kind.OTHER, Kind.OTHER:  # a composite's `base` goes on with the names of its fields, which no value shows
-            alike = target.base.split()[:1] == source.base.split()[:1] and len(target.members) == len(source.members)
-            return alike and bool(source.members) and all(map(holds, target.members, source.members))
+            return _within(source.scale, target.scale) and _holds_bounds(target, source) and not target.base
+        case Kind.OTHER, Kind.OTHER:
+            return _holds_members(target, source)
         case Kind.UUID | Kind.JSON | Kind.OTHER, Kind.TEXT:
-            return holds(target, DataType(Kind.TEXT, "", length=36 if source.kind is Kind.UUID else None))
+            as_text = DataType(Kind.TEXT, "", length=_UUID_LENGTH if source.kind is Kind.UUID else None)
+            return holds(target, as_text)
     return False
+
+
+def _within(size: int | None, limit: int | None) -> bool:
+    """For both, None is unlimited."""
+    return limit is None or (size is not None and size <= limit)
+
+
+def _holds_bounds(target: DataType, source: DataType) -> bool:
+    if target.bounds is None:
+        return True
+    return source.bounds is not None and target.bounds[0] <= source.bounds[0] and source.bounds[1] <= target.bounds[1]
+
+
+def _holds_digits(target: DataType, source: DataType) -> bool:
+    is_integer = source.kind is Kind.INTEGER
+    scale = 0 if is_integer else source.scale
+    digits = source.whole_digits if is_integer else source.precision
+    if Trait.DOUBLES in target.traits and not _within(digits, _DOUBLE_DIGITS):
+        return False
+    return _within(source.whole_digits, target.whole_digits) and _within(scale, target.scale)
+
+
+def _holds_string(target: DataType, source: DataType) -> bool:
+    """Whether a text or binary type has room for each value: among its labels, or in its length."""
+    if target.labels is not None:
+        if Trait.SET in target.traits | source.traits:  # a set is printed in the order of its labels
+            return Trait.SET in target.traits and source.labels == target.labels[: len(source.labels or ())]
+        return source.labels is not None and set(source.labels) <= set(target.labels)
+    most_bytes = source.characters
+    keeps_bytes = target.kind is Kind.BYTES or (source.max_bytes is not None and source.charset == target.charset)
+    if most_bytes is not None and not keeps_bytes:
+        most_bytes *= _MAX_BYTES_PER_CHARACTER
+    return _within(source.characters, target.length) and _within(most_bytes, target.max_bytes)
+
+
+def _adds_no_padding(target: DataType, source: DataType) -> bool:
+    """A binary or bit type of fixed length would change a shorter value."""
+    if Trait.PADDED not in target.traits:
+        return True
+    return Trait.PADDED in source.traits and source.length == target.length
+
+
+def _holds_members(target: DataType, source: DataType) -> bool:
+    # After its first word, a composite's `base` has the names of its fields, which no value shows.
+    is_same_sort = target.base.split()[:1] == source.base.split()[:1]
+    if not is_same_sort or not source.members or len(target.members) != len(source.members):
+        return False
+    return all(map(holds, target.members, source.members))

@@ -15,51 +15,69 @@ from ..connections import target_for
 from ..core.job import Job
 from ..core.names import OWN_PREFIX
 from ..core.schema import TableName
-from ..datasets import namer
+from ..datasets import dataset_namer
 from ..page.outcome import Outcome
-from ..reports import optional
+from ..reports import best_effort
 from ..transfer.report import CHANGES
 
 _COUNTS: Final = ("rows_read", "rows_written", "rows_inserted", "rows_updated", "rows_deleted", *CHANGES)
-_TURN: Final = TableName("", f"{OWN_PREFIX}assets")
-_locking: set[tuple[object, int]] = set()  # the tries that have asked for that lock
+_CREATION_LOCK: Final = TableName("", f"{OWN_PREFIX}assets")
+_FINAL_CALLBACKS: Final = ("on_success_callback", "on_failure_callback", "on_retry_callback", "on_skipped_callback")
+_MAX_ALIAS_LENGTH: Final = 1500  # Airflow's limit
+_tries_that_locked: set[tuple[object, int]] = set()
 
 
-def announce(outcome: Outcome, job: Job, context: Context) -> None:
-    task, events, name = context["task"], context["outlet_events"], namer(job.spec.target)
-    own = {getattr(outlet, field, None) for outlet in task.outlets for field in ("name", "uri")}
-    known, unknown = [], []
-    for table, counts in outcome.written():
-        with optional(f"emit an asset event for {table.name}"):
-            asset = Asset(name(table.name).uri)
+def emit_asset_events(outcome: Outcome, job: Job, context: Context) -> None:
+    """Add an outlet for each table that was written, with its row counts as the event's extra."""
+    task = context["task"]
+    dataset_of = dataset_namer(job.spec.target)
+    existing = []
+    new = []
+    for table, counts in outcome.written_tables():
+        with best_effort(f"emit an asset event for {table.name}"):
+            asset = Asset(dataset_of(table.name).uri)
             extra = {count: counts[count] for count in _COUNTS if count in counts}
             try:
-                event = events[Asset.ref(uri=asset.uri)]
-            except AirflowRuntimeError:
-                unknown.append((asset, extra))
+                event = context["outlet_events"][Asset.ref(uri=asset.uri)]
+            except AirflowRuntimeError:  # Airflow has no asset with this URI
+                new.append((asset, extra))
                 continue
             event.extra = extra | event.extra
-            if own.isdisjoint({event.key.name, asset.uri}):
-                known.append(Asset(event.key.name, asset.uri))
-    task.outlets = [*task.outlets, *known]
-    if unknown:
-        _create(unknown, job, context)
+            if not _is_outlet(task.outlets, event.key.name, asset.uri):
+                existing.append(Asset(event.key.name, asset.uri))
+    task.outlets = [*task.outlets, *existing]
+    if new:
+        _lock_asset_creation(job, context)
+        _emit_through_alias(new, job, context)
 
 
-def _create(assets: Sequence[tuple[Asset, Mapping[str, Any]]], job: Job, context: Context) -> None:
+def _is_outlet(outlets: Sequence[object], name: str, uri: str) -> bool:
+    declared = {getattr(outlet, field, None) for outlet in outlets for field in ("name", "uri")}
+    return name in declared or uri in declared
+
+
+def _lock_asset_creation(job: Job, context: Context) -> None:
     """
-    When two tasks create one asset at the same moment, Airflow fails one of them, and does not retry it. So they take
-    turns, on a lock in the target that lasts until Airflow has recorded this one's end.
+    Take a lock in the target, and hold it until Airflow has recorded the end of this task.
+
+    When two tasks create one asset at the same moment, Airflow fails one of them, and does not retry it.
     """
-    task, instance = context["task"], context["ti"]
-    if (instance.id, instance.try_number) not in _locking:  # a task that executes two operators must not await itself
-        _locking.add((instance.id, instance.try_number))
-        with optional("wait for other tasks that create assets"):
-            target = target_for(job.spec.target)()
-            for kind in ("on_success_callback", "on_failure_callback", "on_retry_callback", "on_skipped_callback"):
-                setattr(task, kind, [lambda _: target.close(), *getattr(task, kind)])
-            target.lock([_TURN], job.request)
-    alias = AssetAlias(f"streams: {job.spec.target}"[:1500].encode("ascii", "backslashreplace").decode())
+    task = context["task"]
+    this_try = (context["ti"].id, context["ti"].try_number)
+    if this_try in _tries_that_locked:  # a task that executes two operators must not wait for its own lock
+        return
+    _tries_that_locked.add(this_try)
+    with best_effort("wait for other tasks that create assets"):
+        target = target_for(job.spec.target)()
+        for callbacks in _FINAL_CALLBACKS:
+            setattr(task, callbacks, [lambda _: target.close(), *getattr(task, callbacks)])
+        target.lock([_CREATION_LOCK], job.request)
+
+
+def _emit_through_alias(assets: Sequence[tuple[Asset, Mapping[str, Any]]], job: Job, context: Context) -> None:
+    name = f"streams: {job.spec.target}"[:_MAX_ALIAS_LENGTH]
+    alias = AssetAlias(name.encode("ascii", "backslashreplace").decode())
+    task = context["task"]
     task.outlets = [*task.outlets, alias]
     for asset, extra in assets:
         context["outlet_events"][alias].add(asset, dict(extra))

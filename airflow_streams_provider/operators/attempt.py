@@ -7,10 +7,12 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context
 
 from ..core.attempt import Attempt
+from ..core.files import Files
 from ..core.names import digest
-from ..core.spec import StreamSpec
+from ..core.spec import StreamSpec, Table, is_template
 
-_calls = Counter[tuple[object, ...]]()  # of `execute` in this process, by try and by work
+# How often this process has called `execute`, by task instance, try and name of the work.
+_execute_calls = Counter[tuple[object, ...]]()
 
 
 def iteration_of(context: Context) -> int | None:
@@ -19,47 +21,85 @@ def iteration_of(context: Context) -> int | None:
     return loop.index if loop else None
 
 
-def attempt_of(operator: BaseOperator, context: Context, stream: StreamSpec) -> Attempt:
+def is_mapped(context: Context) -> bool:
+    return context["ti"].map_index not in (None, -1)
+
+
+def attempt_of(operator: BaseOperator, context: Context, stream: StreamSpec, unrendered: StreamSpec) -> Attempt:
+    """The identity of this call of `execute`. `unrendered` is the stream before its templates were filled in."""
     instance: Any = context["ti"]
     run = context["dag_run"]
-    start, end = context.get("data_interval_start"), context.get("data_interval_end")
-    # Clear rewrites max_tries, or starts a new region of a loop, and a retry does neither.
-    # The start tells apart two runs that share an id.
-    generation = f"{instance.max_tries} {run.start_date}"
-    if loop := context.get("loop"):
-        generation += f" {loop.region_id}"
+    start = context.get("data_interval_start")
+    end = context.get("data_interval_end")
     return Attempt(
         run=f"{instance.dag_id}/{instance.run_id}",
-        task=_task(operator, context, stream),
+        task=_name_of_work(operator, context, stream),
         number=instance.try_number,
-        generation=generation,
+        generation=_generation(context),
         started=instance.start_date or datetime.now(UTC),
         run_started=run.start_date,
         tried_since=_tried_since(context),
         backfill=getattr(run.run_type, "value", run.run_type) == "backfill",
         interval=(start, end) if start and end else None,
         timezone=instance.task.dag.timezone,
+        templated_targets=templated_targets(unrendered, stream),
     )
 
 
-def _task(operator: BaseOperator, context: Context, stream: StreamSpec) -> str:
+def _generation(context: Context) -> str:
+    """
+    A text that changes when the task is cleared, and not when it is retried.
+
+    Clearing rewrites max_tries, or starts a new region of a loop. The start tells apart two runs that share an id.
+    """
+    generation = f"{context['ti'].max_tries} {context['dag_run'].start_date}"
+    if loop := context.get("loop"):
+        generation += f" {loop.region_id}"
+    return generation
+
+
+def _name_of_work(operator: BaseOperator, context: Context, stream: StreamSpec) -> str:
+    """A name that is unique within the DAG run, and that a retry gets again."""
     instance = context["ti"]
-    task = instance.task_id
-    if instance.map_index not in (None, -1):
-        task += f"[{instance.map_index}]"
+    name = instance.task_id
+    if is_mapped(context):
+        name += f"[{instance.map_index}]"
     if iteration := iteration_of(context):
-        task += f" iteration {iteration}"
+        name += f" iteration {iteration}"
     # A task may call `execute` of other operators, or its own several times. Each call is work of its own.
     if operator.task_id != instance.task_id:
-        task += f" {operator.task_id} {digest(stream.source, [table.given() for table in stream.tables or ()])}"
-    _calls[instance.id, instance.try_number, task] += 1
-    call = _calls[instance.id, instance.try_number, task]
-    return task if call == 1 else f"{task} call {call}"
+        name += f" {operator.task_id} {digest(stream.source, [table.given() for table in stream.tables or ()])}"
+    key = (instance.id, instance.try_number, name)
+    _execute_calls[key] += 1
+    call = _execute_calls[key]
+    return name if call == 1 else f"{name} call {call}"
 
 
 def _tried_since(context: Context) -> datetime | None:
-    instance, run, loop = context["ti"], context["dag_run"], context.get("loop")
-    was_cleared = instance.max_tries != (context["task"].retries or 0) or (loop and loop.trajectory > 1)
-    if was_cleared:  # that gave the run a new start
+    """A time before which no earlier try of this task started, or None if this is its first."""
+    run = context["dag_run"]
+    if _was_cleared(context):  # clearing gave the run a new start
         return min(filter(None, (run.run_after, run.start_date)))
-    return run.start_date if instance.try_number > 1 else None
+    return run.start_date if context["ti"].try_number > 1 else None
+
+
+def _was_cleared(context: Context) -> bool:
+    loop = context.get("loop")
+    if loop and loop.trajectory > 1:
+        return True
+    return context["ti"].max_tries != (context["task"].retries or 0)
+
+
+def templated_targets(unrendered: StreamSpec, rendered: StreamSpec) -> frozenset[str]:
+    """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
+    target = unrendered.target
+    place = target.path if isinstance(target, Files) else f"{target.database} {target.schema}"
+    names = set()
+    for before, after in zip(_filtered_tables(unrendered), _filtered_tables(rendered), strict=False):
+        if is_template(place) or is_template(before.target_name or before.name):
+            names.add(after.name)
+    return frozenset(names)
+
+
+def _filtered_tables(stream: StreamSpec) -> list[Table]:
+    return [table for table in stream.tables or () if table.where or table.query]

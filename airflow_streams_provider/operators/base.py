@@ -1,14 +1,12 @@
 """What all operators share."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context, XComArg
-from airflow.sdk.exceptions import AirflowFailException
 
-from ..core.errors import ConfigError, PolicyError, suggest
+from ..airflow_internals import default_argument_names, set_before_init
+from ..core.errors import ConfigError, suggest
 from ..core.files import Files
 from ..core.modes import WriteMode
 from ..core.options import Options
@@ -16,66 +14,20 @@ from ..core.places import Database, framed
 from ..core.plan import Phase
 from ..core.policies import SchemaPolicy
 from ..core.spec import Query, Table, is_template
-from ..core.verification import MismatchError
 from ..stream import Stream
+from .arguments import STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream, check_partial_arguments
+from .errors import without_retry
 from .link import ReportLink
 
+# Every DAG parse imports this module, so what only a running task needs is imported inside the methods.
 if TYPE_CHECKING:
-    from ..core.attempt import Attempt
     from ..core.job import Job
     from ..page.outcome import Command, Outcome
     from ..transfer.report import Report
     from ..transfer.runner import Runner
 
-ARGUMENTS = ("source", "target", "tables", "name", "schema_policy", "write_mode")
-MAP_LABEL = "{{ task.map_label(ti.map_index) }}"
-_LATER = object()  # what `expand` may yet supply
-
-
-class Refusal(PolicyError, AirflowFailException):
-    """Airflow does not retry it."""
-
-
-class ConfigRefusal(Refusal, ConfigError):
-    """The same, for a wrong option."""
-
-
-class Mismatch(MismatchError, AirflowFailException):
-    """Nor this."""
-
-
-@contextmanager
-def _not_retried() -> Iterator[None]:
-    try:
-        yield
-    except PolicyError as error:
-        raise (ConfigRefusal if isinstance(error, ConfigError) else Refusal)(str(error)) from None
-    except MismatchError as error:
-        raise Mismatch(error.verification, error.report) from None
-
-
-def _is_deferred(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_is_deferred, value))
-    return value is _LATER or isinstance(value, XComArg)
-
-
-def declared_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> Stream:
-    """The stream that some arguments describe. What another task has yet to return gets a stand-in."""
-    given = {name: value for name, value in arguments.items() if value is not None}
-    windowed = given.get("write_mode", getattr(stream, "write_mode", None)) == WriteMode.REPLACE_WINDOW
-    staging_tables_for = {
-        "source": "later",
-        "target": "later",
-        "tables": Table("later", window="later" if windowed else None),
-    }
-    for policy in ("schema_policy", "write_mode"):
-        if isinstance(given.get(policy), XComArg):
-            raise ConfigError(f"{policy} can't be a task's output, since it is checked at parsing. Give a literal.")
-    given = {name: staging_tables_for.get(name) if _is_deferred(value) else value for name, value in given.items()}
-    if stream is not None and not isinstance(stream, Stream):
-        raise ConfigError(f"stream must be a Stream, not {type(stream).__name__}. For a file, use Stream.from_file.")
-    return stream.replace(**given) if stream else Stream(**{**defaults, **given})
+MAP_LABEL_TEMPLATE: Final = "{{ task.map_label(ti.map_index) }}"
+_MAX_LABEL_LENGTH: Final = 250  # of the column in which Airflow stores it
 
 
 class StreamOperator(BaseOperator):
@@ -93,20 +45,22 @@ class StreamOperator(BaseOperator):
     :param phase: The one phase to run.
     """
 
-    template_fields: Sequence[str] = ("source", "target", "tables", "name", "stream")
+    template_fields: Sequence[str] = (*TEMPLATED_ARGUMENTS, "stream")
     template_ext: Sequence[str] = (".sql",)
-    default_options: ClassVar[Mapping[str, Any]] = {}
     operator_extra_links: Collection[BaseOperatorLink] = (ReportLink(),)
-    mode: ClassVar[str] = "load"
-    command: ClassVar["Command"] = "run"  # what its report is of
-    own_phases: ClassVar[Sequence[Phase]]  # what `phase` may be
-    all_phases: ClassVar[Sequence[Phase]]  # what runs without it
 
-    _explicit: frozenset[str]
+    default_options: ClassVar[Mapping[str, Any]] = {}  # of the stream, if there is no `stream=`
+    mode: ClassVar[str] = "load"  # that the stream must have
+    command: ClassVar["Command"] = "run"  # what its report describes
+    selectable_phases: ClassVar[Sequence[Phase]]  # what `phase` may be
+    default_phases: ClassVar[Sequence[Phase]]  # what runs without `phase`
+
+    _explicit_arguments: frozenset[str]
 
     def __new__(cls, *_: Any, **kwargs: Any) -> Self:
+        # Only here do the arguments arrive as they were written. Airflow adds `default_args` before `__init__`.
         self = super().__new__(cls)
-        vars(self)["_explicit"] = frozenset(kwargs)  # `__init__` gets default_args mixed in
+        set_before_init(self, "_explicit_arguments", frozenset(kwargs))
         return self
 
     def __init__(
@@ -123,131 +77,156 @@ class StreamOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.source, self.target, self.tables, self.name = framed(source), target, tables, name
-        self.schema_policy, self.write_mode, self.stream, self.phase = schema_policy, write_mode, stream, phase
+        self.source = framed(source)
+        self.target = target
+        self.tables = tables
+        self.name = name
+        self.schema_policy = schema_policy
+        self.write_mode = write_mode
+        self.stream = stream
+        self.phase = phase
+        # `ReportLink` reads these two once the task has run.
+        self.has_page = False
+        self.iteration: int | None = None
         self._runner: Runner | None = None
         self._outcome: Outcome | None = None
-        self.has_page = False
-        self.iteration: int | None = None  # of the loop that it runs in
-        if stream is not None and "stream" in self._explicit:
-            for inherited in (kwargs["default_args"].keys() & ARGUMENTS) - self._explicit:
-                setattr(self, inherited, None)
-        self._selects = self.tables is not None
-        with _not_retried():  # a wrong literal fails here, when the DAG is parsed or the task is unmapped
+
+        if stream is not None and "stream" in self._explicit_arguments:
+            self._forget_inherited(default_argument_names(kwargs))
+        self._was_given_tables = self.tables is not None
+        with without_retry():  # a wrong literal fails here, when the DAG is parsed or the task is unmapped
             self._check_phase(phase)
-            self._declared = self._stream()
-        if not self._declared.report_to:
-            self.operator_extra_links = tuple(x for x in self.operator_extra_links if not isinstance(x, ReportLink))
+            self._unrendered_stream = self._build_stream()
+        if not self._unrendered_stream.report_to:
+            links = self.operator_extra_links
+            self.operator_extra_links = tuple(link for link in links if not isinstance(link, ReportLink))
+
+    def _forget_inherited(self, default_arguments: Collection[str]) -> None:
+        """Keep `default_args` from overriding the options of a stream that was given to this operator."""
+        for name in STREAM_ARGUMENTS:
+            if name in default_arguments and name not in self._explicit_arguments:
+                setattr(self, name, None)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """As Airflow's, and a wrong literal fails when the DAG is parsed."""
+        """Airflow's `partial`, which here also refuses a wrong literal when the DAG is parsed."""
         cls._check_phase(kwargs.get("phase"))
-        later = dict.fromkeys(("source", "target", "tables"), _LATER)
-        for name in kwargs.keys() & ARGUMENTS:  # one by one, since `expand` may supply what makes them agree
-            if kwargs[name] is not None:
-                declared_stream(None, later | {name: kwargs[name]}, {})
+        check_partial_arguments(kwargs)
         if kwargs.get("tables") is None:
-            kwargs.setdefault("map_index_template", MAP_LABEL)
+            kwargs.setdefault("map_index_template", MAP_LABEL_TEMPLATE)
         return super().partial(**kwargs)
 
     def map_label(self, index: int) -> str:
-        """What the UI calls this task among those that `expand` made: its tables, if they are what tells it apart."""
-        given: Any = self.tables if isinstance(self.tables, list | tuple) else [self.tables]
-        names = (table.target_name or table.name if isinstance(table, Table) else table for table in given)
-        return self.as_label(", ".join(str(name) for name in names if name) or str(index))
+        """What the UI calls this task among those that `expand` made: its tables, or if it names none, its index."""
+        tables: Any = self.tables if isinstance(self.tables, list | tuple) else [self.tables]
+        names = []
+        for table in tables:
+            if isinstance(table, Table):
+                names.append(table.target_name or table.name)
+            elif table:
+                names.append(str(table))
+        return self.as_label(", ".join(names) or str(index))
 
     def as_label(self, text: str) -> str:
+        label = text[:_MAX_LABEL_LENGTH]
         # Native rendering would make a number of "2024", on which Airflow fails the task.
-        return repr(text[:250]) if self.dag.render_template_as_native_obj else text[:250]
+        return repr(label) if self.dag.render_template_as_native_obj else label
 
     @classmethod
     def _check_phase(cls, phase: str | None) -> None:
-        if phase is not None and phase not in cls.own_phases:
-            raise ConfigError(f"{cls.__name__} has no phase {phase!r}. {suggest(str(phase), cls.own_phases)}")
+        if phase is not None and phase not in cls.selectable_phases:
+            raise ConfigError(f"{cls.__name__} has no phase {phase!r}. {suggest(str(phase), cls.selectable_phases)}")
 
-    def _stream(self) -> Stream:
-        stream = declared_stream(self.stream, self.arguments(), self.default_options)
+    def _build_stream(self) -> Stream:
+        stream = build_stream(self.stream, self.stream_arguments(), self.default_options)
         if stream.mode != self.mode:
             remedy = "Use CdcApplyOperator." if stream.mode == "cdc" else "Give the stream mode='cdc'."
             raise ConfigError(f"{type(self).__name__} can't run a stream whose mode is {stream.mode!r}. {remedy}")
         return stream
 
-    def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ARGUMENTS}
+    def stream_arguments(self) -> dict[str, Any]:
+        """The arguments that are options of the stream. None is one that was left out."""
+        return {name: getattr(self, name) for name in STREAM_ARGUMENTS}
 
     def render_template(self, content: Any, context: Context, jinja_env: Any = None, seen_oids: Any = None) -> Any:
+        """Airflow would render nested objects in place. Ours are frozen, and tasks share them, so they are copied."""
         if isinstance(content, Options | Database | Query) and id(content) not in (seen_oids or ()):
-            with _not_retried():
+            with without_retry():
                 return content.rendered(lambda value: self.render_template(value, context, jinja_env, seen_oids))
-        if isinstance(content, str) and not is_template(content) and not content.endswith(tuple(self.template_ext)):
+        if isinstance(content, str) and not self._needs_rendering(content):
             return content  # native rendering would make a number of the name "1_000"
         rendered = super().render_template(content, context, jinja_env, seen_oids)
         return framed(rendered) if content is self.source else rendered
 
+    def _needs_rendering(self, text: str) -> bool:
+        return is_template(text) or text.endswith(tuple(self.template_ext))
+
     def knows_write_mode(self) -> bool:
+        """Whether the stream's write mode is the user's choice, so that the plan may refuse what it would refuse."""
         return True
+
+    def phases(self) -> frozenset[Phase]:
+        return frozenset([Phase(self.phase)] if self.phase else self.default_phases)
 
     def execute(self, context: Context) -> Any:
         from ..core.job import Job
-        from ..page.outcome import Outcome
-        from ..reports import record
-        from .folds import Folds
-        from .showing import show
+        from .attempt import attempt_of
 
-        with _not_retried():
-            if self._selects and self.tables is None:
+        with without_retry():
+            if self._was_given_tables and self.tables is None:
                 raise ConfigError("tables came out as None, which would select every table. Return a list of names.")
-            stream = self._stream()
-            job = Job(stream, self._attempt(context, stream), self.phases(), self.knows_write_mode())
-            self._outcome = outcome = Outcome(self.command, stream, job.phases)
-            folds = Folds()
+            stream = self._build_stream()
+            attempt = attempt_of(self, context, stream, self._unrendered_stream)
+            job = Job(stream, attempt, self.phases(), self.knows_write_mode())
+            return self._work_and_publish(stream, job, context)
 
-            def folded(runner: "Runner") -> Any:
+    def _work_and_publish(self, stream: Stream, job: "Job", context: Context) -> Any:
+        """Do the work, and publish its outcome however it ends."""
+        from ..page.outcome import Outcome
+        from ..reports import recording_errors
+        from .attempt import iteration_of
+        from .log_groups import LogGroups
+        from .publishing import publish_outcome
+
+        outcome = Outcome(self.command, stream, job.phases)
+        self._outcome = outcome
+        log_groups = LogGroups()
+        try:
+            with recording_errors(outcome):
+                runner = stream.runner(log_groups.watch)
                 self._runner = runner
-                with folds.following(runner.progress):
-                    return self.work(runner, job)
-
-            try:
-                return record(outcome, lambda: stream.runner(folds.watch), folded)
-            finally:
-                self._runner = None
-                show(self, outcome, job, context)
-
-    def phases(self) -> frozenset[Phase]:
-        return frozenset([Phase(self.phase)] if self.phase else self.all_phases)
+                outcome.plans = runner.plans
+                with log_groups.following(runner.progress):
+                    outcome.result = self.work(runner, job)
+            return outcome.result
+        finally:
+            self._runner = None
+            if publish_outcome(outcome, job, context):
+                self.has_page = True
+                self.iteration = iteration_of(context)
 
     def work(self, runner: "Runner", job: "Job") -> Any:
-        return self.logged(runner.run(job), job)
+        """What this kind of operator does. The result is the task's return value."""
+        report = runner.run(job)
+        self.log_tables(report, job)
+        return report
 
-    def logged(self, report: "Report", job: "Job") -> "Report":
+    def log_tables(self, report: "Report", job: "Job") -> None:
         from ..transfer.report import summary
 
         for table in report["tables"]:
-            done = [table["action"]] * (Phase.CREATE in job.phases) + [summary(table)] * (Phase.WRITE in job.phases)
+            done = []
+            if Phase.CREATE in job.phases:
+                done.append(table["action"])
+            if Phase.WRITE in job.phases:
+                done.append(summary(table))
             self.log.info("%s: %s", table["target"], "; ".join(done) or f"{self.phase} done")
-        return report
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
         from .lineage import lineage_of
 
-        return self._outcome and lineage_of(self._outcome)
+        return lineage_of(self._outcome) if self._outcome else None
 
     def on_kill(self) -> None:
         if self._runner:
             self._runner.cancel()
-
-    def _attempt(self, context: Context, stream: Stream) -> "Attempt":
-        from .attempt import attempt_of
-
-        attempt = attempt_of(self, context, stream)
-        return replace(attempt, templated_targets=_templated_targets(self._declared, stream))
-
-
-def _templated_targets(declared: Stream, rendered: Stream) -> frozenset[str]:
-    """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
-    before, after = ([t for t in stream.tables or () if t.where or t.query] for stream in (declared, rendered))
-    target = declared.target
-    place = target.path if isinstance(target, Files) else f"{target.database} {target.schema}"
-    pairs = zip(before, after, strict=False)
-    return frozenset(now.name for then, now in pairs if is_template(f"{place} {then.target_name or then.name}"))

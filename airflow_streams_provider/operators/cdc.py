@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, XComArg
 
+from ..airflow_internals import set_before_init
 from ..core.plan import Phase
 from .base import StreamOperator
 
@@ -16,8 +17,8 @@ if TYPE_CHECKING:
 class _CdcOperator(StreamOperator):
     mode = "cdc"
     default_options = MappingProxyType({"mode": "cdc"})
-    own_phases = ()
-    all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE, Phase.VERIFY)
+    selectable_phases = ()
+    default_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE, Phase.VERIFY)
 
 
 class CdcApplyOperator(_CdcOperator):
@@ -31,36 +32,34 @@ class CdcApplyOperator(_CdcOperator):
     """
 
     ui_color = "#f6e3c5"
+    changes: Any
 
     def __init__(self, *, changes: Any = None, **kwargs: Any) -> None:
-        vars(self)["changes"] = changes  # the base class builds the stream, which depends on it
+        set_before_init(self, "changes", changes)  # the base class builds the stream, which depends on it
         super().__init__(**kwargs)
         if isinstance(changes, XComArg):
             self.set_upstream(changes)
 
-    changes: Any
-
-    def arguments(self) -> dict[str, Any]:
-        given = super().arguments()
-        if self.changes is None:
-            return given
-        return given | {
-            "source": given["target"] or getattr(self.stream, "target", None),
-            "name": given["name"] or "changes",
-        }
+    def stream_arguments(self) -> dict[str, Any]:
+        arguments = super().stream_arguments()
+        if self.changes is not None:
+            # A CDC stream must have a source and a name. This one reads no source, so its target fills that place.
+            arguments["source"] = arguments["target"] or getattr(self.stream, "target", None)
+            arguments["name"] = arguments["name"] or "changes"
+        return arguments
 
     def execute(self, context: Context) -> Any:
-        self._given = self.changes.resolve(context) if isinstance(self.changes, XComArg) else self.changes
+        self._resolved_changes = self.changes.resolve(context) if isinstance(self.changes, XComArg) else self.changes
         return super().execute(context)
 
     def work(self, runner: "Runner", job: "Job") -> Any:
         from ..transfer.report import standing, summary
 
-        report = runner.run(job) if self.changes is None else runner.apply_changes(job, self._given)
-        for line in filter(
-            None, [*(f"{table['target']}: {summary(table)}" for table in report["tables"]), standing(report)]
-        ):
-            self.log.info("%s", line)
+        report = runner.run(job) if self.changes is None else runner.apply_changes(job, self._resolved_changes)
+        for table in report["tables"]:
+            self.log.info("%s: %s", table["target"], summary(table))
+        if position := standing(report):
+            self.log.info("%s", position)
         return report
 
 

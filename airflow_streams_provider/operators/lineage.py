@@ -1,6 +1,6 @@
-"""What a task read and wrote, for OpenLineage. Only its provider has this imported."""
+"""What a task read and wrote, for OpenLineage. This is imported only when OpenLineage's provider asks for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sqlglot
@@ -18,84 +18,102 @@ from ..core.places import Database
 from ..core.plan import TablePlan
 from ..core.schema import TableName, TableSchema
 from ..core.spec import Query, StreamSpec
-from ..datasets import Dataset, Namer, as_given, namer
+from ..datasets import Dataset, DatasetNamer, dataset_namer, dataset_of_path
 from ..page.outcome import Outcome
 from ..transfer.report import changes_of
 
 
 def lineage_of(outcome: Outcome) -> OperatorLineage[Any, Any]:
-    spec, written = outcome.spec, list(outcome.written())
+    spec = outcome.spec
+    written = list(outcome.written_tables())
     if not written:
         return OperatorLineage()
-    target_name, source_name = namer(spec.target), _source_namer(spec)
+    target_dataset = dataset_namer(spec.target)
+    source_dataset = _source_namer(spec)
     inputs = {dataset: _input(dataset) for dataset in _query_inputs(spec.source)}
     outputs = []
     for table, counts in written:
-        facets: dict[str, Any] = {"schema": _schema(table.target)}
-        queries = (t.query for t in spec.tables or () if t.query and t.name in (str(table.source), table.source.name))
-        if source_name and (query := next(queries, None)):
-            inputs = {found: _input(found) for found in map(source_name, _tables_in(query, table))} | inputs
-        elif source_name and table.origin:
-            source = source_name(table.source)
-            is_copy = spec.transform is None  # else any column may come from any other
-            inputs[source] = _input(source, table.origin if is_copy and source not in inputs else None)
-            facets |= {"columnLineage": _columns(table, source)} if is_copy else {}
-        moved = statistics.OutputStatisticsOutputDatasetFacet(changes_of(counts), counts.get("bytes") or None)
-        _, namespace, name = target_name(table.name)
-        outputs.append(OutputDataset(namespace, name, facets=facets, outputFacets={"outputStatistics": moved}))
+        facets: dict[str, Any] = {"schema": _schema_facet(table.target)}
+        query = _query_of(table, spec)
+        if source_dataset and query:
+            queried = [source_dataset(name) for name in _tables_in(query, table)]
+            inputs = {dataset: _input(dataset) for dataset in queried} | inputs
+        elif source_dataset and table.origin:
+            source = source_dataset(table.source)
+            is_copy = spec.transform is None  # after a transform, any column may come from any other
+            has_one_schema = is_copy and source not in inputs  # a folder is one dataset for several tables
+            inputs[source] = _input(source, table.origin if has_one_schema else None)
+            if is_copy:
+                facets["columnLineage"] = _column_lineage_facet(table, source)
+        outputs.append(_output(target_dataset(table.name), facets, counts))
     return OperatorLineage(inputs=list(inputs.values()), outputs=outputs)
 
 
-def _source_namer(spec: StreamSpec) -> Namer | None:
+def _source_namer(spec: StreamSpec) -> DatasetNamer | None:
+    """How to name the source's tables, or None if they are no datasets."""
     if isinstance(spec.source, Files):
-        files = as_given(spec.source)
+        files = dataset_of_path(spec.source)
         return lambda _: files
     if spec.mode == "cdc" and spec.source == spec.target:  # the user gave the changes, and there is no source
         return None
-    return namer(spec.source) if isinstance(spec.source, Database) else None
+    return dataset_namer(spec.source) if isinstance(spec.source, Database) else None
 
 
 def _query_inputs(source: object) -> Iterator[Dataset]:
-    for place, table in source.inputs.values() if isinstance(source, Query) else ():
+    """The files and tables that a `Query` reads."""
+    if not isinstance(source, Query):
+        return
+    for place, table in source.inputs.values():
         if isinstance(place, Files):
-            yield as_given(place)
+            yield dataset_of_path(place)
         elif isinstance(place, Database) and not table.query:
             schema, _, name = table.name.rpartition(".")
-            yield namer(place)(TableName(schema, name))
+            yield dataset_namer(place)(TableName(schema, name))
+
+
+def _query_of(table: TablePlan, spec: StreamSpec) -> str | None:
+    for declared in spec.tables or ():
+        if declared.query and declared.name in (str(table.source), table.source.name):
+            return declared.query
+    return None
 
 
 def _tables_in(query: str, table: TablePlan) -> list[TableName]:
-    """Those that a query names, or none if that can't be parsed."""
+    """The tables that a query reads, or none if it can't be parsed."""
     assert table.origin
     try:
         dialect = sqlglot.Dialect.get_or_raise(table.origin.engine.replace("mariadb", "mysql"))
         tree = sqlglot.parse_one(query, dialect=dialect)
     except (sqlglot.errors.SqlglotError, ValueError):
         return []
-    tree = normalize_identifiers(tree, dialect)
-    read = (source for scope in traverse_scope(tree) for source in scope.sources.values())
-    named = (source for source in read if isinstance(source, sqlglot.exp.Table) and source.name)
-    return [TableName(source.db or table.source.schema, source.name) for source in named]
+    names = []
+    for scope in traverse_scope(normalize_identifiers(tree, dialect)):
+        for source in scope.sources.values():
+            if isinstance(source, sqlglot.exp.Table) and source.name:
+                names.append(TableName(source.db or table.source.schema, source.name))
+    return names
+
+
+def _output(dataset: Dataset, facets: dict[str, Any], counts: Mapping[str, Any]) -> OutputDataset:
+    moved = statistics.OutputStatisticsOutputDatasetFacet(changes_of(counts), counts.get("bytes") or None)
+    return OutputDataset(dataset.namespace, dataset.name, facets=facets, outputFacets={"outputStatistics": moved})
 
 
 def _input(dataset: Dataset, table: TableSchema | None = None) -> InputDataset:
-    return InputDataset(dataset.namespace, dataset.name, facets={"schema": _schema(table)} if table else {})
+    return InputDataset(dataset.namespace, dataset.name, facets={"schema": _schema_facet(table)} if table else {})
 
 
-def _schema(table: TableSchema) -> Any:
+def _schema_facet(table: TableSchema) -> Any:
     fields = [schema_dataset.SchemaDatasetFacetFields(c.name, c.type.native, c.comment) for c in table.columns]
     return schema_dataset.SchemaDatasetFacet(fields)
 
 
-def _columns(table: TablePlan, source: Dataset) -> Any:
+def _column_lineage_facet(table: TablePlan, source: Dataset) -> Any:
     assert table.origin and table.wanted
     copied = [lineage.Transformation("DIRECT", "IDENTITY")]
-    return lineage.ColumnLineageDatasetFacet(
-        {
-            pair.found.name: lineage.Fields(
-                [lineage.InputField(source.namespace, source.name, pair.source.name, copied)]
-            )
-            for pair in pair_columns(table.origin, table.wanted, table.target)
-            if pair.found
-        }
-    )
+    fields = {}
+    for pair in pair_columns(table.origin, table.wanted, table.target):
+        if pair.found:
+            origin = lineage.InputField(source.namespace, source.name, pair.source.name, copied)
+            fields[pair.found.name] = lineage.Fields([origin])
+    return lineage.ColumnLineageDatasetFacet(fields)

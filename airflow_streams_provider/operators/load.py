@@ -17,5 +17,5 @@ class LoadOperator(StreamOperator):
 
     ui_color = "#cfe8d5"
     default_options = MappingProxyType({"schema_policy": SchemaPolicy.VALIDATE_EXISTING})
-    own_phases = (Phase.TRUNCATE, Phase.WRITE)
-    all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE, Phase.VERIFY)
+    selectable_phases = (Phase.TRUNCATE, Phase.WRITE)
+    default_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE, Phase.VERIFY)

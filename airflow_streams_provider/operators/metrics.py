@@ -1,4 +1,4 @@
-"""Rows, bytes, seconds and lag, through Airflow's Stats."""
+"""Sends a task's rows, bytes, seconds and lag through Airflow's Stats."""
 
 import re
 from collections import Counter
@@ -11,30 +11,44 @@ from airflow.sdk.observability.stats import Stats
 from ..page.outcome import Outcome
 from ..transfer.report import changes_of
 
-_TAG_FLAVOURS: Final = ("statsd_datadog_enabled", "statsd_influxdb_enabled", "otel_on")
+_BACK_ENDS_WITH_TAGS: Final = ("statsd_datadog_enabled", "statsd_influxdb_enabled", "otel_on")
 
 
-def measure(outcome: Outcome, dag_id: str, task_id: str) -> None:
+def send_metrics(outcome: Outcome, dag_id: str, task_id: str) -> None:
     tags = {"dag_id": dag_id, "task_id": task_id}
-    # Plain StatsD drops tags, and one task's lag would overwrite another's.
-    has_tags = any(conf.getboolean("metrics", flavour, fallback=False) for flavour in _TAG_FLAVOURS)
-    prefix = "streams" if has_tags else f"streams.{_plain(dag_id)}.{_plain(task_id)}"
-    counted: Counter[tuple[str, str]] = Counter()
-    for table in outcome.report.get("tables", ()) if outcome.moves_rows else ():
-        if not table["already_written"]:
-            counts = {name: table.get(name, 0) for name in ("rows_read", "rows_rejected", "bytes")}
-            for name, count in (counts | {"rows_written": changes_of(table)}).items():
-                counted[name, _plain(table["target"], ".") if has_tags else ""] += count
-    for (name, table), count in counted.items():
+    has_tags = any(conf.getboolean("metrics", setting, fallback=False) for setting in _BACK_ENDS_WITH_TAGS)
+    # Plain StatsD drops tags, and one task's lag would overwrite another's. So there the ids go into the name.
+    prefix = "streams" if has_tags else f"streams.{_name_part(dag_id)}.{_name_part(task_id)}"
+
+    for (name, table), count in _counts(outcome, by_table=has_tags).items():
         Stats.incr(f"{prefix}.{name}", count, tags=tags | {"table": table})
     if outcome.report or outcome.verification:
         Stats.timing(f"{prefix}.duration", datetime.now(UTC) - outcome.started, tags=tags)
-    for name in outcome.report.keys() & {"lag_seconds", "retained_bytes"}:
-        Stats.gauge(f"{prefix}.{name}", outcome.report[name], tags=tags)
-    if checked := outcome.verification.get("tables"):
-        wrong = sum(table[kind] for table in checked for kind in ("missing", "extra", "differing"))
-        Stats.gauge(f"{prefix}.mismatched_rows", wrong, tags=tags)
+    for name in ("lag_seconds", "retained_bytes"):
+        if name in outcome.report:
+            Stats.gauge(f"{prefix}.{name}", outcome.report[name], tags=tags)
+    if outcome.verification.get("tables"):
+        Stats.gauge(f"{prefix}.mismatched_rows", outcome.mismatched_rows, tags=tags)
 
 
-def _plain(name: str, also: str = "") -> str:
-    return re.sub(rf"[^A-Za-z0-9_{also}-]", "_", name)
+def _counts(outcome: Outcome, *, by_table: bool) -> Counter[tuple[str, str]]:
+    """What this try moved, by metric and table. Without `by_table`, all tables are summed under an empty name."""
+    counts: Counter[tuple[str, str]] = Counter()
+    if not outcome.moves_rows:
+        return counts
+    for table in outcome.report.get("tables", ()):
+        if table["already_written"]:
+            continue
+        tag = _tag_value(table["target"]) if by_table else ""
+        for name in ("rows_read", "rows_rejected", "bytes"):
+            counts[name, tag] += table.get(name, 0)
+        counts["rows_written", tag] += changes_of(table)
+    return counts
+
+
+def _name_part(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", text)
+
+
+def _tag_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", text)

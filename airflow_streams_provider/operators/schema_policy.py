@@ -1,4 +1,4 @@
-"""The operator for structure."""
+"""The operator that creates and checks tables, and moves no rows."""
 
 from ..core.plan import Phase
 from .base import StreamOperator
@@ -13,7 +13,8 @@ class SchemaPolicyOperator(StreamOperator):
     """
 
     ui_color = "#dbe7f6"
-    own_phases = all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.FINALIZE)
+    selectable_phases = (Phase.VALIDATE, Phase.CREATE, Phase.FINALIZE)
+    default_phases = selectable_phases
 
     def knows_write_mode(self) -> bool:
         return self.write_mode is not None or self.stream is not None

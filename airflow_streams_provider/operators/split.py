@@ -17,8 +17,8 @@ class DivideOperator(StreamOperator):
     """Creates staging tables, and returns the parts that are to fill them."""
 
     ui_color = SchemaPolicyOperator.ui_color
-    own_phases = ()
-    all_phases = (Phase.VALIDATE,)
+    selectable_phases = ()
+    default_phases = (Phase.VALIDATE,)
 
     def work(self, runner: "Runner", job: "Job") -> Any:
         parts = runner.divide(job)
@@ -30,8 +30,8 @@ class WritePartOperator(StreamOperator):
     """Writes one table or key range into its staging table."""
 
     ui_color = LoadOperator.ui_color
-    own_phases = ()
-    all_phases = (Phase.VALIDATE,)
+    selectable_phases = ()
+    default_phases = (Phase.VALIDATE,)
 
     def __init__(self, *, part: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -52,12 +52,14 @@ class PublishOperator(StreamOperator):
 
     template_fields: Sequence[str] = (*StreamOperator.template_fields, "parts")
     ui_color = LoadOperator.ui_color
-    own_phases = ()
-    all_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE)
+    selectable_phases = ()
+    default_phases = (Phase.VALIDATE, Phase.CREATE, Phase.WRITE, Phase.FINALIZE)
 
     def __init__(self, *, parts: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.parts = parts
 
     def work(self, runner: "Runner", job: "Job") -> Any:
-        return self.logged(runner.publish(job, self.parts[0]["token"]), job)
+        report = runner.publish(job, self.parts[0]["token"])
+        self.log_tables(report, job)
+        return report

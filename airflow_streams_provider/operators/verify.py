@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context
 
 from ..core.plan import Phase
-from ..core.verification import MismatchError
+from ..core.verification import MismatchError, summary, without_values
 from .base import StreamOperator
 
 if TYPE_CHECKING:
@@ -18,12 +18,14 @@ class VerifyOperator(StreamOperator):
     Compares every row and value, and fails with no retry if the target differs. The policies don't matter.
 
     It takes a stream of either mode, and first catches up a CDC stream. If the stream has ``verify_after``, the rows
-    that its write mode is meant to leave are no difference. A failure pushes its keys to XCom, as ``verification``.
+    that its write mode is meant to leave alone don't count as differences. A failure pushes the keys of the rows that
+    differ to XCom, as ``verification``.
     """
 
     ui_color = "#d9d4f0"
     command = "verify"
-    own_phases = all_phases = (Phase.VERIFY,)
+    selectable_phases = (Phase.VERIFY,)
+    default_phases = selectable_phases
 
     @property
     def mode(self) -> str:  # type: ignore[override]
@@ -33,15 +35,11 @@ class VerifyOperator(StreamOperator):
         try:
             return super().execute(context)
         except MismatchError as error:
-            from ..core.verification import without_values
-
             if self.do_xcom_push:
                 context["ti"].xcom_push("verification", without_values(error.verification))
             raise
 
     def work(self, runner: "Runner", job: "Job") -> Any:
-        from ..core.verification import summary
-
         verification = runner.verify(job)
         for warning in verification["warnings"]:
             self.log.warning("%s", warning)
@@ -49,4 +47,4 @@ class VerifyOperator(StreamOperator):
             self.log.info("%s: %s", table["target"], summary(table))
         if not verification["equal"]:
             raise MismatchError(verification)
-        return verification  # it has no examples, so no value reaches XCom
+        return verification  # an equal result has no example rows, so no value reaches XCom

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from enum import StrEnum
+from typing import Any, Final, Literal
 
 from ..core.errors import PolicyError, StreamError
 from ..core.findings import Finding
@@ -14,10 +15,25 @@ from ..core.verification import MismatchError
 from ..transfer.report import changes_of
 
 Command = Literal["plan", "run", "verify"]
+MISMATCH_KINDS: Final = ("missing", "extra", "differing")
+
+
+class Verdict(StrEnum):
+    READY = "Ready"
+    DONE = "Done"
+    EQUAL = "Equal"
+    REFUSED = "Refused"
+    FAILED = "Failed"
+    DIFFERENT = "Different"
+
+
+_SUCCESS: Final = {"plan": Verdict.READY, "run": Verdict.DONE, "verify": Verdict.EQUAL}
 
 
 @dataclass
 class Outcome:
+    """What a command was asked, and its result or its error. It is filled in as the work goes on."""
+
     command: Command
     spec: StreamSpec
     phases: frozenset[Phase] = frozenset(Phase)
@@ -33,34 +49,43 @@ class Outcome:
 
     @property
     def report(self) -> Mapping[str, Any]:
-        """Of what was committed, which an error may have followed."""
-        found = self.result or getattr(self.error, "report", None)
-        return found if isinstance(found, Mapping) and "tables" in found and "equal" not in found else {}
+        """The report of what was committed, even if an error followed. It is empty if there is none."""
+        result = self.result or getattr(self.error, "report", None)
+        if isinstance(result, Mapping) and "tables" in result and not _is_verification(result):
+            return result
+        return {}
 
     @property
     def verification(self) -> Mapping[str, Any]:
-        if isinstance(self.result, Mapping) and "equal" in self.result:
+        """The result of the comparison, or an empty mapping if there was none."""
+        if isinstance(self.result, Mapping) and _is_verification(self.result):
             return self.result
         return self.report.get("verification") or getattr(self.error, "verification", None) or {}
 
     @property
+    def mismatched_rows(self) -> int:
+        return sum(table[kind] for table in self.verification.get("tables", ()) for kind in MISMATCH_KINDS)
+
+    @property
     def tables(self) -> dict[str, TablePlan]:
-        """By target name. Of the plans for one table, the one that shaped it, else the last."""
-        found: dict[str, TablePlan] = {}
-        for table in (table for plan in self.plans for table in plan.tables):
-            earlier = found.get(str(table.name))
-            found[str(table.name)] = earlier if earlier and (earlier.is_new or earlier.changes) else table
-        return found
+        """The plan of each target table: the first that created or altered it, or if none did, the last."""
+        tables: dict[str, TablePlan] = {}
+        for plan in self.plans:
+            for table in plan.tables:
+                earlier = tables.get(str(table.name))
+                if earlier is None or not (earlier.is_new or earlier.changes):
+                    tables[str(table.name)] = table
+        return tables
 
     @property
     def moves_rows(self) -> bool:
         return Phase.WRITE in self.phases and not self.spec.structure_only
 
-    def written(self) -> Iterator[tuple[TablePlan, Mapping[str, Any]]]:
+    def written_tables(self) -> Iterator[tuple[TablePlan, Mapping[str, Any]]]:
         """Each table that was loaded, or that CDC changed, by this try or an earlier one; with its counts."""
-        tables = self.tables
         if self.spec.write_sql or not self.moves_rows:  # the user's own statement may write anywhere
             return
+        tables = self.tables
         for counts in self.report.get("tables", ()):
             if self.spec.mode == "load" or counts.get("changed") or changes_of(counts):
                 yield tables[counts["target"]], counts
@@ -71,31 +96,41 @@ class Outcome:
 
     @property
     def errors(self) -> list[str]:
-        planned = self.review.errors if self.review else [error for plan in self.plans for error in plan.errors]
+        """Why the command failed, or was or would be refused."""
         if self.error is None:
-            return planned if self.review else []
-        if planned and isinstance(self.error, PolicyError):
-            return planned
+            return self.review.errors if self.review else []
+        plan_errors = [error for plan in self.plans for error in plan.errors]
+        if plan_errors and isinstance(self.error, PolicyError):
+            return plan_errors
         if isinstance(self.error, MismatchError):
-            return []  # the mismatches say it better
+            return []  # the page lists the mismatches themselves
         if isinstance(self.error, KeyboardInterrupt):
             return ["It was stopped."]
-        return [f"{type(self.error).__name__}: " * (not isinstance(self.error, StreamError)) + str(self.error)]
+        if isinstance(self.error, StreamError):
+            return [str(self.error)]
+        return [f"{type(self.error).__name__}: {self.error}"]
 
     @property
     def warnings(self) -> list[str]:
-        said = [*self.report.get("warnings", ()), *self.verification.get("warnings", ())]
-        planned = [] if self.report or self.verification else [w for plan in self.plans for w in plan.warnings]
-        return list(dict.fromkeys(said + planned))
+        if self.report or self.verification:  # they include the warnings of their plans
+            warnings = [*self.report.get("warnings", ()), *self.verification.get("warnings", ())]
+        else:
+            warnings = [warning for plan in self.plans for warning in plan.warnings]
+        return list(dict.fromkeys(warnings))
 
     @property
-    def is_good(self) -> bool:
-        return self.verdict not in ("Refused", "Failed", "Different")
+    def succeeded(self) -> bool:
+        return self.verdict in _SUCCESS.values()
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if self.errors:
-            return "Refused" if self.review or isinstance(self.error, PolicyError) else "Failed"
+            is_refusal = self.review is not None or isinstance(self.error, PolicyError)
+            return Verdict.REFUSED if is_refusal else Verdict.FAILED
         if self.verification and not self.verification["equal"]:
-            return "Different"
-        return {"plan": "Ready", "run": "Done", "verify": "Equal"}[self.command]
+            return Verdict.DIFFERENT
+        return _SUCCESS[self.command]
+
+
+def _is_verification(result: Mapping[str, Any]) -> bool:
+    return "equal" in result

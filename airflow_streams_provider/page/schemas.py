@@ -1,22 +1,27 @@
 """Each table's columns in the source and in the target, side by side."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from ..core.compare import pair_columns
-from ..core.findings import Finding, Severity
+from ..core.findings import Finding
 from ..core.plan import TablePlan
 from ..core.schema import Column
 from .outcome import Outcome
 
-MOST_COLUMNS: Final = 4000  # on a page: so many that differ, and so many that don't
-_ABOUT_COLUMN: Final = re.compile(r"""Column ('(?:[^'\\]|\\.)*'|"[^"]*") (.*)""", re.DOTALL)
-_RANK: Final = {"bad": 0, "warn": 1, "new": 2, "": 3}
+_MAX_LINES: Final = 4000  # on a page: so many columns that differ, and as many again that don't
+_TONES: Final = ("bad", "warn", "new", "")  # CSS classes, the worst first. A column with no difference has none.
+
+
+class Note(NamedTuple):
+    tone: str
+    text: str
 
 
 class Line(NamedTuple):
+    """One column. A side that lacks it is None."""
+
     source: Column | None
     target: Column | None
     tone: str = ""
@@ -32,47 +37,82 @@ class Comparison(NamedTuple):
 
 
 def comparisons(outcome: Outcome) -> list[Comparison]:
-    """The worst first."""
+    """A comparison for each table, the worst first. Once the page is full, they keep only the columns that differ."""
     findings = defaultdict(list)
     for finding in outcome.findings:
         findings[finding.table].append(finding)
-    tables = [(table, list(_lines(table, findings[table.name]))) for table in outcome.tables.values() if table.origin]
-    tables.sort(key=lambda found: _RANK[_worst(found[1])])
-    compared, marked_left, plain_left = [], MOST_COLUMNS, MOST_COLUMNS
-    for table, lines in tables:
-        marked = sorted((line for line in lines if line.tone), key=lambda line: _RANK[line.tone])
-        whole = len(marked) <= marked_left and len(lines) - len(marked) <= plain_left
-        shown = lines if whole else marked[:marked_left]
-        marked_left -= min(len(marked), marked_left)
-        plain_left -= (len(lines) - len(marked)) * whole
-        compared.append(Comparison(table, shown, len(marked), len(lines) - len(shown), _worst(marked)))
-    return compared
+    whole = [_comparison(table, findings[table.name]) for table in outcome.tables.values() if table.origin]
+    return list(_shortened(sorted(whole, key=lambda comparison: _TONES.index(comparison.tone))))
 
 
-def _worst(lines: Sequence[Line]) -> str:
-    return min((line.tone for line in lines), key=_RANK.__getitem__, default="")
+def _comparison(table: TablePlan, findings: Sequence[Finding]) -> Comparison:
+    lines = list(_lines(table, _notes_by_column(table, findings)))
+    tones = [line.tone for line in lines if line.tone]
+    return Comparison(table, lines, differing=len(tones), left_out=0, tone=_worst(tones))
 
 
-def _lines(table: TablePlan, findings: Sequence[Finding]) -> Iterator[Line]:
-    """What counts as a difference is the planner's to say."""
-    assert table.origin and table.wanted
-    notes: dict[str, list[tuple[str, str]]] = defaultdict(list)
+def _shortened(whole: Iterable[Comparison]) -> Iterator[Comparison]:
+    room_for_differing = _MAX_LINES
+    room_for_equal = _MAX_LINES
+    for comparison in whole:
+        equal = len(comparison.lines) - comparison.differing
+        if comparison.differing <= room_for_differing and equal <= room_for_equal:
+            room_for_equal -= equal
+            yield comparison
+        else:
+            differing = [line for line in comparison.lines if line.tone]
+            shown = sorted(differing, key=lambda line: _TONES.index(line.tone))[:room_for_differing]
+            yield comparison._replace(lines=shown, left_out=len(comparison.lines) - len(shown))
+        room_for_differing = max(room_for_differing - comparison.differing, 0)
+
+
+def _worst(tones: Iterable[str]) -> str:
+    return min(tones, key=_TONES.index, default="")
+
+
+def _notes_by_column(table: TablePlan, findings: Sequence[Finding]) -> dict[str, list[Note]]:
+    """The planner's findings and changes, by the target's column. The page judges no difference itself."""
+    notes = defaultdict(list)
     for finding in findings:
-        if about := _ABOUT_COLUMN.fullmatch(finding.message):
-            notes[about[1]].append(("bad" if finding.severity is Severity.ERROR else "warn", f"It {about[2]}"))
+        if finding.column is not None:
+            notes[finding.column].append(Note("bad" if finding.is_error else "warn", _without_subject(finding)))
     for before, after in table.changes:
-        was = before and f"Altered from {before.type}{' NOT NULL' * (not before.nullable)}."
-        notes[repr(after.name)].append(("new", was or "Added."))
+        notes[after.name].append(Note("new", _describe_change(before)))
+    return dict(notes)
 
-    def line(source: Column | None, target: Column | None, name: str) -> Line:
-        said = notes.get(repr(name), ())
-        tone = min((tone for tone, _ in said), key=_RANK.__getitem__, default="")
-        return Line(source, target, tone, " ".join(text for _, text in said))
 
-    if not (table.found or table.is_new):
-        yield from (Line(column, None) for column in table.origin.columns)
+def _without_subject(finding: Finding) -> str:
+    """A note stands under its column, so it need not name that again."""
+    subject = f"Column {finding.column!r} "
+    if finding.message.startswith(subject):
+        return f"It {finding.message.removeprefix(subject)}"
+    return finding.message
+
+
+def _describe_change(before: Column | None) -> str:
+    if before is None:
+        return "Added."
+    return f"Altered from {before.type}." if before.nullable else f"Altered from {before.type} NOT NULL."
+
+
+def _lines(table: TablePlan, notes: dict[str, list[Note]]) -> Iterator[Line]:
+    assert table.origin and table.wanted
+    if not (table.found or table.is_new):  # the target lacks the table, and the policy does not create it
+        for column in table.origin.columns:
+            yield Line(column, None)
         return
-    pairs = pair_columns(table.origin, table.wanted, table.target)
-    yield from (line(pair.source, pair.found, pair.wanted.name) for pair in pairs)
-    paired = {pair.found.name for pair in pairs if pair.found}
-    yield from (line(None, column, column.name) for column in table.target.columns if column.name not in paired)
+    paired = set()
+    for pair in pair_columns(table.origin, table.wanted, table.target):
+        about = notes.get(pair.wanted.name, [])
+        if pair.found:
+            paired.add(pair.found.name)
+            if pair.found.name != pair.wanted.name:  # the target spells it in another case
+                about = about + notes.get(pair.found.name, [])
+        yield _line(pair.source, pair.found, about)
+    for column in table.target.columns:
+        if column.name not in paired:
+            yield _line(None, column, notes.get(column.name, []))
+
+
+def _line(source: Column | None, target: Column | None, notes: Sequence[Note]) -> Line:
+    return Line(source, target, _worst(note.tone for note in notes), " ".join(note.text for note in notes))

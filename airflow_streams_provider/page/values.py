@@ -2,42 +2,45 @@
 
 from typing import Final, NamedTuple
 
-_AROUND: Final = 40
-_LONGEST: Final = 160
+_CONTEXT_LENGTH: Final = 40  # characters on each side of a difference
+_MAX_LENGTH: Final = 160
 
 
-class Shown(NamedTuple):
+class Excerpt(NamedTuple):
     before: str
     differing: str
     after: str
 
 
-def contrasted(source: str | None, target: str | None) -> tuple[Shown | None, Shown | None]:
-    """None stays None, for NULL."""
-    start = end = 0
-    if source is not None and target is not None:
-        start = _alike(source, target)
-        end = _alike(source[start:][::-1], target[start:][::-1])
-
-    def shown(text: str | None) -> Shown | None:
-        if text is None:
-            return None
-        if source is None or target is None:
-            return Shown(visible(text), "", "")
-        before, differing, after = text[:start], text[start : len(text) - end], text[len(text) - end :]
-        before = "…" * (len(before) > _AROUND) + before[-_AROUND:]
-        return Shown(visible(before), visible(differing, _LONGEST), visible(after, _AROUND))
-
-    return shown(source), shown(target)
+def excerpts(source: str | None, target: str | None) -> tuple[Excerpt | None, Excerpt | None]:
+    """Each value around the place where it differs from the other. None stays None, for NULL."""
+    if source is None or target is None:
+        return _unmarked(source), _unmarked(target)
+    prefix = _common_prefix_length(source, target)
+    suffix = _common_prefix_length(source[prefix:][::-1], target[prefix:][::-1])
+    return _marked(source, prefix, suffix), _marked(target, prefix, suffix)
 
 
-def _alike(one: str, other: str) -> int:
-    """The length of their common start."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+def _unmarked(text: str | None) -> Excerpt | None:
+    return None if text is None else Excerpt(visible(text), "", "")
 
 
-def visible(text: str, longest: int = _LONGEST) -> str:
-    """With an escape for each character that would not show, or would reorder its neighbours."""
-    kept = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:longest])
-    return kept + "…" * (len(text) > longest)
+def _marked(text: str, prefix_length: int, suffix_length: int) -> Excerpt:
+    end = len(text) - suffix_length
+    before = text[:prefix_length]
+    if len(before) > _CONTEXT_LENGTH:
+        before = "…" + before[-_CONTEXT_LENGTH:]
+    return Excerpt(visible(before), visible(text[prefix_length:end]), visible(text[end:], _CONTEXT_LENGTH))
+
+
+def _common_prefix_length(one: str, other: str) -> int:
+    for at, (ours, theirs) in enumerate(zip(one, other, strict=False)):
+        if ours != theirs:
+            return at
+    return min(len(one), len(other))
+
+
+def visible(text: str, max_length: int = _MAX_LENGTH) -> str:
+    """The start of the text, with an escape for each character that would not show, or would reorder its neighbours."""
+    kept = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:max_length])
+    return f"{kept}…" if len(text) > max_length else kept

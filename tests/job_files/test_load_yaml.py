@@ -50,7 +50,7 @@ def test_a_task_group_takes_the_ends_beside_the_file(write):
     with DAG("load_yaml") as dag:
         tables = ["t", Table("u", primary_key="own")]
         StreamTaskGroup.from_file(write("primary_key: id", "load.yaml"), source="a", target="b", tables=tables)
-    stream = dag.get_task("load.write")._stream()
+    stream = dag.get_task("load.write")._build_stream()
     assert [table.primary_key for table in stream.tables] == [("id",), ("own",)]
     assert (stream.schema_policy, stream.write_mode) == ("create_missing_only", "upsert")
 

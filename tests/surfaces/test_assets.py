@@ -16,7 +16,7 @@ from airflow.sdk import DAG, Asset
 
 from airflow_streams_provider import CdcApplyOperator, Database, Files, LoadOperator, Stream, StreamTaskGroup, Table
 from airflow_streams_provider.core.schema import TableName
-from airflow_streams_provider.datasets import namer
+from airflow_streams_provider.datasets import dataset_namer
 from tests.support.streams import KEEP
 from tests.surfaces.cluster import wait_for
 
@@ -71,29 +71,29 @@ def test_tables_have_the_names_that_their_providers_give(monkeypatch, url, datab
     theirs = provider.create_asset(host="db", table=table[1], **parts)
     in_lineage = provider.convert_asset_to_openlineage(theirs, None)
 
-    ours = namer(Database("named", database))(TableName(*table))
+    ours = dataset_namer(Database("named", database))(TableName(*table))
 
     assert ours == (theirs.uri, in_lineage.namespace, in_lineage.name)
 
 
 def test_a_name_can_not_pass_for_another_part_of_the_uri(monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_NAMED", json.dumps({"conn_type": "postgres", "host": "::1", "schema": "d"}))
-    ours = namer(Database("named"))(TableName("a/b", "c?d#e"))
+    ours = dataset_namer(Database("named"))(TableName("a/b", "c?d#e"))
     assert Asset(ours.uri).uri == "postgres://[::1]:5432/d/a%2Fb/c%3Fd%23e"
 
 
 @pytest.mark.parametrize("host", ["SERVER=db;PWD=hunter2", "jdbc:x://db;password=hunter2", "me:hunter2@db"])
 def test_a_connection_string_in_the_host_field_is_in_no_name(monkeypatch, host):
     monkeypatch.setenv("AIRFLOW_CONN_NAMED", json.dumps({"conn_type": "odbc", "host": host, "login": "me"}))
-    assert namer(Database("named"))(TableName("s", "t")) == ("odbc://named/s/t", "odbc://named", "s.t")
+    assert dataset_namer(Database("named"))(TableName("s", "t")) == ("odbc://named/s/t", "odbc://named", "s.t")
 
 
 def test_files_are_named_by_their_uri(tmp_path, new_folder):
     lake, table = new_folder("s3"), TableName("", "orders")
-    assert namer(Files(tmp_path / "a.csv"))(table).uri == file.create_asset(path=tmp_path / "a.csv").uri
-    assert namer(Files(f"{tmp_path}/"))(table) == (f"file://{tmp_path}/orders", "file", f"{tmp_path}/orders")
+    assert dataset_namer(Files(tmp_path / "a.csv"))(table).uri == file.create_asset(path=tmp_path / "a.csv").uri
+    assert dataset_namer(Files(f"{tmp_path}/"))(table) == (f"file://{tmp_path}/orders", "file", f"{tmp_path}/orders")
     in_lake = Files(lake.path.replace("://", f"://{lake.conn_id}@"))
-    assert namer(in_lake)(table) == (f"{lake.path}/orders", f"s3://{lake.bucket}", "out/orders")
+    assert dataset_namer(in_lake)(table) == (f"{lake.path}/orders", f"s3://{lake.bucket}", "out/orders")
 
 
 def test_only_the_task_that_writes_emits_and_a_retry_emits_for_the_try_that_died(events_of, shop, dwh, tmp_path):

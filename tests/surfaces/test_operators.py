@@ -21,7 +21,8 @@ from airflow_streams_provider import (
     StreamTaskGroup,
     Table,
 )
-from airflow_streams_provider.operators.base import _templated_targets
+from airflow_streams_provider.operators.attempt import templated_targets
+from airflow_streams_provider.task_groups import GROUP_ARGUMENTS, TASK_ARGUMENTS
 from tests.support.equality import assert_same
 from tests.support.streams import KEEP, REFRESH, UPSERT
 
@@ -167,9 +168,9 @@ def test_default_args_fill_arguments_but_never_override_a_stream(run_dag, shop, 
         LoadOperator.partial(task_id="mapped", stream=own).expand(name=["x"])
         StreamTaskGroup("inherits", tables=["customers"])
     with new_dag(default_args=ENDS | REFRESH):
-        assert StreamTaskGroup("group", stream=own).children["group.write"]._stream() == own
+        assert StreamTaskGroup("group", stream=own).children["group.write"]._build_stream() == own
         beside = LoadOperator(task_id="beside", stream=own, write_mode="truncate_and_load")
-        assert beside._stream().write_mode == "truncate_and_load"
+        assert beside._build_stream().write_mode == "truncate_and_load"
 
     assert run_dag(dag).state == "success"
     assert [row[0] for row in dwh.all("a")] == [1, 2, 9]
@@ -223,8 +224,12 @@ def test_templated_connection_id_does_not_give_a_backfill_run_a_target_of_its_ow
     declared = Stream(source="shop", target="{{ var.value.dwh }}", tables=[Table("orders", where="total > 0")])
     rendered = declared.replace(target="dwh")
 
-    assert _templated_targets(declared, rendered) == set()
-    assert _templated_targets(declared.replace(target=Database("dwh", schema="{{ ds }}")), rendered) == {"orders"}
+    assert templated_targets(declared, rendered) == set()
+    assert templated_targets(declared.replace(target=Database("dwh", schema="{{ ds }}")), rendered) == {"orders"}
+
+
+def test_no_option_of_a_stream_is_named_like_an_argument_that_the_group_gives_to_airflow():
+    assert Stream.model_fields.keys().isdisjoint(GROUP_ARGUMENTS | TASK_ARGUMENTS | {"stream", "split"})
 
 
 def test_group_that_is_not_atomic_empties_in_a_task_of_its_own(run_dag, shop, dwh):

@@ -9,11 +9,11 @@ import pytest
 from airflow.sdk.log import mask_secret
 
 from airflow_streams_provider import Files, LoadOperator, Stream, StreamTaskGroup, Table, VerifyOperator
-from airflow_streams_provider.core.findings import Finding, Severity
+from airflow_streams_provider.core.findings import drift
 from airflow_streams_provider.core.schema import TableName
 from airflow_streams_provider.page.outcome import Outcome
-from airflow_streams_provider.page.values import contrasted
-from airflow_streams_provider.reports import page_of, perform
+from airflow_streams_provider.page.values import excerpts
+from airflow_streams_provider.reports import perform, render_page
 from tests.support.equality import assert_same
 from tests.support.streams import KEEP, UPSERT
 from tests.surfaces.test_assets import ENDS, RETRIED, die_once, new_dag
@@ -140,7 +140,7 @@ def test_names_and_values_stay_text_and_secrets_are_masked(command, shop, dwh, f
     ids=["digit", "longer", "invisible", "long", "null"],
 )
 def test_two_values_are_shown_where_they_differ(source, target, shown):
-    assert list(contrasted(source, target)) == shown
+    assert list(excerpts(source, target)) == shown
 
 
 def test_page_of_1000_tables_of_200_columns_stays_small_and_shows_the_worst_first(shop, dwh):
@@ -151,11 +151,11 @@ def test_page_of_1000_tables_of_200_columns_stays_small_and_shows_the_worst_firs
     names = [TableName("public", f"t{n}") for n in range(1000)]
     tables = tuple(replace(plan.tables[0], target=replace(plan.tables[0].target, name=name)) for name in names)
     outcome.plans = [
-        replace(plan, tables=tables, findings=(Finding(Severity.DRIFT, names[-1], "Column 'c7' is odd."),))
+        replace(plan, tables=tables, findings=(drift("odd", names[-1], "The seventh is odd.", column="c7"),))
     ]
     outcome.result["tables"] = [counts | {"target": str(name)} for name in names]
 
-    page = page_of([outcome])
+    page = render_page([outcome])
 
     assert len(page) < 2_000_000
     assert Page(page).has("to 1,000 tables", "side by side public.t999 1 difference", "200 columns left out")
@@ -165,7 +165,7 @@ def test_the_page_behind_the_link_has_keys_and_no_other_values(run_dag, shop, dw
     Stream(**ENDS).run()
     dwh.run("UPDATE customers SET name = 'zzz' WHERE id = 2")
     linked = []
-    monkeypatch.setattr("airflow_streams_provider.operators.link.keep", lambda page, *_: linked.append(page))
+    monkeypatch.setattr("airflow_streams_provider.operators.publishing.push_page", lambda page, *_: linked.append(page))
     with new_dag() as dag:
         VerifyOperator(task_id="verify", stream=Stream(**ENDS, report_to=tmp_path))
 

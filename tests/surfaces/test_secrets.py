@@ -14,7 +14,7 @@ from airflow.sdk import DAG
 from airflow.serialization.serialized_objects import DagSerialization
 
 from airflow_streams_provider import Database, Files, LoadOperator, Query, Stream, StreamError, Table
-from airflow_streams_provider.datasets import as_given
+from airflow_streams_provider.datasets import dataset_of_path
 from tests.fuzz.mutate import seeds
 from tests.fuzz.test_stream_files import FILES
 
@@ -203,7 +203,7 @@ def test_a_signed_url_is_read_and_its_signature_is_kept_nowhere(run_dag, signed_
     assert run_dag(dag).states == {"good": "success", "expired": "failed"}
 
     assert dwh.all("prices") == [(1,)]
-    assert as_given(Files(signed_url)).uri == signed_url.partition("?")[0]
+    assert dataset_of_path(Files(signed_url)).uri == signed_url.partition("?")[0]
     metadata = tmp_path / make_url(conf.get("database", "sql_alchemy_conn")).database  # rendered fields, XCom, assets
     pages = list((tmp_path / "reports").rglob("*.html"))
     stored = b"".join(path.read_bytes() for path in (*metadata.parent.glob(f"{metadata.name}*"), *pages))

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from enum import StrEnum
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 import yaml
 
 from airflow_streams_provider import ConfigError, Database, Stream, Table
-from airflow_streams_provider.config.json_schema import json_schema
+from airflow_streams_provider.config.json_schema import json_schema, option_schemas
+from airflow_streams_provider.config.stream_file import option_by_key
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "dags_examples/streams").glob("shop.*"))
 SCHEMA = json.loads(files("airflow_streams_provider.config").joinpath("stream.schema.json").read_text())
@@ -73,6 +75,21 @@ def test_keys_become_options(read, name, dump):
 
 def test_shipped_schema_is_current():
     assert json_schema() == SCHEMA, "Run `make schema`."
+
+
+def test_a_new_option_gets_its_key_and_its_schema_from_the_model():
+    class Case(StrEnum):
+        UPPER = "upper"
+
+    class TableWithRule(Table):
+        change_case: dict[str, list[Case]] | None = None
+
+    schema = {"properties": option_schemas(TableWithRule, option_by_key(TableWithRule))}
+
+    jsonschema.validate({"changeCase": {"name": ["upper"]}}, schema)
+    for wrong in ({"name": ["lower"]}, "upper"):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({"changeCase": wrong}, schema)
 
 
 def test_schema_accepts_the_examples_and_rejects_a_wrong_key_or_policy():

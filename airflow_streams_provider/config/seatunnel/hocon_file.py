@@ -10,8 +10,13 @@ import hocon
 from ...core.errors import ConfigError
 from ..document import read_bytes
 
-MAX_DEPTH: Final = 50
-MAX_CHAINED: Final = 12
+_MAX_DEPTH: Final = 50
+_MAX_CHAINED_SUBSTITUTIONS: Final = 12
+_OPENERS: Final = ("{", "[")
+_CLOSERS: Final = ("}", "]")
+_SEPARATORS: Final = ("\n", ",")
+_COMMENT_STARTS: Final = ("#", "//")
+# A string in triple or single quotes, a comment, a substitution, a word, or a bracket or separator.
 _TOKEN: Final = re.compile(
     r'""".*?(?:"{3,}|\Z)|"(?:[^"\\\n]|\\.)*"?|(?:#|//)[^\n]*|\$\{[^}\n]*\}?|[\w-]+|[][{}\n,]', re.DOTALL
 )
@@ -25,14 +30,15 @@ def read_hocon(path: Path) -> dict[str, Any]:
         raise ConfigError("it is not UTF-8 text. Save it as UTF-8.") from None
     text = re.sub(r"\r\n?", "\n", text)
     text = _TOKEN.sub(_with_include_quoted, text)
-    _check_blocks(text)
-    _check_substitutions(text)
+    tokens = [token for token in _TOKEN.findall(text) if not token.startswith(_COMMENT_STARTS)]
+    _check_blocks(tokens)
+    _check_substitutions(tokens)
     try:
-        config = hocon.parse(text, read_file=_no_include, package_resolver=_no_include)
-        return {key: _plain(config.get_value(f'"{key}"' if "." in key else key)) for key in config}
+        config = hocon.parse(text, read_file=_refuse_include, package_resolver=_refuse_include)
+        return {key: _plain_data(config.get_value(f'"{key}"' if "." in key else key)) for key in config}
     except hocon.ParseError as error:
         if "include" in str(error):
-            _no_include()
+            _refuse_include()
         hint = "Check the braces, and put quotes around a value with any of @ : / ! * ? & and the like."
         raise ConfigError(f"line {error.line}, column {error.col}: this is not HOCON. {hint}") from None
     except hocon.ResolveError as error:
@@ -48,50 +54,67 @@ def _with_include_quoted(token: re.Match[str]) -> str:
     return '"include"' if starts_a_path else token[0]
 
 
-def _no_include(*_: object) -> NoReturn:
+def _refuse_include(*_: object) -> NoReturn:
     raise ConfigError("include is not supported. Write its keys into the file, or use ${VARIABLE}.")
 
 
-def _check_blocks(text: str) -> None:
+def _check_blocks(tokens: list[str]) -> None:
     """SeaTunnel takes two blocks of one name for two connectors, where HOCON would merge them in silence."""
-    inside: list[str] = []
-    blocks: Counter[str] = Counter()
-    word = ""
-    for token in _TOKEN.findall(text):
-        if token in ("{", "["):
-            if token == "{" and [name for name in inside if name] in (["source"], ["sink"]):
-                blocks[inside[-1]] += 1
-            inside.append(word)
-            if len(inside) > MAX_DEPTH:
-                raise ConfigError(f"it is nested over {MAX_DEPTH} levels deep, and a job has at most six.")
-        elif token in ("}", "]"):
-            del inside[-1:]
-        if not token.startswith(("#", "//", "\n", ",")):
-            word = token.strip('"[]{}')
-    for role, count in blocks.items():
+    open_blocks: list[str] = []  # the name of each, or "" for one that has none
+    connectors: Counter[str] = Counter()
+    last_word = ""
+    for token in tokens:
+        if token in _OPENERS:
+            path = [name for name in open_blocks if name]
+            if token == "{" and path in (["source"], ["sink"]):
+                connectors[open_blocks[-1]] += 1
+            open_blocks.append(last_word)
+            if len(open_blocks) > _MAX_DEPTH:
+                raise ConfigError(f"it is nested over {_MAX_DEPTH} levels deep, and a job has at most six.")
+        elif token in _CLOSERS and open_blocks:
+            open_blocks.pop()
+        if token not in _SEPARATORS:
+            last_word = token.strip('"[]{}')
+    for role, count in connectors.items():
         if count > 1:
             raise ConfigError(f"it has {count} {role}s, and a stream has one. Write a file for each.")
 
 
-def _check_substitutions(text: str) -> None:
+def _check_substitutions(tokens: list[str]) -> None:
     """Values that are made of each other double with each step, and the parser sets no limit."""
-    tokens = [token for token in _TOKEN.findall(text) if not token.startswith(("#", "//"))]
-    depth = -(next((token for token in tokens if token != "\n"), "") == "{")  # the root's braces are optional
-    key, links = "", []  # each substitution: the top-level key that it stands in, and the one that it names
+    substitutions = _substitutions(tokens)
+    owners = {owner for owner, _ in substitutions}
+    referenced = {name for _, name in substitutions}
+    chained = [owner for owner, name in substitutions if owner in referenced and name in owners]
+    if len(chained) > _MAX_CHAINED_SUBSTITUTIONS:
+        raise ConfigError(
+            f"over {_MAX_CHAINED_SUBSTITUTIONS} of its substitutions build on each other. Write some values out."
+        )
+
+
+def _substitutions(tokens: list[str]) -> list[tuple[str, str]]:
+    """For each substitution, the top-level key whose value holds it, and the top-level key that it refers to."""
+    first = next((token for token in tokens if token != "\n"), "")
+    depth = -1 if first == "{" else 0  # the root's braces are optional
+    owner = ""
+    substitutions = []
     for token in tokens:
-        depth += (token in ("{", "[")) - (token in ("}", "]"))
+        if token in _OPENERS:
+            depth += 1
+        elif token in _CLOSERS:
+            depth -= 1
         if token.startswith("${"):
-            links.append((key, token.strip('${?" }').partition(".")[0].rstrip('"')))
-        elif depth == 0:
-            key = "" if token in ("\n", ",") else key or token.strip('"{')
-    keys, named = {key for key, _ in links}, {name for _, name in links}
-    if sum(key in named and name in keys for key, name in links) > MAX_CHAINED:
-        raise ConfigError(f"over {MAX_CHAINED} of its substitutions build on each other. Write some values out.")
+            substitutions.append((owner, token.strip('${?" }').partition(".")[0].rstrip('"')))
+        elif depth == 0 and token in _SEPARATORS:
+            owner = ""
+        elif depth == 0 and not owner:
+            owner = token.strip('"{')
+    return substitutions
 
 
-def _plain(value: Any) -> Any:
+def _plain_data(value: Any) -> Any:
     if isinstance(value, hocon.HoconObject):
-        return {key: _plain(item) for key, item in value.fields.items()}
+        return {key: _plain_data(item) for key, item in value.fields.items()}
     if isinstance(value, hocon.HoconArray):
-        return [_plain(item) for item in value.items]
+        return [_plain_data(item) for item in value.items]
     return None if value is None or value.value_type == "null" else value.raw

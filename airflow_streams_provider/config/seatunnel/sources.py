@@ -39,10 +39,10 @@ _STARTS: Final[dict[str, dict[str, Any]]] = {
 
 
 @dataclass
-class Origin:
+class SourceTable:
     """A table of the source, before the sink has named its copy."""
 
-    table: str | None  # None is a query with no table_path
+    name: str | None  # None is a query with no table_path, or files with no schema.table
     schema: str | None = None
     database: str | None = None
     options: dict[str, Any] = field(default_factory=dict)  # of `Table`
@@ -50,10 +50,12 @@ class Origin:
 
 @dataclass
 class Source:
+    """What a source connector reads."""
+
     place: Database | Files
-    tables: list[Origin]
+    tables: list[SourceTable]
     options: dict[str, Any] = field(default_factory=dict)  # of `Stream`
-    evolves: bool = False
+    follows_schema_changes: bool = False
 
 
 def jdbc_source(block: Block) -> Source:
@@ -64,33 +66,40 @@ def jdbc_source(block: Block) -> Source:
         raise ConfigError(f"{block.name} has a list of tables beside table_path or query. Keep one.")
     for key in ("decimal_type_narrowing", "int_type_narrowing"):
         block.ignore(key, TYPES_ARE_KEPT)
-    block.only("handle_blob_as_string", "false", why="bytes stay bytes. Convert them in the query")
-    tables = []
-    for one in listed or [block]:
-        path, query = one.text("table_path"), one.text("query")
-        origin = _origin(path, server) if path else Origin(None, database=server.database)
-        bounds = _bounds(one, server, applies=bool(query) and not listed)
-        origin.options = {"query": query, "where": f"({where}\n) AND {bounds}" if where and bounds else where or bounds}
-        tables.append(origin)
-        _close_jdbc(one)
-        if not (path or query):
-            raise ConfigError(f"{one.name} needs table_path, table_list or query.")
+    block.allow_only("handle_blob_as_string", "false", why="bytes stay bytes. Convert them in the query")
     if listed:
-        _bounds(block, server, applies=False)
+        tables = [_jdbc_table(entry, server, where, is_listed=True) for entry in listed]
+        _partition_condition(block, server, applies=False)
         _close_jdbc(block)
-    return Source(_place(block, server, tables), tables, _of_server(server))
+    else:
+        tables = [_jdbc_table(block, server, where, is_listed=False)]
+    return Source(_place(block, server, tables), tables, _stream_options(server))
+
+
+def _jdbc_table(block: Block, server: Server, where: str, *, is_listed: bool) -> SourceTable:
+    path = block.text("table_path")
+    query = block.text("query")
+    table = _source_table(path, server) if path else SourceTable(None, database=server.database)
+    bounds = _partition_condition(block, server, applies=bool(query) and not is_listed)
+    # The line break ends a comment that the user's condition may end in.
+    condition = f"({where}\n) AND {bounds}" if where and bounds else where or bounds
+    table.options = {"query": query, "where": condition}
+    _close_jdbc(block)
+    if not (path or query):
+        raise ConfigError(f"{block.name} needs table_path, table_list or query.")
+    return table
 
 
 def _close_jdbc(block: Block) -> None:
-    block.only("use_regex", "false", why=f"{_NO_REGEX} in table_list")
+    block.allow_only("use_regex", "false", why=f"{_NO_REGEX} in table_list")
     block.close(_JDBC_TUNING, UNSUPPORTED_ACCOUNTS)
 
 
-def _bounds(block: Block, server: Server, *, applies: bool) -> str | None:
+def _partition_condition(block: Block, server: Server, *, applies: bool) -> str | None:
     """The condition that a partition's bounds amount to. Both are inclusive."""
-    keys = ("partition_lower_bound", "partition_upper_bound")
-    column, bounds = block.text("partition_column"), {key: block.text(key) for key in keys}
-    given = [key for key in keys if bounds[key]]
+    column = block.text("partition_column")
+    bounds = {key: block.text(key) for key in ("partition_lower_bound", "partition_upper_bound")}
+    given = [key for key, bound in bounds.items() if bound]
     if not given:
         if column:
             block.warn("partition_column")
@@ -103,11 +112,12 @@ def _bounds(block: Block, server: Server, *, applies: bool) -> str | None:
     for key, bound in bounds.items():
         if not re.fullmatch(r"-?[0-9]+(?:\.[0-9]+)?", bound or ""):
             raise ConfigError(f"{key} in {block.name} must be a number. Write any other bound as where_condition.")
-    mark = "`" if server.engine in ("mysql", "sqlite") else '"'
-    return f"{mark}{column.replace(mark, mark + mark)}{mark} BETWEEN {bounds[keys[0]]} AND {bounds[keys[1]]}"
+    quote = "`" if server.engine in ("mysql", "sqlite") else '"'
+    lower, upper = bounds.values()
+    return f"{quote}{column.replace(quote, quote + quote)}{quote} BETWEEN {lower} AND {upper}"
 
 
-def _of_server(server: Server) -> dict[str, Any]:
+def _stream_options(server: Server) -> dict[str, Any]:
     return {"zero_dates": "null"} if server.nulls_zero_dates else {}
 
 
@@ -115,44 +125,57 @@ def cdc_source(block: Block, engine: str) -> Source:
     server = read_server(block)
     if server.engine != engine:
         raise ConfigError(f"url in {block.name} is that of another kind of database. Correct it.")
-    tables = {path: _origin(path, server) for path in block.texts("table-names")}
-    for one in block.blocks("table-names-config"):
-        if (path := one.required("table")) not in tables:
-            raise ConfigError(f"{one.name} is about {shown(path)}, which table-names lacks. Add it there.")
-        tables[path].options["primary_key"] = one.texts("primaryKeys")
-        one.close(["snapshotSplitColumn"])
-    databases, schemas = block.texts("database-names"), block.texts("schema-names")
+    tables = _cdc_tables(block, server)
+    options = block.choice("startup.mode", _STARTS, "initial", _CDC_UNSUPPORTED["startup.*"]) | _stream_options(server)
+    block.allow_only("stop.mode", "never", "latest", why=_CDC_UNSUPPORTED["stop.*"])
+    block.allow_only("format", "DEFAULT", why="changes are applied to tables, and not written as messages")
+    block.ignore("server-time-zone", ZONE_IS_READ)
+    block.ignore("int_type_narrowing", TYPES_ARE_KEPT)
+    block.ignore("slot.name", "the stream makes its own slot. Drop SeaTunnel's, which holds back the log")
+    older_setting = block.flag("debezium.include.schema.changes")
+    follows_schema_changes = block.flag("schema-changes.enabled", default=older_setting)
+    block.close(_CDC_TUNING, _CDC_UNSUPPORTED)
+    if not tables:
+        raise ConfigError(f"{block.name} lacks the key 'table-names'.")
+    return Source(_place(block, server, tables), tables, options, follows_schema_changes)
+
+
+def _cdc_tables(block: Block, server: Server) -> list[SourceTable]:
+    tables = {path: _source_table(path, server) for path in block.texts("table-names")}
+    for entry in block.blocks("table-names-config"):
+        path = entry.required("table")
+        if path not in tables:
+            raise ConfigError(f"{entry.name} is about {shown(path)}, which table-names lacks. Add it there.")
+        tables[path].options["primary_key"] = entry.texts("primaryKeys")
+        entry.close(["snapshotSplitColumn"])
+    databases = block.texts("database-names")
+    schemas = block.texts("schema-names")
     for path, table in tables.items():
         if databases and table.database not in databases:
             raise ConfigError(f"database-names in {block.name} leaves out {shown(path)} of table-names. Correct one.")
         if schemas and table.schema and table.schema not in schemas:
             raise ConfigError(f"schema-names in {block.name} leaves out {shown(path)} of table-names. Correct one.")
-    options = block.choice("startup.mode", _STARTS, "initial", _CDC_UNSUPPORTED["startup.*"]) | _of_server(server)
-    block.only("stop.mode", "never", "latest", why=_CDC_UNSUPPORTED["stop.*"])
-    block.only("format", "DEFAULT", why="changes are applied to tables, and not written as messages")
-    block.ignore("server-time-zone", ZONE_IS_READ)
-    block.ignore("int_type_narrowing", TYPES_ARE_KEPT)
-    block.ignore("slot.name", "the stream makes its own slot. Drop SeaTunnel's, which holds back the log")
-    evolves = block.flag("schema-changes.enabled", block.flag("debezium.include.schema.changes", False))
-    block.close(_CDC_TUNING, _CDC_UNSUPPORTED)
-    if not tables:
-        raise ConfigError(f"{block.name} lacks the key 'table-names'.")
-    return Source(_place(block, server, list(tables.values())), list(tables.values()), options, evolves)
+    return list(tables.values())
 
 
-def _origin(path: str, server: Server) -> Origin:
-    *above, table = path.split(".")
-    if server.engine in ("postgres", "mssql", "oracle") and len(above) <= 2:
-        return Origin(table, above[-1] if above else None, above[0] if above[1:] else server.database)
-    if len(above) <= 1:
-        return Origin(table, None, above[0] if above else server.database)
+def _source_table(path: str, server: Server) -> SourceTable:
+    has_schemas = server.engine in ("postgres", "mssql", "oracle")
+    match path.split("."):
+        case [name]:
+            return SourceTable(name, database=server.database)
+        case [schema, name] if has_schemas:
+            return SourceTable(name, schema, server.database)
+        case [database, name]:
+            return SourceTable(name, database=database)
+        case [database, schema, name] if has_schemas:
+            return SourceTable(name, schema, database)
     raise ConfigError(f"The table path {shown(path)} has too many parts. Write database[.schema].table.")
 
 
-def _place(block: Block, server: Server, tables: list[Origin]) -> Database:
+def _place(block: Block, server: Server, tables: list[SourceTable]) -> Database:
     database, *others = dict.fromkeys(table.database for table in tables)
     if others:
         raise ConfigError(
             f"{block.name} reads {1 + len(others)} databases, and a stream reads one. Write a file for each."
         )
-    return server.at(database)
+    return server.register(database)

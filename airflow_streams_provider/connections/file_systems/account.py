@@ -1,4 +1,4 @@
-"""A store's connection. Each of its extras is honoured or refused by name, and no value is ever quoted."""
+"""A store's connection. Each of its extras either takes effect or is refused by name. No value is ever quoted."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from ..lookup import is_protected
 _SECRET_NAME: Final = re.compile(r"secret|pass(word|phrase)|token|credential|connection_string|key$", re.IGNORECASE)
 _PUBLIC_NAMES: Final = ("host_key",)
 # A password in a URL, a shared access signature, and the key in an Azure connection string.
-_SECRET_PART: Final = re.compile(r"://[^/:@]*:([^/]+)@|\b(?:sig|AccountKey)=([^&;]+)", re.IGNORECASE)
+_SECRET_PART: Final = re.compile(r"://[^/:@]*:(?P<password>[^/]+)@|\b(?:sig|AccountKey)=(?P<key>[^&;]+)", re.IGNORECASE)
 
 
 def _from_json(value: Any) -> Any:
@@ -41,7 +41,8 @@ class Extras(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     def given(self, *names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        """Those of the named extras that have a value."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
 
 class FsspecExtras(Extras):
@@ -56,6 +57,8 @@ SomeExtras = TypeVar("SomeExtras", bound=Extras)
 
 @dataclass(frozen=True, repr=False)
 class Account:
+    """The fields of a store's connection. With no connection, all are empty."""
+
     conn_id: str | None = None
     conn_type: str | None = None
     host: str | None = None
@@ -67,7 +70,8 @@ class Account:
 
     @classmethod
     def of(cls, conn_id: str, connection: Any) -> Self:
-        try:  # `extra_dejson` would drop them all, a pinned key or a role among them
+        """Read an Airflow connection, and have its secrets masked in logs and errors from now on."""
+        try:  # on malformed JSON, `extra_dejson` would drop all extras, a pinned key or a role among them
             stored = dict(json.loads(connection.extra or "{}").items())
         except (ValueError, AttributeError):
             raise ConfigError(f"The extras of connection {conn_id!r} are not a JSON object. Correct them.") from None
@@ -78,19 +82,26 @@ class Account:
         for secret in _secrets({"password": connection.password, "host": connection.host, "extra": extra}):
             mask_secret(secret)
             hide_in_errors(secret)
-        address = connection.host or None, connection.port
-        login = connection.login or None, connection.password or None
-        return cls(conn_id, connection.conn_type, *address, *login, extra, protected)
+        return cls(
+            conn_id=conn_id,
+            conn_type=connection.conn_type,
+            host=connection.host or None,
+            port=connection.port,
+            login=connection.login or None,
+            password=connection.password or None,
+            extra=extra,
+            protected=protected,
+        )
 
-    def extras(self, model: type[SomeExtras], remedy: str = "") -> SomeExtras:
-        """`remedy` is a further way out for an extra that the model lacks."""
+    def extras(self, model: type[SomeExtras], other_remedy: str = "") -> SomeExtras:
+        """The extras, validated by `model`. For one that it lacks, `other_remedy` continues the advice "Remove it"."""
         try:
             return model.model_validate(self.extra)
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
         name = str(problem["loc"][0])
         if problem["type"] == "extra_forbidden":
-            advice = f"Remove it{remedy}. {suggest(name, model.model_fields)}"
+            advice = f"Remove it{other_remedy}. {suggest(name, model.model_fields)}"
             raise self.error(f"The extra {name} is not supported for files. {advice}")
         raise self.error(f"The extra {name} is wrong. {problem['msg'].replace('Value error, it', 'It')}.")
 
@@ -105,4 +116,5 @@ def _secrets(values: dict[str, Any]) -> Iterator[str]:
         elif isinstance(value, str) and value:
             if _SECRET_NAME.search(name) and name not in _PUBLIC_NAMES:
                 yield value
-            yield from (found[1] or found[2] for found in _SECRET_PART.finditer(value))
+            for found in _SECRET_PART.finditer(value):
+                yield found["password"] or found["key"]

@@ -58,12 +58,14 @@ def connect(account: Account, url: str) -> Any:
     )
     extras = account.extras(AzureExtras)
     _, has_account, host = urlsplit(url).netloc.partition("@")
-    named = host.partition(".")[0] if has_account else None
+    name_in_url = host.partition(".")[0] if has_account else None
     if extras.connection_string:
-        options, expected = {"connection_string": extras.connection_string}, named
+        options = {"connection_string": extras.connection_string}
+        expected = name_in_url
     else:
-        name, endpoint = _account(account, extras, host)
-        options, expected = _login(account, extras, name, endpoint), named or name
+        name, endpoint = _name_and_endpoint(account, extras, host)
+        options = _login_options(account, extras, name, endpoint)
+        expected = name_in_url or name
     try:
         fs = AzureBlobFileSystem(**options, **extras.given(*_AdlfsExtras.model_fields), skip_instance_cache=True)
     except ValueError:  # its message may quote the connection string
@@ -75,48 +77,61 @@ def connect(account: Account, url: str) -> Any:
     return fs
 
 
-def _account(account: Account, extras: AzureExtras, host_in_url: str) -> tuple[str, str]:
-    """Its name, and the URL of its blob service."""
-    sas_url = extras.sas_token if "://" in (extras.sas_token or "") else None
-    address = extras.account_url or extras.account_host or sas_url or account.host or ""
+def _name_and_endpoint(account: Account, extras: AzureExtras, host_in_url: str) -> tuple[str, str]:
+    """The storage account's name, and the URL of its blob service."""
+    address = _configured_address(account, extras)
     name = extras.account_name
-    if account.conn_type != "adls" and not extras.tenant_id:  # else the login is an application's id
-        name = name or account.login
+    login_is_application_id = account.conn_type == "adls" or bool(extras.tenant_id)
+    if not name and not login_is_application_id:
+        name = account.login
     if "." not in address and ":" not in address:  # a bare account name, or nothing
-        name = name or address
-        address = host_in_url if "." in host_in_url else ""
-        name = name or host_in_url.partition(".")[0] or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
+        name_in_url, _, domain = host_in_url.partition(".")
+        name = name or address or name_in_url or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
         if not name:
             raise account.error("No storage account is named. Set the extra account_name or connection_string.")
-        address = f"{name}.{address.partition('.')[2] or _PUBLIC_CLOUD}"
+        address = f"{name}.{domain or _PUBLIC_CLOUD}"
     parts = urlsplit(address if "://" in address else f"https://{address}")
     server = parts.netloc.replace(".dfs.", ".blob.", 1)
-    if ".blob." in server:  # which outranks the login, as in Airflow's hook
+    if ".blob." in server:  # the name in the host outranks the login, as in Airflow's hook
         name = server.partition(".")[0].removesuffix("-secondary")
     # An emulator has the account in its path.
     name = name or parts.path.strip("/") or server.partition(".")[0]
     return name, f"{parts.scheme}://{server}{parts.path.rstrip('/')}"
 
 
-def _login(account: Account, extras: AzureExtras, name: str, endpoint: str) -> dict[str, Any]:
-    """The order is that of Airflow's hook. Only in a connection string does adlfs take any endpoint."""
+def _configured_address(account: Account, extras: AzureExtras) -> str:
+    sas_url = extras.sas_token if "://" in (extras.sas_token or "") else None
+    return _first_given(extras.account_url, extras.account_host, sas_url, account.host)
+
+
+def _first_given(*candidates: str | None) -> str:
+    return next(filter(None, candidates), "")
+
+
+def _login_options(account: Account, extras: AzureExtras, name: str, endpoint: str) -> dict[str, Any]:
+    """
+    The options with which adlfs logs in. The kinds of credentials are tried in the order of Airflow's hook.
+
+    A key or a signature goes into a connection string, since only there does adlfs take any endpoint.
+    """
     place = f"AccountName={name};BlobEndpoint={endpoint}"
-    with_token = {"account_name": name, "account_host": endpoint.partition("://")[2]}
+    account_options = {"account_name": name, "account_host": endpoint.partition("://")[2]}
     if extras.tenant_id:
-        client_id, secret = extras.client_id or account.login, extras.client_secret or account.password
+        client_id = extras.client_id or account.login
+        secret = extras.client_secret or account.password
         if not client_id or not secret:
             raise account.error("With tenant_id, login must be the application's id, and password its secret.")
         credential = ClientSecretCredential(extras.tenant_id, client_id, secret, **extras.client_secret_auth_config)
-        return with_token | {"credential": credential}
+        return account_options | {"credential": credential}
     if extras.client_id or extras.client_secret:
         raise account.error("The extras client_id and client_secret need tenant_id. Set it.")
-    signature = extras.sas_token and extras.sas_token.rpartition("?")[2]
-    secret = extras.shared_access_key or signature or account.password or extras.account_key or extras.credential
-    if secret and "sig=" in secret:
+    signature = (extras.sas_token or "").rpartition("?")[2]
+    secret = _first_given(extras.shared_access_key, signature, account.password, extras.account_key, extras.credential)
+    if "sig=" in secret:
         return {"connection_string": f"{place};SharedAccessSignature={secret.lstrip('?')}"}
     if secret:
         return {"connection_string": f"{place};AccountKey={secret}"}
     identity = extras.given("managed_identity_client_id", "workload_identity_client_id", "workload_identity_tenant_id")
     if identity:
-        return with_token | {"credential": DefaultAzureCredential(**identity)}
-    return with_token  # anonymous, or the worker's own identity
+        return account_options | {"credential": DefaultAzureCredential(**identity)}
+    return account_options  # anonymous, or the worker's own identity

@@ -1,18 +1,19 @@
 """FTP and FTPS, from an `ftp` connection."""
 
 import ssl
-from ftplib import FTP, FTP_TLS, error_perm
+from ftplib import error_perm
 from typing import Annotated, Any, Literal
 
-from fsspec.implementations.ftp import FTPFileSystem
 from pydantic import Field
 
+from ..fsspec_internals import CheckedFtpFileSystem, options_in_url
 from .account import FSSPEC_OPTIONS, Account, FsspecExtras, TlsVerify
 
 
 class FtpExtras(FsspecExtras):
     passive: bool = True
-    tls: Annotated[bool | Literal["tls", "tlsv1_2"], Field(union_mode="left_to_right")] = False  # text: implicit TLS
+    # As in fsspec, true is explicit TLS, and the name of a protocol is implicit TLS.
+    tls: Annotated[bool | Literal["tls", "tlsv1_2"], Field(union_mode="left_to_right")] = False
     verify: TlsVerify | None = None
     encoding: str | None = None
     timeout: float | None = None
@@ -22,17 +23,19 @@ class FtpExtras(FsspecExtras):
 
 
 def connect(account: Account, url: str) -> Any:
-    extras, named = account.extras(FtpExtras), FTPFileSystem._get_kwargs_from_urls(url)
-    if not (host := account.host or named.get("host")):
+    extras = account.extras(FtpExtras)
+    in_url = options_in_url(CheckedFtpFileSystem, url)
+    host = account.host or in_url.get("host")
+    if not host:
         raise account.error(f"{url} names no host. Give a conn_id whose connection has one.")
     tls = extras.tls or url.startswith("ftps:") or account.conn_type == "ftps"
     if extras.verify and not tls:
         raise account.error("The extra verify needs TLS. Set the extra tls to true.")
     try:
-        return _FtpFileSystem(
+        return CheckedFtpFileSystem(
             host,
-            port=account.port or named.get("port") or 21,
-            username=account.login or named.get("username"),
+            port=account.port or in_url.get("port") or 21,
+            username=account.login or in_url.get("username"),
             password=account.password,
             tls=tls,
             context=_tls_context(extras.verify) if tls else None,
@@ -53,35 +56,6 @@ def _tls_context(verify: bool | str | None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=verify)
     context = ssl.create_default_context()
     if verify is False:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     return context
-
-
-class _ImplicitTls(FTP_TLS):
-    """TLS from the first byte, where FTP_TLS asks for it after the greeting."""
-
-    def getresp(self) -> str:
-        if self.sock and not isinstance(self.sock, ssl.SSLSocket):
-            self.sock = self.context.wrap_socket(self.sock, server_hostname=self.host)
-            self.file = self.sock.makefile("r", encoding=self.encoding)
-        return super().getresp()
-
-
-class _FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
-    """fsspec's own checks no certificate, and sends files unencrypted once it has reconnected."""
-
-    def __init__(self, host: str, *, context: ssl.SSLContext | None, passive: bool, **options: Any) -> None:
-        self._context, self._passive = context, passive
-        super().__init__(host, **options)
-
-    def _connect(self) -> None:
-        if self._context:
-            tls_class = _ImplicitTls if isinstance(self.tls, str) else FTP_TLS
-            self.ftp: FTP = tls_class(context=self._context, timeout=self.timeout, encoding=self.encoding)
-        else:
-            self.ftp = FTP(timeout=self.timeout, encoding=self.encoding)
-        self.ftp.set_pasv(self._passive)
-        self.ftp.connect(self.host, self.port)
-        self.ftp.login(*self.cred)
-        if isinstance(self.ftp, FTP_TLS):
-            self.ftp.prot_p()

@@ -37,7 +37,8 @@ class GoogleExtras(_GcsfsExtras):
 
 
 def connect(account: Account, url: str) -> Any:
-    if (fs := from_provider(account, url)) is not None:
+    fs = from_provider(account, url)
+    if fs is not None:
         return fs
     options = gcsfs_options(account)
     from gcsfs import GCSFileSystem
@@ -54,7 +55,7 @@ def gcsfs_options(account: Account) -> dict[str, Any]:
     if len(identities) > 1:
         raise account.error(f"The extras {' and '.join(identities)} each say who logs in. Keep one.")
     if identities:
-        (options["token"],) = identities.values()
+        options["token"] = next(iter(identities.values()))
     if extras.scope:
         scopes = {scope.strip().rpartition("/")[2] for scope in extras.scope.split(",")}
         granted = [access for scope, access in _ACCESS_BY_SCOPE.items() if scope in scopes]

@@ -7,7 +7,7 @@ from .account import Account
 
 
 def from_provider(account: Account, url: str) -> Any | None:
-    """None if no provider is installed, or if only this process knows the connection, so that none could find it."""
+    """The provider's file system, or None if no provider is installed or it could not find the connection."""
     from airflow.sdk.io import get_fs, has_fs
 
     scheme = url.partition("://")[0]

@@ -1,8 +1,8 @@
 """S3, from an `aws` connection."""
 
 import re
+from collections.abc import Collection
 from functools import partial
-from inspect import signature
 from typing import Any, Final
 
 from aiobotocore.config import AioConfig
@@ -17,11 +17,12 @@ from pydantic import Field
 from s3fs import S3FileSystem
 
 from ...core.errors import ConfigError
+from ..fsspec_internals import s3_client_option_names
 from .account import Account, Extras, FsspecExtras, JsonObject, TlsVerify
 from .providers import from_provider
 
 _OR_PROVIDER: Final = ", or install apache-airflow-providers-amazon, which then opens the connection"
-_SESSION_KWARGS: Final = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_CREDENTIAL_NAMES: Final = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
 
 class _S3fsExtras(FsspecExtras):
@@ -68,17 +69,18 @@ class _SkippedByProvider(Extras, extra="ignore"):
 
 
 def connect(account: Account, url: str) -> Any:
-    if (fs := from_provider(account, url)) is not None:
-        return _with_what_the_provider_skips(fs, account)
+    fs = from_provider(account, url)
+    if fs is not None:
+        return _with_skipped_extras(fs, account)
     extras = account.extras(AwsExtras, _OR_PROVIDER)
     config = _config(account, extras)
     client = extras.given("region_name", "verify") | extras.client_kwargs
-    _check_names(account, "client_kwargs", client, signature(AioSession._create_client).parameters)
+    _refuse_unknown_names(account, "client_kwargs", client, s3_client_option_names())
     endpoint = client.pop("endpoint_url", None) or _endpoint(account, extras, "s3") or extras.endpoint_url
     is_anonymous = extras.anon or config.get("signature_version") is UNSIGNED
     session = _session(account, extras)
     if extras.role_arn:
-        if is_anonymous or not client.keys().isdisjoint(_SESSION_KWARGS):
+        if is_anonymous or not client.keys().isdisjoint(_CREDENTIAL_NAMES):
             raise account.error("role_arn can't go with unsigned requests, or with keys in client_kwargs. Keep one.")
         session = _assuming_role(session, account, extras, AioConfig(**config))
     return S3FileSystem(
@@ -92,8 +94,8 @@ def connect(account: Account, url: str) -> Any:
     )
 
 
-def _with_what_the_provider_skips(fs: Any, account: Account) -> Any:
-    """Its file system ignores `verify`, and encryption in `s3_additional_kwargs`. It has not connected yet."""
+def _with_skipped_extras(fs: Any, account: Account) -> Any:
+    """Add the extras that the provider's file system ignores. It has not connected yet, so they still take effect."""
     skipped = account.extras(_SkippedByProvider)
     fs.client_kwargs |= skipped.given("verify")
     fs.s3_additional_kwargs |= skipped.s3_additional_kwargs or {}
@@ -101,7 +103,7 @@ def _with_what_the_provider_skips(fs: Any, account: Account) -> Any:
 
 
 def _session(account: Account, extras: AwsExtras) -> Any:
-    """Without keys or a profile, it finds the worker's own credentials."""
+    """A session with the connection's keys or profile. With neither, it finds the worker's own credentials."""
     session = AioSession(profile=extras.profile_name or extras.profile)
     if session.profile and session.profile not in session.available_profiles:
         raise account.error(f"This worker has no AWS profile {session.profile!r}. Correct profile_name.")
@@ -120,7 +122,7 @@ def _config(account: Account, extras: AwsExtras) -> dict[str, Any]:
     if config.get("signature_version") == "unsigned":
         config["signature_version"] = UNSIGNED
     known = (*AioConfig.OPTION_DEFAULTS, "connector_args")
-    _check_names(account, "config_kwargs", config, known)
+    _refuse_unknown_names(account, "config_kwargs", config, known)
     for name in config.keys() & {"connect_timeout", "read_timeout", "max_pool_connections"}:
         if isinstance(config[name], str) and config[name].isdigit():
             config[name] = int(config[name])
@@ -132,16 +134,18 @@ def _endpoint(account: Account, extras: AwsExtras, service: str) -> str | None:
     if not isinstance(settings, dict):
         raise account.error(f"The extra service_config must hold a JSON object for {service}.")
     # `bucket_name` is the default of Airflow's hook, and a path always names its bucket.
-    _check_names(account, f"service_config.{service}", settings, ("endpoint_url", "bucket_name"), _OR_PROVIDER)
+    _refuse_unknown_names(account, f"service_config.{service}", settings, ("endpoint_url", "bucket_name"), _OR_PROVIDER)
     return settings.get("endpoint_url")
 
 
-def _check_names(account: Account, extra: str, given: dict[str, Any], known: Any, remedy: str = "") -> None:
+def _refuse_unknown_names(
+    account: Account, extra: str, given: dict[str, Any], known: Collection[str], other_remedy: str = ""
+) -> None:
     if unknown := sorted(given.keys() - set(known)):
-        raise account.error(f"{unknown[0]} in the extra {extra} is not supported for files. Remove it{remedy}.")
+        raise account.error(f"{unknown[0]} in the extra {extra} is not supported for files. Remove it{other_remedy}.")
 
 
-def _assuming_role(own: Any, account: Account, extras: AwsExtras, config: Any) -> Any:
+def _assuming_role(base_session: Any, account: Account, extras: AwsExtras, config: Any) -> Any:
     """A session whose only credentials are the role's. As in Airflow, `endpoint_url` does not apply to STS."""
     if extras.assume_role_method != "assume_role":
         raise account.error(f"The extra assume_role_method can only be assume_role. Remove it{_OR_PROVIDER}.")
@@ -152,16 +156,17 @@ def _assuming_role(own: Any, account: Account, extras: AwsExtras, config: Any) -
         METHOD = "assume-role"
 
         async def load(self) -> Any:
-            if (credentials := await own.get_credentials()) is None:
+            credentials = await base_session.get_credentials()
+            if credentials is None:
                 raise ConfigError(f"Connection {account.conn_id!r} has no keys with which to assume its role_arn.")
             fetcher = AioAssumeRoleCredentialFetcher(
-                partial(own.create_client, config=config, **sts_options),
+                partial(base_session.create_client, config=config, **sts_options),
                 credentials,
                 extras.role_arn,
                 {"RoleSessionName": session_name} | extras.assume_role_kwargs,
             )
             return AioDeferredRefreshableCredentials(fetcher.fetch_credentials, self.METHOD)
 
-    session = AioSession(profile=own.profile)
+    session = AioSession(profile=base_session.profile)
     session.register_component("credential_provider", AioCredentialResolver([RoleProvider()]))
     return session

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from fsspec.implementations.sftp import SFTPFileSystem
 from pydantic import AliasChoices, Field
 
 from ...engines.files.storage.host_keys import HostKeyCheck
+from ..fsspec_internals import options_in_url
 from .account import FSSPEC_OPTIONS, Account, FsspecExtras, JsonList, JsonObject
 
 
@@ -38,10 +40,12 @@ class SshExtras(FsspecExtras):
 
 
 def connect(account: Account, url: str) -> Any:
-    extras, named = account.extras(SshExtras), SFTPFileSystem._get_kwargs_from_urls(url)
-    if not (host := account.host or named.get("host")):
+    extras = account.extras(SshExtras)
+    in_url = options_in_url(SFTPFileSystem, url)
+    host = account.host or in_url.get("host")
+    if not host:
         raise account.error(f"{url} names no host. Give a conn_id whose connection has one.")
-    port = account.port or named.get("port") or 22
+    port = account.port or in_url.get("port") or 22
     is_unchecked = extras.ignore_hostkey_verification if extras.no_host_key_check is None else extras.no_host_key_check
     check = HostKeyCheck(
         host,
@@ -51,31 +55,17 @@ def connect(account: Account, url: str) -> Any:
         accepts_unknown=bool(is_unchecked),
         accepts_changed=extras.allow_host_key_change,
     )
-
-    def transport_factory(socket: Any, **options: Any) -> Any:
-        transport = paramiko.Transport(socket, **options)
-        transport.set_keepalive(extras.keepalive_interval)
-        security = transport.get_security_options()
-        security.key_types = check.known_types_first(security.key_types)
-        if extras.ciphers:
-            usable = [cipher for cipher in extras.ciphers if cipher in security.ciphers]
-            if not usable:
-                transport.close()
-                raise account.error(f"The extra ciphers must name one of {', '.join(security.ciphers)}.")
-            security.ciphers = usable
-        return transport
-
     switches = extras.given("compress", "look_for_keys", "allow_agent", "disabled_algorithms", *FSSPEC_OPTIONS)
     timeouts = extras.given("banner_timeout", "auth_timeout", "channel_timeout")
     try:
         return SFTPFileSystem(
             host,
             port=port,
-            username=account.login or named.get("username"),
+            username=account.login or in_url.get("username"),
             password=account.password,
             timeout=extras.conn_timeout or extras.timeout,
             host_key_policy=check,
-            transport_factory=transport_factory,
+            transport_factory=partial(_open_transport, account, extras, check),
             skip_instance_cache=True,
             **_key_options(account, extras),
             **switches,
@@ -87,12 +77,27 @@ def connect(account: Account, url: str) -> Any:
         raise ConnectionError(error.strerror) from error
 
 
+def _open_transport(account: Account, extras: SshExtras, check: HostKeyCheck, socket: Any, **options: Any) -> Any:
+    transport = paramiko.Transport(socket, **options)
+    transport.set_keepalive(extras.keepalive_interval)
+    security = transport.get_security_options()
+    security.key_types = check.known_types_first(security.key_types)
+    if extras.ciphers:
+        usable = [cipher for cipher in extras.ciphers if cipher in security.ciphers]
+        if not usable:
+            transport.close()
+            raise account.error(f"The extra ciphers must name one of {', '.join(security.ciphers)}.")
+        security.ciphers = usable
+    return transport
+
+
 def _key_options(account: Account, extras: SshExtras) -> dict[str, Any]:
     passphrase = extras.private_key_passphrase or extras.passphrase
     if extras.key_file and extras.private_key:
         raise account.error("The extras key_file and private_key are both set. Keep one.")
     if extras.key_file:
-        if not (key_file := Path(extras.key_file).expanduser()).is_file():
+        key_file = Path(extras.key_file).expanduser()
+        if not key_file.is_file():
             raise account.error("The extra key_file names no file on this worker. Correct it, or use private_key.")
         return {"key_filename": str(key_file), "passphrase": passphrase}
     if not extras.private_key:

@@ -1,0 +1,164 @@
+"""The commands and their arguments."""
+
+from typing import Annotated, Any, cast
+
+import typer
+
+from ..core.modes import WriteMode
+from ..core.policies import SchemaPolicy
+from ..page.outcome import Command
+from ..stream import Stream
+from .arguments import names_stream_file, prepare_page_file, read_streams, refuse_templates, resolve_place
+from .execute import execute
+from .output import print_json, print_released, print_status
+from .settings import read_settings
+from .terminal import as_usage_error, using_airflow
+from .usage import RedactingGroup
+
+app = typer.Typer(
+    help="Move tables between databases. Exit status: 0 done or equal, 1 refused, failed or different, 2 wrong usage.",
+    cls=RedactingGroup,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would print local variables, passwords among them
+)
+
+Html = Annotated[str | None, typer.Option(help="Also write the result as a page, to this file.", metavar="PATH")]
+File = Annotated[str, typer.Argument(help="A stream file, a load.yaml or a SeaTunnel job.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Moment = Annotated[str | None, typer.Option(help="For tables with a window: an ISO date or time.")]
+FullRefresh = Annotated[list[str] | None, typer.Option(help="Read this table afresh, and reset its cursor.")]
+PlaceOverride = Annotated[
+    str | None, typer.Option(help="In place of the file's, as copy takes it. A load.yaml needs it.")
+]
+Tables = Annotated[list[str] | None, typer.Option("--table", "-t", help="A name or pattern, in place of the file's.")]
+Place = Annotated[
+    str,
+    typer.Argument(
+        help="A connection id, a URL, or the path of a SQLite file, a data file or a folder/.", show_default=False
+    ),
+]
+
+
+@app.command("verify", help="Compare every row and value of a stream file's source and target.")
+@app.command("run", help="Run a stream file.")
+@app.command("plan", help="Show what a run would do and destroy, and why it would be refused. Changes nothing.")
+def execute_file(
+    context: typer.Context,
+    file: File,
+    as_json: Json = False,
+    html: Html = None,
+    window_start: Moment = None,
+    window_end: Moment = None,
+    full_refresh: FullRefresh = None,
+    source: PlaceOverride = None,
+    target: PlaceOverride = None,
+    table: Tables = None,
+) -> None:
+    with as_usage_error():
+        page_file = prepare_page_file(html)
+    streams = read_streams(
+        file,
+        source=resolve_place(source, "source") if source else None,
+        target=resolve_place(target, "target") if target else None,
+        tables=table,
+        window_start=window_start,
+        window_end=window_end,
+        full_refresh=full_refresh,
+    )
+    for stream in streams:
+        refuse_templates(file, stream)
+    execute(cast(Command, context.info_name), streams, as_json=as_json, page_file=page_file)
+
+
+@app.command()
+def copy(
+    source: Place,
+    target: Place,
+    table: Annotated[
+        list[str] | None, typer.Option("--table", "-t", help="A name or pattern. By default, all.")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="A name or pattern to leave out.")] = None,
+    schema_policy: Annotated[str | None, typer.Option(help=", ".join(SchemaPolicy), show_default="the first")] = None,
+    write_mode: Annotated[str | None, typer.Option(help=", ".join(WriteMode), show_default="the first")] = None,
+    source_schema: str | None = None,
+    target_schema: str | None = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Any other option, as in zero_dates=null or source.encoding=cp1252."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--plan", help="Only show the plan.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Then compare every row and value.")] = False,
+    parallelism: Annotated[
+        str | None, typer.Option(help="How many tables or key ranges move at once.", metavar="N")
+    ] = None,
+    as_json: Json = False,
+    html: Html = None,
+) -> None:
+    """Copy tables between databases and files, with no stream file."""
+    flags = {
+        "tables": table,
+        "exclude": exclude,
+        "parallelism": parallelism,
+        "schema_policy": schema_policy,
+        "write_mode": write_mode,
+        "verify_after": True if verify else None,
+    }
+    options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    with as_usage_error():
+        page_file = prepare_page_file(html)
+        settings = read_settings(option or (), set_by_flags=options)
+        places = {
+            "source": resolve_place(source, "source", source_schema, **settings.source),
+            "target": resolve_place(target, "target", target_schema, **settings.target),
+        }
+        stream = Stream(**options | settings.stream | places)
+    execute("plan" if dry_run else "run", [stream], as_json=as_json, page_file=page_file)
+
+
+@app.command()
+def status(
+    where: Annotated[str, typer.Argument(metavar="FILE | [SOURCE] TARGET", help="A stream file, or connections.")],
+    target: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Only this stream. By default, all that write to the target.")
+    ] = None,
+    schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show each table's last run, cursor and log position, from the target's ledger."""
+    if target is None and names_stream_file(where):
+        streams = read_streams(where, name=name)
+        with using_airflow():
+            tables = [table for stream in streams for table in stream.status()]
+    else:
+        place = resolve_place(target or where, "target", schema)
+        with using_airflow():  # only the target is read, so any source will do
+            tables = Stream(source=place, target=place).runner().status(None, name)
+    if as_json:
+        print_json({"tables": tables})
+    else:
+        print_status(tables)
+
+
+@app.command()
+def teardown(
+    where: Annotated[str, typer.Argument(metavar="FILE | SOURCE TARGET", help="A stream file, or connections.")],
+    target: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    name: Annotated[str | None, typer.Option(help="The stream's name.")] = None,
+    schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Release a CDC stream's slot and publication, and forget its position. The target's rows stay."""
+    if target is None:
+        streams = read_streams(where, name=name)
+    else:
+        with as_usage_error():
+            places = {"source": resolve_place(where, "source"), "target": resolve_place(target, "target", schema)}
+            streams = [Stream(**places, mode="cdc", name=name)]
+    with using_airflow():
+        released = [what for stream in streams for what in stream.teardown()]
+    if as_json:
+        print_json({"released": released})
+    else:
+        print_released(released)

@@ -1,0 +1,75 @@
+"""Prints results on standard output."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+from rich.console import Console
+from rich.text import Text
+
+from ..core import verification
+from ..core.wording import counted
+from ..transfer.report import changes_of, standing, summary
+
+_STYLE_BY_LINE_START: Final = {
+    r"ERROR|Refused.*|DESTROYS.*": "bold red",
+    "warning": "yellow",
+    "Ready.*": "bold green",
+    r"\S.* -> .*": "bold",
+}
+_SQL_LINE: Final = r"(?m)^ {13}.*"  # a plan indents its statements that far
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def print_plans(reviews: Sequence[object]) -> None:
+    text = Text("\n\n".join(map(str, reviews)))
+    for pattern, style in _STYLE_BY_LINE_START.items():
+        text.highlight_regex(rf"(?m)^ {{0,2}}({pattern})", style)
+    text.highlight_regex(_SQL_LINE, "dim")
+    Console(soft_wrap=True).print(text)
+
+
+def print_report(report: Mapping[str, Any]) -> None:
+    width = max(len(table["target"]) for table in report["tables"])
+    for table in report["tables"]:
+        print(f"{table['target']:{width}}  {table['action']:8}  {summary(table)}")
+    written = counted(sum(map(changes_of, report["tables"])), "row")
+    print(f"Done: {written} written in {report['seconds']:.2f} s. {standing(report)}".strip())
+    if "verification" in report:
+        print_verification(report["verification"])
+
+
+def print_verification(result: Mapping[str, Any]) -> None:
+    tables = result["tables"]
+    width = max(len(table["target"]) for table in tables)
+    for table in tables:
+        print(f"{table['target']:{width}}  {verification.summary(table)}")
+    if result["equal"]:
+        rows = counted(sum(table["rows_source"] for table in tables), "row")
+        print(f"Equal: {rows} in {counted(len(tables), 'table')}, compared in {result['seconds']:.2f} s.")
+    else:
+        unequal = sum(not table["equal"] for table in tables)
+        print(f"Different: {unequal:,} of {counted(len(tables), 'table')}. --html and --json show the values.")
+
+
+def print_status(tables: Sequence[Mapping[str, Any]]) -> None:
+    if not tables:
+        print("The ledger records no run.")
+    for table in tables:
+        print(table["target"] if table["finished"] else f"{table['target']} (created, and not finished)")
+        if last := table["last_run"]:
+            mode = f"{last['write_mode']}, {last['range']}" if last["range"] else last["write_mode"]
+            print(f"  last run  {last['ended']}  {last['run']}")
+            print(f"  mode      {mode}")
+            print(f"  rows      {last['rows_read']:,} read, {last['rows_written']:,} written")
+        for cursor in table["cursors"]:
+            print(f"  cursor    {cursor['column']} at {cursor['position']}  ({cursor['stream']})")
+        for position in table["positions"]:
+            print(f"  position  {position['position']}, the source as of {position['as_of']}  ({position['stream']})")
+
+
+def print_released(released: Sequence[str]) -> None:
+    print(f"Released: {', '.join(released)}." if released else "The target's ledger knows no such CDC stream.")
