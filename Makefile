@@ -1,31 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-stores test-generic test-browser test-package soak lint demo bench servers schema system-packages
+.PHONY: test check test-stores test-generic test-browser test-package soak lint demo bench servers schema system-packages
 
 # Tests often wait for a server, so three workers keep two cores busy.
-test: lint
+test: system-packages lint
 	$(BIN)/pytest -q -n 3 --dist loadgroup
 
+# The linters, and every test that starts no server or other process.
+check: lint
+	$(BIN)/pytest -q -n 2 --dist loadgroup --quick
+
 # 1,200 seeded runs with faults, long fuzzing, every case on every engine, and large inputs.
-soak: .venv/.installed test-stores
+soak: system-packages .venv/.installed test-stores
 	STREAMS_SOAK=10 $(BIN)/pytest -q -n 2 --dist loadgroup --timeout 1800
 
 # The conformance suite with the tuned engines switched off. `make test` includes a share of it.
-test-generic: .venv/.installed
+test-generic: system-packages .venv/.installed
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m generic
 
 # Files on Ceph's S3 gateway and on Azurite, with racing and stale writers.
-test-stores: .venv/.installed
+test-stores: system-packages .venv/.installed
 	scripts/install-stores
 	$(BIN)/pytest -q -m stores
 
 # Airflow's UI and the report page in Chromium, which must be on PATH.
-test-browser: .venv/.installed
+test-browser: system-packages .venv/.installed
 	$(BIN)/pytest -q -m browser
 
 # A wheel and a git URL, installed on Python 3.11 and 3.13, and with the oldest dependencies that are admitted.
-test-package: .venv/.installed
+test-package: system-packages .venv/.installed
 	$(BIN)/pytest -q -m package
 
 lint: .venv/.installed
@@ -37,11 +41,11 @@ lint: .venv/.installed
 demo: .venv-demo/.installed
 	.venv-demo/bin/python scripts/demo.py
 
-bench: .venv/.installed .venv-peers/.installed
+bench: system-packages .venv/.installed .venv-peers/.installed
 	scripts/install-servers pgloader pgcopydb
 	$(BIN)/python -m benchmarks $(JOBS)
 
-servers: .venv/.installed
+servers: system-packages .venv/.installed
 	$(BIN)/python -m tests.support.serve
 
 schema: .venv/.installed
@@ -53,7 +57,8 @@ system-packages:
 # uv resolves Airflow's dependencies in seconds, where pip takes minutes.
 install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q uv && $(@D)/bin/uv pip install -q --compile-bytecode -p $(@D) $(1) && touch $@
 
-.venv/.installed: pyproject.toml | system-packages
+.venv/.installed: pyproject.toml
+	scripts/install-servers --compiler-only
 	$(call install,-e '.[mysql$(comma)mssql$(comma)oracle$(comma)dev]')
 
 .venv-demo/.installed: pyproject.toml

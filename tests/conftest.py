@@ -1,4 +1,3 @@
-import json
 import logging
 import os
 import platform
@@ -8,23 +7,18 @@ import sys
 import tempfile
 import time
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 from types import SimpleNamespace
 
 import pytest
 
+from tests.support import quick
 from tests.support.databases import ENGINES, KINDS
 from tests.support.own_servers import OWN, OwnServerDb
-from tests.support.servers import MariaDb, MySql, Postgres, Postgres18
+from tests.support.shared_servers import SharedServers, port_of
 from tests.support.stores import SERVERS, STORES, Folder
 
-PORTS = "STREAMS_TEST_PORTS"  # set by the main process for its workers, or by `make servers` for many runs
-POSTGRES_SETTINGS = (
-    *("fsync=off", "wal_level=logical", "max_connections=200", "timezone=Asia/Kathmandu", "datestyle=SQL,DMY"),
-    *("extra_float_digits=-3", "bytea_output=escape", "intervalstyle=sql_standard"),
-)
 # These take too long for `make test`, which has a quicker relative of each.
 SOAK_ONLY = re.compile(
     "|".join(
@@ -43,23 +37,8 @@ SOAK_ONLY = re.compile(
 _cleanup = ExitStack()
 
 
-def start_servers(stack):
-    """Their zones and formats are unusual, so that nothing can depend on a server's defaults."""
-    unsafe_but_fast = (
-        "innodb-flush-log-at-trx-commit=0",
-        "sync-binlog=0",
-        "innodb-doublewrite=0",
-        "innodb-flush-method=nosync",
-    )
-    servers = {
-        "postgres": Postgres(*POSTGRES_SETTINGS),
-        "postgres18": Postgres18(*POSTGRES_SETTINGS),
-        "mariadb": MariaDb(*unsafe_but_fast, "default-time-zone=-09:30", "sql-mode="),
-        "mysql": MySql(*unsafe_but_fast, "default-time-zone=+05:45"),
-    }
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(stack.enter_context, servers.values()))
-    return {engine: server.port for engine, server in servers.items()}
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that start no server or other process")
 
 
 def pytest_configure(config):
@@ -70,8 +49,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "generic: runs the generic engine")
     config.addinivalue_line("markers", "needs(feature): applies only to an engine that has this feature")
     config.add_cleanup(_cleanup.close)
-    if PORTS not in os.environ and not config.option.collectonly:
-        os.environ[PORTS] = json.dumps(start_servers(_cleanup))
+    is_worker = hasattr(config, "workerinput")
+    if config.option.quick:
+        config.pluginmanager.register(quick.Quick())
+    elif not is_worker:
+        _cleanup.enter_context(SharedServers()).listen()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -95,7 +77,7 @@ def pytest_collection_modifyitems(config, items):
 
 def _twins(item):
     """A part of a case's name, what its twin has there, and of how many such cases one is run."""
-    if "every_type" in item.name:
+    if "every_type" in item.name or item.path.parent.name == "planner":
         return
     is_cdc = item.path.parent.name == "cdc"
     if platform.machine() != "x86_64":  # emulated, MySQL is ten times slower
@@ -107,9 +89,20 @@ def _twins(item):
         yield "(postgres|mariadb)-(mariadb|sqlite)", r"\1-postgres", 3
 
 
+class Places(dict):
+    """Where each engine's databases are: a folder, or the port of a server, which starts when it is looked up."""
+
+    def __init__(self, find_port, **known):
+        super().__init__(known)
+        self._find_port = find_port
+
+    def __missing__(self, engine):
+        return self.setdefault(engine, self._find_port(engine))
+
+
 @pytest.fixture(scope="session")
-def places(tmp_path_factory):
-    return json.loads(os.environ[PORTS]) | {"sqlite": tmp_path_factory.mktemp("sqlite")}
+def places(tmp_path_factory, pytestconfig):
+    return Places(quick.leave if pytestconfig.option.quick else port_of, sqlite=tmp_path_factory.mktemp("sqlite"))
 
 
 def _databases(places):

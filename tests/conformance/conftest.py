@@ -76,6 +76,8 @@ def engine(request):
 @pytest.fixture(scope="session")
 def spare_databases(places):
     yield (spares := [])
+    if not spares:
+        return
     with closing(PostgresDb("postgres", places["postgres"])) as last:
         for name in spares:
             last.administer(f"DROP DATABASE {name} WITH (FORCE)")

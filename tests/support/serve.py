@@ -2,12 +2,12 @@
 
 import json
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-from tests.conftest import PORTS, start_servers
+from .shared_servers import PORTS, SharedServers
 
 if __name__ == "__main__":
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
+    with SharedServers() as servers, suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"export {PORTS}='{json.dumps(start_servers(stack))}'", flush=True)
+        print(f"export {PORTS}='{json.dumps(servers.start_all())}'", flush=True)
         signal.pause()
