@@ -212,7 +212,7 @@ def test_a_secret_that_a_client_quotes_is_hidden(new_folder):
 )
 def test_an_azure_account_is_found_where_airflow_keeps_it(fields, host_in_url, endpoint):
     account = Account(**fields)
-    assert azure._account(account, account.extras(azure.AzureExtras), host_in_url) == ("lake", endpoint)
+    assert azure._name_and_endpoint(account, account.extras(azure.AzureExtras), host_in_url) == ("lake", endpoint)
 
 
 def test_a_container_without_its_accounts_domain_is_not_guessed_at():
