@@ -9,8 +9,10 @@ import pytest
 from airflow.sdk.log import mask_secret
 
 from airflow_streams_provider import Files, LoadOperator, Stream, StreamTaskGroup, Table, VerifyOperator
+from airflow_streams_provider.airflow_internals import latest_xcom
 from airflow_streams_provider.core.findings import drift
 from airflow_streams_provider.core.schema import TableName
+from airflow_streams_provider.operators.link import decode_page, xcom_key
 from airflow_streams_provider.page.outcome import Outcome
 from airflow_streams_provider.page.values import excerpts
 from airflow_streams_provider.reports import perform, render_page
@@ -206,6 +208,8 @@ def test_a_page_that_can_not_be_stored_fails_no_task_and_a_refused_task_has_one(
     assert_same(shop, dwh)
     (page,) = tmp_path.rglob("*.html")
     assert Page(page).has("Refused", "fail_if_not_empty")
+    linked = latest_xcom(xcom_key(None), {"dag_id": dag.dag_id, "task_id": "again"})
+    assert Page(decode_page(linked)).has("Refused", "fail_if_not_empty")
 
 
 def test_a_page_names_the_window(shop, dwh, tmp_path):
