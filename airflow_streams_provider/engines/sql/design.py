@@ -217,7 +217,7 @@ class Designer(ABC):
 
         if is_engines_own or loses_interval:
             form = "bytes" if source.kind is Kind.BYTES else "text"
-            warn("type_without_counterpart", f"{named} has no counterpart here, and travels as its {form}.")
+            warn("type_without_counterpart", f"{named} has no counterpart in the target, and is copied as {form}.")
         elif column.autoincrement and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
             mapped = self.map_type(integer("", 64))
             warn(

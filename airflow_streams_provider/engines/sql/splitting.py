@@ -12,7 +12,7 @@ from ...core.types import MOMENTS, Kind
 from .source import SqlSource
 
 _SPLITTABLE_KINDS: Final = MOMENTS | {Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kind.UUID}
-# A boundary travels as text, and in these character sets it comes back as the same value.
+# A boundary is passed on as text, and in these character sets it comes back as the same value.
 _ROUND_TRIP_CHARSETS: Final = (None, "ascii", "latin1", "utf8", "utf8mb3", "utf8mb4")
 
 

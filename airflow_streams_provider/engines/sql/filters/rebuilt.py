@@ -97,10 +97,10 @@ class Rebuilder(TablePair):
     # Numbers
 
     def _is_integer(self, source: Column) -> bool:
-        """SQLite's booleans may be stored as words, which it does not take for true."""
-        return source.type.kind is Kind.INTEGER or (
-            source.type.kind is Kind.BOOLEAN and self._source_language != "sqlite"
-        )
+        """Whether the source compares the column as an integer."""
+        if source.type.kind is Kind.BOOLEAN:
+            return self._source_language != "sqlite"  # there it may hold words, which SQLite does not take for true
+        return source.type.kind is Kind.INTEGER
 
     def _as_number(self, target: Column) -> str:
         """The column, with a boolean as 1 or 0."""
@@ -226,7 +226,8 @@ class Rebuilder(TablePair):
         require(is_exact or Folding.LETTERS not in source.folding)
         if Trait.PADDED in source.type.traits | target.type.traits:  # a CHAR loses its spaces on the way, or gains some
             require(not text.endswith(" "))
-            require(not is_exact or self._source_language in MYSQLS or Trait.PADDED not in source.type.traits)
+            if is_exact and Trait.PADDED in source.type.traits:
+                require(self._source_language in MYSQLS)  # which compares a CHAR without its padding
             return self._compare_exactly(target, operator, text, trimmed=True)
         if is_exact:
             return self._compare_exactly(target, operator, text, trimmed=False)

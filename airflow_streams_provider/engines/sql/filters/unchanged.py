@@ -24,6 +24,8 @@ _DETERMINISTIC_NODES: Final = (
     *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathRoot, exp.JSONPathKey, exp.JSONPathSubscript),
     *(exp.ArrayContainsAll, exp.ArrayOverlaps),
 )
+# SQLite's other kinds, such as dates and booleans, may be spelled differently in the copy.
+_SQLITE_STORAGE_KINDS: Final = (Kind.INTEGER, Kind.FLOAT, Kind.TEXT, Kind.BYTES)
 _ORDERINGS: Final = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _CASE_CHANGES: Final = (exp.ILike, exp.Lower, exp.Upper)
 
@@ -66,13 +68,8 @@ class SameEngine(TablePair):
             nullable = column.nullable or self._source_language not in MYSQLS or of.kind not in MOMENTS
             return column.name, of, of.native.lower(), column.collation_rules, column.folding, nullable
 
-        if self._source_language == "sqlite" and source.type.kind not in (
-            Kind.INTEGER,
-            Kind.FLOAT,
-            Kind.TEXT,
-            Kind.BYTES,
-        ):
-            return False  # its dates, booleans and the like are spelled anew in the copy
+        if self._source_language == "sqlite" and source.type.kind not in _SQLITE_STORAGE_KINDS:
+            return False
         return declared(source) == declared(target) and Trait.ZERO_DATES not in source.type.traits
 
     def _uses_locale(self, nodes: list[exp.Expr]) -> bool:
