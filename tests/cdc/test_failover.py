@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from airflow_streams_provider import PolicyError, Table
-from airflow_streams_provider.engines.postgres.timeline import History
+from airflow_streams_provider.engines.postgres.cdc.timeline import History
 from tests.support.databases import PostgresDb
 from tests.support.servers import Postgres, Postgres18
 from tests.support.streams import UPSERT, run, stream, warnings

@@ -6,7 +6,7 @@ import pytest
 
 from airflow_streams_provider import ConfigError, PolicyError
 from airflow_streams_provider.engines.changes import LogError
-from airflow_streams_provider.engines.postgres.pgoutput import Decoder, position_at
+from airflow_streams_provider.engines.postgres.cdc.pgoutput import Decoder, position_at
 from tests.values.specimens import assert_exact
 
 from .replica import ITEMS, totals

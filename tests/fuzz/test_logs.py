@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from airflow_streams_provider.engines.mysql.binlog import dump, events
-from airflow_streams_provider.engines.postgres import pgoutput
+from airflow_streams_provider.engines.postgres.cdc import pgoutput
 from tests.cdc.replica import Replica, totals
 from tests.support.databases import MySqlDb
 from tests.support.servers import MariaDb

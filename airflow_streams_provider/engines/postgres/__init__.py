@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg 3 and COPY."""
+"""PostgreSQL, through psycopg 3."""
 
 from .read import PostgresSource
 from .write import PostgresTarget

@@ -1,5 +1,6 @@
 """Encodes batches in COPY's binary format, a column at a time."""
 
+import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -27,21 +28,24 @@ Piece = Any  # bytes for each row: a numpy array where they have one width, else
 
 
 def can_encode(sources: Sequence[Column], targets: Sequence[Column], batch: pa.RecordBatch) -> bool:
-    """Arrow's dates and decimals lack infinity and NaN, so a source that may hold them needs text."""
-    for source, target, array in zip((c.type for c in sources), (c.type for c in targets), batch.columns, strict=True):
-        if pa.types.is_temporal(array.type) and target.kind in MOMENTS:
-            continue
-        if pa.types.is_decimal(array.type) and array.type == arrow_type(target):
-            continue
-        special = source.traits & (Trait.NAN | Trait.INFINITY | Trait.LOOSE) or source.kind is Kind.TEXT
-        if target.kind is Kind.DECIMAL and (special or not pa.types.is_decimal(arrow_type(target))):
-            return False
-        if target.kind not in _ENCODED or (target.kind in MOMENTS and Trait.INFINITY in source.traits):
-            return False
-    return True
+    """Whether `encode` can write this batch exactly. If not, it must travel as text."""
+    columns = zip(sources, targets, batch.columns, strict=True)
+    return all(_can_encode_column(source.type, target.type, array.type) for source, target, array in columns)
+
+
+def _can_encode_column(source: DataType, target: DataType, held_as: pa.DataType) -> bool:
+    """Arrow's dates and decimals lack infinity and NaN, so a text column that may hold those can't become one."""
+    if target.kind in MOMENTS:
+        return pa.types.is_temporal(held_as) or Trait.INFINITY not in source.traits
+    if target.kind is Kind.DECIMAL:
+        wanted = arrow_type(target)
+        may_not_be_finite = source.kind is Kind.TEXT or source.traits & (Trait.NAN | Trait.INFINITY | Trait.LOOSE)
+        return pa.types.is_decimal(wanted) and (held_as == wanted or not may_not_be_finite)
+    return target.kind in _ENCODED
 
 
 def framed(rows: Iterable[Any]) -> Iterator[Any]:
+    """The whole input of one COPY."""
     return chain([_HEADER], rows, [_TRAILER])
 
 
@@ -78,29 +82,32 @@ def _joined(pieces: Iterable[Piece]) -> memoryview:
 def _field(array: pa.Array, of: DataType) -> list[Piece]:
     """Each value's length, which is -1 for NULL, and its bytes."""
     value = _value(array, of)
-    lengths = np.full(len(array), value.itemsize) if isinstance(value, np.ndarray) else np.diff(offsets(value))
+    has_fixed_width = isinstance(value, np.ndarray)
+    lengths = np.full(len(array), value.itemsize) if has_fixed_width else np.diff(offsets(value))
     if not array.null_count:
         return [lengths.astype(">i4"), value]
     valid = array.is_valid()
     lengths = np.where(valid.to_numpy(zero_copy_only=False), lengths, -1).astype(">i4")
-    return [lengths, _as_binary(value, valid.buffers()[1]) if isinstance(value, np.ndarray) else value]
+    return [lengths, _as_binary(value, valid.buffers()[1]) if has_fixed_width else value]
 
 
 def _value(array: pa.Array, of: DataType) -> Piece:
     match of.kind:
         case Kind.BOOLEAN:
-            return _raw(array.cast(pa.uint8()), "u1")
+            return _as_numpy(array.cast(pa.uint8()), "u1")
         case Kind.INTEGER:
             assert of.bounds
             dtype = f"i{(of.bounds[1].bit_length() + 1) // 8}"
-            return _raw(array.cast(pa.from_numpy_dtype(dtype)), dtype).astype(f">{dtype}")  # numpy would wrap around
+            return _as_numpy(array.cast(pa.from_numpy_dtype(dtype)), dtype).astype(
+                f">{dtype}"
+            )  # numpy would wrap around
         case Kind.FLOAT:
             with np.errstate(all="ignore"):  # the slots of NULLs hold anything
-                return _raw(as_typed(array, of), "f8").astype(">f4" if of.precision == 32 else ">f8")
+                return _as_numpy(as_typed(array, of), "f8").astype(">f4" if of.precision == 32 else ">f8")
         case Kind.DATE:
-            return (_raw(as_typed(array, of), "i4") - _DAYS_TO_2000).astype(">i4")
+            return (_as_numpy(as_typed(array, of), "i4") - _DAYS_TO_2000).astype(">i4")
         case Kind.TIMESTAMP | Kind.INSTANT:
-            return (_raw(as_typed(array, of), "i8") - _DAYS_TO_2000 * 86_400 * 10**6).astype(">i8")
+            return (_as_numpy(as_typed(array, of), "i8") - _DAYS_TO_2000 * 86_400 * 10**6).astype(">i8")
         case Kind.DECIMAL:
             return _numeric(as_typed(array, of), of.scale or 0)
         case Kind.UUID:
@@ -110,30 +117,34 @@ def _value(array: pa.Array, of: DataType) -> Piece:
     return (array if of.kind is Kind.BYTES else as_text(array)).view(pa.binary())
 
 
-def _raw(array: pa.Array, dtype: str) -> npt.NDArray[Any]:
+def _as_numpy(array: pa.Array, dtype: str) -> npt.NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
 
 
 def _numeric(array: pa.Array, scale: int) -> npt.NDArray[Any]:
     """Digits in base 10,000. Every row gets as many as the widest, and the server strips the zeros."""
-    halves = _raw(array, "2i8")
-    negative = halves[:, 1] < 0
+    halves = _as_numpy(array, "2i8")
+    low_half, high_half = halves[:, 0], halves[:, 1]
+    negative = high_half < 0
+    fits_64_bits = np.all((high_half == 0) | ((high_half == -1) & (low_half < 0)))
     rest: npt.NDArray[Any]
-    if np.all((halves[:, 1] == 0) | ((halves[:, 1] == -1) & (halves[:, 0] < 0))):
-        rest = np.where(negative, -halves[:, 0], halves[:, 0]).view("u8")
+    if fits_64_bits:
+        rest = np.where(negative, -low_half, low_half).view("u8")
     else:
         rest = abs(np.array([(high << 64) + (low % 2**64) for low, high in halves.tolist()], object))
-    digits = []
-    if last := scale % 4:
-        digits.append(rest % 10**last * 10 ** (4 - last))
-        rest = rest // 10**last
-    after_point = -(-scale // 4)
+    digits = []  # the least significant first
+    if odd_places := scale % 4:  # the last digit is filled up with zeros
+        digits.append(rest % 10**odd_places * 10 ** (4 - odd_places))
+        rest = rest // 10**odd_places
+    after_point = math.ceil(scale / 4)
     while len(digits) <= after_point or rest.any():
         digits.append(rest % 10_000)
         rest = rest // 10_000
     fields = np.empty((len(array), 4 + len(digits)), ">i2")
-    fields[:, :4] = len(digits), len(digits) - after_point - 1, 0, scale
+    fields[:, 0] = len(digits)
+    fields[:, 1] = len(digits) - after_point - 1  # the weight of the first digit
     fields[:, 2] = negative * _NEGATIVE
+    fields[:, 3] = scale
     for at, digit in enumerate(reversed(digits), 4):
         fields[:, at] = digit
     return fields.view(f"V{fields.shape[1] * 2}").ravel()
@@ -147,7 +158,7 @@ def _as_binary(values: npt.NDArray[Any], validity: pa.Buffer | None = None) -> p
 
 
 def _merged(pieces: Iterable[Piece]) -> Iterator[pa.Array]:
-    """Joining costs by the piece, so neighbours of fixed width become one."""
+    """The same pieces, with neighbours of fixed width made into one, since a join takes time for each piece."""
     for fixed, neighbours in groupby(pieces, lambda piece: isinstance(piece, np.ndarray)):
         if not fixed:
             yield from neighbours

@@ -1,12 +1,14 @@
-"""Collations go by their definitions, since two databases may each have another one under the same name."""
+"""Reads collations. They are compared by definition, since one name may mean different things in two databases."""
 
 from collections.abc import Collection
-from typing import Final
+from dataclasses import replace
+from typing import Final, NamedTuple
 
 from psycopg import errors
 
 from ...core.errors import StreamError, TransientError
-from ...core.schema import Dependency, TableName
+from ...core.schema import Column, Dependency, Folding, TableName
+from .fragments import oid_list
 from .session import PostgresSession
 
 DEFAULT_COLLATION: Final = 100  # its OID
@@ -25,14 +27,23 @@ SELECT c.oid, n.nspname, c.collname, quote_ident(n.nspname) || '.' || quote_iden
 FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace, to_jsonb(c) j WHERE c.oid IN ({{}})"""
 
 
-def read_collations(session: PostgresSession, oids: Collection[int]) -> dict[int, tuple[Dependency, bool]]:
-    """Each by its OID, and whether it is deterministic."""
+class Collation(NamedTuple):
+    need: Dependency
+    is_deterministic: bool  # if not, it may be case-insensitive
+
+    def applied_to(self, column: Column) -> Column:
+        folding = column.folding if self.is_deterministic else Folding.LETTERS
+        return replace(column, collation=self.need.spelling, folding=folding, needs=(*column.needs, self.need))
+
+
+def read_collations(session: PostgresSession, oids: Collection[int]) -> dict[int, Collation]:
     if not oids:
         return {}
-    rows = session.rows(_COLLATIONS.format(", ".join(map(str, oids))))
     return {
-        oid: (Dependency("pg_collation", TableName(schema, name), spelling, definition), is_deterministic)
-        for oid, schema, name, spelling, is_deterministic, definition in rows
+        oid: Collation(Dependency("pg_collation", TableName(schema, name), spelling, definition), is_deterministic)
+        for oid, schema, name, spelling, is_deterministic, definition in session.rows(
+            _COLLATIONS.format(oid_list(oids))
+        )
     }
 
 

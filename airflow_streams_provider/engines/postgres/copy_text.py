@@ -10,22 +10,27 @@ import pyarrow.compute as pc
 from ...core.schema import Column
 from ...core.types import DataType, Kind
 from ..base import Chunk
-from ..values.forms import as_text, batch_of, join, occurring, tab_separated, to_hex
+from ..values.forms import batch_of, occurring, payload
+from ..values.text_format import NEVER_ESCAPED, TAB_SEPARATED_ESCAPES, Cell, TextFormat, encode_rows, hex_digits
 from .text import from_text
 
+_FORMAT: Final = TextFormat(
+    cells={
+        **dict.fromkeys(NEVER_ESCAPED, Cell()),
+        Kind.BYTES: Cell(hex_digits, quotes=(r"\\x", "")),  # bytea's prefix, with its backslash escaped for COPY
+    },
+    other_cells=Cell(escapes=TAB_SEPARATED_ESCAPES),
+    null=r"\N",
+    separator="\t",
+    row_end="\n",
+)
 _TAB, _NEWLINE = b"\t\n"
 _UNESCAPED: Final = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\b": "\b", "\\f": "\f", "\\v": "\v"}
 
 
-def to_text(array: pa.Array) -> pa.Array:
-    """The values as PostgreSQL parses them, before any escaping."""
-    if pa.types.is_binary(array.type):
-        return join("\\x", to_hex(array))
-    return as_text(array)
-
-
-def encode(batch: pa.RecordBatch) -> memoryview:
-    return tab_separated([to_text(array) for array in batch.columns])
+def encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
+    """`columns` are the target's."""
+    return payload(encode_rows(_FORMAT, batch.columns, columns))
 
 
 def decode(lines: Chunk, columns: Sequence[Column]) -> pa.RecordBatch:

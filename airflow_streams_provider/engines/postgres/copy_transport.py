@@ -33,7 +33,9 @@ def _raw_form(columns: Sequence[Column]) -> Format:
 
 
 def _encoded(batches: Iterable[pa.RecordBatch], columns: Sequence[Column], form: Format) -> Iterator[memoryview]:
-    return binary.encode(batches, columns) if form == "binary" else map(copy_text.encode, batches)
+    if form == "binary":
+        return binary.encode(batches, columns)
+    return (copy_text.encode(batch, columns) for batch in batches)
 
 
 class CopyTransport:

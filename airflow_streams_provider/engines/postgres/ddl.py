@@ -1,12 +1,12 @@
 """PostgreSQL's statements."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Final
 
 from ...core import plan as p
 from ...core.dialect import Capabilities
-from ...core.schema import Column, Dependency, ForeignKey, TableName, TableSchema
+from ...core.schema import Check, Column, Dependency, ForeignKey, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.types import MOMENTS, Kind
 from ..sql.dialect import SqlDialect
@@ -14,8 +14,11 @@ from ..sql.keyed import in_one_statement
 from ..sql.reshape import difference
 from .copy_transport import copy_statement
 from .design import PostgresDesigner
+from .facts import postgres_facts
+from .objects import needs_of
+from .placement import BUILT_IN_SCHEMA
 from .plain_transport import insert_statement
-from .state import Surroundings, needs_of
+from .shared_ddl import SharedDdl
 from .syntax import PostgresSyntax
 from .types import map_type
 
@@ -27,15 +30,10 @@ _CREATED_AS: Final = {
 }
 
 
-class Shared(str):
-    """A statement that creates something which a concurrent task may be creating too."""
-
-
 @dataclass
 class PostgresDialect(PostgresSyntax, SqlDialect):
     account: str
     uses_copy: bool = True
-    around: Surroundings = field(default_factory=Surroundings)
 
     capabilities = Capabilities(
         transactional_ddl=True,
@@ -58,16 +56,22 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     overriding = " OVERRIDING SYSTEM VALUE"
 
     def designer(self, state: TargetState) -> PostgresDesigner:
-        return PostgresDesigner(self, state, self.around)
+        return PostgresDesigner(self, state)
 
     def column_definition(self, column: Column) -> str:
         words = [self.quote(column.name), self._collated_type(column)]
-        words += [f"GENERATED ALWAYS AS ({column.generated.sql})"] if column.generated else []
-        words += [f"DEFAULT {column.default.sql}"] if column.default else []
-        return " ".join(filter(None, [*words, column.clause, "NOT NULL" * (not column.nullable)]))
+        if column.generated:
+            words.append(f"GENERATED ALWAYS AS ({column.generated.sql})")
+        if column.default:
+            words.append(f"DEFAULT {column.default.sql}")
+        if column.clause:
+            words.append(column.clause)
+        if not column.nullable:
+            words.append("NOT NULL")
+        return " ".join(words)
 
     def _collated_type(self, column: Column) -> str:
-        return column.type.native + f" COLLATE {column.collation}" * bool(column.collation)
+        return f"{column.type.native} COLLATE {column.collation}" if column.collation else column.type.native
 
     def statements(self, step: p.Step) -> list[str]:
         match step:
@@ -82,100 +86,111 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     def create(
         self, tables: Sequence[TableSchema], staging_tables_for: Mapping[TableName, TableName] = {}
     ) -> list[str]:
-        return [sql for _, statements in self.creation(tables, staging_tables_for) for sql in statements]
+        return [sql for _, statements in self.create_by_table(tables, staging_tables_for) for sql in statements]
 
-    def creation(
+    def create_by_table(
         self, tables: Sequence[TableSchema], staging_tables_for: Mapping[TableName, TableName]
     ) -> Iterator[tuple[TableName, list[str]]]:
         """The statements, by the table that an error in them is about. What the tables need comes first."""
         provided: set[str] = set()
         for table in tables:
-            statements = self._provide(list(needs_of(table)), [table.name.schema])
+            statements = self._create_missing(needs_of(table), [table.name.schema])
             yield table.name, [sql for sql in statements if sql not in provided]
             provided.update(statements)
         for table in tables:
             if table.name in staging_tables_for:
-                statements = self._adopt(table, staging_tables_for[table.name])
+                statements = self._publish_staging(table, staging_tables_for[table.name])
             else:
-                statements = [self.create_table(table.name, list(map(self.column_definition, table.columns)))]
-            yield table.name, [*statements, *self._annotate(table)]
+                statements = [self._create_bare(table)]
+            yield table.name, [*statements, *self._comments_and_sequence_owners(table)]
+
+    def _create_bare(self, table: TableSchema) -> str:
+        return self.create_table(table.name, list(map(self.column_definition, table.columns)))
 
     def _create_staging(self, step: p.FillStaging) -> list[str]:
-        """Defaults and identities come with the final name, which their sequences are named after."""
-        bare = [
-            (swap.staged, [c if c.generated else replace(c, default=None, clause="") for c in swap.table.columns], "")
+        """Some staging tables are published by a rename. The others only hold rows, so they are not logged."""
+        renamed = [
+            TableSchema(swap.staged, self.engine, tuple(map(_without_default, swap.table.columns)))
             for swap in step.swaps
         ]
-        bare += [
-            (
-                copy.into,
-                [Column(c.name, c.type, collation=c.collation, needs=c.needs) for c in load.columns],
-                "UNLOGGED ",
-            )
+        unlogged = [
+            TableSchema(copy.into, self.engine, tuple(map(_with_only_type, copy.load.columns)))
             for copy in step.copies
-            if (load := copy.load).filled_staging
+            if copy.load.filled_staging
         ]
-        needs = [need for name, columns, _ in bare for need in needs_of(TableSchema(name, self.engine, tuple(columns)))]
-        return self._provide(needs, [name.schema for name, *_ in bare]) + [
-            self.create_table(name, list(map(self.column_definition, columns))).replace("TABLE", f"{kind}TABLE", 1)
-            for name, columns, kind in bare
+        tables = [*renamed, *unlogged]
+        needs = [need for table in tables for need in needs_of(table)]
+        return [
+            *self._create_missing(needs, [table.name.schema for table in tables]),
+            *map(self._create_bare, renamed),
+            *(self._create_bare(table).replace("CREATE TABLE", "CREATE UNLOGGED TABLE", 1) for table in unlogged),
         ]
 
-    def _adopt(self, table: TableSchema, staged: TableName) -> list[str]:
+    def _publish_staging(self, table: TableSchema, staging: TableName) -> list[str]:
+        """Defaults and identities are added after the rename, since their sequences are named after the table."""
+        statements = [f"ALTER TABLE {self.table(staging)} RENAME TO {self.quote(table.name.name)}"]
         changes = [f"{self.quote(c.name)} SET DEFAULT {c.default.sql}" for c in table.columns if c.default]
-        changes += [f"{self.quote(c.name)} ADD {c.clause}" for c in table.columns if "AS IDENTITY" in c.clause]
-        alter = [f"ALTER TABLE {self.table(table.name)} ALTER {', ALTER '.join(changes)}"] * bool(changes)
-        return [f"ALTER TABLE {self.table(staged)} RENAME TO {self.quote(table.name.name)}", *alter]
+        changes += [f"{self.quote(c.name)} ADD {c.clause}" for c in table.columns if _is_identity(c)]
+        if changes:
+            statements.append(f"ALTER TABLE {self.table(table.name)} ALTER {', ALTER '.join(changes)}")
+        return statements
 
-    def _provide(self, needs: Sequence[Dependency], schemas: Iterable[str] = ()) -> list[str]:
-        lacking = [need for need in needs if (need.definition or need.extension) and not self._has_collation(need)]
-        missing = {*schemas, *(need.name.schema for need in lacking)} - self.around.schemas
-        statements = [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing)]
-        for need in lacking:
-            if need.extension:
-                extension = f"{self.quote(need.extension)} SCHEMA {self.quote(need.name.schema)}"
-                statements.append(f"CREATE EXTENSION IF NOT EXISTS {extension} CASCADE")
-            else:
-                statements.append(f"CREATE {_CREATED_AS[need.kind]} {need.spelling} {need.definition}")
-        private = {need.spelling for need in lacking if need.owned}
-        return [sql if any(own in sql for own in private) else Shared(sql) for sql in dict.fromkeys(statements)]
+    def _create_missing(self, needs: Sequence[Dependency], schemas: Iterable[str] = ()) -> list[str]:
+        """The statements that create those of these objects and schemas that the target lacks."""
+        missing = [need for need in needs if self._must_create(need)]
+        missing_schemas = {*schemas, *(need.name.schema for need in missing)} - self.server.schemas
+        statements = [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing_schemas)]
+        statements += map(self._create_object, missing)
 
-    def _has_collation(self, need: Dependency) -> bool:
-        """Unlike other objects, a collation that exists keeps its definition in a design, to be compared by it."""
-        return need.kind == "pg_collation" and (
-            need.name.schema == "pg_catalog" or (need.kind, need.name) in self.around.objects
-        )
+        owned = {need.spelling for need in missing if need.owned}  # no other task creates a column's own sequence
+        return [sql if any(name in sql for name in owned) else SharedDdl(sql) for sql in dict.fromkeys(statements)]
 
-    def _annotate(self, table: TableSchema) -> Iterator[str]:
+    def _must_create(self, need: Dependency) -> bool:
+        if need.kind == "pg_collation":  # even one that exists has its definition in a design, to be compared by it
+            exists = (need.kind, need.name) in postgres_facts(self.server).objects
+            if exists or need.name.schema == BUILT_IN_SCHEMA:
+                return False
+        return bool(need.definition or need.extension)
+
+    def _create_object(self, need: Dependency) -> str:
+        if need.extension:
+            extension = f"{self.quote(need.extension)} SCHEMA {self.quote(need.name.schema)}"
+            return f"CREATE EXTENSION IF NOT EXISTS {extension} CASCADE"
+        return f"CREATE {_CREATED_AS[need.kind]} {need.spelling} {need.definition}"
+
+    def _comments_and_sequence_owners(self, table: TableSchema) -> Iterator[str]:
         name = self.table(table.name)
         if table.comment:
             yield f"COMMENT ON TABLE {name} IS {self.literal(table.comment)}"
         for column in table.columns:
             if column.comment:
                 yield f"COMMENT ON COLUMN {name}.{self.quote(column.name)} IS {self.literal(column.comment)}"
-            for need in column.default.needs if column.default else ():
-                if need.owned:
-                    yield f"ALTER SEQUENCE {need.spelling} OWNED BY {name}.{self.quote(column.name)}"
+            if column.default:
+                for sequence in (need for need in column.default.needs if need.owned):
+                    yield f"ALTER SEQUENCE {sequence.spelling} OWNED BY {name}.{self.quote(column.name)}"
 
     def drop(self, step: p.Drop) -> list[str]:
-        return [f"DROP TABLE {', '.join(map(self.table, step.tables))}{' CASCADE' * step.cascade}"]
+        cascade = " CASCADE" if step.cascade else ""
+        return [f"DROP TABLE {', '.join(map(self.table, step.tables))}{cascade}"]
 
     def reshape(self, step: p.Reshape) -> list[str]:
-        return self._provide(list(needs_of(replace(difference(step).added, columns=())))) + super().reshape(step)
+        new_constraints = replace(difference(step).added, columns=())
+        return self._create_missing(needs_of(new_constraints)) + super().reshape(step)
 
     def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
-        return self._provide_for(table, after) + super().change(table, before, after)
+        return self._create_missing_for(table, after) + super().change(table, before, after)
 
-    def _provide_for(self, table: TableSchema, column: Column) -> list[str]:
-        """The target's own definitions list what exists as well."""
+    def _create_missing_for(self, table: TableSchema, column: Column) -> list[str]:
+        """What a new or changed column needs, apart from what the table has already."""
         needs = needs_of(replace(table, columns=(column,), indexes=(), checks=()))
         existing = {need.name for need in needs_of(table)}
-        return self._provide([need for need in needs if need.name not in existing])
+        return self._create_missing([need for need in needs if need.name not in existing])
 
     def clear(self, table: TableSchema, before: Column, after: Column) -> list[str]:
-        return self._provide_for(table, after) + self._alter_column(table, before, after, using="NULL")
+        return self._create_missing_for(table, after) + self._alter_column(table, before, after, using="NULL")
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        # A column can't become nullable while its domain is NOT NULL, so it gets a plain type.
         if after.nullable and not before.nullable and any(map(_forbids_null, after.needs)):
             after = replace(after, type=map_type(after.type), needs=())
         if (before.type, before.needs, before.collation) == (after.type, after.needs, after.collation):
@@ -187,25 +202,35 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return self._alter_column(table, before, after, using=f"{name}::{through}::{after.type.native}")
 
     def _alter_column(self, table: TableSchema, before: Column, after: Column, *, using: str | None) -> list[str]:
-        """With `using`, the column is given its type. The server checks that against the old default and identity."""
-        first, then = [], []
-        if "AS IDENTITY" in before.clause and before.clause != after.clause:
-            first.append("SET GENERATED BY DEFAULT" if "AS IDENTITY" in after.clause else "DROP IDENTITY")
+        """With `using`, the column gets its new type, and that expression gives its new values.
+
+        The server checks a new type against the old default and identity, so a first statement removes those.
+        """
+        replaces_default = before.default != after.default or (using is not None and not after.autoincrement)
+
+        removals = []
+        if _is_identity(before) and before.clause != after.clause:
+            removals.append("SET GENERATED BY DEFAULT" if _is_identity(after) else "DROP IDENTITY")
         if after.nullable and not before.nullable:
-            first.append("DROP NOT NULL")
-        sets_default = before.default != after.default or (using is not None and not after.autoincrement)
-        if before.default and sets_default:
-            first.append("DROP DEFAULT")
+            removals.append("DROP NOT NULL")
+        if before.default and replaces_default:
+            removals.append("DROP DEFAULT")
+
+        additions = []
         if using is not None:
             conversion = "" if using == self.quote(after.name) else f" USING {using}"
-            then.append(f"TYPE {self._collated_type(after)}{conversion}")
-        if after.default and sets_default:
+            additions.append(f"TYPE {self._collated_type(after)}{conversion}")
+        if after.default and replaces_default:
             constant = after.default.literal
-            then.append(f"SET DEFAULT {after.default.sql if constant is None else self.literal(constant)}")
+            additions.append(f"SET DEFAULT {after.default.sql if constant is None else self.literal(constant)}")
         if before.nullable and not after.nullable:
-            then.append("SET NOT NULL")
-        alter, column = f"ALTER TABLE {self.table(table.name)}", f"ALTER COLUMN {self.quote(after.name)}"
-        return [f"{alter} {', '.join(f'{column} {one}' for one in changes)}" for changes in (first, then) if changes]
+            additions.append("SET NOT NULL")
+
+        def statement(changes: list[str]) -> str:
+            clauses = ", ".join(f"ALTER COLUMN {self.quote(after.name)} {change}" for change in changes)
+            return f"ALTER TABLE {self.table(table.name)} {clauses}"
+
+        return [statement(changes) for changes in (removals, additions) if changes]
 
     def extend(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
@@ -214,10 +239,11 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             for index in step.indexes
             if index.primary or index.constraint
         ]
-        clauses += [self.check_clause(check) + " NOT VALID" * (not check.validated) for check in step.checks]
-        clauses += [self.foreign_key_clause(key) + " NOT VALID" * (not key.validated) for key in step.foreign_keys]
+        clauses += [self.check_clause(check) + _validity(check) for check in step.checks]
+        clauses += [self.foreign_key_clause(key) + _validity(key) for key in step.foreign_keys]
         statements = [f"ALTER TABLE {self.table(name)} ADD {', ADD '.join(clauses)}"] if clauses else []
-        return statements + [self.create_index(name, i) for i in step.indexes if not (i.primary or i.constraint)]
+        plain_indexes = [index for index in step.indexes if not (index.primary or index.constraint)]
+        return statements + [self.create_index(name, index) for index in plain_indexes]
 
     def analyze(self, tables: Sequence[TableName]) -> list[str]:
         return [f"ANALYZE {', '.join(map(self.table, tables))}"]
@@ -243,7 +269,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         tests = [f"t.{name} IS DISTINCT FROM s.{name}" for name in exact]
         if others := [column.name for column in columns if not _equals_exactly(column)]:
             # This operator is slower, but compares stored bytes: it serves every type, and tells 1.0 from 1.00.
-            tests.append(" *<> ".join(f"ROW({self.names(others, alias)})::record" for alias in "ts"))
+            tests.append(f"ROW({self.names(others, 't')})::record *<> ROW({self.names(others, 's')})::record")
         return f"({' OR '.join(tests)})"
 
     def unreferenced(self, key: ForeignKey, load: p.Load) -> str:
@@ -252,12 +278,9 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return f"({test}) IS TRUE" if load.removal is p.Removal.MATCHED else test
 
     def _narrows(self, load: p.Load) -> bool:
-        return (
-            load.inserts
-            and not load.starts_empty
-            and not load.resets
-            and bool(load.updates and self.updated_columns(load))
-        )
+        """Whether the load both updates and inserts, so that finding the changed rows once serves two statements."""
+        updates = load.updates and bool(self.updated_columns(load))
+        return load.inserts and updates and not load.starts_empty and not load.resets
 
     def pending(self, load: p.Load) -> str:
         return self.quote(f"{load.temporary_table.name}_changed") if self._narrows(load) else self.staged(load)
@@ -294,12 +317,30 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return not column.clause.startswith("GENERATED ALWAYS")
 
 
+def _without_default(column: Column) -> Column:
+    """The column without its default and its identity. A generated one keeps its formula."""
+    return column if column.generated else replace(column, default=None, clause="")
+
+
+def _with_only_type(column: Column) -> Column:
+    return Column(column.name, column.type, collation=column.collation, needs=column.needs)
+
+
+def _is_identity(column: Column) -> bool:
+    return "AS IDENTITY" in column.clause
+
+
+def _validity(constraint: Check | ForeignKey) -> str:
+    return "" if constraint.validated else " NOT VALID"
+
+
 def _forbids_null(need: Dependency) -> bool:
     is_strict = need.kind == "domain" and " NOT NULL" in (need.definition or "")
     return is_strict or any(map(_forbids_null, need.needs))
 
 
 def _equals_exactly(column: Column) -> bool:
+    """Whether `=` exists for the column, and tells apart any two values that are stored differently."""
     of = column.type
     if of.kind is Kind.DECIMAL:
         return of.scale is not None

@@ -1,28 +1,25 @@
-"""Designs PostgreSQL tables, and finds a home for the objects that they need."""
+"""Designs PostgreSQL tables."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
 from ...core.dialect import Draft
-from ...core.findings import Finding, Severity
-from ...core.names import cut, derived, digest
+from ...core.findings import error, warning
+from ...core.names import cut, derived
 from ...core.schema import Check, Column, Default, Dependency, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned
 from ...core.state import TargetState
 from ...core.types import MOMENTS, DataType, Kind
 from ..sql.design import Designer
 from . import types
-from .catalog import folding_of
-from .limits import MOST_INDEX_COLUMNS, SYSTEM_COLUMNS, impossibilities, with_distinct_names
-from .state import Surroundings, needs_of
+from .facts import postgres_facts
+from .limits import MOST_INDEX_COLUMNS, NAME_BYTES, SYSTEM_COLUMNS, check_limits, with_distinct_names
+from .objects import needs_of
+from .placement import Placer, respelled
 from .syntax import PostgresSyntax
 
-NAME_BYTES: Final = 63
-_INDEX_ENTRY_BYTES: Final = 2600
-_BUILT_IN: Final = "pg_catalog"
-Moves = dict[str, Dependency]  # each need as the source spells it, and as the target will have it
+_INDEX_ENTRY_CHARACTERS: Final = 650  # that fit into a B-tree's entry, at four bytes each
 
 
 class PostgresDesigner(Designer):
@@ -31,15 +28,18 @@ class PostgresDesigner(Designer):
     parse_type = staticmethod(types.parse_type)
     map_type = staticmethod(types.map_type)
 
-    def __init__(self, syntax: PostgresSyntax, state: TargetState, around: Surroundings) -> None:
-        super().__init__(syntax, state, around.owners)
-        self._around = around
-        self._objects = dict(around.objects)
-        self._is_before_18 = around.server_version < 180000
+    def __init__(self, syntax: PostgresSyntax, state: TargetState) -> None:
+        self._facts = postgres_facts(state.server)
+        self._is_before_18 = self._facts.version < 180000
+        super().__init__(syntax, state, self._facts.owners)
 
     def design(self, drafts: Sequence[Draft]) -> list[TableSchema]:
-        self._tables = {draft.table.name for draft in drafts}
+        tables = {draft.table.name for draft in drafts}
+        self._placer = Placer(self._facts, tables, lambda draft, name: self.free_name(draft, name, ()))
         return super().design(drafts)
+
+    def _warn_about(self, draft: Draft, column: str, code: str, problem: str) -> None:
+        self.findings.append(warning(code, draft.table.name, problem, column=column))
 
     def fit(self, name: str) -> str:
         return SYSTEM_COLUMNS.get(name) or cut(name, NAME_BYTES)
@@ -63,7 +63,7 @@ class PostgresDesigner(Designer):
         return ours is theirs or {ours, theirs} <= MOMENTS
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
-        column = replace(column, folding=folding_of(column.type))
+        column = replace(column, folding=types.folding_of(column.type))
         if not column.autoincrement:
             return column
         if column.type.kind is Kind.INTEGER and not column.nullable:
@@ -75,21 +75,24 @@ class PostgresDesigner(Designer):
 
     def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
         for table in tables:
-            self.findings += [Finding(Severity.ERROR, table.name, problem) for problem in impossibilities(table)]
+            self.findings += check_limits(table)
         self._check_given_types(tables)
-        locale = self._around.locale
+        locale = self._facts.locale
         return [replace(with_distinct_names(table), locale=locale, substitutes=SYSTEM_COLUMNS) for table in tables]
 
     def _check_given_types(self, tables: Sequence[TableSchema]) -> None:
-        if any(need.extension for table in tables for need in needs_of(table)):
+        needs = [need for table in tables for need in needs_of(table)]
+        if any(need.extension for need in needs):
             return  # an extension that is yet to be installed may bring any type
-        created = {need.name.name for table in tables for need in needs_of(table)}
+        created = {need.name.name for need in needs}
         for table in tables:
             for column in table.columns:
                 native = column.type.native
-                if native in self._around.unknown_types and native.rstrip("[]").lower() not in created:
+                if native in self._facts.unknown_types and native.rstrip("[]").lower() not in created:
                     problem = f"types gives column {column.name!r} the type {native}, which the target lacks."
-                    self.findings.append(Finding(Severity.ERROR, table.name, f"{problem} Create it, or name another."))
+                    self.findings.append(
+                        error("type_unknown", table.name, problem, "create it", "name another", column=column.name)
+                    )
 
     def rebuilt(self, draft: Draft, column: Column, of: DataType) -> Column:
         return super().rebuilt(draft, self._without_system_name(draft, column), of)
@@ -98,164 +101,102 @@ class PostgresDesigner(Designer):
         if column.name not in SYSTEM_COLUMNS:
             return column
         name = self.fit(column.name)
-        self.warn(
-            draft.table.name, f"Column {column.name!r} is named {name!r} in the target, which reserves that name."
-        )
+        problem = f"Column {column.name!r} is named {name!r} in the target, which reserves that name."
+        self._warn_about(draft, name, "column_renamed", problem)
         return replace(column, name=name)
 
     def adjust_index(self, index: Index, table: TableSchema) -> Index | None:
-        def part_for(part: IndexPart) -> IndexPart:
-            size = table.by_name[part.column].type.characters if part.column else None
-            fits = size is not None and size * 4 * len(index.parts) <= _INDEX_ENTRY_BYTES
-            if not (part.column and part.prefix) or index.primary or (fits and not index.unique):
-                return replace(part, prefix=None)
-            length = part.prefix if index.unique else min(part.prefix, _INDEX_ENTRY_BYTES // 4 // len(index.parts))
-            return IndexPart(None, f"substr({self.syntax.quote(part.column)}, 1, {length})", None, part.descending)
+        has_json = any(table.by_name[name].type == types.parse_type("json") for name in index.columns)
+        if has_json or len(index.parts) > MOST_INDEX_COLUMNS:
+            return None
+        return replace(index, parts=tuple(self._without_prefix(part, index, table) for part in index.parts))
 
-        if any(table.by_name[name].type == types.parse_type("json") for name in index.columns):
-            return None
-        if len(index.parts) > MOST_INDEX_COLUMNS:
-            return None
-        return replace(index, parts=tuple(map(part_for, index.parts)))
+    def _without_prefix(self, part: IndexPart, index: Index, table: TableSchema) -> IndexPart:
+        """PostgreSQL has no index on a column's first characters. It gets the whole column, or else `substr`."""
+        whole_column = replace(part, prefix=None)
+        if not part.column or not part.prefix or index.primary:
+            return whole_column
+        if index.unique:  # the prefix decides which values are equal
+            length = part.prefix
+        else:
+            room = _INDEX_ENTRY_CHARACTERS // len(index.parts)
+            characters = table.by_name[part.column].type.characters
+            if characters is not None and characters <= room:
+                return whole_column
+            length = min(part.prefix, room)
+        return IndexPart(None, f"substr({self.syntax.quote(part.column)}, 1, {length})", descending=part.descending)
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
-        table, column = draft.table.name, self._without_system_name(draft, column)
-        moves = self._move(draft, [need for need in column.needs if need.spelling != column.collation])
-        if moves is None:
-            self.warn(table, f"The target lacks what {column.type} needs, so {column.name!r} gets a plainer type.")
+        column = self._without_system_name(draft, column)
+        placed = self._placer.place(draft, [need for need in column.needs if need.spelling != column.collation])
+        if placed is None:
+            problem = f"The target lacks what {column.type} needs, so {column.name!r} gets a plainer type."
+            self._warn_about(draft, column.name, "type_simplified", problem)
             return self.rebuilt(draft, column, types.map_type(column.type))
+
         if collation := column.collation:
-            found = self._move(draft, [need for need in column.needs if need.spelling == column.collation])
-            if found is None:
-                self.warn(table, f"The target lacks the collation {column.collation} of column {column.name!r}.")
-                column = replace(column, collation=None, folding=folding_of(column.type))
+            placed_collation = self._placer.place(draft, [need for need in column.needs if need.spelling == collation])
+            if placed_collation is None:
+                problem = f"The target lacks the collation {collation} of column {column.name!r}."
+                self._warn_about(draft, column.name, "collation_not_copied", problem)
+                column = replace(column, collation=None, folding=types.folding_of(column.type))
             else:
-                moves |= found
-                column = replace(column, collation=_respelled(collation, found))
-        native = _respelled(column.type.native, moves)
-        column = replace(column, type=replace(column.type, native=native), needs=tuple(moves.values()))
+                placed |= placed_collation
+                column = replace(column, collation=respelled(collation, placed_collation))
+
+        native = respelled(column.type.native, placed)
+        column = replace(column, type=replace(column.type, native=native), needs=tuple(placed.values()))
+        return self._with_placed_expression(draft, self._with_possible_clause(draft, column))
+
+    def _with_possible_clause(self, draft: Draft, column: Column) -> Column:
         if column.clause == "VIRTUAL" and self._is_before_18:
-            self.warn(table, f"The target has no virtual columns, so column {column.name!r} is STORED.")
-            column = replace(column, clause="STORED")
+            problem = f"The target has no virtual columns, so column {column.name!r} is STORED."
+            self._warn_about(draft, column.name, "virtual_column_stored", problem)
+            return replace(column, clause="STORED")
         is_updated = draft.is_updated and draft.table.key and column.name not in draft.table.key
         if is_updated and column.clause.startswith("GENERATED ALWAYS"):
-            self.warn(
-                table, f"Column {column.name!r} is an identity BY DEFAULT, not ALWAYS, so that runs can update it."
-            )
-            column = replace(column, clause=column.clause.replace("ALWAYS", "BY DEFAULT", 1))
+            problem = f"Column {column.name!r} is an identity BY DEFAULT, not ALWAYS, so that runs can update it."
+            self._warn_about(draft, column.name, "identity_by_default", problem)
+            return replace(column, clause=column.clause.replace("ALWAYS", "BY DEFAULT", 1))
+        return column
+
+    def _with_placed_expression(self, draft: Draft, column: Column) -> Column:
+        """The column, with its default or its formula as the target can have it."""
         expression = column.generated or column.default
         if expression is None:
             return column
-        moves = self._move(draft, expression.needs)
-        if moves is None:
-            self.warn(table, f"The target lacks what {expression.sql} needs, so column {column.name!r} goes without.")
+        placed = self._placer.place(draft, expression.needs)
+        if placed is None:
+            problem = f"The target lacks what {expression.sql} needs, so column {column.name!r} goes without."
+            code = "formula_not_copied" if column.generated else "default_not_copied"
+            self._warn_about(draft, column.name, code, problem)
             return replace(column, default=None, generated=None, autoincrement=False, clause="")
-        moved = replace(expression, sql=_respelled(expression.sql, moves), needs=tuple(moves.values()))
+        moved = replace(expression, sql=respelled(expression.sql, placed), needs=tuple(placed.values()))
         return replace(column, generated=moved) if column.generated else replace(column, default=moved)
 
     def keep_index(self, draft: Draft, index: Index) -> Index | None:
-        moves = self._move(draft, index.needs)
-        if moves is None or not index.definition or self._degraded(draft, index.definition):
+        placed = self._placer.place(draft, index.needs)
+        if placed is None or not index.definition or self._uses_simplified_column(draft, index.definition):
             return None
         if "WITHOUT OVERLAPS" in index.definition and self._is_before_18:
             return None
-        parts = tuple(replace(p, expression=p.expression and _respelled(p.expression, moves)) for p in index.parts)
-        return replace(index, parts=parts, definition=_respelled(index.definition, moves), needs=tuple(moves.values()))
+        parts = tuple(
+            replace(part, expression=respelled(part.expression, placed)) if part.expression else part
+            for part in index.parts
+        )
+        return replace(index, parts=parts, definition=respelled(index.definition, placed), needs=tuple(placed.values()))
 
     def keep_check(self, draft: Draft, check: Check) -> Check | None:
-        moves = self._move(draft, check.needs)
-        if moves is None or self._degraded(draft, check.sql):
+        placed = self._placer.place(draft, check.needs)
+        if placed is None or self._uses_simplified_column(draft, check.sql):
             return None
-        return replace(check, sql=_respelled(check.sql, moves), needs=tuple(moves.values()))
+        return replace(check, sql=respelled(check.sql, placed), needs=tuple(placed.values()))
 
-    def _degraded(self, draft: Draft, sql: str) -> bool:
-        """Whether it uses a column whose type the target can't have."""
-        lost = [c.name for c in draft.table.columns if c.type.kind is Kind.OTHER and self._move(draft, c.needs) is None]
-        return bool(lost and mentioned(sql, self.syntax.engine, lost))
-
-    def _move(self, draft: Draft, needs: Sequence[Dependency]) -> Moves | None:
-        """None if the target neither has one of them nor can be given it."""
-        moves = {}
-        for need in needs:
-            if (moved := self._home_for(draft, need)) is None:
-                return None
-            moves[need.spelling] = moved
-        return moves
-
-    def _home_for(self, draft: Draft, need: Dependency) -> Dependency | None:
-        def at(schema: str, name: str = need.name.name, definition: str | None = None) -> Dependency:
-            spelled = name if need.kind == "pg_operator" else self.syntax.quote(name)
-            spelling = f"{self.syntax.quote(schema)}.{spelled}"
-            return Dependency(need.kind, TableName(schema, name), spelling, definition, owned=need.owned)
-
-        if need.extension:
-            schema, installed = self._around.extensions.get(need.extension, ("", False))
-            return replace(at(schema), extension=None if installed else need.extension) if schema else None
-        # What stood beside the source table stands beside its copy.
-        beside = need.name.schema in (draft.origin.schema, "public") or need.name.schema not in self._around.schemas
-        schema = draft.table.name.schema if beside else need.name.schema
-        if need.kind == "pg_class":
-            name = self.free_name(draft, need.name.name, ()) if need.owned else need.name.name
-            return at(schema, name, need.definition)
-        if need.kind == "pg_collation":
-            return self._collation_for(need, draft.table.name.schema if need.name.schema == _BUILT_IN else schema)
-        if need.kind not in ("pg_type", "domain"):
-            for candidate in (schema, need.name.schema):
-                if (need.kind, TableName(candidate, need.name.name)) in self._objects:
-                    return at(candidate)
-            return None
-        moves = self._move(draft, need.needs)
-        if moves is None or need.definition is None:
-            return None
-        definition = _respelled(need.definition, moves)
-        # A type of that name with other labels or checks may be in use, so ours goes beside it.
-        for name in (need.name.name, f"{cut(need.name.name, 54)}_{digest(_plain(definition), length=8)}"):
-            if TableName(schema, name) in self._tables:  # as when a column holds the rows of another table
-                continue
-            existing = self._objects.setdefault(("pg_type", TableName(schema, name)), definition)
-            if existing is not None and _plain(existing) == _plain(definition):
-                break
-        exists = ("pg_type", TableName(schema, name)) in self._around.objects
-        return replace(at(schema, name, None if exists else definition), needs=tuple(moves.values()))
-
-    def _collation_for(self, need: Dependency, schema: str) -> Dependency | None:
-        """The target's own if it has the same definition. Else a new one, under another name if that is taken."""
-
-        def at(name: TableName, definition: str | None) -> Dependency:
-            return Dependency(need.kind, name, ".".join(map(self._as_printed, name)), definition)
-
-        if need.name.schema == _BUILT_IN and (need.kind, need.name) in self._objects:
-            return at(need.name, self._objects[need.kind, need.name])
-        definition = self._around.collations.get(need.definition or "")
-        if definition is None:
-            return None
-        name = TableName(schema, need.name.name)
-        for candidate in (name, need.name):
-            if self._objects.get((need.kind, candidate)) == definition:
-                return at(candidate, definition)
-        if (need.kind, name) in self._objects:
-            name = TableName(schema, f"{cut(name.name, 54)}_{digest(definition, length=8)}")
-        return at(name, self._objects.setdefault((need.kind, name), definition))
-
-    def _as_printed(self, name: str) -> str:
-        """Quoted only where the server quotes it, so that a design and a catalog spell a collation alike."""
-        is_plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and name not in self._around.keywords
-        return name if is_plain else self.syntax.quote(name)
-
-
-def _plain(definition: str) -> str:
-    return definition.replace('"', "")
-
-
-def _respelled(sql: str, moves: Moves) -> str:
-    if not moves:
-        return sql
-    spellings = {old: need.spelling for old, need in moves.items()}
-    # The name of a sequence stands inside a string.
-    spellings |= {f"'{_inside(old)}'": f"'{_inside(new)}'" for old, new in spellings.items()}
-    names = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    return re.sub(rf"""(?<![\w"])(?:{names})(?![\w"])""", lambda found: spellings[found[0]], sql)
-
-
-def _inside(text: str) -> str:
-    return text.replace("'", "''")
+    def _uses_simplified_column(self, draft: Draft, sql: str) -> bool:
+        """Whether the SQL uses a column whose type the target can't have."""
+        simplified = [
+            column.name
+            for column in draft.table.columns
+            if column.type.kind is Kind.OTHER and self._placer.place(draft, column.needs) is None
+        ]
+        return bool(simplified and mentioned(sql, self.syntax.engine, simplified))

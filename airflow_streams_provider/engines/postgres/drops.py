@@ -1,16 +1,15 @@
 """What DROP TABLE takes besides a table's definition and rows. Whatever we don't know is listed as lost."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import Final
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Final
 
 from ...core.errors import TransientError
 from ...core.schema import Attachment, TableName
 from ..sql.session import RETRY
-from .catalog import ENFORCED, HAS_PERIOD, MEMBERS, qualified_names
-from .objects import oid_list
+from .fragments import ENFORCED, HAS_PERIOD, MEMBERS, oid_list
 from .privileges import Privileges, read_privileges, restore_privileges
-from .sequences import Positions, positions, resume
+from .sequences import SequencePositions, read_positions, restore_positions
 from .session import PostgresSession
 from .syntax import SYNTAX
 
@@ -109,7 +108,7 @@ FROM pg_policy p WHERE polrelid IN ({oids}) ORDER BY polname"""
 # What ALTER TABLE ... OWNER TO asks of a member of the owning role. Any other account must first become the owner.
 _OWNERS: Final = """
 SELECT c.oid, relowner::regrole::text, relnamespace::regnamespace::text,
-    is_free OR has_schema_privilege(relowner, relnamespace, 'CREATE'), is_free OR pg_has_role(relowner, '{becoming}')
+    is_free OR has_schema_privilege(relowner, relnamespace, 'CREATE'), is_free OR pg_has_role(relowner, '{may_become}')
 FROM pg_class c, LATERAL (SELECT rolsuper OR oid = relowner OR NOT pg_has_role(relowner, 'USAGE') AS is_free
     FROM pg_roles WHERE rolname = current_user) me
 WHERE c.oid IN ({oids})"""
@@ -117,7 +116,7 @@ WHERE c.oid IN ({oids})"""
 # A grant is recorded as made by the current role, so we must become each role that has passed a right on.
 _GRANTORS: Final = """
 SELECT DISTINCT c.oid, grantor::regrole::text, relnamespace::regnamespace::text,
-    pg_has_role(session_user, grantor, '{becoming}'), has_schema_privilege(grantor, relnamespace, 'USAGE')
+    pg_has_role(session_user, grantor, '{may_become}'), has_schema_privilege(grantor, relnamespace, 'USAGE')
 FROM pg_class c, LATERAL (
     SELECT c.relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped
     UNION ALL SELECT s.relacl FROM pg_depend JOIN pg_class s ON s.tableoid = classid AND s.oid = objid
@@ -132,27 +131,28 @@ SELECT c.oid, 'comment on ' || pg_describe_object(classid, objid, 0) FROM pg_cla
 JOIN pg_description ON classoid = classid AND objoid = objid AND objsubid = 0 WHERE c.oid IN ({oids}) ORDER BY 2"""
 
 
-class Dropping:
-    """Sees what a drop would take, and hands a dropped table's privileges and counters on to its successor."""
+class DropKeeper:
+    """Finds what a drop would lose, and gives a dropped table's privileges and sequence positions to its successor."""
 
     def __init__(self, session: PostgresSession) -> None:
         self._session = session
         self._oids: dict[TableName, int] = {}
         self._privileges: dict[TableName, Privileges] = {}
-        self._positions: dict[int, Positions] = {}
+        self._positions: dict[int, SequencePositions] = {}
         self.dependants: dict[int, list[str]] = {}
         self.attachments: dict[int, list[Attachment]] = {}
 
     def inspect(self, tables: Mapping[TableName, int]) -> None:
+        """Fill `dependants` and `attachments`, by OID, for the tables that the plan may drop."""
         self._oids = dict(tables)
         self.dependants, self.attachments = self._read() if tables else ({}, {})
 
     def _read(self) -> tuple[dict[int, list[str]], dict[int, list[Attachment]]]:
-        with qualified_names(self._session):
+        with self._session.qualified_names():
             return _dependants(self._session, self._oids), _attachments(self._session, self._oids)
 
     def before_drop(self, tables: Collection[TableName]) -> None:
-        """Once they are locked. Until then, a policy could be added that the plan knows nothing of."""
+        """Call it once the tables are locked. Until then, a policy could be added that the plan knows nothing of."""
         dependants, attachments = self._read()
         for name in tables:
             oid = self._oids[name]
@@ -160,10 +160,10 @@ class Dropping:
             if planned != {*dependants.get(oid, ()), *attachments.get(oid, ())}:
                 raise TransientError(f"{name} was altered after this run had planned to drop it. {RETRY}")
             self._privileges[name] = read_privileges(self._session, name)
-        self._positions = positions(self._session, [self._oids[name] for name in tables])
+        self._positions = read_positions(self._session, [self._oids[name] for name in tables])
 
     def after_create(self, table: TableName, oid: int) -> None:
-        resume(self._session, oid, self._positions[self._oids[table]])
+        restore_positions(self._session, oid, self._positions[self._oids[table]])
         restore_privileges(self._session, table, self._privileges[table])
 
 
@@ -176,31 +176,61 @@ def _dependants(session: PostgresSession, tables: Mapping[TableName, int]) -> di
 
 
 def _attachments(session: PostgresSession, tables: Mapping[TableName, int]) -> dict[int, list[Attachment]]:
-    """By the OID of their table."""
-    names, oids = {oid: name for name, oid in tables.items()}, oid_list(tables.values())
+    """What each table has besides its definition, by its OID."""
+    names = {oid: name for name, oid in tables.items()}
     found = defaultdict(list)
-    becoming = "SET" if session.server_version >= 160000 else "MEMBER"
-    for oid, owner, schema, may_create, may_become in session.rows(_OWNERS.format(oids=oids, becoming=becoming)):
-        grants = [] if may_create else [f"GRANT CREATE ON SCHEMA {schema} TO {owner};"]
-        grants += [] if may_become else [f"GRANT {owner} TO {session.account} WITH SET TRUE;"]
+    for read in (_owners, _settings, _policies, _comments, _grantors):
+        for oid, attachment in read(session, names):
+            found[oid].append(attachment)
+    return found
+
+
+def _rows_about(session: PostgresSession, query: str, oids: Collection[int]) -> list[tuple[Any, ...]]:
+    may_become = "SET" if session.server_version >= 160000 else "MEMBER"  # the right that SET ROLE needs
+    return session.rows(query.format(oids=oid_list(oids), may_become=may_become))
+
+
+def _owners(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
+    for oid, owner, schema, may_create, may_become in _rows_about(session, _OWNERS, names):
+        grants = []
+        if not may_create:
+            grants.append(f"GRANT CREATE ON SCHEMA {schema} TO {owner};")
+        if not may_become:
+            grants.append(f"GRANT {owner} TO {session.account} WITH SET TRUE;")
         if grants:
-            found[oid].append(Attachment(f"owner {owner}", remedy=f"Run on the target: {' '.join(grants)}"))
+            yield oid, Attachment(f"owner {owner}", remedy=f"Run on the target: {' '.join(grants)}")
         else:  # `after_create` restores these
-            found[oid].append(Attachment(f"owner {owner} and the grants", restore=()))
-    for oid, name, clause, column, remedy in session.rows(_SETTINGS.format(oids=oids)):
+            yield oid, Attachment(f"owner {owner} and the grants", restore=())
+
+
+def _settings(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
+    for oid, name, clause, column, other_remedy in _rows_about(session, _SETTINGS, names):
         restore = (f"ALTER TABLE {SYNTAX.table(names[oid])} {clause}",) if clause else None
         uses = ((names[oid], column),) if column else ()
-        found[oid].append(Attachment(name, restore, uses, remedy and f"{_KEEP_THE_TABLE} {remedy}"))
-    for oid, name, sql, comment, columns in session.rows(_POLICIES.format(oids=oids)):
-        used = tuple((TableName(schema, table), column) for schema, table, column in columns)
-        statements = (sql, comment) if comment else (sql,)
-        found[oid].append(Attachment(f"policy {name}", statements, used, f"{_KEEP_THE_TABLE} Or change the policy."))
-    for oid, name in session.rows(_COMMENTS.format(oids=oids)):
-        found[oid].append(Attachment(name, is_replaced=True))
-    for oid, grantor, schema, may_become, may_use in session.rows(_GRANTORS.format(oids=oids, becoming=becoming)):
-        grants = [] if may_use else [f"GRANT USAGE ON SCHEMA {schema} TO {grantor};"]
-        grants += [] if may_become else [f"GRANT {grantor} TO {session.account};"]
+        remedy = f"{_KEEP_THE_TABLE} {other_remedy}" if other_remedy else None
+        yield oid, Attachment(name, restore, uses, remedy)
+
+
+def _policies(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
+    for oid, name, create, comment, columns in _rows_about(session, _POLICIES, names):
+        restore = (create, comment) if comment else (create,)
+        uses = tuple((TableName(schema, table), column) for schema, table, column in columns)
+        yield oid, Attachment(f"policy {name}", restore, uses, f"{_KEEP_THE_TABLE} Or change the policy.")
+
+
+def _comments(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
+    for oid, name in _rows_about(session, _COMMENTS, names):
+        yield oid, Attachment(name, is_replaced=True)
+
+
+def _grantors(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
+    """The grants that can't be made again in the name of the role that made them."""
+    for oid, grantor, schema, may_become, may_use_schema in _rows_about(session, _GRANTORS, names):
+        grants = []
+        if not may_use_schema:
+            grants.append(f"GRANT USAGE ON SCHEMA {schema} TO {grantor};")
+        if not may_become:
+            grants.append(f"GRANT {grantor} TO {session.account};")
         if grants:
             remedy = f"{_KEEP_THE_TABLE} Or revoke those grants, or run on the target: {' '.join(grants)}"
-            found[oid].append(Attachment(f"grants that {grantor} made", remedy=remedy))
-    return found
+            yield oid, Attachment(f"grants that {grantor} made", remedy=remedy)

@@ -1,7 +1,7 @@
 """What an index has besides its definition, and must get back when it is rebuilt."""
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from ...core.schema import Index, TableName
 from .session import PostgresSession
@@ -29,10 +29,14 @@ LATERAL (SELECT indrelid::regclass AS tab, indexrelid::regclass AS ind) names, L
 ) found WHERE indexrelid = ANY (ARRAY[{names}]::regclass[])"""
 
 
-def read_index_settings(
-    session: PostgresSession, table: TableName, indexes: Sequence[Index]
-) -> tuple[list[str], list[str]]:
-    """The statements to run before the indexes are dropped, and those to run once they are back."""
+class IndexSettings(NamedTuple):
+    """The statements that carry the settings of some indexes over their rebuild."""
+
+    before_drop: list[str]
+    after_rebuild: list[str]
+
+
+def read_index_settings(session: PostgresSession, table: TableName, indexes: Sequence[Index]) -> IndexSettings:
     names = [SYNTAX.table(TableName(table.schema, index.name)) for index in indexes]
     rows = session.rows(_SETTINGS.format(names=SYNTAX.literals(names)))
-    return [before for before, _ in rows if before], [after for _, after in rows]
+    return IndexSettings([before for before, _ in rows if before], [after for _, after in rows])

@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 from ...core.schema import TableName
+from .fragments import named_relations
 from .session import PostgresSession
 from .syntax import SYNTAX
 
-_DESCENDANTS: Final = """
+_DESCENDANTS: Final = f"""
 WITH RECURSIVE family (schema, name, member, is_child) AS (
-    SELECT given.schema, given.name, c.oid, false FROM {names} given JOIN pg_namespace n ON n.nspname = given.schema
-    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = given.name AND c.relkind <> 'p'
+    SELECT given.schema, given.name, c.oid, false FROM {named_relations("c")} AND c.relkind <> 'p'
     UNION SELECT schema, name, inhrelid, true FROM family JOIN pg_inherits ON inhparent = member)
 SELECT schema, name, nspname, relname, relkind = 'r' AND has_schema_privilege(n.oid, 'USAGE')
     AND has_any_column_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)
@@ -22,10 +22,12 @@ WHERE is_child AND relpersistence <> 't' ORDER BY 3, 4"""
 def children_with_rows(
     session: PostgresSession, parents: Sequence[TableName], ignored: Collection[TableName]
 ) -> dict[TableName, list[TableName]]:
-    """At any depth. One that the account can't look into counts as having rows."""
+    """The tables that inherit from each parent, at any depth, and have rows. One that can't be read counts too."""
     found = defaultdict(list)
-    for *names, is_readable in session.rows(_DESCENDANTS.format(names=SYNTAX.name_list(parents))):
-        parent, child = TableName(*names[:2]), TableName(*names[2:])
+    rows = session.rows(_DESCENDANTS.format(names=SYNTAX.name_list(parents)))
+    for parent_schema, parent_table, child_schema, child_table, is_readable in rows:
+        parent = TableName(parent_schema, parent_table)
+        child = TableName(child_schema, child_table)
         if child in ignored:
             continue
         if not is_readable or session.value(f"SELECT EXISTS (SELECT FROM ONLY {SYNTAX.table(child)})"):

@@ -8,7 +8,7 @@ from typing import Final
 
 from ...core.schema import Column, Dependency
 from ...core.types import DataType
-from .objects import oid_list
+from .fragments import oid_list
 from .session import PostgresSession
 from .syntax import SYNTAX
 
@@ -63,7 +63,7 @@ WHERE extname IN ({names}) AND relkind = 'r' AND has_table_privilege(config, 'SE
 
 
 def uncopied_features(session: PostgresSession, tables: Collection[int]) -> dict[int, list[str]]:
-    """By the OID of their table."""
+    """What these tables have that no copy carries, by the OID of their table."""
     found = defaultdict(list)
     for oid, feature in session.rows(_FEATURES.format(oids=oid_list(tables))):
         found[oid].append(feature)
@@ -76,16 +76,10 @@ class OutsideValues:
     def __init__(self, session: PostgresSession, columns: Sequence[Column]) -> None:
         holds_oids = any("oid" in _built_from(column.type) for column in columns)
         self._has_large_objects = holds_oids and session.value("SELECT EXISTS (TABLE pg_largeobject_metadata)")
-        self._added_rows: dict[str, list[str]] = defaultdict(list)
-        if extensions := {name for column in columns for name in _extensions(column.needs)}:
-            marked = session.rows(_EXTENSION_TABLES.format(names=SYNTAX.literals(extensions)))
-            for name, table, condition, key in marked:
-                added = f"SELECT {key}::text FROM (SELECT * FROM {table} {condition}) added ORDER BY added.{key}"
-                if keys := [str(value) for (value,) in session.rows(f"{added} LIMIT {_NAMED_ROWS + 1}")]:
-                    keys[_NAMED_ROWS:] = ["..."] if len(keys) > _NAMED_ROWS else []
-                    self._added_rows[name].append(f"{table} ({key} {', '.join(keys)})")
+        self._added_rows = _added_rows(session, {name for column in columns for name in _extensions(column.needs)})
 
     def noted(self, column: Column) -> Column:
+        """The column, with a note in `left_behind` if it needs one."""
         note = self._note(column)
         return replace(column, left_behind=note) if note else column
 
@@ -103,17 +97,34 @@ class OutsideValues:
             )
         if tables := [table for name in _extensions(column.needs) for table in self._added_rows.get(name, ())]:
             return (
-                f"may rest on rows that were added to {' and '.join(dict.fromkeys(tables))}, which are not copied. "
+                f"may depend on rows that were added to {' and '.join(dict.fromkeys(tables))}, which are not copied. "
                 "Add them to the target."
             )
         return None
 
 
+def _added_rows(session: PostgresSession, extensions: Collection[str]) -> dict[str, list[str]]:
+    """For each extension, its tables to which users have added rows, each with the first few keys."""
+    found: dict[str, list[str]] = defaultdict(list)
+    if not extensions:
+        return found
+    for extension, table, condition, key in session.rows(_EXTENSION_TABLES.format(names=SYNTAX.literals(extensions))):
+        added = f"SELECT {key}::text FROM (SELECT * FROM {table} {condition}) added ORDER BY added.{key}"
+        keys = [str(value) for (value,) in session.rows(f"{added} LIMIT {_NAMED_ROWS + 1}")]
+        if len(keys) > _NAMED_ROWS:
+            keys[-1] = "..."
+        if keys:
+            found[extension].append(f"{table} ({key} {', '.join(keys)})")
+    return found
+
+
 def _built_from(of: DataType) -> Iterator[str]:
     """The name of a type, and of all that it holds."""
     yield of.base
-    for inner in (*of.members, *filter(None, [of.element])):
-        yield from _built_from(inner)
+    for member in of.members:
+        yield from _built_from(member)
+    if of.element:
+        yield from _built_from(of.element)
 
 
 def _extensions(needs: Sequence[Dependency]) -> Iterator[str]:

@@ -4,34 +4,54 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final, TypeVar
 
+from ...core.findings import Finding, error
 from ...core.names import cut, derived
+from ...core.remedies import SET_TARGET_NAME, Remedy
 from ...core.schema import Check, ForeignKey, Index, TableSchema
 
-SYSTEM_COLUMNS: Final = {
-    name: f"{name}_" for name in ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-}  # and substitutes
+NAME_BYTES: Final = 63
+# The names that every table has already, each with the name that a copied column gets in its place.
+SYSTEM_COLUMNS: Final = {name: f"{name}_" for name in ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")}
 MOST_INDEX_COLUMNS: Final = 32
 _MOST_COLUMNS: Final = 1600
 
 Named = TypeVar("Named", Index, Check, ForeignKey)
 
 
-def impossibilities(table: TableSchema) -> Iterator[str]:
+def check_limits(table: TableSchema) -> Iterator[Finding]:
     if len(table.columns) > _MOST_COLUMNS:
-        yield (
-            f"It has {len(table.columns):,} columns, and a PostgreSQL table takes {_MOST_COLUMNS:,}. "
-            "Choose fewer with Table(..., columns=), or copy it into several tables."
+        yield error(
+            "too_many_columns",
+            table.name,
+            f"It has {len(table.columns):,} columns, and a PostgreSQL table takes {_MOST_COLUMNS:,}.",
+            Remedy("choose fewer with Table(..., columns=)", uses="columns"),
+            "copy it into several tables",
         )
     if "" in table.by_name:
-        yield "A column's name is empty, which PostgreSQL does not allow. Rename it in a query."
+        yield error(
+            "column_name_empty",
+            table.name,
+            "A column's name is empty, which PostgreSQL does not allow.",
+            Remedy("rename it in a query", uses="query"),
+            "give it a name in the source",
+            column="",
+        )
     if table.name.schema.startswith("pg_"):
-        yield "PostgreSQL reserves the schemas whose names start with pg_. Set another schema or target_name."
+        yield error(
+            "schema_name_reserved",
+            table.name,
+            "PostgreSQL reserves the schemas whose names start with pg_.",
+            "set another schema",
+            SET_TARGET_NAME,
+        )
 
 
 def with_distinct_names(table: TableSchema) -> TableSchema:
-    """A table's constraints share their names. Other engines keep some apart, or allow longer ones."""
+    """Rename constraints so that no two have one name. Other engines allow that across kinds, or have longer names."""
     has_unnamed_key = any(index.primary and not index.name for index in table.indexes)
-    taken = {f"{cut(table.name.name, 58)}_pkey"} if has_unnamed_key else set()  # as the server will name it
+    taken = (
+        {f"{cut(table.name.name, NAME_BYTES - len('_pkey'))}_pkey"} if has_unnamed_key else set()
+    )  # as the server will name it
 
     def distinct(item: Named) -> Named:
         if item.name in taken:

@@ -1,23 +1,25 @@
 """The types, sequences, collations and functions that definitions refer to."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Final
+from typing import Final, NamedTuple
 
-from ...core.schema import Dependency, TableName
+from ...core.schema import Dependency, TableName, TableSchema
 from ...core.types import DataType, Kind
 from .collations import read_collations
+from .fragments import FIRST_USER_OID, SEQUENCE_OPTIONS, oid_list
 from .session import PostgresSession
 from .syntax import SYNTAX
 from .types import parse_type
 
-FIRST_USER_OID: Final = 16384
 Address = tuple[str, int]  # a catalog, and an OID in it
 
+# The extension that an object belongs to, given its catalog and its OID.
 _EXTENSION: Final = """(SELECT extname FROM pg_depend e JOIN pg_extension x ON x.oid = e.refobjid
     WHERE e.classid = {} AND e.objid = {} AND e.deptype = 'e')"""
 
+# Its columns are the fields of `_TypeRow`.
 _TYPES: Final = f"""
 SELECT t.oid, n.nspname, t.typname, format_type(t.oid, NULL), t.typtype::text, t.typnotnull,
     {_EXTENSION.format("'pg_type'::regclass", "t.oid")},
@@ -47,22 +49,20 @@ LEFT JOIN LATERAL (SELECT c.oid, c.collnamespace::regnamespace || '.' || quote_i
     WHERE c.oid = t.typcollation AND c.oid <> base.typcollation) own_collation ON true
 WHERE t.oid IN ({{}})"""
 
+# What some definitions refer to, apart from built-in objects.
 _REFERENCES: Final = f"""
 SELECT d.classid::regclass::text, d.objid, d.refclassid::regclass::text, d.refobjid, a.object_names,
     quote_ident(a.object_names[1]) || '.' || CASE WHEN d.refclassid = 'pg_operator'::regclass
         THEN a.object_names[2] ELSE quote_ident(a.object_names[cardinality(a.object_names)]) END,
     quote_ident(a.object_names[cardinality(a.object_names) - 1]), {_EXTENSION.format("d.refclassid", "d.refobjid")},
-    (SELECT concat('AS ', format_type(seqtypid, NULL), ' ', {{sequence}})
+    (SELECT concat('AS ', format_type(seqtypid, NULL), ' ', {SEQUENCE_OPTIONS})
         FROM pg_sequence WHERE d.refclassid = 'pg_class'::regclass AND seqrelid = d.refobjid),
     EXISTS (SELECT FROM pg_depend o JOIN pg_attrdef ad ON ad.adrelid = o.refobjid AND ad.adnum = o.refobjsubid
         WHERE o.classid = 'pg_class'::regclass AND o.objid = d.refobjid AND o.deptype = 'a' AND ad.oid = d.objid)
 FROM pg_depend d, pg_identify_object_as_address(d.refclassid, d.refobjid, 0) a
-WHERE ({{owners}}) AND d.deptype = 'n' AND d.refobjid >= {FIRST_USER_OID} AND d.refobjsubid = 0
+WHERE ({{dependants}}) AND d.deptype = 'n' AND d.refobjid >= {FIRST_USER_OID} AND d.refobjsubid = 0
     AND a.type IN ('type', 'function', 'operator', 'operator class', 'collation', 'sequence',
         'text search configuration', 'text search dictionary')"""
-
-SEQUENCE_OPTIONS: Final = """concat('INCREMENT ', seqincrement, ' MINVALUE ', seqmin, ' MAXVALUE ', seqmax,
-    ' START ', seqstart, ' CACHE ', seqcache, CASE WHEN seqcycle THEN ' CYCLE' END)"""
 
 # The catalogs that a need's kind is named after, each with its columns for the name and the schema.
 _NAMED_IN: Final = {
@@ -75,53 +75,84 @@ _NAMED_IN: Final = {
     "pg_ts_config": ("cfgname", "cfgnamespace"),
     "pg_ts_dict": ("dictname", "dictnamespace"),
 }
-_RENAMED: Final = ("pg_type", "pg_collation")  # a copy gets a suffix if its name is taken
+# A copy of one of these gets a suffix if its name is taken, after the name is cut to this length.
+_RENAMED: Final = ("pg_type", "pg_collation")
+NAME_BEFORE_SUFFIX: Final = 54
+_DOMAIN, _ENUM, _COMPOSITE = "dec"  # pg_type.typtype
 
 
-def oid_list(oids: Iterable[int]) -> str:
-    return ", ".join(map(str, oids)) or "0"
+class _TypeRow(NamedTuple):
+    oid: int
+    schema: str
+    name: str
+    spelling: str
+    kind: str
+    not_null: bool
+    extension: str | None
+    inner_oid: int  # of a domain's base type or an array's element; else 0
+    base_spelling: str  # of a domain's base type
+    labels: Sequence[str]
+    definition: str | None  # what follows its name in CREATE TYPE or CREATE DOMAIN
+    part_oids: Sequence[int]  # of the types of a composite's fields, or of a range's bounds
+    check_oids: Sequence[int]
+    collation_oid: int | None  # of a domain that has its own
+    fields: Sequence[Sequence[str]]  # of a composite: a name, a type's OID, and its spelling
+
+    @property
+    def check_addresses(self) -> list[Address]:
+        return [("pg_constraint", oid) for oid in self.check_oids]
 
 
 class Objects:
-    """Loads, in a few queries, all that some types and definitions depend on. Needs an empty search path."""
+    """All that some types and definitions depend on, read in a few queries inside `session.qualified_names()`."""
 
     def __init__(
         self,
         session: PostgresSession,
+        *,
         types: Iterable[int],
-        owners: Iterable[Address],
+        definitions: Collection[Address] = (),
         collations: Collection[int] = (),
     ) -> None:
+        """`definitions` are the addresses of defaults, indexes and constraints."""
         self._session = session
-        self._types: dict[int, tuple[Any, ...]] = {}
-        self._references: dict[Address, list[Dependency | int]] = defaultdict(list)
+        self._types: dict[int, _TypeRow] = {}  # that are not built in
+        self._references: dict[Address, list[Dependency | int]] = defaultdict(list)  # a number is a type's OID
         self.collations = read_collations(session, collations)
-        pending, addresses = set(types), list(owners)
-        while True:
-            pending |= self._load_references(addresses)
-            pending = {oid for oid in pending if oid >= FIRST_USER_OID} - self._types.keys()
-            if not pending:
-                break
-            rows = session.rows(_TYPES.format(oid_list(pending)))
-            self._types |= {row[0]: row for row in rows}
-            pending = {oid for row in rows for oid in (row[7], *row[11])}
-            addresses = [("pg_constraint", oid) for row in rows for oid in row[12]]
-            addresses += [("pg_type", row[0]) for row in rows if row[4] == "d"]
-        self._load_collations(row[13] for row in self._types.values() if row[13])
+        self._load_types({*types, *self._load_references(definitions)})
+        self._load_collations(row.collation_oid for row in self._types.values() if row.collation_oid)
+
+    def _load_types(self, oids: set[int]) -> None:
+        """These types, and then those that they are made of or refer to."""
+        missing = {oid for oid in oids if oid >= FIRST_USER_OID} - self._types.keys()
+        if not missing:
+            return
+        used: set[int] = set()
+        definitions: list[Address] = []
+        for row in map(_TypeRow._make, self._session.rows(_TYPES.format(oid_list(missing)))):
+            self._types[row.oid] = row
+            used.update((row.inner_oid, *row.part_oids))
+            definitions += row.check_addresses
+            if row.kind == _DOMAIN:  # it may have a default
+                definitions.append(("pg_type", row.oid))
+        self._load_types(used | self._load_references(definitions))
 
     def _load_collations(self, oids: Iterable[int]) -> None:
         self.collations |= read_collations(self._session, set(oids) - self.collations.keys())
 
-    def _load_references(self, addresses: Collection[Address]) -> set[int]:
-        """Returns the types among them."""
+    def _load_references(self, definitions: Collection[Address]) -> set[int]:
+        """Note what these definitions refer to. Returns the OIDs of the types among that."""
+        if not definitions:
+            return set()
         by_catalog = defaultdict(list)
-        for catalog, oid in addresses:
+        for catalog, oid in definitions:
             by_catalog[catalog].append(oid)
-        owners = " OR ".join(
-            f"d.classid = '{c}'::regclass AND d.objid IN ({oid_list(o)})" for c, o in by_catalog.items()
+        dependants = " OR ".join(
+            f"d.classid = '{catalog}'::regclass AND d.objid IN ({oid_list(oids)})"
+            for catalog, oids in by_catalog.items()
         )
         types = set()
-        for row in self._session.rows(_REFERENCES.format(owners=owners, sequence=SEQUENCE_OPTIONS)) if owners else ():
+        for row in self._session.rows(_REFERENCES.format(dependants=dependants)):
             catalog, oid, kind, referred, names, spelling, schema, extension, definition, owned = row
             if kind == "pg_type":
                 types.add(referred)
@@ -129,70 +160,108 @@ class Objects:
                 continue
             if kind == "pg_collation" and not extension:
                 self._load_collations([referred])
-                definition = self.collations[referred][0].definition
+                definition = self.collations[referred].need.definition
             if kind == "pg_opclass":  # its address starts with the index method
                 spelling = f"{schema}.{spelling.partition('.')[2]}"
             need = Dependency(kind, TableName(*names[-2:]), spelling, definition, extension, owned)
             self._references[catalog, oid].append(need)
         return types
 
-    def needs(self, *addresses: Address) -> tuple[Dependency, ...]:
-        found = (item for address in addresses for item in self._references.get(address, ()))
-        return tuple(need for item in found for need in (self.type_needs(item) if isinstance(item, int) else [item]))
+    def needs(self, *definitions: Address) -> tuple[Dependency, ...]:
+        """The objects that must exist before these definitions can."""
+        found: list[Dependency] = []
+        for address in definitions:
+            for referred in self._references.get(address, ()):
+                if isinstance(referred, int):
+                    found += self.type_needs(referred)
+                else:
+                    found.append(referred)
+        return tuple(found)
 
     def type_needs(self, oid: int) -> tuple[Dependency, ...]:
-        if oid not in self._types:
+        """The type that must be created for a column of this type. There is none if it is built in."""
+        row = self._types.get(oid)
+        if row is None:
             return ()
-        _, schema, name, spelling, kind, _, extension, inner, _, _, *rest = self._types[oid]
-        definition, parts, checks, collation, _ = rest
-        if inner and kind != "d":
-            return self.type_needs(inner)
-        needs = tuple(need for part in parts for need in self.type_needs(part))
-        needs += self.needs(("pg_type", oid), *(("pg_constraint", check) for check in checks))
-        if collation:  # the server records no dependency on a built-in one
-            needs += (self.collations[collation][0],)
-        catalog = "domain" if kind == "d" else "pg_type"
-        return (Dependency(catalog, TableName(schema, name), spelling, definition, extension, needs=needs),)
+        if row.inner_oid and row.kind != _DOMAIN:  # an array comes with its element
+            return self.type_needs(row.inner_oid)
+        needs = tuple(need for part in row.part_oids for need in self.type_needs(part))
+        needs += self.needs(("pg_type", oid), *row.check_addresses)
+        if row.collation_oid:  # the server records no dependency on a built-in one
+            needs += (self.collations[row.collation_oid].need,)
+        kind = "domain" if row.kind == _DOMAIN else "pg_type"
+        name = TableName(row.schema, row.name)
+        return (Dependency(kind, name, row.spelling, row.definition, row.extension, needs=needs),)
 
     def data_type(self, oid: int, native: str) -> DataType:
-        if oid not in self._types:
+        row = self._types.get(oid)
+        if row is None:
             return parse_type(native)
-        _, _, _, _, kind, _, extension, inner, base, labels, *_, fields = self._types[oid]
-        if kind == "d":
-            return replace(self.data_type(inner, base), native=native)
-        if kind == "e":
-            return DataType(Kind.TEXT, native, length=max(map(len, labels), default=0), labels=tuple(labels))
-        parsed = parse_type(native)
-        # These go by what they hold, since a copy of one may need another name, and an altered one keeps its own.
-        if kind == "c" and not extension:
-            members = tuple(self.data_type(int(field_oid), spelled) for _, field_oid, spelled in fields)
-            base = " ".join(["composite", *(name for name, *_ in fields)])
+        if row.kind == _DOMAIN:
+            return replace(self.data_type(row.inner_oid, row.base_spelling), native=native)
+        if row.kind == _ENUM:
+            return DataType(Kind.TEXT, native, length=max(map(len, row.labels), default=0), labels=tuple(row.labels))
+
+        # Composites and arrays are compared by what they hold: a copy may need another name, and ALTER keeps the name.
+        if row.kind == _COMPOSITE and not row.extension:
+            members = tuple(self.data_type(int(field_oid), spelling) for _, field_oid, spelling in row.fields)
+            base = " ".join(["composite", *(name for name, *_ in row.fields)])
             return DataType(Kind.OTHER, native, base=base, members=members)
-        if inner in self._types and not self._types[inner][6]:
-            return replace(parsed, base="array", members=(self.data_type(inner, native.removesuffix("[]")),))
-        # A type of the user's may share its name with a built-in one.
-        return parsed if extension or parsed.kind is Kind.OTHER else DataType(Kind.OTHER, native, base=native)
+        parsed = parse_type(native)
+        element = self._types.get(row.inner_oid)
+        if element and not element.extension:
+            return replace(parsed, base="array", members=(self.data_type(element.oid, native.removesuffix("[]")),))
+
+        if row.extension or parsed.kind is Kind.OTHER:
+            return parsed
+        return DataType(Kind.OTHER, native, base=native)  # the user's type, which shares its name with a built-in one
 
     def forbids_null(self, oid: int) -> bool:
         row = self._types.get(oid)
-        return bool(row and row[4] == "d" and (row[5] or self.forbids_null(row[7])))
+        if row is None or row.kind != _DOMAIN:
+            return False
+        return row.not_null or self.forbids_null(row.inner_oid)
 
 
 def find_existing(session: PostgresSession, needs: Collection[Dependency]) -> dict[tuple[str, TableName], str | None]:
-    """Which objects of these names exist in any schema, and how the types and collations are defined."""
+    """The objects of these names in any schema, by catalog and name. Types and collations have their definitions."""
     if not needs:
         return {}
     names = SYNTAX.literals({need.name.name for need in needs})
-    prefixes = f"ARRAY[{SYNTAX.literals({need.name.name[:54] + '_' for need in needs})}]"
+    prefixes = SYNTAX.literals({need.name.name[:NAME_BEFORE_SUFFIX] + "_" for need in needs})
     rows = session.rows(
         " UNION ALL ".join(
             f"SELECT '{catalog}', o.oid, nspname, {name} FROM {catalog} o JOIN pg_namespace n ON n.oid = {schema} "
-            f"WHERE {name} IN ({names}) OR {catalog in _RENAMED} AND {name}::text ^@ ANY ({prefixes})"
+            f"WHERE {name} IN ({names}) OR {catalog in _RENAMED} AND {name}::text ^@ ANY (ARRAY[{prefixes}])"
             for catalog, (name, schema) in _NAMED_IN.items()
         )
     )
-    types = Objects(session, [oid for catalog, oid, *_ in rows if catalog == "pg_type"], [])
-    definitions = {(c, oid): need.definition for c, oid, *_ in rows if c == "pg_type" for need in types.type_needs(oid)}
-    collations = read_collations(session, [oid for catalog, oid, *_ in rows if catalog == "pg_collation"])
-    definitions |= {("pg_collation", oid): need.definition for oid, (need, _) in collations.items()}
-    return {(c, TableName(schema, name)): definitions.get((c, oid)) for c, oid, schema, name in rows}
+    type_oids = [oid for catalog, oid, *_ in rows if catalog == "pg_type"]
+    collation_oids = [oid for catalog, oid, *_ in rows if catalog == "pg_collation"]
+
+    types = Objects(session, types=type_oids)
+    definitions = {("pg_type", oid): need.definition for oid in type_oids for need in types.type_needs(oid)}
+    for oid, collation in read_collations(session, collation_oids).items():
+        definitions["pg_collation", oid] = collation.need.definition
+    return {(catalog, TableName(schema, name)): definitions.get((catalog, oid)) for catalog, oid, schema, name in rows}
+
+
+def needs_of(table: TableSchema) -> list[Dependency]:
+    """All that a table's definition needs, each after what it needs itself."""
+    direct: list[Dependency] = []
+    for column in table.columns:
+        direct += column.needs
+        for expression in (column.default, column.generated):
+            if expression:
+                direct += expression.needs
+    for index in table.indexes:
+        direct += index.needs
+    for check in table.checks:
+        direct += check.needs
+    return list(with_indirect_needs(direct))
+
+
+def with_indirect_needs(needs: Iterable[Dependency]) -> Iterator[Dependency]:
+    for need in needs:
+        yield from with_indirect_needs(need.needs)
+        yield need

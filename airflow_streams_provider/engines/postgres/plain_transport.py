@@ -14,10 +14,9 @@ from ..base import Chunk, RawRows, Rows
 from ..pipeline import write_behind
 from ..values.forms import batch_of, bounded_fetches
 from . import binary
-from .copy_text import to_text
 from .session import PostgresSession
 from .syntax import SYNTAX
-from .text import from_text
+from .text import from_text, to_text
 
 _FETCH_ROWS: Final = 256  # at most; large rows are fetched in smaller numbers
 _GATHERED: Final = f"pg_temp.{OWN_PREFIX}gathered"

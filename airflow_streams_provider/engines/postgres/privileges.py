@@ -38,7 +38,7 @@ class Grant(NamedTuple):
 @dataclass(frozen=True)
 class Privileges:
     owner: str
-    spellings: dict[Part, str]
+    spellings: dict[Part, str]  # the name of each part's table or sequence
     grants: dict[Part, list[Grant]]
 
 
@@ -46,11 +46,12 @@ def read_privileges(session: PostgresSession, table: TableName) -> Privileges:
     rows = session.rows(_PARTS.format(table=SYNTAX.literal(SYNTAX.table(table))))
     spellings = {(kind, column): spelling for kind, column, spelling, _, _ in rows}
     grants = {(kind, column): [Grant(*grant) for grant in held] for kind, column, _, _, held in rows}
-    return Privileges(rows[0][3], spellings, grants)
+    owner = rows[0][3]
+    return Privileges(owner, spellings, grants)
 
 
 def make_private(session: PostgresSession, tables: Collection[TableName]) -> None:
-    """Leave these tables to their owner alone."""
+    """Revoke every right on these tables from all but their owner."""
     for table in tables:
         for sql in _revoking(read_privileges(session, table)):
             session.run(sql)
@@ -81,7 +82,7 @@ def _revoking(privileges: Privileges) -> Iterator[str]:
 def _granting(old: Privileges, new: Privileges) -> Iterator[tuple[str, str]]:
     """Each statement with the role that runs it, after those that give that role its grant option."""
     waiting = [(part, grant) for part in new.spellings for grant in old.grants.get(part, ())]
-    options: set[tuple[Part, str, str]] = set()
+    options: set[tuple[Part, str, str]] = set()  # the grant options given so far: a part, a right and a role
 
     def may_grant(part: Part, right: str, role: str) -> bool:
         whole = ("TABLE", "") if part[0] == "COLUMN" else part
@@ -91,11 +92,13 @@ def _granting(old: Privileges, new: Privileges) -> Iterator[tuple[str, str]]:
         ready = [(part, grant) for part, grant in waiting if may_grant(part, grant.right, grant.grantor)]
         # A grant on a column outlives its grantor's option on the table. Only the owner can make that one again.
         is_orphaned = not ready
-        ready = ready or waiting
+        if is_orphaned:
+            ready = waiting
         waiting = [one for one in waiting if one not in ready]
         rights = defaultdict(list)
         for part, (right, role, option, grantor) in ready:
-            rights[part, role + option, old.owner if is_orphaned else grantor].append(right)
+            acting_role = old.owner if is_orphaned else grantor
+            rights[part, role + option, acting_role].append(right)
             if option:
                 options.add((part, right, role))
         for (part, role, grantor), held in rights.items():
@@ -105,6 +108,7 @@ def _granting(old: Privileges, new: Privileges) -> Iterator[tuple[str, str]]:
 
 
 def _on(part: Part, privileges: Privileges) -> str:
+    """What follows the last right in a GRANT or a REVOKE."""
     kind, column = part
     if kind == "COLUMN":
         return f"({SYNTAX.quote(column)}) ON TABLE {privileges.spellings[part]}"

@@ -17,10 +17,13 @@ from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
 from ..sql.splitting import DivisibleSource
 from . import transactions, versions
-from .catalog import USER_SCHEMAS, Catalog, describe_query, qualified_names
+from .cdc.changes import PostgresLog
+from .fragments import FIRST_USER_OID, USER_SCHEMAS
 from .inheritance import children_with_rows
+from .results import describe_query
 from .sequences import UNUSED_SEQUENCES
 from .session import PostgresSession
+from .source_catalog import describe_source_tables
 from .sums import PostgresSummer
 from .syntax import PostgresSyntax
 from .transport import transport_for
@@ -39,7 +42,9 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND {USER_SCHEMAS}"""
 _ROUTINES: Final = f"""
 SELECT n.nspname, p.proname FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-WHERE p.oid >= 16384 AND {USER_SCHEMAS} AND {_NOT_IN_EXTENSION.format("pg_proc", "p.oid")}"""
+WHERE p.oid >= {FIRST_USER_OID} AND {USER_SCHEMAS} AND {_NOT_IN_EXTENSION.format("pg_proc", "p.oid")}"""
+_USES_INHERITANCE: Final = "SELECT EXISTS (SELECT FROM pg_class WHERE relkind = 'r' AND relhassubclass)"
+# Describing a view or a query locks the tables behind it.
 _LOCKED: Final = f"""
 SELECT n.nspname, c.relname FROM pg_locks l JOIN pg_class c ON c.oid IN (l.relation, pg_partition_root(l.relation))
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND {USER_SCHEMAS}"""
@@ -59,18 +64,22 @@ class PostgresSource(DivisibleSource):
     def list_tables(self) -> Listing:
         self.session.begin("READ ONLY")
         relations = []
-        for schema, table, kind, usage, readable, lockable in self.session.rows(_RELATIONS):
+        for schema, table, kind, may_use_schema, may_select, may_lock in self.session.rows(_RELATIONS):
             name = TableName(schema, table)
-            grants = [self.syntax.grant("USAGE", f"SCHEMA {self.syntax.quote(schema)}")] * (not usage)
-            grants += [self.syntax.grant("SELECT", self.syntax.table(name))] * (not readable)
+            grants = []
+            if not may_use_schema:
+                grants.append(self.syntax.grant("USAGE", f"SCHEMA {self.syntax.quote(schema)}"))
+            if not may_select:
+                grants.append(self.syntax.grant("SELECT", self.syntax.table(name)))
             relations.append(Relation(name, kind, " ".join(grants) or None, visible=not grants))
-            self._lockable |= {name} if lockable else set()
+            if may_lock:
+                self._lockable.add(name)
         routines = tuple(TableName(*row) for row in self.session.rows(_ROUTINES))
         sequences = tuple(TableName(*row) for row in self.session.rows(UNUSED_SEQUENCES))
-        inherits = self.session.value("SELECT EXISTS (SELECT FROM pg_class WHERE relkind = 'r' AND relhassubclass)")
+        uses_inheritance = self.session.value(_USES_INHERITANCE)
         self.session.script("COMMIT")
         schema = self.session.endpoint.database.schema
-        find_children = self._find_children if inherits else None
+        find_children = self._find_children if uses_inheritance else None
         return Listing(tuple(relations), self.session.current_schema, schema, routines, sequences, find_children)
 
     def _find_children(
@@ -85,6 +94,7 @@ class PostgresSource(DivisibleSource):
         return bool(target.identity() == self.session.identity)
 
     def open_snapshot(self, selected: Sequence[TableRequest], exported: str | None = None) -> None:
+        """`exported` names a snapshot of another connection, to be used in place of a new one."""
         self.session.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")
         if exported:
             self.session.script(f"SET TRANSACTION SNAPSHOT {self.syntax.literal(exported)}")
@@ -114,13 +124,10 @@ class PostgresSource(DivisibleSource):
         return PostgresSummer(self.session, self.syntax)
 
     def change_log(self, slot_config: SlotConfig) -> ChangeLog:
-        from .changes import PostgresLog
-
         return PostgresLog(self.session.endpoint, slot_config)
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
-        with qualified_names(self.session):
-            return Catalog(self.session, names).tables
+        return describe_source_tables(self.session, names)
 
     def describe_query(self, query: str) -> Sequence[Column]:
         return describe_query(self.session, query)

@@ -1,21 +1,21 @@
-"""The sequences that columns draw on: where a source's stand, and how a target's are moved on."""
+"""The sequences that columns draw on: where a source's stand, and how a target's are advanced."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 from ...core.plan import Load
-from ...core.schema import Column
+from ...core.schema import Column, TableName
 from ...core.types import Kind
-from .objects import oid_list
+from .fragments import oid_list
 from .session import PostgresSession
 from .syntax import SYNTAX
 
 _READ_AT_ONCE: Final = 200  # each takes a lock, and a level of the server's stack
 
 # A column draws on a sequence as an identity, through its default, or through its domain's default.
-_COUNTERS: Final = """
+_USED_SEQUENCES: Final = """
 WITH uses (relation, number, sequence) AS (
     SELECT refobjid, refobjsubid, objid FROM pg_depend
     WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype = 'i' AND refobjid IN ({oids})
@@ -40,16 +40,17 @@ WHERE relkind = 'S' AND relpersistence <> 't'
     AND NOT EXISTS (SELECT FROM pg_depend WHERE refclassid = c.tableoid AND refobjid = c.oid
         AND classid IN ('pg_attrdef'::regclass, 'pg_type'::regclass))"""
 
-Positions = dict[tuple[str, bool], int | None]  # the last values of a table's sequences, by column and direction
+# The last value that each of a table's sequences has issued, by its column and whether it ascends.
+SequencePositions = dict[tuple[str, bool], int | None]
 
 
 @dataclass(frozen=True)
-class Counter:
+class ColumnSequence:
     """A sequence, as one column uses it."""
 
     column: str
     oid: int
-    sequence: str
+    name: str  # quoted, with its schema
     increment: int
     low: int
     high: int
@@ -74,17 +75,19 @@ class Counter:
         return self.may_see_last_value and not self.is_unlogged_on_standby
 
 
-def find_counters(session: PostgresSession, tables: Collection[int]) -> dict[int, list[Counter]]:
-    """By the OID of their table."""
-    found = defaultdict(list)
-    for oid, *row in session.rows(_COUNTERS.format(oids=oid_list(tables))) if tables else ():
-        found[oid].append(Counter(*row))
+def find_sequences(session: PostgresSession, tables: Collection[int]) -> dict[int, list[ColumnSequence]]:
+    """The sequences that these tables use, by the OID of their table."""
+    found: dict[int, list[ColumnSequence]] = defaultdict(list)
+    if tables:
+        for oid, *row in session.rows(_USED_SEQUENCES.format(oids=oid_list(tables))):
+            found[oid].append(ColumnSequence(*row))
     return found
 
 
-def read_last_issued(session: PostgresSession, counters: Iterable[Counter]) -> dict[int, int | None]:
-    """By the OID of each readable sequence. Snapshots don't apply to sequences, so no row that we read is ahead."""
-    queries = list({_last_issued_query(counter) for counter in counters if counter.is_readable})
+def read_last_issued(session: PostgresSession, by_table: Mapping[int, list[ColumnSequence]]) -> dict[int, int | None]:
+    """The last value of each readable sequence, by its OID. Sequences ignore snapshots, so no row is ahead of it."""
+    readable = [sequence for sequences in by_table.values() for sequence in sequences if sequence.is_readable]
+    queries = list(set(map(_last_issued_query, readable)))
     found: dict[int, int | None] = {}
     for start in range(0, len(queries), _READ_AT_ONCE):
         session.script("SAVEPOINT sequences")
@@ -94,68 +97,87 @@ def read_last_issued(session: PostgresSession, counters: Iterable[Counter]) -> d
     return found
 
 
-def _last_issued_query(counter: Counter) -> str:
-    if not counter.may_select:
-        return f"SELECT {counter.oid}::oid, pg_sequence_last_value({counter.oid})::numeric"
+def _last_issued_query(sequence: ColumnSequence) -> str:
+    if not sequence.may_select:
+        return f"SELECT {sequence.oid}::oid, pg_sequence_last_value({sequence.oid})::numeric"
     # After START or RESTART, last_value is the next value, and not the last.
-    last = f"CASE WHEN is_called THEN last_value ELSE last_value::numeric - ({counter.increment}) END"
-    return f"SELECT {counter.oid}::oid, {last} FROM {counter.sequence}"
+    last = f"CASE WHEN is_called THEN last_value ELSE last_value::numeric - ({sequence.increment}) END"
+    return f"SELECT {sequence.oid}::oid, {last} FROM {sequence.name}"
 
 
-def with_last_issued(column: Column, counters: Sequence[Counter], issued: dict[int, int | None], user: str) -> Column:
-    """`counters` are those of the column's table."""
-    own = [counter for counter in counters if counter.column == column.name]
+def with_last_issued(
+    column: Column, sequences: Sequence[ColumnSequence], issued: Mapping[int, int | None], account: str
+) -> Column:
+    """The column with the position of its sequence, or with why that is unknown. `sequences` are its table's."""
+    own = [sequence for sequence in sequences if sequence.column == column.name]
     if not own:
         return column
-    names = " and ".join(counter.sequence for counter in own)
+    names = " and ".join(sequence.name for sequence in own)
     if len(own) > 1:
         return replace(column, last_issued_unknown=f"it draws on {names}. Move each with setval().")
     if own[0].is_unlogged_on_standby:
         return replace(column, last_issued_unknown=f"a standby can't read the unlogged {names}. Read the primary.")
     if not own[0].is_readable:
-        grant = f"GRANT SELECT ON SEQUENCE {names} TO {user};"
+        grant = f"GRANT SELECT ON SEQUENCE {names} TO {account};"
         return replace(column, last_issued_unknown=f"the account may not read {names}. Run on the source: {grant}")
     return replace(column, last_issued=issued[own[0].oid])
 
 
-def advancing(load: Load, counters: Sequence[Counter]) -> Iterator[str]:
-    """The statements that move each sequence past the table's rows and up to the source's, and never back."""
+def advance_sequences(session: PostgresSession, loads: Sequence[Load], oids: Mapping[TableName, int]) -> None:
+    """Move each sequence past its table's rows and up to the source's position. `oids` are the tables'."""
+    sequences = find_sequences(session, oids.values())
+    statements: list[str] = []
+    for load in loads:
+        if load.name in oids:
+            statements += _advancing_statements(load, sequences[oids[load.name]])
+    if statements:
+        session.script("; ".join(statements))
+
+
+def _advancing_statements(load: Load, sequences: Sequence[ColumnSequence]) -> Iterator[str]:
     written = {column.name: column for column in load.columns}
-    for counter in counters:
-        column = written.get(counter.column)
+    for sequence in sequences:
+        column = written.get(sequence.column)
         if column is None:
             continue
         used = []
         if column.type.kind in (Kind.INTEGER, Kind.DECIMAL):
-            name, extreme = SYNTAX.quote(column.name), "max" if counter.ascends else "min"
-            rows = f"{SYNTAX.relation(load.target)} WHERE {name} BETWEEN {counter.low} AND {counter.high}"
+            name = SYNTAX.quote(column.name)
+            extreme = "max" if sequence.ascends else "min"
+            rows = f"{SYNTAX.relation(load.target)} WHERE {name} BETWEEN {sequence.low} AND {sequence.high}"
             used.append(f"(SELECT {extreme}({name})::bigint FROM {rows})")
-        if counter.can_issue(issued := load.last_issued.get(column.name)):
+        issued = load.last_issued.get(column.name)
+        if sequence.can_issue(issued):
             used.append(str(issued))
         if used:
-            yield _moving(counter, used)
+            yield _advancing_past(sequence, used)
 
 
-def positions(session: PostgresSession, tables: Collection[int]) -> dict[int, Positions]:
-    """By the OID of their table."""
-    counters = find_counters(session, tables)
-    issued = read_last_issued(session, [counter for found in counters.values() for counter in found])
-    return {oid: {(c.column, c.ascends): issued.get(c.oid) for c in counters[oid]} for oid in tables}
+def read_positions(session: PostgresSession, tables: Collection[int]) -> dict[int, SequencePositions]:
+    """Where the sequences of these tables stand, by the OID of their table."""
+    sequences = find_sequences(session, tables)
+    issued = read_last_issued(session, sequences)
+    return {
+        table: {(sequence.column, sequence.ascends): issued.get(sequence.oid) for sequence in sequences[table]}
+        for table in tables
+    }
 
 
-def resume(session: PostgresSession, table: int, old: Positions) -> None:
-    """Move a new table's sequences on to where those of the table that it replaces stood."""
-    for counter in find_counters(session, [table])[table]:
-        if counter.may_set and counter.can_issue(issued := old.get((counter.column, counter.ascends))):
-            session.run(_moving(counter, [str(issued)]))
+def restore_positions(session: PostgresSession, table: int, old: SequencePositions) -> None:
+    """Advance a new table's sequences to where those of the table that it replaces stood."""
+    for sequence in find_sequences(session, [table])[table]:
+        issued = old.get((sequence.column, sequence.ascends))
+        if sequence.may_set and sequence.can_issue(issued):
+            session.run(_advancing_past(sequence, [str(issued)]))
 
 
-def _moving(counter: Counter, used: Sequence[str]) -> str:
-    furthest, beyond = ("greatest", ">") if counter.ascends else ("least", "<")
+def _advancing_past(sequence: ColumnSequence, used: Sequence[str]) -> str:
+    """The statement after which a sequence issues none of the `used` values. It never moves one back."""
+    furthest, beyond = ("greatest", ">") if sequence.ascends else ("least", "<")
     # OFFSET 0 has the sequence read after a table's scan, during which others may draw on it.
     return (
-        f"SELECT setval({SYNTAX.literal(counter.sequence)}, reached) "
+        f"SELECT setval({SYNTAX.literal(sequence.name)}, reached) "
         f"FROM (SELECT {furthest}({', '.join(used)})::bigint AS reached OFFSET 0) AS used WHERE EXISTS ("
-        f"SELECT FROM {counter.sequence} WHERE reached {beyond} last_value "
+        f"SELECT FROM {sequence.name} WHERE reached {beyond} last_value "
         "OR (reached = last_value AND NOT is_called) OFFSET 0)"
     )

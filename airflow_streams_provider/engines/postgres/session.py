@@ -1,10 +1,9 @@
 """A PostgreSQL connection. It keeps no state outside a transaction, so it works through PgBouncer."""
 
-import re
 import select
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import psycopg
 from psycopg import pq
@@ -13,11 +12,13 @@ from psycopg.errors import error_from_result
 from psycopg.rows import tuple_row
 from psycopg.sql import quote
 
-from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
+from ...core.errors import StreamError, TransientError
 from ...core.names import cut
 from ..base import Chunk
-from ..sql.session import BAD_ROW, LOCK_WAIT_SECONDS, NO_RIGHT, RETRY, Endpoint, Session
+from ..sql.session import LOCK_WAIT_SECONDS, Endpoint, Session
 from . import joins
+from .errors import translate
+from .syntax import SYNTAX
 from .types import TEXT_OID
 
 _SETTINGS: Final = {
@@ -39,19 +40,9 @@ _SETTINGS: Final = {
     "array_nulls": "on",
     "quote_all_identifiers": "off",
 }
-_HIDDEN_ROWS: Final = "Use a role with BYPASSRLS, or the table's owner unless it has FORCE ROW LEVEL SECURITY."
-_LONG_INDEX_ENTRY: Final = (
-    "A B-tree takes about 2,700 bytes. If the index is not unique, set indexes=False. Otherwise create the table "
-    "yourself with a unique index on md5(the_column), or read it with Table(..., query=, primary_key=), which copies "
-    "no other key."
-)
-_NOT_UTF8: Final = (
-    "The database's encoding is SQL_ASCII, and it holds text that is not UTF-8. Correct that text, or say what it is "
-    "in a query, such as convert_from(convert(convert_to(the_column, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8')."
-)
 APPLICATION: Final = "airflow-streams"  # ends the application_name of each of our transactions
-_OWN_NAME_BYTES: Final = 45
-_WITHOUT_WAITING: Final = 1  # the `async` argument of PQgetCopyData
+_OWN_NAME_BYTES: Final = 45  # that are kept of the connection's own application_name
+WITHOUT_WAITING: Final = 1  # the `async` argument of PQgetCopyData
 _LOCALE_FIELDS: Final = "encoding datcollate datctype datlocprovider daticulocale datlocale daticurules"
 _FACTS: Final = f"""
 SELECT quote_ident(current_user), quote_ident(current_database()), coalesce(current_schema(), 'public'),
@@ -63,25 +54,56 @@ SELECT quote_ident(current_user), quote_ident(current_database()), coalesce(curr
     pg_is_in_recovery(), current_setting('default_transaction_read_only')::boolean"""
 
 
+class _Facts(NamedTuple):
+    account: str  # quoted
+    database: str  # quoted
+    current_schema: str
+    search_path: str
+    lock_timeout_ms: int
+    identity: str  # equal for two connections to one database
+    is_on_linux: bool
+    locale: str
+    is_standby: bool
+    defaults_to_read_only: bool
+
+
+class ResultField(NamedTuple):
+    """A column, as the server describes it in a result or in its log."""
+
+    name: str
+    type_oid: int
+    type_modifier: int
+
+
 class PostgresSession(Session):
     driver_error = psycopg.Error
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
+        self.is_sql_ascii = False  # if so, the database's texts, those in its catalog too, may be in any encoding
         with self.guarded():
             self.connection: psycopg.Connection[Any] = endpoint.connect()
+        self.is_sql_ascii = self.connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII"
         self.connection.autocommit = True
         self.connection.prepare_threshold = None
         self.connection.row_factory = tuple_row
-        self._is_on_linux = self._watches_joins = False
+        self._is_on_linux = False  # until the server has said so
+        self._watches_joins = False
         self._application = self._application_name()
-        self.begin("READ ONLY", locks=False)
-        (facts,) = self.rows(_FACTS)
-        self.account, self.database, self.current_schema, self.search_path = facts[:4]
-        waits, self.identity, self._is_on_linux, self.locale = facts[4:8]
-        self.is_standby, self.defaults_to_read_only = facts[8:]
-        self.lock_wait_ms: int = waits or LOCK_WAIT_SECONDS * 1000
+
+        self.begin("READ ONLY", limits_lock_wait=False)  # so that the query shows the server's own lock_timeout
+        facts = _Facts(*self.rows(_FACTS)[0])
         self.script("COMMIT")
+        self.account = facts.account
+        self.database = facts.database
+        self.current_schema = facts.current_schema
+        self.search_path = facts.search_path
+        self.lock_wait_ms = facts.lock_timeout_ms or LOCK_WAIT_SECONDS * 1000
+        self.identity = facts.identity
+        self.locale = facts.locale
+        self.is_standby = facts.is_standby
+        self.defaults_to_read_only = facts.defaults_to_read_only
+        self._is_on_linux = facts.is_on_linux
 
     def _application_name(self) -> str:
         own = (self.connection.pgconn.parameter_status(b"application_name") or b"").decode(errors="replace")
@@ -92,12 +114,8 @@ class PostgresSession(Session):
         """As a number, such as 150004 for 15.4."""
         return self.connection.info.server_version
 
-    @property
-    def takes_any_bytes(self) -> bool:
-        """Whether the database's texts, those in its catalog too, may be in any encoding."""
-        return self.connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII"
-
     def settings(self) -> list[str]:
+        """What each of our transactions sets, as `name = value`."""
         version = self.server_version
         settings = [f"{name} = {value}" for name, value in _SETTINGS.items()]
         settings.append(f"application_name = {quote(self._application)}")
@@ -107,13 +125,36 @@ class PostgresSession(Session):
             settings.append("transaction_timeout = 0")
         return settings
 
-    def begin(self, mode: str, *, locks: bool = True) -> None:
+    def begin(self, mode: str, *, limits_lock_wait: bool = True) -> None:
+        """Start a transaction with our settings. `mode` is what follows BEGIN."""
         settings = self.settings()
-        settings += [f"lock_timeout = {self.lock_wait_ms}"] if locks else []
+        if limits_lock_wait:
+            settings.append(f"lock_timeout = {self.lock_wait_ms}")
         self.script(f"BEGIN {mode}; " + "".join(f"SET LOCAL {setting}; " for setting in settings))
 
+    @contextmanager
+    def qualified_names(self) -> Iterator[None]:
+        """In this block, the server prints each name with its schema."""
+        path = self.value("SELECT current_setting('search_path')")
+        self.run("SET LOCAL search_path = ''")
+        yield
+        self.run(f"SELECT set_config('search_path', {SYNTAX.literal(path)}, true)")
+
+    def refusal_of(self, sql: str) -> StreamError | None:
+        """Run a statement, and return its error if the server refuses it. The transaction goes on either way."""
+        self.script("SAVEPOINT probe")
+        try:
+            self.run(sql)
+        except TransientError:
+            raise
+        except StreamError as error:
+            self.script("ROLLBACK TO probe; RELEASE probe")
+            return error
+        self.script("RELEASE probe")
+        return None
+
     def script(self, sql: str) -> None:
-        """Several statements of our own, in one round trip."""
+        """Run several statements in one round trip. None of them may hold the user's SQL."""
         with self.guarded():
             self.connection.execute(sql.encode())
 
@@ -122,9 +163,10 @@ class PostgresSession(Session):
             return self.connection.execute(sql.encode(), binary=True)
 
     @contextmanager
-    def watching_joins(self, watches: bool) -> Iterator[None]:
+    def watching_joins(self, *, enabled: bool) -> Iterator[None]:
         """In this block, a statement whose plan would take quadratic time runs without nested loops."""
-        outer, self._watches_joins = self._watches_joins, watches
+        outer = self._watches_joins
+        self._watches_joins = enabled
         try:
             yield
         finally:
@@ -133,8 +175,8 @@ class PostgresSession(Session):
     def _execute_watched(self, sql: str) -> psycopg.Cursor[Any]:
         if not (self._watches_joins and joins.MAY_JOIN.match(sql)):
             return self._execute(sql)
-        (((explained,),),) = self._execute(f"EXPLAIN (FORMAT json) {sql}").fetchall()
-        if not joins.scans_for_each_row(explained["Plan"]):
+        explained = self._execute(f"EXPLAIN (FORMAT json) {sql}").fetchall()[0][0]
+        if not joins.scans_for_each_row(explained[0]["Plan"]):
             return self._execute(sql)
         self.script("SET LOCAL enable_nestloop = off")
         cursor = self._execute(sql)
@@ -152,10 +194,13 @@ class PostgresSession(Session):
         with self.guarded():
             self.connection.cursor().executemany(sql.encode(), rows)
 
-    def result_columns(self, sql: str) -> list[tuple[str, int, int]]:
+    def result_fields(self, sql: str) -> list[ResultField]:
         result = self._execute(sql).pgresult
         assert result
-        return [((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n)) for n in range(result.nfields)]
+        return [
+            ResultField((result.fname(n) or b"").decode(), result.ftype(n), result.fmod(n))
+            for n in range(result.nfields)
+        ]
 
     def copy_out(self, sql: str, chunk_bytes: int) -> Iterator[Chunk]:
         """Run a COPY TO, and yield its messages in chunks. Each is a row, except for the binary format's trailer."""
@@ -167,7 +212,7 @@ class PostgresSession(Session):
             data = bytearray()
             rows = 0
             while True:
-                size, row = next_row(_WITHOUT_WAITING)
+                size, row = next_row(WITHOUT_WAITING)
                 if size > 0:
                     data += row
                     rows += 1
@@ -235,6 +280,7 @@ class PostgresSession(Session):
             raise psycopg.OperationalError("The server sent more than one answer")
 
     def copy_in(self, sql: str, data: Iterable[Any]) -> int:
+        """Run a COPY FROM with these bytes, and return the number of rows that the server took."""
         cursor = self.connection.cursor()
         with self.guarded(), cursor.copy(sql.encode()) as copy:
             for chunk in data:
@@ -242,29 +288,7 @@ class PostgresSession(Session):
         return cursor.rowcount
 
     def explain(self, error: psycopg.Error) -> StreamError:
-        state, found = error.sqlstate or "", error.diag
-        message = " ".join(filter(None, (f"{found.message_primary or error}.", found.message_detail)))
-        message = " ".join(message.split())[:600]
-        place = re.search(r"COPY .*?, line (\d+)(?:, column (.*?)(?::|$))?", found.context or "")
-        where = self.subject + (f", column {place[2]!r}" * bool(place[2]) + f", row {place[1]}" if place else "")
-        if not state and re.search("authentication failed|does not exist|invalid connection option", message):
-            return ConfigError(f"{where}: {message} Correct the Airflow connection.")
-        if not state or state[:2] in ("08", "40", "57") or state in ("55P03", "53300"):
-            return TransientError(f"{where}: {message} {RETRY}")
-        if state == "42501":
-            remedy = _HIDDEN_ROWS if "row-level security" in message else NO_RIGHT
-            return PolicyError(f"{where}: {message} {remedy}")
-        if state == "22021" and self.takes_any_bytes:
-            return DataError(f"{where}: {message} {_NOT_UTF8}")
-        if state[:2] in ("22", "23"):
-            return DataError(f"{where}: {message} {BAD_ROW}")
-        if state == "54000" and "index row" in message:
-            index = f" of index {found.constraint_name}" if found.constraint_name else ""
-            return DataError(f"{where}: a value is too long for an entry{index}: {message} {_LONG_INDEX_ENTRY}")
-        if state == "54000" and "row is too big" in message:
-            return DataError(f"{where}: {message} Choose fewer columns with Table(..., columns=).")
-        kind = ConfigError if state[:2] in ("42", "25") else StreamError
-        return kind(f"{where}: {message} {found.message_hint or ''}".strip())
+        return translate(error, self.subject, is_sql_ascii=self.is_sql_ascii)
 
     def interrupt(self) -> None:
         with suppress(psycopg.Error):

@@ -25,7 +25,7 @@ class PostgresSummer(SqlSummer):
                 return f"encode(sha256({name}), 'hex')"
             case Kind.INSTANT:
                 return f"({name} AT TIME ZONE 'UTC')::text"
-        keeps_padding = of.kind is Kind.TEXT and Trait.PADDED in of.traits & ~other.traits
+        keeps_padding = of.kind is Kind.TEXT and Trait.PADDED in of.traits and Trait.PADDED not in other.traits
         if of.kind is Kind.OTHER or keeps_padding:  # a cast would not print them as COPY does
             return f"CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"
         return f"{name}::text"

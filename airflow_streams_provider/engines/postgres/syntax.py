@@ -1,4 +1,4 @@
-"""How PostgreSQL spells names and constants, and the fragments that its catalog queries share."""
+"""How PostgreSQL spells names and constants."""
 
 from collections.abc import Collection
 from typing import Final

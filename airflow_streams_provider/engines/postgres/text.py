@@ -1,31 +1,17 @@
 """Values as PostgreSQL prints and parses them, in COPY and in the log alike."""
 
-from collections.abc import Sequence
-from typing import Final
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.schema import Column
 from ...core.types import DataType, Kind
-from ..values.forms import from_hex, payload
-from ..values.text_format import NEVER_ESCAPED, TAB_SEPARATED_ESCAPES, Cell, TextFormat, encode_rows, hex_digits
-
-_COPY_TEXT: Final = TextFormat(
-    cells={
-        **dict.fromkeys(NEVER_ESCAPED, Cell()),
-        Kind.BYTES: Cell(hex_digits, quotes=(r"\\x", "")),  # bytea's prefix, with its backslash escaped for COPY
-    },
-    other_cells=Cell(escapes=TAB_SEPARATED_ESCAPES),
-    null=r"\N",
-    separator="\t",
-    row_end="\n",
-)
+from ..values.forms import as_text, from_hex, join, to_hex
 
 
-def copy_lines(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
-    """The batch in COPY's text format. `columns` are the target's."""
-    return payload(encode_rows(_COPY_TEXT, batch.columns, columns))
+def to_text(array: pa.Array) -> pa.Array:
+    """The values as the server parses them, without any escaping."""
+    if pa.types.is_binary(array.type):
+        return join("\\x", to_hex(array))
+    return as_text(array)
 
 
 def from_text(text: pa.Array, of: DataType) -> pa.Array:

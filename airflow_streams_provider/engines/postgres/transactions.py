@@ -21,6 +21,7 @@ WHERE txid_status(id) = 'in progress'"""
 
 
 def open_transactions(session: PostgresSession, *, writers_only: bool) -> frozenset[str]:
+    """End the session's own transaction, and name the others."""
     session.script("COMMIT")
     queries = [_WRITERS, _ON_PRIMARY] if writers_only else [_WRITERS, _ON_PRIMARY, _OTHER_PROGRAMS]
     return frozenset(name for (name,) in session.rows(" UNION ".join(queries)))

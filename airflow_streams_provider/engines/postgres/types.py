@@ -1,13 +1,19 @@
 """PostgreSQL's types in the neutral model, and the reverse."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
+from ...core.schema import Folding
 from ...core.types import DataType, Kind, Trait, holds, integer
 
 TEXT_OID: Final = 25
 
+_SCHEMA_PREFIX: Final = re.compile(r'^(?:"(?:[^"]|"")+"|[\w$]+)\.')
+_SIZES: Final = re.compile(r"\(([-\d, ]+)\)")
+_LONGEST_VARCHAR: Final = 10_485_760
+_MOST_DIGITS: Final = 1000
 _ALIASES: Final = {
     "int": "integer",
     "int2": "smallint",
@@ -64,34 +70,61 @@ _NATIVE_BY_KIND: Final = {
 }
 
 
-def unqualified(spelling: str) -> str:
-    return re.sub(r'^(?:"(?:[^"]|"")+"|[\w$]+)\.', "", spelling)
-
-
 def parse_type(native: str) -> DataType:
-    spelling = unqualified(native)
-    sizes = [int(n) for found in re.findall(r"\(([-\d, ]+)\)", spelling) for n in found.split(",")]
-    name = " ".join(re.sub(r"\([-\d, ]+\)", " ", spelling).lower().split())
+    """A type as the catalog prints it, or as a user writes it."""
+    spelling = _SCHEMA_PREFIX.sub("", native)
+    sizes = [int(size) for listed in _SIZES.findall(spelling) for size in listed.split(",")]
+    name = " ".join(_SIZES.sub(" ", spelling).lower().split())
     plain = _PLAIN.get(_ALIASES.get(name, name))
     if plain is None:
-        element = parse_type(spelling.rstrip("[]")) if spelling.endswith("[]") else None
-        name = name.rstrip("[] ")
-        modifiers = f"({','.join(map(str, sizes))})" * bool(sizes)
-        base = spelling if '"' in spelling else _ALIASES.get(name, name) + modifiers + "[]" * bool(element)
-        scale = sizes[0] if sizes and name.startswith(("time", "interval")) else 2 if name == "money" else None
-        max_bytes = 1 if spelling == '"char"' else None
-        return DataType(Kind.OTHER, native, scale=scale, max_bytes=max_bytes, base=base, element=element)
-    plain = replace(plain, native=native)
+        return _other_type(native, spelling, name.rstrip("[] "), sizes)
+    return _sized(replace(plain, native=native), sizes)
+
+
+def _sized(of: DataType, sizes: Sequence[int]) -> DataType:
     if not sizes:
-        return plain
-    if plain.kind is Kind.DECIMAL:
-        return replace(plain, precision=sizes[0], scale=sizes[1] if sizes[1:] else 0, traits=Trait.NAN)
-    if plain.kind is Kind.FLOAT:
-        return replace(plain, precision=32 if sizes[0] <= 24 else 64)
-    return replace(plain, length=sizes[0]) if plain.kind in (Kind.TEXT, Kind.BITS) else replace(plain, scale=sizes[0])
+        return of
+    match of.kind:
+        case Kind.DECIMAL:  # with a precision, it can't hold infinity
+            return replace(of, precision=sizes[0], scale=sizes[1] if len(sizes) > 1 else 0, traits=Trait.NAN)
+        case Kind.FLOAT:  # the size is that of its mantissa
+            return replace(of, precision=32 if sizes[0] <= 24 else 64)
+        case Kind.TEXT | Kind.BITS:
+            return replace(of, length=sizes[0])
+    return replace(of, scale=sizes[0])
+
+
+def _other_type(native: str, spelling: str, name: str, sizes: Sequence[int]) -> DataType:
+    """A type that the neutral model has no kind for. `name` is its spelling without sizes and brackets."""
+    element = parse_type(spelling.rstrip("[]")) if spelling.endswith("[]") else None
+    if '"' in spelling:
+        base = spelling
+    else:
+        base = _ALIASES.get(name, name)
+        if sizes:
+            base += f"({','.join(map(str, sizes))})"
+        if element:
+            base += "[]"
+    scale = None
+    if sizes and name.startswith(("time", "interval")):
+        scale = sizes[0]
+    elif name == "money":
+        scale = 2
+    max_bytes = 1 if spelling == '"char"' else None
+    return DataType(Kind.OTHER, native, scale=scale, max_bytes=max_bytes, base=base, element=element)
+
+
+def folding_of(of: DataType) -> Folding:
+    """What the type itself ignores in a comparison, whatever its collation."""
+    if of.base == "citext":
+        return Folding.LETTERS
+    if of.kind is Kind.TEXT and Trait.PADDED in of.traits:
+        return Folding.SPACES
+    return Folding.NONE
 
 
 def map_type(source: DataType) -> DataType:
+    """The PostgreSQL type that loses nothing of another engine's."""
     return parse_type(_native_for(source))
 
 
@@ -102,11 +135,11 @@ def _native_for(source: DataType) -> str:
             fitting = (name for name in ("smallint", "integer", "bigint") if holds(_PLAIN[name], source))
             return next(fitting, "numeric(20,0)")
         case Kind.DECIMAL:
-            bounded = source.precision and source.precision <= 1000
-            return f"numeric({source.precision},{source.scale})" if bounded else "numeric"
+            is_bounded = source.precision and source.precision <= _MOST_DIGITS
+            return f"numeric({source.precision},{source.scale})" if is_bounded else "numeric"
         case Kind.FLOAT:
             return "real" if source.precision == 32 else "double precision"
-        case Kind.TEXT if source.length and source.length <= 10_485_760 and source.labels is None:
+        case Kind.TEXT if source.length and source.length <= _LONGEST_VARCHAR and source.labels is None:
             return f"varchar({source.length})"  # not char(n), which would add spaces that the source does not show
         case Kind.BITS:
             return f"bit({source.length})"

@@ -1,12 +1,11 @@
-"""What would keep the account from reading a source's table. The plan refuses it, rather than the write."""
+"""What would keep the account from reading a source's table. Knowing it, the plan refuses before the write fails."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Final
 
-from ...core.errors import StreamError, TransientError
 from ...core.schema import Column, TableName
-from .objects import oid_list
+from .fragments import oid_list
 from .session import PostgresSession
 from .syntax import SYNTAX
 
@@ -16,28 +15,20 @@ SELECT attrelid, array_agg(attname::text) FROM pg_attribute WHERE attrelid IN ({
 
 
 def hidden_columns(session: PostgresSession, tables: Collection[int]) -> dict[int, list[str]]:
-    """By the OID of their table."""
+    """The columns that the account may not read, by the OID of their table."""
     return dict(session.rows(_HIDDEN_COLUMNS.format(oids=oid_list(tables))))
 
 
-def noted_if_hidden(column: Column, table: TableName, hidden: Collection[str], user: str) -> Column:
+def noted_if_hidden(column: Column, table: TableName, hidden: Collection[str], account: str) -> Column:
     if column.name not in hidden:
         return column
-    grant = f"GRANT SELECT ({SYNTAX.quote(column.name)}) ON {SYNTAX.table(table)} TO {user};"
+    grant = f"GRANT SELECT ({SYNTAX.quote(column.name)}) ON {SYNTAX.table(table)} TO {account};"
     remedy = f"Leave it out with columns, or run on the source: {grant}"
     return replace(column, unreadable=f"The account may not read the source's column {column.name!r}. {remedy}")
 
 
 def why_unreadable(session: PostgresSession, table: TableName) -> str | None:
     """Row-level security, also behind a view, fails a query before its first row."""
-    session.script("SAVEPOINT probe")
-    try:
-        with session.about(f"{table} in the source"):
-            session.run(f"SELECT FROM {SYNTAX.table(table)} LIMIT 0")
-    except TransientError:
-        raise
-    except StreamError as error:
-        session.script("ROLLBACK TO probe; RELEASE probe")
-        return str(error)
-    session.script("RELEASE probe")
-    return None
+    with session.about(f"{table} in the source"):
+        refusal = session.refusal_of(f"SELECT FROM {SYNTAX.table(table)} LIMIT 0")
+    return str(refusal) if refusal else None

@@ -1,4 +1,4 @@
-"""A NOT VALID constraint spares the rows that are there, and checks each that is written, however old it is."""
+"""Writes past NOT VALID constraints. One spares the rows that are there, but checks even an old row that is copied."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,11 +14,12 @@ WHERE conrelid = {table}::regclass AND conname = {name}"""
 
 
 @contextmanager
-def lifted(session: PostgresSession, constraints: Sequence[Unvalidated]) -> Iterator[None]:
-    """Drop them, and add them again exactly as they were. No deferred check may be pending at either point."""
+def without_constraints(session: PostgresSession, constraints: Sequence[Unvalidated]) -> Iterator[None]:
+    """Drop them for this block, and then add them as they were. No deferred check may be pending at either point."""
     restoring = []
     for constraint in constraints:
-        table, name = SYNTAX.table(constraint.table), SYNTAX.quote(constraint.name)
+        table = SYNTAX.table(constraint.table)
+        name = SYNTAX.quote(constraint.name)
         query = _DEFINITION.format(table=SYNTAX.literal(table), name=SYNTAX.literal(constraint.name))
         ((definition, comment),) = session.rows(query)
         session.run(f"ALTER TABLE {table} DROP CONSTRAINT {name}")

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from typing import Final
 
 from ...core.schema import TableName
+from .fragments import named_relations
 from .session import PostgresSession
 from .syntax import SYNTAX
 
 # TRUNCATE, and an ALTER that rewrites the rows, give a table a new file. A new column gets a new number.
-_VERSIONS: Final = """
+_VERSIONS: Final = f"""
 WITH RECURSIVE read (oid) AS (
-    SELECT c.oid FROM {names} given JOIN pg_namespace n ON n.nspname = given.schema
-    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = given.name
+    SELECT c.oid FROM {named_relations("c")}
     UNION
     SELECT below.oid FROM read, LATERAL (
         SELECT inhrelid FROM pg_inherits WHERE inhparent = read.oid
@@ -27,5 +27,5 @@ FROM read JOIN pg_class c USING (oid) ORDER BY c.relispartition, c.oid DESC LIMI
 
 
 def table_versions(session: PostgresSession, names: Collection[TableName]) -> dict[str, str]:
-    """Also of the tables behind views, and of the newest partitions."""
-    return dict(session.rows(_VERSIONS.format(names=SYNTAX.name_list(list(names)))))
+    """A version for each of these tables, for the tables behind views, and for the newest partitions."""
+    return dict(session.rows(_VERSIONS.format(names=SYNTAX.name_list(names))))

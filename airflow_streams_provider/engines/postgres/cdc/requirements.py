@@ -1,26 +1,26 @@
 """What CDC needs of a PostgreSQL source. No remedy given here makes the source's own statements fail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from ...core.schema import TableName
-from .identity import Query, Relation, TableIdentity, read_identities
-from .publication import PUBLISH_GENERATED, Publication
-from .syntax import SYNTAX
+from ....core.schema import TableName
+from ..fragments import named_relations
+from ..replica_identity import Query, RelationIdentity, TableIdentity, read_identities
+from ..syntax import SYNTAX
+from .publication import PUBLISH_GENERATED, Publication, PublicationSettings
 
-_DAY: Final = 86_400
+_SECONDS_IN_A_DAY: Final = 86_400
 _SERVER: Final = """
 SELECT quote_ident(current_user), quote_ident(current_database()), current_setting('wal_level'),
     has_database_privilege(current_database(), 'CREATE'),
     (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user),
     (SELECT pg_has_role(oid, 'USAGE') FROM pg_roles WHERE rolname = 'rds_replication')"""
-_GIVEN: Final = """{names} given JOIN pg_namespace n ON n.nspname = given.schema
-    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = given.name"""
-_FOREIGN_OWNERS: Final = f"""
+# The tables whose owner's rights the account lacks.
+_OTHER_OWNERS: Final = f"""
 SELECT given.schema, given.name, quote_ident(current_user), quote_ident(rolname), rolsuper
-FROM {_GIVEN} JOIN pg_roles o ON o.oid = c.relowner WHERE NOT pg_has_role(c.relowner, 'USAGE')"""
+FROM {named_relations("c")} JOIN pg_roles o ON o.oid = c.relowner WHERE NOT pg_has_role(c.relowner, 'USAGE')"""
 _ANCESTORS: Final = f"""
-SELECT given.schema, given.name, an.nspname, a.relname FROM {_GIVEN}, pg_partition_ancestors(c.oid) above
+SELECT given.schema, given.name, an.nspname, a.relname FROM {named_relations("c")}, pg_partition_ancestors(c.oid) above
 JOIN pg_class a ON a.oid = above.relid JOIN pg_namespace an ON an.oid = a.relnamespace WHERE a.oid <> c.oid"""
 _RISKY_SETTINGS: Final = """
 SELECT current_setting('synchronous_standby_names'),
@@ -30,18 +30,19 @@ _NOT_TABLES: Final = {"v": "a view", "m": "a materialized view", "f": "a foreign
 
 class Requirements:
     def __init__(self, query: Query, publication: Publication) -> None:
-        self._query, self._publication = query, publication
+        self._query = query
+        self._publication = publication
 
     def problems(self, keys: Mapping[TableName, Sequence[str]]) -> Iterator[str]:
         """`keys` has the key of each selected table, which is empty for one that only takes inserts."""
         yield from self._server_problems()
-        sound = {}
+        publishable = {}
         for name, identity in read_identities(self._query, keys).items():
             problems = list(self._table_problems(identity, keys[name]))
             yield from problems
-            if not problems:  # nobody is told to publish the others
-                sound[name] = identity
-        yield from self._publication_problems(sound)
+            if not problems:  # publishing any other could make the source's own statements fail
+                publishable[name] = identity
+        yield from self._publication_problems(publishable)
 
     def _server_problems(self) -> Iterator[str]:
         account, database, level, may_create, may_replicate, has_rds_role = self._query(_SERVER)[0]
@@ -73,7 +74,7 @@ class Requirements:
         else:
             yield from filter(None, (self._identity_problem(leaf, key) for leaf in identity.leaves))
 
-    def _key_problem(self, table: Relation, key: Sequence[str]) -> str | None:
+    def _key_problem(self, table: RelationIdentity, key: Sequence[str]) -> str | None:
         other_key = "or make another unique index of NOT NULL columns its replica identity."
         within_key = [index for index in table.indexes if set(index.columns) <= set(key)]
         if within_key and not any(index.immediate for index in within_key):
@@ -89,19 +90,19 @@ class Requirements:
             )
         return None
 
-    def _identity_problem(self, leaf: Relation, key: Sequence[str]) -> str | None:
+    def _identity_problem(self, leaf: RelationIdentity, key: Sequence[str]) -> str | None:
         if harm := leaf.harm():
             cause = f"{harm}, so once it is published the source could not update or delete its rows."
         elif not leaf.logs(key):
             cause = (
-                f"The log identifies the rows of {leaf.name} by ({', '.join(leaf.identity)}), "
+                f"The log identifies the rows of {leaf.name} by ({', '.join(leaf.identity_columns)}), "
                 f"and the stream's key is ({', '.join(key)})."
             )
         else:
             return None
         return f"{cause} {self._identity_remedy(leaf, key)}"
 
-    def _identity_remedy(self, leaf: Relation, key: Sequence[str]) -> str:
+    def _identity_remedy(self, leaf: RelationIdentity, key: Sequence[str]) -> str:
         alter = f"ALTER TABLE {leaf.name} REPLICA IDENTITY"
         for index in leaf.usable_indexes:
             if set(key) <= set(index.columns):
@@ -118,21 +119,49 @@ class Requirements:
 
     def _publication_problems(self, tables: Mapping[TableName, TableIdentity]) -> Iterator[str]:
         publication = self._publication
-        settings, published = publication.settings(), publication.published()
-        hidden = {}  # the partitions whose changes are logged under a table above them
-        above = published if settings and not publication.is_ours else tables
-        for row in self._query(_ANCESTORS.format(names=SYNTAX.name_list(tables))):
-            if TableName(*row[2:]) in above:
-                hidden[TableName(*row[:2])] = TableName(*row[2:])
-        for name, root in hidden.items():
+        settings = publication.settings()
+        published = publication.published()
+
+        roots = self._published_as_ancestor(tables, published if settings and not publication.is_ours else tables)
+        for name, root in roots.items():
             yield f"{name} is a partition of {root}, and its changes are published as that table's. Select only {root}."
-        lacking = [name for name in tables if name not in published and name not in hidden]
+
+        lacking = [name for name in tables if name not in published and name not in roots]
         if publication.is_ours:
             yield from self._ownership_problems(lacking)
         if settings is None:
             if lacking and not publication.is_ours:
                 yield f"There is no publication {publication.name!r}. Run: {publication.create_statement(lacking)};"
             return
+
+        yield from self._settings_problems(settings, tables, published)
+        if publication.is_ours:  # it is given what it lacks
+            return
+        if publication.can_publish_generated and not settings.stored_columns:
+            yield from self._generated_column_problems(tables)
+        for name in lacking:
+            # Without `via_root`, a partitioned table is never listed, which is reported above.
+            if settings.via_root or not tables[name].is_partitioned:
+                yield f"The publication lacks {name}. Run: {publication.member_statement('ADD', [name])};"
+
+    def _published_as_ancestor(
+        self, tables: Collection[TableName], published: Collection[TableName]
+    ) -> dict[TableName, TableName]:
+        """The partitions among `tables` whose changes are logged under a table above them, each with that table."""
+        roots = {}
+        for schema, table, root_schema, root_table in self._query(_ANCESTORS.format(names=SYNTAX.name_list(tables))):
+            root = TableName(root_schema, root_table)
+            if root in published:
+                roots[TableName(schema, table)] = root
+        return roots
+
+    def _settings_problems(
+        self,
+        settings: PublicationSettings,
+        tables: Mapping[TableName, TableIdentity],
+        published: Mapping[TableName, bool],
+    ) -> Iterator[str]:
+        publication = self._publication
         if not settings.all_changes:
             yield f"The publication leaves out some kinds of change. {self._all_changes_remedy(list(published))}"
         if not settings.via_root and any(identity.is_partitioned for identity in tables.values()):
@@ -140,21 +169,21 @@ class Requirements:
                 "The publication names partitions, not their table. If nothing else subscribes to it, run: "
                 f"{publication.set_statement('publish_via_partition_root')};"
             )
-            lacking = [name for name in lacking if not tables[name].is_partitioned]
-        for name in filter(published.get, tables):
-            again = "; ".join(publication.member_statement(verb, [name]) for verb in ("DROP", "ADD"))
-            yield f"The publication filters the rows or columns of {name}. To publish it whole, run: {again};"
-        if publication.is_ours:
-            return
-        if publication.can_publish_generated and not settings.stored_columns:
-            for leaf in (leaf for identity in tables.values() for leaf in identity.leaves if leaf.logs_stored_columns):
-                yield (
-                    f"The replica identity of {leaf.name} has a generated column that the publication leaves out, so "
-                    f"the source can't update it while it is published. Run: "
-                    f"{publication.set_statement(PUBLISH_GENERATED)};"
-                )
-        for name in lacking:
-            yield f"The publication lacks {name}. Run: {publication.member_statement('ADD', [name])};"
+        for name in tables:
+            is_filtered = published.get(name, False)
+            if is_filtered:
+                again = "; ".join(publication.member_statement(verb, [name]) for verb in ("DROP", "ADD"))
+                yield f"The publication filters the rows or columns of {name}. To publish it whole, run: {again};"
+
+    def _generated_column_problems(self, tables: Mapping[TableName, TableIdentity]) -> Iterator[str]:
+        fix = self._publication.set_statement(PUBLISH_GENERATED)
+        for identity in tables.values():
+            for leaf in identity.leaves:
+                if leaf.logs_stored_columns:
+                    yield (
+                        f"The replica identity of {leaf.name} has a generated column that the publication leaves out, "
+                        f"so the source can't update it while it is published. Run: {fix};"
+                    )
 
     def _all_changes_remedy(self, published: Sequence[TableName]) -> str:
         for identity in read_identities(self._query, published).values():
@@ -164,7 +193,7 @@ class Requirements:
         return f"Run this, and then once with full_refresh: {fix};"
 
     def _ownership_problems(self, tables: Sequence[TableName]) -> Iterator[str]:
-        rows = self._query(_FOREIGN_OWNERS.format(names=SYNTAX.name_list(tables)))
+        rows = self._query(_OTHER_OWNERS.format(names=SYNTAX.name_list(tables)))
         for schema, table, account, owner, is_superuser in rows:
             name = TableName(schema, table)
             # Any other owner would lose its rights with the table, and a superuser's role must not be handed out.
@@ -181,7 +210,7 @@ class Requirements:
                 "synchronous_standby_names has *, so the source may take a running stream for a synchronous standby "
                 "and make its commits wait for it. List the standbys by name."
             )
-        if idle_seconds and idle_seconds < _DAY:
+        if idle_seconds and idle_seconds < _SECONDS_IN_A_DAY:
             yield (
                 f"The source invalidates a slot that is not read for {idle_seconds:,} seconds, and the stream then "
                 "needs a new snapshot. Raise idle_replication_slot_timeout above the time that it may be down."
@@ -197,7 +226,7 @@ class Requirements:
                 )
 
 
-def _unlogged_problem(leaf: Relation, table: Relation) -> str:
+def _unlogged_problem(leaf: RelationIdentity, table: RelationIdentity) -> str:
     if leaf.kind in _NOT_TABLES:
         return f"{leaf.name} is {_NOT_TABLES[leaf.kind]}, so its changes are not in the log. Leave {table.name} out."
     return (

@@ -4,28 +4,29 @@ import time
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 from uuid import uuid4
 
-from ...core.cdc.definition import Marks
-from ...core.errors import TransientError
-from ...core.schema import Column, TableName, TableSchema
-from ...core.table_request import TableRequest
-from ..base import Source
-from ..change_writer import Collations
-from ..changes import Followed, LogBatch, LogError, Position, SlotConfig
-from ..sql.session import Endpoint
-from .catalog import describe_fields
+from ....core.cdc.definition import Marks
+from ....core.errors import TransientError
+from ....core.schema import Column, TableName, TableSchema
+from ....core.table_request import TableRequest
+from ...base import Source
+from ...change_writer import Collations
+from ...changes import Followed, LogBatch, LogError, Position, SlotConfig
+from ...sql.session import Endpoint
+from ..replica_identity import read_identities
+from ..results import describe_fields
+from ..session import PostgresSession, ResultField
+from ..syntax import SYNTAX
 from .definitions import read_marks
-from .identity import read_identities
 from .pgoutput import Decoder, position_at
 from .publication import Publication
-from .read import PostgresSource
 from .replication import Replication
 from .requirements import Requirements
-from .session import PostgresSession
-from .syntax import SYNTAX
 from .timeline import History, parse_lsn
+
+_SLOT_WAIT_SECONDS: Final = 10
 
 
 class SlotState(NamedTuple):
@@ -36,29 +37,40 @@ class SlotState(NamedTuple):
     retained_bytes: int | None
 
 
+@runtime_checkable
+class _ImportsSnapshots(Protocol):
+    """A source that can read in the snapshot which another connection has exported."""
+
+    def open_snapshot(self, selected: Sequence[TableRequest], exported: str | None = None) -> None: ...
+
+
 class PostgresLog:
-    logs_cascades, logs_generated = True, False
-    collations: Collations | None = None
+    logs_cascades = True
+    logs_generated = False
     logs_ddl = False
+    collations: Collations | None = None
 
     def __init__(self, endpoint: Endpoint, slot_config: SlotConfig) -> None:
-        self._endpoint, self._tap = endpoint, slot_config
+        self._endpoint = endpoint
         self._session = PostgresSession(endpoint)
-        self._turn = Lock()
-        self._slot = slot_config.slot or f"streams_{slot_config.token}"
-        name, version = (
-            slot_config.publication or f"streams_{slot_config.token}",
+        self._session_lock = Lock()  # the thread that reads the log uses the session too, to ask about types
+        own_name = f"streams_{slot_config.token}"
+        self._slot = slot_config.slot or own_name
+        self._owns_slot = not slot_config.slot
+        self._publication = Publication(
+            self._rows,
+            slot_config.publication or own_name,
             self._session.server_version,
+            is_ours=not slot_config.publication,
         )
-        self._publication = Publication(self._rows, name, version, is_ours=not slot_config.publication)
         self._requirements = Requirements(self._rows, self._publication)
         self._checked: list[TableName] = []  # by `problems`; the warnings are about the same tables
         self._replication: Replication | None = None
-        self._layouts: dict[tuple[tuple[str, int, int], ...], tuple[Column, ...]] = {}
+        self._layouts: dict[tuple[ResultField, ...], tuple[Column, ...]] = {}
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._turn:  # the reading thread asks about types
+        with self._session_lock:
             self._session.begin("")
             try:
                 yield
@@ -89,7 +101,7 @@ class PostgresLog:
         return list(dict.fromkeys(found))
 
     def _slot_problems(self) -> Iterator[str]:
-        if not self._tap.slot:
+        if self._owns_slot:
             return
         if (state := self._slot_state()) is None:
             create = f"SELECT pg_create_logical_replication_slot({SYNTAX.literal(self._slot)}, 'pgoutput');"
@@ -106,8 +118,10 @@ class PostgresLog:
         for table in tables:
             found = identities.get(table.name)
             # Each new partition is identified by the primary key, whatever its table has chosen.
-            if found and not found.is_partitioned and found.table.identity and not found.table.logs(table.key):
-                keys[table.name] = tuple(found.table.identity)
+            if found is None or found.is_partitioned:
+                continue
+            if found.table.identity_columns and not found.table.logs(table.key):
+                keys[table.name] = tuple(found.table.identity_columns)
         return keys
 
     def unpublish_harmful(self) -> list[str]:
@@ -121,18 +135,17 @@ class PostgresLog:
             return read_marks(self._session, tables, self._publication.name)
 
     def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
-        assert isinstance(source, PostgresSource)
-        keeps = restart and not self._tap.slot
-        if keeps:
+        assert isinstance(source, _ImportsSnapshots)
+        creates_own_slot = restart and self._owns_slot
+        if creates_own_slot:
             self._drop_slot()
         # Only a new slot comes with a snapshot at a known position, so a running stream borrows a second one.
-        slot = SYNTAX.quote(self._slot) if keeps else f"streams_snapshot_{uuid4().hex} TEMPORARY"
+        slot = SYNTAX.quote(self._slot) if creates_own_slot else f"streams_snapshot_{uuid4().hex} TEMPORARY"
         with closing(Replication(self._endpoint)) as replication:
             self._replication = replication
             proof = History.read(replication).proof
-            _, lsn, snapshot, _ = replication.rows(f"CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT")[
-                0
-            ]
+            command = f"CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT"
+            _, lsn, snapshot, _ = replication.rows(command)[0]
             source.open_snapshot(selected, exported=snapshot)
         return position_at(parse_lsn(lsn), proof)
 
@@ -144,11 +157,11 @@ class PostgresLog:
         )
         return position_at(parse_lsn(self._rows("SELECT pg_current_wal_flush_lsn()::text")[0][0]), "")
 
-    def _free_slot(self) -> SlotState | None:
-        """The stream's lock is ours, so whoever still reads our own slot is a dead run."""
-        deadline = time.monotonic() + 10
+    def _wait_for_slot(self) -> SlotState | None:
+        """Wait until nobody reads the slot. We hold the stream's lock, so a reader of our own slot is a dead run."""
+        deadline = time.monotonic() + _SLOT_WAIT_SECONDS
         while (state := self._slot_state()) and state.reader:
-            if not self._tap.slot:
+            if self._owns_slot:
                 self._rows(f"SELECT pg_terminate_backend({state.reader})")
             if time.monotonic() > deadline:
                 raise TransientError(f"Process {state.reader} of the source is reading the slot {self._slot}. Stop it.")
@@ -156,24 +169,20 @@ class PostgresLog:
         return state
 
     def _drop_slot(self) -> bool:
-        if exists := self._free_slot() is not None:
-            self._rows(f"SELECT pg_drop_replication_slot({SYNTAX.literal(self._slot)})")
-        return exists
+        """Says whether there was one."""
+        if self._wait_for_slot() is None:
+            return False
+        self._rows(f"SELECT pg_drop_replication_slot({SYNTAX.literal(self._slot)})")
+        return True
 
     def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
-        state = self._free_slot()
+        state = self._wait_for_slot()
         with closing(Replication(self._endpoint)) as replication:
-            self._replication, replication.acknowledged = replication, start.rank
+            self._replication = replication
+            replication.acknowledged = start.rank
             history = History.read(replication)
             history.check(start, parse_lsn(state.confirmed) if state else None)
-            if state is None or state.is_invalid:
-                raise LogError(
-                    f"The slot {self._slot} is {'invalid' if state else 'gone'}, and changes are lost with it."
-                )
-            if parse_lsn(state.confirmed) > start.rank:
-                raise LogError(
-                    f"The slot {self._slot} stands at {state.confirmed}, past the stream's checkpoint {start.text}."
-                )
+            self._check_slot_has(start, state)
             start = start._replace(proof=history.proof)  # which the decoder gives to each later position
             # By OID, since a table may have gone by another name for a while.
             by_oid = {int(followed.definition.marks.identity): followed for followed in tables}
@@ -186,9 +195,19 @@ class PostgresLog:
                 for data, sizes in messages:
                     yield from decoder.decode(data, sizes)
 
-    def _describe(self, fields: Sequence[tuple[str, int, int]]) -> tuple[Column, ...]:
+    def _check_slot_has(self, start: Position, state: SlotState | None) -> None:
+        """Raises unless the slot still has all changes from this position on."""
+        if state is None or state.is_invalid:
+            raise LogError(f"The slot {self._slot} is {'invalid' if state else 'gone'}, and changes are lost with it.")
+        if parse_lsn(state.confirmed) > start.rank:
+            raise LogError(
+                f"The slot {self._slot} stands at {state.confirmed}, past the stream's checkpoint {start.text}."
+            )
+
+    def _describe(self, fields: Sequence[ResultField]) -> tuple[Column, ...]:
         """The columns as they were when the change was logged."""
-        if (key := tuple(fields)) not in self._layouts:
+        key = tuple(fields)
+        if key not in self._layouts:
             with self._transaction():
                 self._layouts[key] = tuple(describe_fields(self._session, fields))
         return self._layouts[key]
@@ -199,17 +218,22 @@ class PostgresLog:
 
     def retained(self, position: Position) -> int:
         state = self._slot_state()
-        return (state.retained_bytes or 0) if state else 0
+        if state is None:
+            return 0
+        return state.retained_bytes or 0
 
     def release(self) -> list[str]:
-        released = [f"slot {self._slot}"] if not self._tap.slot and self._drop_slot() else []
+        released = []
+        if self._owns_slot and self._drop_slot():
+            released.append(f"slot {self._slot}")
         if self._publication.drop():
             released.append(f"publication {self._publication.name}")
         return released
 
     def cancel(self) -> None:
-        for session in filter(None, (self._session, self._replication)):
-            session.cancel()
+        self._session.cancel()
+        if self._replication:
+            self._replication.cancel()
 
     def close(self) -> None:
         self._session.close()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from ..changes import LogError, Position
+from ...changes import LogError, Position
 from .pgoutput import position_at
 from .replication import Replication
 
@@ -28,7 +28,8 @@ class History:
     @classmethod
     def read(cls, replication: Replication) -> Self:
         system, current, now, _ = replication.rows("IDENTIFY_SYSTEM")[0]
-        timelines, start = [], 0
+        timelines = []
+        start = 0
         if int(current) > 1:
             content = replication.rows(f"TIMELINE_HISTORY {current}")[0][1]
             text = content if isinstance(content, str) else content.decode(errors="replace")  # bytea before 14
@@ -40,21 +41,23 @@ class History:
 
     @property
     def proof(self) -> str:
-        """Of a position that is read now."""
+        """What a position that is read now is stored with, so that `check` can tell its server and its timeline."""
         return self._proof(self.timelines[-1])
 
     def _proof(self, timeline: Timeline) -> str:
         # Two standbys that are both promoted take the same number, so the fork is part of a timeline's name.
         return f"{self.system} {timeline.number} {timeline.start}"
 
-    def check(self, checkpoint: Position, slot_lsn: int | None) -> None:
-        """Raises unless everything up to the checkpoint is in this server's log."""
+    def _timeline_of(self, checkpoint: Position, slot_lsn: int | None) -> Timeline | None:
         if checkpoint.proof == self.system:
             # Release 0.2.0 stored no timeline. It is that of the slot, which was told of each checkpoint.
             known = min(slot_lsn or checkpoint.rank, checkpoint.rank)
-            timeline = next((found for found in self.timelines if known <= found.end), None)
-        else:
-            timeline = next((found for found in self.timelines if self._proof(found) == checkpoint.proof), None)
+            return next((timeline for timeline in self.timelines if known <= timeline.end), None)
+        return next((timeline for timeline in self.timelines if self._proof(timeline) == checkpoint.proof), None)
+
+    def check(self, checkpoint: Position, slot_lsn: int | None) -> None:
+        """Raises unless everything up to the checkpoint is in this server's log."""
+        timeline = self._timeline_of(checkpoint, slot_lsn)
         if timeline is None or (timeline is self.timelines[-1] and checkpoint.rank > timeline.end):
             raise LogError("The source is not the server that the stream has followed, or was restored.")
         if checkpoint.rank > timeline.end:

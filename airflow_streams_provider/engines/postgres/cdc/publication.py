@@ -1,12 +1,15 @@
-"""The publication that puts a stream's tables into the log. Ours is kept harmless; a DBA's is never altered."""
+"""The publication that puts a stream's tables into the log.
+
+Our own never keeps a table whose updates and deletes it would make fail. One that a DBA made is never altered.
+"""
 
 import logging
 from collections.abc import Collection, Iterable
 from typing import Final, NamedTuple
 
-from ...core.schema import TableName
-from .identity import GENERATED_COLUMNS_SINCE, Query, read_identities
-from .syntax import SYNTAX
+from ....core.schema import TableName
+from ..replica_identity import GENERATED_COLUMNS_SINCE, Query, read_identities
+from ..syntax import SYNTAX
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +29,23 @@ SELECT nspname, relname FROM pg_publication p JOIN pg_publication_rel ON prpubid
 JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE pubname = {}"""
 
 
-class Settings(NamedTuple):
-    all_changes: bool
-    via_root: bool
+class PublicationSettings(NamedTuple):
+    all_changes: bool  # it publishes inserts, updates, deletes and truncates
+    via_root: bool  # it publishes a partition's changes as those of its table
     stored_columns: bool  # it publishes stored generated columns
 
 
 class Publication:
     def __init__(self, query: Query, name: str, server_version: int, *, is_ours: bool) -> None:
-        self._query, self.name, self.is_ours = query, name, is_ours
+        self._query = query
+        self.name = name
+        self.is_ours = is_ours
         self.can_publish_generated = server_version >= GENERATED_COLUMNS_SINCE
 
-    def settings(self) -> Settings | None:
+    def settings(self) -> PublicationSettings | None:
         """None if the publication does not exist."""
         rows = self._query(_SETTINGS.format(SYNTAX.literal(self.name)))
-        return Settings(*rows[0]) if rows else None
+        return PublicationSettings(*rows[0]) if rows else None
 
     def published(self) -> dict[TableName, bool]:
         """The names under which changes are logged, and whether each table is published only in part."""
@@ -63,6 +68,7 @@ class Publication:
         return f"ALTER PUBLICATION {SYNTAX.quote(self.name)} {verb} TABLE {_listed(tables)}"
 
     def publish(self, tables: Collection[TableName]) -> None:
+        """Make our own publication hold exactly these tables."""
         if not self.is_ours:
             return
         if self.settings() is None:
@@ -74,7 +80,9 @@ class Publication:
                 self._query(self.member_statement(verb, names))
 
     def unpublish_harmful(self) -> list[str]:
-        if not self.is_ours or (settings := self.settings()) is None:
+        """Take out the tables that the source can't update while they are published. Returns a note for each."""
+        settings = self.settings() if self.is_ours else None
+        if settings is None:
             return []
         # A publication lacks this option if it was made by release 0.2.0, or before the server's upgrade.
         if self.can_publish_generated and not settings.stored_columns:
@@ -93,6 +101,7 @@ class Publication:
         return notes
 
     def drop(self) -> bool:
+        """Drop our own publication, and say whether there was one."""
         if not self.is_ours or self.settings() is None:
             return False
         self._query(f"DROP PUBLICATION {SYNTAX.quote(self.name)}")

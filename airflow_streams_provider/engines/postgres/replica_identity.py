@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
 from ...core.schema import TableName
+from .fragments import named_tables_and_partitions
 from .syntax import SYNTAX
 
-Query = Callable[[str], list[tuple[Any, ...]]]
+Query = Callable[[str], list[tuple[Any, ...]]]  # runs a statement, and returns its rows
 
 # From this version, a generated column in a replica identity must be published, and only a stored one can be.
 GENERATED_COLUMNS_SINCE: Final = 180000
@@ -26,10 +27,7 @@ SELECT given.schema, given.name, c.oid::regclass::text, c.relkind::text, c.relpe
             FROM generate_series(0, indnkeyatts - 1) place
             JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place]) k
         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)
-FROM {{names}} given JOIN pg_namespace n ON n.nspname = given.schema
-JOIN pg_class r ON r.relnamespace = n.oid AND r.relname = given.name,
-LATERAL (SELECT relid::oid FROM pg_partition_tree(r.oid) WHERE isleaf UNION SELECT r.oid) member
-JOIN pg_class c ON c.oid = member.relid ORDER BY c.oid <> r.oid, c.oid"""
+FROM {named_tables_and_partitions(leaves_only=True)} ORDER BY c.oid <> r.oid, c.oid"""
 
 
 class UniqueIndex(NamedTuple):
@@ -42,11 +40,11 @@ class UniqueIndex(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Relation:
-    """A table, or one of its partitions."""
+class RelationIdentity:
+    """The replica identity of a table or of one of its partitions, and what else decides how it is logged."""
 
     name: str  # quoted
-    kind: str
+    kind: str  # pg_class.relkind
     logged: bool
     setting: str  # pg_class.relreplident
     stored_columns: Sequence[str]  # generated ones
@@ -68,7 +66,7 @@ class Relation:
         return next((index.columns for index in self.usable_indexes if index.primary), ())
 
     @property
-    def identity(self) -> Sequence[str]:
+    def identity_columns(self) -> Sequence[str]:
         """The columns of the index that identifies the rows, if one does."""
         if self.setting == "i":
             return next((index.columns for index in self.usable_indexes if index.chosen), ())
@@ -76,7 +74,7 @@ class Relation:
 
     def logs(self, columns: Collection[str]) -> bool:
         """Whether an update or a delete is logged with the earlier values of these columns."""
-        return self.is_full or (bool(self.identity) and set(columns) <= set(self.identity))
+        return self.is_full or (bool(self.identity_columns) and set(columns) <= set(self.identity_columns))
 
     @property
     def logs_stored_columns(self) -> bool:
@@ -86,7 +84,7 @@ class Relation:
         """Why the source would refuse to update or delete its rows, once they are published."""
         if self.kind != "r" or not self.logged:
             return None
-        if not (self.is_full or self.identity):
+        if not (self.is_full or self.identity_columns):
             return f"{self.name} has no replica identity"
         if self.is_full and self.virtual_columns:
             return f"{self.name} has REPLICA IDENTITY FULL and the virtual column {self.virtual_columns[0]!r}"
@@ -95,15 +93,15 @@ class Relation:
 
 @dataclass(frozen=True)
 class TableIdentity:
-    table: Relation
-    partitions: Sequence[Relation]
+    table: RelationIdentity
+    partitions: Sequence[RelationIdentity]
 
     @property
     def is_partitioned(self) -> bool:
         return self.table.kind == "p"
 
     @property
-    def leaves(self) -> Sequence[Relation]:
+    def leaves(self) -> Sequence[RelationIdentity]:
         """The relations that hold the rows."""
         return self.partitions if self.is_partitioned else [self.table]
 
@@ -121,9 +119,8 @@ class TableIdentity:
 
 def read_identities(query: Query, names: Collection[TableName]) -> dict[TableName, TableIdentity]:
     found = defaultdict(list)
-    for schema, table, name, kind, logged, setting, stored, virtual, indexes in query(
-        _RELATIONS.format(names=SYNTAX.name_list(names))
-    ):
+    rows = query(_RELATIONS.format(names=SYNTAX.name_list(names)))
+    for schema, table, name, kind, logged, setting, stored, virtual, indexes in rows:
         unique = [UniqueIndex(*index) for index in json.loads(indexes or "[]")]
-        found[TableName(schema, table)].append(Relation(name, kind, logged, setting, stored, virtual, unique))
+        found[TableName(schema, table)].append(RelationIdentity(name, kind, logged, setting, stored, virtual, unique))
     return {name: TableIdentity(table, partitions) for name, (table, *partitions) in found.items()}

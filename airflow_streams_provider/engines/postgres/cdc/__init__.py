@@ -1,0 +1,1 @@
+"""Change data capture from PostgreSQL, through logical replication and the pgoutput plugin."""
