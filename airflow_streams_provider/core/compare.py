@@ -1,81 +1,77 @@
 """Compares an existing table with the one that we would create for its source."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from typing import Final
 
-from .findings import Finding, Severity
-from .schema import Check, Column, Default, Folding, ForeignKey, Index, TableName, TableSchema
+from .column_map import BoundColumn
+from .findings import Finding, drift, error
+from .remedies import LEAVE_COLUMN_OUT, USE_EVOLVE, Remedy
+from .schema import Check, Column, Folding, ForeignKey, Index, TableName, TableSchema
 from .sqltext import signature
 from .types import MOMENTS, NUMBERS, Kind, holds
 
-TAKES_NO_VALUES: Final = "is generated in the target, so it takes no values. Leave it out with columns."
+
+def too_narrow(column: BoundColumn) -> bool:
+    assert column.found
+    return not (holds(column.found.type, column.wanted.type) or holds(column.found.type, column.source.type))
 
 
-@dataclass(frozen=True)
-class Pair:
-    """One column in the source, as we would create it, and as the target has it."""
-
-    source: Column
-    wanted: Column
-    found: Column | None
+def takes_no_values(table: TableName, column: BoundColumn) -> Finding:
+    name = column.wanted.name
+    problem = f"Column {name!r} is generated in the target, so it takes no values."
+    return error("column_generated", table, problem, LEAVE_COLUMN_OUT, column=name)
 
 
-def pair_columns(source: TableSchema, wanted: TableSchema, found: TableSchema) -> list[Pair]:
-    def match(name: str) -> Column | None:
-        column = found.column(name)
-        # "a" must not take the target's "A" from a source that has both.
-        return None if column and column.name != name and column.name in wanted.by_name else column
-
-    return [Pair(a, b, match(b.name)) for a, b in zip(source.columns, wanted.columns, strict=True)]
-
-
-def too_narrow(pair: Pair) -> bool:
-    assert pair.found
-    return not (holds(pair.found.type, pair.wanted.type) or holds(pair.found.type, pair.source.type))
-
-
-def compare_columns(table: TableName, pairs: list[Pair], *, loose: bool, evolves: bool = False) -> Iterator[Finding]:
-    """With `evolves`, what still differs is what that policy could not change."""
-    for pair in pairs:
-        for severity, message in _column_differences(pair, loose, evolves):
-            yield Finding(severity, table, f"Column {pair.wanted.name!r} {message}")
+def compare_columns(table: TableName, columns: Iterable[BoundColumn], *, loose: bool) -> Iterator[Finding]:
+    """With `loose`, the source's declared types are no promise, so each value is checked in place of them."""
+    for column in columns:
+        found, name = column.found, column.wanted.name
+        if found is None:
+            problem = f"Column {name!r} is missing in the target."
+            yield error("column_missing", table, problem, "add it", LEAVE_COLUMN_OUT, USE_EVOLVE, column=name)
+        elif found.generated:
+            if not column.source.generated:
+                yield takes_no_values(table, column)
+        # A file's columns take the target's types.
+        elif not (loose and (column.source.type, column.source.collation) == (found.type, found.collation)):
+            yield from _compare_types(table, column, found, loose=loose)
+            yield from _compare_attributes(table, column.wanted, found, loose=loose)
 
 
-def _column_differences(pair: Pair, loose: bool, evolves: bool) -> Iterator[tuple[Severity, str]]:
-    wanted, found = pair.wanted, pair.found
-    if found is None:
-        yield Severity.ERROR, "is missing in the target. Add it, leave it out with columns, or use evolve."
-        return
-    if found.generated:
-        if not pair.source.generated:
-            yield Severity.ERROR, TAKES_NO_VALUES
-        return
-    if loose and (pair.source.type, pair.source.collation) == (found.type, found.collation):
-        return  # as a file's columns are, which take the target's types
-    if too_narrow(pair) and not loose:
-        alter = "Alter it, use evolve" if holds(wanted.type, found.type) and not evolves else "Alter it"
+def _compare_types(table: TableName, column: BoundColumn, found: Column, *, loose: bool) -> Iterator[Finding]:
+    wanted, name = column.wanted, column.wanted.name
+    if too_narrow(column) and not loose:
         native = found.type.native
-        if found.type.charset != wanted.type.charset and found.type.charset:
+        if found.type.charset and found.type.charset != wanted.type.charset:
             native += f" character set {found.type.charset}"
-        yield (
-            Severity.ERROR,
-            f"is {found.type} in the target, and the source needs {wanted.type}. {alter}, "
-            f"or set types={{{pair.source.name!r}: {native!r}}} to have each value checked.",
+        check_values = Remedy(
+            f"set types={{{column.source.name!r}: {native!r}}} to have each value checked", uses="types"
         )
+        remedies = [USE_EVOLVE, check_values] if holds(wanted.type, found.type) else [check_values]
+        problem = f"Column {name!r} is {found.type} in the target, and the source needs {wanted.type}."
+        yield error("column_too_narrow", table, problem, "alter it", *remedies, column=name)
     elif not (_same_type(found, wanted) or (loose and found.type.kind is wanted.type.kind)):
-        yield Severity.DRIFT, f"is {found.type} in the target, where the source's type maps to {wanted.type}."
+        problem = f"Column {name!r} is {found.type} in the target, where the source's type maps to {wanted.type}."
+        yield drift("column_type_differs", table, problem, column=name)
+
+
+def _compare_attributes(table: TableName, wanted: Column, found: Column, *, loose: bool) -> Iterator[Finding]:
+    name = wanted.name
     if wanted.nullable and not found.nullable and not loose:
-        remedy = "Drop NOT NULL." if evolves else "Drop NOT NULL, or use evolve."
-        yield Severity.ERROR, f"is NOT NULL in the target and nullable in the source. {remedy}"
+        problem = f"Column {name!r} is NOT NULL in the target and nullable in the source."
+        yield error("column_not_null", table, problem, "drop NOT NULL", USE_EVOLVE, column=name)
     elif found.nullable and not wanted.nullable:
-        yield Severity.DRIFT, "is nullable in the target and NOT NULL in the source."
-    if not wanted.generated and _default(wanted) != _default(found) and not (loose and _default(wanted) is None):
-        yield Severity.DRIFT, f"defaults to {_shown(found)} in the target and to {_shown(wanted)} in the source."
+        problem = f"Column {name!r} is nullable in the target and NOT NULL in the source."
+        yield drift("column_nullable", table, problem, column=name)
+    has_known_default = not wanted.generated and not (loose and _default(wanted) is None)
+    if has_known_default and _default(wanted) != _default(found):
+        problem = f"Column {name!r} defaults to {_shown(found)} in the target and to {_shown(wanted)} in the source."
+        yield drift("column_default_differs", table, problem, column=name)
     if wanted.collation_rules != found.collation_rules and found.type.kind is wanted.type.kind is Kind.TEXT:
-        ours, theirs = (column.collation or "the default" for column in (wanted, found))
-        yield Severity.DRIFT, f"has the collation {theirs} in the target, where the source's maps to {ours}."
+        ours, theirs = wanted.collation or "the default", found.collation or "the default"
+        problem = f"Column {name!r} has the collation {theirs} in the target, where the source's maps to {ours}."
+        yield drift("column_collation_differs", table, problem, column=name)
 
 
 def _same_type(found: Column, wanted: Column) -> bool:
@@ -84,13 +80,18 @@ def _same_type(found: Column, wanted: Column) -> bool:
 
 
 def _shown(column: Column) -> str:
-    return "a counter" if column.autoincrement else column.default.sql if column.default else "nothing"
+    if column.autoincrement:
+        return "an auto-increment"
+    return column.default.sql if column.default else "nothing"
 
 
 def _default(column: Column) -> object:
-    default: Default | None = column.default
-    if column.autoincrement or default is None:
-        return "counter" if column.autoincrement else None
+    """Equal for two defaults that mean the same, however their servers print them."""
+    default = column.default
+    if column.autoincrement:
+        return "auto-increment"
+    if default is None:
+        return None
     if default.clock:
         return "clock"
     if default.literal is None:
@@ -106,34 +107,39 @@ def _default(column: Column) -> object:
     return ("literal", default.literal)
 
 
-def compare_unwritten(found: TableSchema, pairs: list[Pair], *, inserts: bool) -> Iterator[Finding]:
-    written = {pair.found.name for pair in pairs if pair.found}
+def compare_unwritten(found: TableSchema, columns: Iterable[BoundColumn], *, inserts: bool) -> Iterator[Finding]:
+    """The findings about the target's columns that have no source."""
+    written = {column.found.name for column in columns if column.found}
     for column in found.columns:
         if column.name in written:
             continue
-        if inserts and not (column.nullable or column.default or column.autoincrement or column.generated):
-            problem = "is NOT NULL with no default, and the source lacks it. Give it a default, or drop NOT NULL."
-            yield Finding(Severity.ERROR, found.name, f"Column {column.name!r} {problem}")
+        if inserts and column.needs_a_value:
+            problem = f"Column {column.name!r} is NOT NULL with no default, and the source lacks it."
+            remedies = "give it a default", "drop NOT NULL"
+            yield error("column_unfilled", found.name, problem, *remedies, column=column.name)
         else:
-            yield Finding(Severity.DRIFT, found.name, f"Column {column.name!r} has no source column.")
+            problem = f"Column {column.name!r} has no source column."
+            yield drift("column_only_in_target", found.name, problem, column=column.name)
 
 
-def merges_keys(pair: Pair) -> bool:
+def merges_keys(column: BoundColumn) -> bool:
     """Whether the target would take two of the source's keys for one."""
-    assert pair.found
-    if pair.source.type.kind is not Kind.TEXT or not pair.found.folding:
+    assert column.found
+    if column.source.type.kind is not Kind.TEXT or not column.found.folding:
         return False
-    if Folding.LETTERS in pair.found.folding:
+    if Folding.LETTERS in column.found.folding:
         # The target may store the source's definition in other words, and then has that of `wanted`.
-        is_same_collation = pair.found.collation_rules == pair.source.collation_rules or (
-            bool(pair.found.needs) and pair.found.collation_rules == pair.wanted.collation_rules
+        is_same_collation = column.found.collation_rules == column.source.collation_rules or (
+            bool(column.found.needs) and column.found.collation_rules == column.wanted.collation_rules
         )
-        folds_alike = pair.found.type.base == pair.source.type.base and Folding.LETTERS in pair.source.folding
+        folds_alike = column.found.type.base == column.source.type.base and Folding.LETTERS in column.source.folding
         return not (is_same_collation and folds_alike)
-    return Folding.SPACES in pair.found.folding and not pair.source.folding & (Folding.SPACES | Folding.PADS)
+    return Folding.SPACES in column.found.folding and not column.source.folding & (Folding.SPACES | Folding.PADS)
 
 
-def index_mark(index: Index, table: TableSchema) -> object:
+def index_signature(index: Index, table: TableSchema) -> object:
+    """Equal for two indexes that do the same, whatever their names."""
+
     def mark(sql: str | None) -> object:
         return sql and signature(sql, table.engine, table.by_name)
 
@@ -142,10 +148,10 @@ def index_mark(index: Index, table: TableSchema) -> object:
 
 
 def lacking_indexes(wanted: TableSchema, found: TableSchema) -> tuple[Index, ...]:
-    present = [index_mark(index, found) for index in found.indexes]
+    present = [index_signature(index, found) for index in found.indexes]
     lacking = []
     for index in wanted.indexes:
-        if (mark := index_mark(index, wanted)) in present:
+        if (mark := index_signature(index, wanted)) in present:
             present.remove(mark)
         else:
             lacking.append(index)
@@ -172,17 +178,30 @@ def compare_constraints(
     if wanted.loose and not (wanted.indexes or wanted.checks):
         return
     if [name.casefold() for name in wanted.primary_key] != [name.casefold() for name in found.primary_key]:
-        ours, theirs = (f"({', '.join(t.primary_key)})" if t.primary_key else "missing" for t in (wanted, found))
-        yield Finding(Severity.DRIFT, found.name, f"The primary key is {theirs} in the target, {ours} in the source.")
+        problem = f"The primary key is {_primary_key(found)} in the target, {_primary_key(wanted)} in the source."
+        yield drift("primary_key_differs", found.name, problem)
+    for what in _only_in(wanted, found, lambda index: True):
+        yield drift("constraint_missing", found.name, f"The {what} is missing in the target.")
+
     backing = {key.columns for key in found.foreign_keys}  # MySQL indexes a foreign key by itself
     keys = tuple(key for key in found.foreign_keys if foreign_keys and key.parent in selected)
-    relevant = replace(found, foreign_keys=keys)
-    for has, lacks, where in ((wanted, found, "is missing in"), (relevant, wanted, "is only in")):
-        differing = [
-            f"{'unique ' * index.unique}index {index.name or ', '.join(index.columns)}"
-            for index in lacking_indexes(has, lacks)
-            if not index.primary and (index.unique or has is wanted or (indexes and index.columns not in backing))
-        ]
-        differing += [f"check {check.name or check.sql}" for check in lacking_checks(has, lacks)]
-        differing += map(str, lacking_foreign_keys(has, lacks))
-        yield from (Finding(Severity.DRIFT, found.name, f"The {what} {where} the target.") for what in differing)
+
+    def matters(index: Index) -> bool:
+        return index.unique or (indexes and index.columns not in backing)
+
+    for what in _only_in(replace(found, foreign_keys=keys), wanted, matters):
+        yield drift("constraint_only_in_target", found.name, f"The {what} is only in the target.")
+
+
+def _primary_key(table: TableSchema) -> str:
+    return f"({', '.join(table.primary_key)})" if table.primary_key else "missing"
+
+
+def _only_in(table: TableSchema, other: TableSchema, matters: Callable[[Index], bool]) -> Iterator[str]:
+    for index in lacking_indexes(table, other):
+        if not index.primary and matters(index):
+            kind = "unique index" if index.unique else "index"
+            yield f"{kind} {index.name or ', '.join(index.columns)}"
+    for check in lacking_checks(table, other):
+        yield f"check {check.name or check.sql}"
+    yield from map(str, lacking_foreign_keys(table, other))

@@ -2,15 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
-from .modes import WriteMode
 from .names import digest
 from .schema import Column, TableSchema
-from .selection import Selected
 from .types import MOMENTS
+
+
+@dataclass(frozen=True)
+class CursorSetting:
+    """A table's cursor, as the user declared it."""
+
+    column: Column
+    lookback: timedelta | int | None = None
+    zone: tzinfo | None = None  # of a column without a zone, if the user gave it
+    origin: tuple[tuple[str, str], ...] = ()  # see `Cursor.origin`
 
 
 class Watermark(NamedTuple):
@@ -89,17 +97,15 @@ class Cursor:
         return replace(self, position=stored["position"], open_transactions=stored.get("open_transactions", {}))
 
 
-def new_cursor(item: Selected, source: TableSchema, copied: Sequence[Column], mode: WriteMode) -> Cursor:
-    """The item's cursor, at the start of the table."""
-    options = item.table
-    assert options.cursor
-    column = source.before_transform.by_name[options.cursor]
+def new_cursor(setting: CursorSetting, copied: TableSchema, where: str | None, query: str | None, mode: str) -> Cursor:
+    """A cursor at the start of the table. `copied` is the source's table with only the columns that are copied."""
+    column = setting.column
     # A file's types follow its values, and say nothing of the rows that were read before.
-    columns = sorted((one.name, "" if source.loose else str(one.type)) for one in copied)
+    columns = sorted((one.name, "" if copied.loose else str(one.type)) for one in copied.columns)
     signature = Signature(
-        digest(source.name, column.name, column.type.kind, options.where, options.query),
+        digest(copied.name, column.name, column.type.kind, where, query),
         columns=digest(*columns),
         write_mode=str(mode),
     )
-    origin = {digest(name, length=8): digest(version, length=8) for name, version in item.origin}
+    origin = {digest(name, length=8): digest(version, length=8) for name, version in setting.origin}
     return Cursor(column, signature, origin)

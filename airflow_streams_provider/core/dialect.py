@@ -2,27 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import ClassVar, Protocol
 
 from .findings import Finding
+from .names import OWN_PREFIX
 from .plan import Step
 from .schema import Column, TableName, TableSchema
 from .state import TargetState
 
 
-@dataclass(frozen=True)
+class Storage(Enum):
+    """How a target's rows can change. The plan's strategy follows from this."""
+
+    TRANSACTIONS = auto()
+    BULK_LOADS = auto()  # a load adds rows, or overwrites or deletes them by key; the commit makes it visible
+    FILES = auto()  # whole files are added and removed; there are no keys and no SQL
+
+
+@dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    transactional_ddl: bool  # else new contents are staged and swapped in
-    truncates: bool
-    checks_references_late: bool  # at a statement's end, so a cycle is one statement; else we turn checks off
-    checks_references: bool = True
-    changes_rows: bool = True  # else whole files are added and removed, and there are no keys and no SQL
+    storage: Storage = Storage.TRANSACTIONS
+    transactional_ddl: bool = False
+    truncates: bool = False
+    # Foreign keys are checked at a statement's end, so a cycle is written as one statement. Else checks are turned off.
+    checks_references_late: bool = False
+    checks_references: bool = True  # else only a step of the plan does
     locks_tables: bool = True  # else one writer at a time has the whole database
     swaps: bool = True  # where DDL commits: whether one statement can rename several tables
     fills_in_parallel: bool = False  # several connections can fill a staging table
     advances_sequences: bool = True
     lifts_constraints: bool = False  # a write can drop a NOT VALID constraint, and add it again
-    only_loads: bool = False  # it has no transactions, and rows change only by bulk loads
+    own_prefix: str = OWN_PREFIX  # how the names of our own tables start
+
+    @property
+    def ddl_commits(self) -> bool:
+        """Whether a DDL statement commits what was written before it."""
+        return self.storage is Storage.TRANSACTIONS and not self.transactional_ddl
+
+    @property
+    def matches_keys(self) -> bool:
+        return self.storage is not Storage.FILES
 
 
 @dataclass(frozen=True)
@@ -53,11 +73,17 @@ class Dialect(Protocol):
     def stamp_column(self, name: str) -> Column:
         """A column for the moment at which a row was deleted."""
 
-    def can_alter(self, before: Column, after: Column) -> bool: ...
+    def can_alter(self, before: Column, after: Column) -> bool:
+        """Whether `evolve` may change a column in this way."""
 
-    def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None: ...
+    def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None:
+        """The source's filter in the target's SQL. None unless it provably selects the same rows."""
 
-    def statements(self, step: Step) -> list[str]: ...
+    def is_null(self, table: TableSchema, column: str, *, negated: bool = False) -> str | None:
+        """SQL that tests a column of the target's own. None for a target that can't be asked."""
+
+    def statements(self, step: Step) -> list[str]:
+        """The SQL that a plan shows for the step."""
 
     def ledger_setup(self, name: TableName) -> str:
         """What a DBA runs to give the account a ledger."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Final
 
-from .remedies import Remedy, as_remedies, with_remedies
+from .remedies import Remedy, RemedyFilter, as_remedies, with_remedies
 from .schema import TableName
 
 _MOST_CHOICES: Final = 20  # in a message
@@ -21,6 +21,9 @@ class StreamError(Exception):
     @property
     def problem(self) -> str:
         return super().__str__()
+
+    def keep_remedies(self, allows: RemedyFilter) -> None:
+        self.remedies = tuple(filter(allows, self.remedies))
 
     def __str__(self) -> str:
         return with_remedies(self.problem, self.remedies)

@@ -1,83 +1,139 @@
-"""What a task is asked to do: the user's options, and the phases that it covers."""
+"""Resolves the user's options, once, into a `Task` and a `TableJob` for each table. The planner sees only those."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import tzinfo
-from functools import cached_property
+from functools import cached_property, partial
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from .advice import Advisor
 from .attempt import Attempt
+from .column_map import ColumnMap
+from .column_rules import column_rules
+from .cursors import CursorSetting
 from .errors import ConfigError
-from .modes import WriteMode
-from .plan import Phase
-from .policies import SchemaPolicy
-from .schema import TableName
-from .spec import StreamSpec
+from .files import Files
+from .modes import ModeRules, rules_of
+from .plan import ORDINARY_PHASES, Phase
+from .ranges import Window
+from .schema import TableSchema
+from .selection import Selected
+from .spec import StreamSpec, UpsertIfKeyed
 from .state import TargetRequest
+from .table_job import TableJob
+from .task import Task
 
 
 @dataclass(frozen=True)
 class Job:
+    """What an operator, a `Stream` or the command line asks for."""
+
     spec: StreamSpec
     attempt: Attempt = field(default_factory=Attempt)
-    phases: frozenset[Phase] = frozenset(Phase) - {Phase.TRUNCATE}
+    phases: frozenset[Phase] = ORDINARY_PHASES
     knows_write_mode: bool = True
-    follows_log: bool = False  # it is part of a CDC run, whose checkpoint stands in for receipts
-    replicated: frozenset[TableName] = frozenset()  # target tables that CDC has brought to the snapshot's position
     split: bool = False  # other tasks write its rows, into staging tables
 
-    @property
-    def at_once(self) -> int:
-        """How many connections read inside this task."""
-        return 1 if self.split or Phase.WRITE not in self.phases else self.spec.parallelism or 1
+    @cached_property
+    def task(self) -> Task:
+        spec = self.spec
+        return Task(
+            attempt=self.attempt,
+            phases=self.phases,
+            policy=spec.schema_policy,
+            modes=frozenset(map(self._rules, spec.modes)),
+            stream=spec.state_name,
+            is_cdc=spec.mode == "cdc",
+            target=str(spec.target),
+            connection=spec.target.conn_id,
+            files=spec.target if isinstance(spec.target, Files) else None,
+            ledger_schema=spec.ledger_schema,
+            time_zone=self._given_zone or self.attempt.timezone,
+            named_types=frozenset(native for table in spec.tables or () for native in table.types.values()),
+            excluded=spec.exclude,
+            knows_write_mode=self.knows_write_mode,
+            structure_only=spec.structure_only,
+            atomic=spec.atomic,
+            keep_readable=spec.keep_readable,
+            cascade=spec.cascade,
+            triggers=spec.triggers,
+            pre_sql=spec.pre_sql,
+            check_sql=spec.check_sql,
+            write_sql=spec.write_sql,
+            max_bad_rows=spec.max_bad_rows,
+            parallelism=spec.parallelism or 1,
+            split=self.split,
+            initial_load=spec.initial_load,
+            fail_on_warning=spec.fail_on_warning,
+            is_verified=spec.verify_after,
+            allows=self.advisor.allows,
+        )
 
-    def alone(self) -> "Job":
-        """The same work, over one connection."""
-        return replace(self, spec=self.spec.model_copy(update={"parallelism": None}))
-
     @property
-    def applies_policy(self) -> bool:
-        """False in a task that comes after the one that creates tables."""
-        return bool(self.phases & {Phase.VALIDATE, Phase.CREATE})
-
-    @property
-    def may_create(self) -> bool:
-        passive = self.spec.schema_policy in (SchemaPolicy.VALIDATE_EXISTING, SchemaPolicy.IGNORE)
-        return Phase.CREATE in self.phases and not passive
-
-    @property
-    def empties_first(self) -> bool:
-        """Whether tables are emptied in a commit of their own, by this task or by one that it validates for."""
-        return Phase.TRUNCATE in self.phases or (self.applies_policy and not self.spec.atomic)
-
-    @property
-    def plans_rows(self) -> bool:
-        return self.knows_write_mode and not self.spec.structure_only and self.phases != {Phase.FINALIZE}
-
-    @property
-    def time_zone(self) -> tzinfo:
-        name = self.spec.window_timezone
-        try:
-            return ZoneInfo(name) if name else self.attempt.timezone
-        except (ZoneInfoNotFoundError, ValueError):
-            raise ConfigError(f"window_timezone {name!r} is unknown. Give a name such as 'Europe/Berlin'.") from None
+    def request(self) -> TargetRequest:
+        return self.task.request
 
     @cached_property
-    def request(self) -> TargetRequest:
-        spec = self.spec
-        adding = {WriteMode.APPEND, WriteMode.FAIL_IF_NOT_EMPTY}
-        return TargetRequest(
-            self.attempt,
-            ledger_schema=spec.ledger_schema,
-            connections=self.at_once,
-            creates_tables=self.may_create,
-            drops_tables=spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE,
-            drops_empty_tables=self.applies_policy,
-            changes_rows=not spec.modes <= adding,
-            deletes_rows=spec.delete_missing or not spec.modes <= {*adding, WriteMode.UPSERT, WriteMode.UPDATE},
-            allows_cascade=spec.cascade,
-            is_verified=spec.verify_after,
-            named_types=frozenset(native for table in spec.tables or () for native in table.types.values()),
-            time_zone=self.time_zone,
-            cdc_stream=spec.state_name if self.follows_log or spec.mode == "cdc" else None,
-            replicated=self.replicated,
+    def advisor(self) -> Advisor:
+        return Advisor(self.spec)
+
+    def resolve(self, item: Selected, source: TableSchema) -> TableJob:
+        """The job of one selected table, which the source has described."""
+        spec, options = self.spec, item.options
+        item = item.spelled_as(source)
+        in_order = [source.by_name[name] for name in item.columns or source.by_name]
+        mode = self._rules(spec.mode_of(options))
+        return TableJob(
+            source=source,
+            target=item.target,
+            columns=ColumnMap.of(in_order, tuple(column_rules(spec, item))),
+            has_fixed_columns=item.columns is not None,
+            mode=mode,
+            declared_key=item.primary_key,
+            version=item.version,
+            query=item.query,
+            where=item.where,
+            window=self._window(item, source),
+            cursor=self._cursor(item, source),
+            full_refresh=item.full_refresh,
+            is_transformed=spec.transform is not None,
+            copies_indexes=spec.indexes,
+            copies_foreign_keys=spec.foreign_keys,
+            soft_delete=spec.soft_delete,
+            may_be_upserted=mode.upserts or rules_of(spec.write_mode).upserts,
+            allow_empty=(spec.allow_empty or None) if options.allow_empty is None else options.allow_empty,
+            max_shrink=spec.max_shrink,
+            has_own_target_name=options.target_name is not None,
+            target_varies_by_run=options.name in self.attempt.templated_targets,
+            appends_if_keyless=isinstance(options, UpsertIfKeyed),
+            allows=partial(self.advisor.allows, table=options),
         )
+
+    def _rules(self, mode: str) -> ModeRules:
+        rules = rules_of(mode)
+        return rules.deleting_missing() if self.spec.delete_missing else rules
+
+    def _window(self, item: Selected, source: TableSchema) -> Window | None:
+        if not item.window:
+            return None
+        run_start, run_end = self.attempt.interval or (None, None)
+        return Window(
+            source.name,
+            source.before_transform.by_name[item.window],
+            self.spec.window_start or run_start,
+            self.spec.window_end or run_end,
+            self.task.time_zone,
+        )
+
+    def _cursor(self, item: Selected, source: TableSchema) -> CursorSetting | None:
+        if not item.cursor:
+            return None
+        column = source.before_transform.by_name[item.cursor]
+        return CursorSetting(column, item.options.lookback, self._given_zone, item.origin)
+
+    @property
+    def _given_zone(self) -> tzinfo | None:
+        name = self.spec.window_timezone
+        try:
+            return ZoneInfo(name) if name else None
+        except (ZoneInfoNotFoundError, ValueError):
+            raise ConfigError(f"window_timezone {name!r} is unknown. Give a name such as 'Europe/Berlin'.") from None

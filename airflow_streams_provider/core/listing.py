@@ -1,8 +1,10 @@
 """What a source has, and how a target names its tables."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from .names import OWN_PREFIX, split_name
 from .schema import TableName
 
 # For some tables, those that inherit from each and hold rows, but for the ones that are to be ignored.
@@ -37,3 +39,38 @@ class Naming:
     keeps_schemas: bool
     fit: Callable[[str], str]  # a name cut to the engine's limit
     fold: Callable[[str], str]  # equal for two names that mean the same table
+
+
+class TableFinder:
+    """Finds tables by the names and patterns that users write."""
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._home = listing.schema or listing.default_schema
+        self._relations = sorted(
+            (r for r in listing.relations if not r.name.name.startswith(OWN_PREFIX)), key=lambda r: r.name
+        )
+        self.spellings = {str(r.name): r for r in self._relations}
+        self.spellings |= {r.name.name: r for r in self._relations if r.name.schema == self._home}
+
+    def discovered(self) -> list[Relation]:
+        return [r for r in self._relations if r.kind == "table" and self._listing.schema in (None, r.name.schema)]
+
+    def is_pattern(self, name: str) -> bool:
+        return name not in self.spellings and ("*" in name or "?" in name)
+
+    def find(self, name: str) -> list[Relation]:
+        if name in self.spellings:
+            return [self.spellings[name]]
+        if not self.is_pattern(name):
+            similar = {r for spelling, r in self.spellings.items() if spelling.casefold() == name.casefold()}
+            return list(similar) if len(similar) == 1 else []
+        pattern = re.compile(re.escape(name).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+        if "." in name:
+            return [r for r in self._relations if r.kind in ("table", "query") and pattern.fullmatch(str(r.name))]
+        at_home = (r for r in self._relations if r.name.schema == self._home)
+        return [r for r in at_home if r.kind in ("table", "query") and pattern.fullmatch(r.name.name)]
+
+    def place(self, name: str) -> TableName:
+        schema, table = split_name(name)
+        return TableName(schema or self._home, table)

@@ -37,9 +37,9 @@ def path_name(text: str) -> str:
     return f"{cut(name, _LONGEST - 17).partition('%')[0]}~{digest(text)}"
 
 
-def staging_prefix(table: TableName) -> str:
+def staging_prefix(table: TableName, own_prefix: str = OWN_PREFIX) -> str:
     """How the names of a table's staging tables start. Whoever holds its lock may drop them."""
-    return f"{OWN_PREFIX}{digest(table.name)}_"
+    return f"{own_prefix}{digest(table.name)}_"
 
 
 def staging_tables(found: Iterable[TableName], tables: Iterable[TableName]) -> frozenset[TableName]:
@@ -49,8 +49,8 @@ def staging_tables(found: Iterable[TableName], tables: Iterable[TableName]) -> f
     return frozenset(name for name in found if (name.schema, name.name[:size]) in prefixes)
 
 
-def staging_name(table: TableName, token: str) -> TableName:
-    return TableName(table.schema, staging_prefix(table) + token)
+def staging_name(table: TableName, token: str, own_prefix: str = OWN_PREFIX) -> TableName:
+    return TableName(table.schema, staging_prefix(table, own_prefix) + token)
 
 
 def split_name(name: str) -> tuple[str | None, str]:
@@ -59,3 +59,8 @@ def split_name(name: str) -> tuple[str | None, str]:
     assert match
     schema, table = (part and re.sub(r'^"([^"]+)"$', r"\1", part) for part in match.groups())
     return schema, table
+
+
+def standard_quoted(name: str) -> str:
+    """A name as standard SQL quotes it."""
+    return '"' + name.replace('"', '""') + '"'

@@ -1,12 +1,14 @@
 """A plan: findings, and ordered steps that each belong to a phase."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
+from typing import Final, Self
 
+from .column_map import BoundColumn
 from .cursors import Cursor
-from .findings import Finding, Severity
-from .modes import WriteMode
+from .findings import Finding
+from .modes import ModeRules
 from .names import staging_name
 from .schema import Attachment, Check, Column, ForeignKey, Index, TableName, TableSchema, Trigger
 from .value_rules import ValueRules
@@ -21,6 +23,10 @@ class Phase(StrEnum):
     VERIFY = "verify"
 
 
+# Emptying a table in a commit of its own must be asked for.
+ORDINARY_PHASES: Final = frozenset(Phase) - {Phase.TRUNCATE}
+
+
 @dataclass(frozen=True)
 class Range:
     """`start <= column < end`, with the bounds as canonical text."""
@@ -31,7 +37,8 @@ class Range:
     nulls: bool = False
 
     def __str__(self) -> str:
-        return f"{self.column.name} from {self.start or 'the start'}" + (f" up to {self.end}" if self.end else "")
+        text = f"{self.column.name} from {self.start or 'the start'}"
+        return f"{text} up to {self.end}" if self.end else text
 
 
 @dataclass(frozen=True)
@@ -59,13 +66,13 @@ class Load:
     read: Read
     target: TableSchema
     columns: tuple[Column, ...]  # one for each of `read.columns`
-    mode: WriteMode
+    mode: ModeRules  # for the planner and for reports; an engine goes by the fields below
     scope: Read  # the target's rows that the read stands for
     key: tuple[str, ...] = ()  # what rows are matched by
     label: tuple[str, ...] = ()  # what names a row in an error
-    version: str | None = None
-    may_repeat_keys: bool = False
-    empties: bool = False
+    version: str | None = None  # of the rows that share a key, the one with the highest wins
+    may_repeat_keys: bool = False  # so the staged rows must be checked for that
+    empties: bool = False  # the table's rows are deleted first
     starts_empty: bool = False  # the table has no rows when they arrive
     inserts: bool = True
     updates: bool = False
@@ -78,8 +85,8 @@ class Load:
     filled_staging: TableName | None = None  # holds the source's rows already, in place of a temporary table
     stage: str = "rows"  # tells the table's temporary tables apart
     exact_keys: bool = False  # a delete takes only the key as it is spelled, whatever the collation says
-    soft_delete: str | None = None  # the column that is stamped in place of a delete
-    stamps: bool = False  # the rows are deleted ones, written with their last values and that stamp
+    soft_delete: str | None = None  # the column that gets the time of a delete, in place of the delete
+    stamps: bool = False  # the rows are deleted ones, written with their last values and that time
     old_key: tuple[str, ...] = ()  # staged columns with the key that a row has until it is updated
     left_out: tuple[str, ...] = ()  # columns of the source that an update must leave as they are
 
@@ -96,13 +103,19 @@ class Load:
         return self.filled_staging or TableName("", staging_name(TableName("", str(self.name)), self.stage).name)
 
     @property
+    def replaces_all_rows(self) -> bool:
+        """Whether the source's rows take the place of all that the table has."""
+        is_confined = self.scope.range or self.read.where
+        return self.empties or (self.removal is Removal.MISSING and not self.starts_empty and not is_confined)
+
+    @property
     def source_names(self) -> dict[str, str]:
         """The source's name for each written column."""
         return {target.name: source.name for source, target in zip(self.read.columns, self.columns, strict=True)}
 
     @property
     def last_issued(self) -> dict[str, int]:
-        """Where the source's counter stands, for each written column that has a counter and can hold that value."""
+        """Where the source's sequence stands, for each written column that has one and can hold that value."""
         found = {}
         for source, target in zip(self.read.columns, self.columns, strict=True):
             value, bounds = source.last_issued, target.type.bounds
@@ -112,8 +125,8 @@ class Load:
 
     @property
     def advances_sequences(self) -> bool:
-        has_counter = any(column.autoincrement for column in self.target.columns)
-        return self.inserts and (has_counter or any(column.uses_sequence for column in self.columns))
+        has_sequence = any(column.autoincrement for column in self.target.columns)
+        return self.inserts and (has_sequence or any(column.uses_sequence for column in self.columns))
 
 
 @dataclass(frozen=True)
@@ -174,25 +187,33 @@ class Reshape(Step):
 
 @dataclass(frozen=True)
 class Swap:
+    """A staging table that is to take a table's place."""
+
     table: TableSchema
     staged: TableName
     retired: TableName | None  # the name that the old table takes, if there is one
-    created: bool  # staged from the design, and not in the old table's likeness
-    expect_empty: bool
+    created: bool  # the staging table has our design, and not the old table's definition
+    expect_empty: bool  # the swap fails if the old table has gained rows
 
 
 @dataclass(frozen=True)
 class CreateStaging(Step):
+    """Creates the empty staging table of each swap."""
+
     swaps: tuple[Swap, ...]
 
 
 @dataclass(frozen=True)
 class Publish(Step):
+    """Puts staging tables in their tables' places. Without transactions, readers see that from the commit on."""
+
     swaps: tuple[Swap, ...]
 
 
 @dataclass(frozen=True)
 class Empty(Step):
+    """Deletes all rows of these tables."""
+
     truncated: tuple[TableSchema, ...]
     deleted: tuple[TableSchema, ...]  # children first
     protected: tuple[ForeignKey, ...] = ()  # the step fails if a row refers to the tables through one of these
@@ -209,7 +230,7 @@ class Unvalidated:
 
 @dataclass(frozen=True)
 class Copy(Step):
-    """Moves rows from the source: into the table, its stand-in or a temporary table."""
+    """Moves rows from the source: into the table, its staging table or a temporary table."""
 
     load: Load
     into: TableName
@@ -218,6 +239,7 @@ class Copy(Step):
     unchecked: bool = False  # a later `CheckReferences` covers its foreign keys
     shared: bool = False  # a staging table that a failure discards, so each batch may commit
     unvalidated: tuple[Unvalidated, ...] = ()
+    counts_as: str = "inserted"  # or "updated" or "deleted", where the load itself goes by key
 
 
 @dataclass(frozen=True)
@@ -243,6 +265,8 @@ class Merge(Step):
 
 @dataclass(frozen=True)
 class Remove(Step):
+    """Deletes rows, as each load's `removal` says."""
+
     loads: tuple[Load, ...]
     cyclic: bool
     still_referenced_by: tuple[ForeignKey, ...] = ()  # rows that these still refer to wait for a later step
@@ -251,6 +275,8 @@ class Remove(Step):
 
 @dataclass(frozen=True)
 class CheckReferences(Step):
+    """Fails if the write has left rows without a parent, where the target itself did not check."""
+
     foreign_keys: tuple[ForeignKey, ...]
     staging_tables_for: Mapping[TableName, TableName] = field(default_factory=dict)
     baseline: bool = False  # only count the broken references that were there before the write
@@ -264,19 +290,23 @@ class SwitchTriggers(Step):
 
 @dataclass(frozen=True)
 class AdvanceSequences(Step):
-    """Moves each counter past its table's rows, and up to `Load.last_issued`. It moves none back."""
+    """Moves each sequence or auto-increment past its table's rows, and up to `Load.last_issued`. It moves none back."""
 
     loads: tuple[Load, ...]
 
 
 @dataclass(frozen=True)
 class RunSql(Step):
+    """One statement of `pre_sql` or of `check_sql`."""
+
     sql: str
     is_check: bool = False
 
 
 @dataclass(frozen=True)
 class WriteSql(Step):
+    """Runs the user's statement for each row of the source."""
+
     load: Load
     sql: str
 
@@ -296,6 +326,35 @@ class Analyze(Step):
     tables: tuple[TableName, ...]
 
 
+@dataclass(frozen=True)
+class RemoveFiles(Step):
+    """Takes a table's files out of it, from the commit on: those in the scope's range, or all if it has none."""
+
+    scope: Read
+
+
+class Strategy(Enum):
+    """How a write becomes visible all at once."""
+
+    IN_TRANSACTION = auto()  # the tables themselves are changed, in one transaction
+    STAGE_AND_SWAP = auto()  # new contents go into staging tables, which then take the tables' places
+    COMMIT_FILES = auto()  # new files are written out of sight, and a commit adds them to the table
+
+
+# The steps that each strategy may plan. An engine implements those of its strategies, and refuses any other.
+STEPS_OF: Final[Mapping[Strategy, tuple[type[Step], ...]]] = {
+    Strategy.IN_TRANSACTION: (
+        *(CheckShrink, FillStaging, Drop, Create, Restore, Alter, Empty, RunSql, SwitchTriggers, Copy, WriteSql),
+        *(Merge, Remove, CheckReferences, AdvanceSequences, AddConstraints, Analyze),
+    ),
+    Strategy.STAGE_AND_SWAP: (
+        *(CheckShrink, FillStaging, CreateStaging, RunSql, Copy, Merge, CheckReferences, AdvanceSequences, Publish),
+        *(AddConstraints, Analyze),
+    ),
+    Strategy.COMMIT_FILES: (CheckShrink, Drop, Create, Alter, RemoveFiles, Copy),
+}
+
+
 class Action(StrEnum):
     CREATE = auto()
     RECREATE = auto()
@@ -311,6 +370,7 @@ class TablePlan:
     origin: TableSchema | None = None  # the source's selected columns
     wanted: TableSchema | None = None  # as we would create it
     found: TableSchema | None = None  # as the target has it now
+    columns: tuple[BoundColumn, ...] = ()  # bound to `target`
     built: TableSchema | None = None  # of an unfinished table: the part that exists when rows arrive
     changes: tuple[tuple[Column | None, Column], ...] = ()
     load: Load | None = None
@@ -324,6 +384,10 @@ class TablePlan:
         return self.target.name
 
     @property
+    def added_columns(self) -> list[str]:
+        return [after.name for before, after in self.changes if before is None]
+
+    @property
     def is_new(self) -> bool:
         return self.action in (Action.CREATE, Action.RECREATE)
 
@@ -334,11 +398,15 @@ class Plan:
     findings: tuple[Finding, ...]
     steps: tuple[Step, ...]
     destroys: tuple[tuple[TableName, str], ...]
+    strategy: Strategy = Strategy.IN_TRANSACTION
+
+    def with_findings(self, *findings: Finding) -> Self:
+        return replace(self, findings=tuple(dict.fromkeys((*self.findings, *findings))))
 
     @property
     def errors(self) -> list[str]:
-        return [str(finding) for finding in self.findings if finding.severity is Severity.ERROR]
+        return [str(finding) for finding in self.findings if finding.is_error]
 
     @property
     def warnings(self) -> list[str]:
-        return [str(finding) for finding in self.findings if finding.severity is not Severity.ERROR]
+        return [str(finding) for finding in self.findings if not finding.is_error]

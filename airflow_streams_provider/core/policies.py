@@ -12,3 +12,12 @@ class SchemaPolicy(StrEnum):
     DROP_AND_RECREATE = "drop_and_recreate"
     EVOLVE = "evolve"
     IGNORE = "ignore"
+
+    @property
+    def creates_tables(self) -> bool:
+        return self not in (SchemaPolicy.VALIDATE_EXISTING, SchemaPolicy.IGNORE)
+
+    @property
+    def keeps_tables(self) -> bool:
+        """Whether it writes into a table that is there already."""
+        return self not in (SchemaPolicy.FAIL_IF_EXISTS, SchemaPolicy.DROP_AND_RECREATE)

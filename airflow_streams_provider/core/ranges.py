@@ -1,6 +1,7 @@
 """The part of a table that a window or a cursor reads."""
 
 from bisect import bisect_left
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cache
@@ -8,9 +9,8 @@ from math import floor
 from typing import Final
 from zoneinfo import ZoneInfo, available_timezones
 
-from .cursors import Cursor
+from .cursors import Cursor, CursorSetting
 from .errors import ConfigError
-from .job import Job
 from .plan import Range
 from .schema import Column, TableName
 from .types import MOMENTS, DataType, Kind
@@ -18,22 +18,33 @@ from .types import MOMENTS, DataType, Kind
 DEFAULT_LOOKBACK: Final = timedelta(minutes=5)
 
 
-def window(job: Job, table: TableName, column: Column) -> Range:
-    if column.type.kind not in MOMENTS:
-        raise ConfigError(f"{table}: the window column {column.name!r} is {column.type}. Choose a date or timestamp.")
-    zone = job.time_zone
-    run_start, run_end = job.attempt.interval or (None, None)
-    start = _moment("window_start", job.spec.window_start or run_start, zone)
-    end = _moment("window_end", job.spec.window_end or run_end, zone)
-    remedy = (
-        "Schedule the DAG with CronDataIntervalTimetable, since a plain cron string gives each run an interval "
-        "of no width, or set window_start and window_end (--window-start and --window-end)."
-    )
-    if start is None or end is None:
-        raise ConfigError(f"{table} is read by window, and this run has no data interval. {remedy}")
-    if start >= end:
-        raise ConfigError(f"{table}: the window from {start} to {end} holds no time. {remedy}")
-    return Range(column, bound(start, column, zone), bound(end, column, zone))
+@dataclass(frozen=True)
+class Window:
+    """A table's window, as the user and the DAG run gave it. Only a task that reads rows needs it to be valid."""
+
+    table: TableName
+    column: Column
+    start: str | date | None
+    end: str | date | None
+    zone: tzinfo
+
+    def range(self) -> Range:
+        table, column = self.table, self.column
+        if column.type.kind not in MOMENTS:
+            raise ConfigError(
+                f"{table}: the window column {column.name!r} is {column.type}. Choose a date or timestamp."
+            )
+        start = _moment("window_start", self.start, self.zone)
+        end = _moment("window_end", self.end, self.zone)
+        remedy = (
+            "Schedule the DAG with CronDataIntervalTimetable, since a plain cron string gives each run an interval "
+            "of no width, or set window_start and window_end (--window-start and --window-end)."
+        )
+        if start is None or end is None:
+            raise ConfigError(f"{table} is read by window, and this run has no data interval. {remedy}")
+        if start >= end:
+            raise ConfigError(f"{table}: the window from {start} to {end} holds no time. {remedy}")
+        return Range(column, bound(start, column, self.zone), bound(end, column, self.zone))
 
 
 def are_comparable(source: DataType, target: DataType) -> bool:
@@ -57,7 +68,8 @@ def bound(moment: datetime, column: Column, zone: tzinfo) -> str:
     """The first value of the column that is not before `moment`. A date counts as its midnight."""
     local = _wall_clock(moment, UTC if column.type.kind is Kind.INSTANT else zone)
     if column.type.kind is Kind.DATE:
-        return str(local.date() + timedelta(days=local.time() != time()))
+        is_midnight = local.time() == time()
+        return str(local.date() if is_midnight else local.date() + timedelta(days=1))
     return str(local)
 
 
@@ -68,22 +80,22 @@ def _wall_clock(moment: datetime, zone: tzinfo) -> datetime:
         return (moment.astimezone(UTC) + timedelta(seconds=seconds)).astimezone(zone)
 
     now = local(0)
-    repeated = int(
-        ((now.utcoffset() or timedelta()) - (now.replace(fold=1).utcoffset() or timedelta())).total_seconds()
-    )
+    first_offset = now.utcoffset() or timedelta()
+    second_offset = now.replace(fold=1).utcoffset() or timedelta()
+    repeated = int((first_offset - second_offset).total_seconds())
     if repeated > 0:
         now = local(bisect_left(range(repeated), 1, key=lambda seconds: local(seconds).fold)).replace(microsecond=0)
     return now.replace(tzinfo=None)
 
 
-def since(job: Job, table: TableName, cursor: Cursor, lookback: timedelta | int | None) -> Range | None:
+def since(table: TableName, cursor: Cursor, setting: CursorSetting) -> Range | None:
     """What a cursor reads: from a little before its start, ties included, and rows that have no value."""
-    column, start = cursor.column, cursor.start
+    column, start, lookback = cursor.column, cursor.start, setting.lookback
     if column.type.kind in MOMENTS:
         span = timedelta(seconds=lookback) if isinstance(lookback, int) else lookback
         if start is None:
             return None
-        earliest = _earlier(job, column, start, DEFAULT_LOOKBACK if span is None else span)
+        earliest = _earlier(column, start, DEFAULT_LOOKBACK if span is None else span, setting.zone)
         return Range(column, earliest, None, column.nullable)
     if column.type.kind not in (Kind.INTEGER, Kind.DECIMAL):
         raise ConfigError(f"{table}: the cursor {column.name!r} is {column.type}. Choose a time or a whole number.")
@@ -94,7 +106,7 @@ def since(job: Job, table: TableName, cursor: Cursor, lookback: timedelta | int 
     return Range(column, str(floor(Decimal(start)) - (lookback or 0)), None, column.nullable)
 
 
-def _earlier(job: Job, column: Column, position: str, lookback: timedelta) -> str:
+def _earlier(column: Column, position: str, lookback: timedelta, given_zone: tzinfo | None) -> str:
     """The lowest value that the column can have been given since `lookback` before `position`."""
     moment = datetime.fromisoformat(position)
     if moment - datetime.min < lookback + timedelta(days=2):
@@ -104,7 +116,7 @@ def _earlier(job: Job, column: Column, position: str, lookback: timedelta) -> st
     if column.type.kind is Kind.INSTANT:
         return str(moment - lookback)
     # Local time jumps when the clocks change. Unless the zone is given, it may be that of any place.
-    zones = [job.time_zone] if job.spec.window_timezone else _all_zones()
+    zones = [given_zone] if given_zone else _all_zones()
     return str(min(_wall_clock(moment.replace(tzinfo=zone).astimezone(UTC) - lookback, zone) for zone in zones))
 
 

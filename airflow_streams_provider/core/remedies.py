@@ -3,7 +3,7 @@
 A remedy says which options it involves, so that `advice.py` can leave out those that don't fit the stream.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -16,6 +16,21 @@ class Remedy:
     # An option whose value the user chooses, such as "where". It is left out if the stream can't have that option.
     uses: str | None = None
     mode: str | None = None  # "load" or "cdc", if it works only in that kind of stream
+
+
+RemedyFilter = Callable[[Remedy], bool]
+
+
+def any_remedy(remedy: Remedy) -> bool:
+    return True
+
+
+def use_mode(mode: str, purpose: str = "") -> Remedy:
+    return Remedy(f"use {mode} {purpose}".strip(), {"write_mode": mode})
+
+
+def use_policy(policy: str, purpose: str = "") -> Remedy:
+    return Remedy(f"use {policy} {purpose}".strip(), {"schema_policy": policy})
 
 
 def as_remedies(given: Iterable[Remedy | str]) -> tuple[Remedy, ...]:
@@ -40,7 +55,7 @@ SET_TARGET_NAME: Final = Remedy("choose another target_name", uses="target_name"
 SET_CASCADE: Final = Remedy("set cascade=True", {"cascade": True})
 SET_ATOMIC_OFF: Final = Remedy("set atomic=False", {"atomic": False})
 SET_FOREIGN_KEYS_OFF: Final = Remedy("set foreign_keys=False", {"foreign_keys": False})
-USE_EVOLVE: Final = Remedy("use evolve", {"schema_policy": "evolve"})
+USE_EVOLVE: Final = use_policy("evolve")
 # Correcting the source does not change what its log holds, so CDC must copy the table again.
 FOR_A_BAD_VALUE: Final = (
     Remedy("correct the value", mode="load"),

@@ -1,14 +1,16 @@
 """A plan in words."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, Final
 
 from . import plan as p
+from .activity import activity
 from .dialect import Dialect
-from .findings import Severity
-from .modes import WriteMode
+from .findings import Finding
+from .schema import TableName
 from .spec import StreamSpec
 from .wording import counted
 
@@ -17,16 +19,6 @@ _ACTIONS: Final = {
     p.Action.RECREATE: "drop the table and create it again",
     p.Action.EVOLVE: "alter the table",
     p.Action.KEEP: "keep the table",
-}
-_MODES: Final = {
-    WriteMode.FAIL_IF_NOT_EMPTY: "insert",
-    WriteMode.APPEND: "append",
-    WriteMode.TRUNCATE_AND_LOAD: "replace its contents with",
-    WriteMode.UPSERT: "upsert",
-    WriteMode.REPLACE: "replace",
-    WriteMode.UPDATE: "update from",
-    WriteMode.DELETE: "delete what matches",
-    WriteMode.REPLACE_WINDOW: "replace the window with",
 }
 
 
@@ -40,9 +32,10 @@ class Review:
     general: list[tuple[str, str]]  # findings about no one table
     errors: list[str]
     warnings: list[str]
+    findings: list[dict[str, Any]]
 
     def as_dict(self) -> dict[str, Any]:
-        return {"tables": self.tables, "steps": self.steps, "errors": self.errors, "warnings": self.warnings}
+        return {name: getattr(self, name) for name in ("tables", "steps", "errors", "warnings", "findings")}
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -54,26 +47,28 @@ class Review:
             yield from (f"  {'would' if self.errors else 'will':8} {what}" for what in table["will"])
             yield from (f"  DESTROYS {what}" for what in table["destroys"])
             yield from (f"  {label:8} {text}" for label, text in table["findings"])
-        yield from [""] * bool(self.general)
+        if self.general:
+            yield ""
         yield from (f"{label:8} {text}" for label, text in self.general)
-        yield from ["\nSteps"] * bool(self.steps)
+        if self.steps:
+            yield "\nSteps"
         for step in self.steps:
             yield f"  {step['phase']:8} {step['does']}"
             yield from (indent(f"{sql};", " " * 13) for sql in step["sql"])
+        yield f"\n{self._verdict()}"
+
+    def _verdict(self) -> str:
+        if self.errors:
+            return f"Refused, with {counted(len(self.errors), 'error')}."
         destroyed = sum(bool(table["destroys"]) for table in self.tables)
         losses = f"{destroyed} losing data" if destroyed else "nothing destroyed"
-        counts = f"{counted(len(self.tables), 'table')}, {losses}, {counted(len(self.warnings), 'warning')}"
-        yield f"\nRefused, with {counted(len(self.errors), 'error')}." if self.errors else f"\nReady: {counts}."
+        return f"Ready: {counted(len(self.tables), 'table')}, {losses}, {counted(len(self.warnings), 'warning')}."
 
 
 def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
-    def findings(about: object) -> list[tuple[str, str]]:
-        labelled = ((f.severity is Severity.ERROR, f.message) for f in plan.findings if f.table == about)
-        return [
-            ("ERROR" if is_error else "warning", text) for is_error, text in sorted(labelled, key=lambda x: not x[0])
-        ]
-
-    names = {table.name for table in plan.tables}
+    labelled: dict[TableName | None, list[tuple[str, str]]] = defaultdict(list)
+    for finding in sorted(plan.findings, key=lambda finding: not finding.is_error):
+        labelled[finding.table].append(("ERROR" if finding.is_error else "warning", finding.message))
     tables = [
         {
             "source": str(table.source),
@@ -81,18 +76,27 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
             "action": str(table.action),
             "will": list(_intentions(table)),
             "destroys": [what for name, what in plan.destroys if name == table.name],
-            "findings": findings(table.name),
+            "findings": labelled.pop(table.name, []),
         }
         for table in plan.tables
     ]
-    steps = [
-        {"phase": str(step.phase), "does": activity(step), "sql": dialect.statements(step)}
-        for step in (() if plan.errors else plan.steps)
-    ]
-    others = dict.fromkeys(finding.table for finding in plan.findings if finding.table not in names)
-    general = [(label, f"{name}: {text}" if name else text) for name in others for label, text in findings(name)]
+    general = [(label, f"{name}: {text}" if name else text) for name in labelled for label, text in labelled[name]]
+    steps = []
+    if not plan.errors:
+        steps = [{"phase": str(s.phase), "does": activity(s), "sql": dialect.statements(s)} for s in plan.steps]
     title = f"Plan: {spec.source} -> {spec.target} ({policies(spec)})"
-    return Review(title, tables, steps, general, plan.errors, plan.warnings)
+    return Review(title, tables, steps, general, plan.errors, plan.warnings, list(map(_as_data, plan.findings)))
+
+
+def _as_data(finding: Finding) -> dict[str, Any]:
+    return {
+        "severity": "error" if finding.is_error else "warning",
+        "code": finding.code,
+        "table": str(finding.table) if finding.table else None,
+        "column": finding.column,
+        "problem": finding.problem,
+        "remedies": [remedy.action for remedy in finding.remedies],
+    }
 
 
 def policies(spec: StreamSpec) -> str:
@@ -101,60 +105,18 @@ def policies(spec: StreamSpec) -> str:
 
 
 def _intentions(table: p.TablePlan) -> Iterator[str]:
-    yield _ACTIONS[table.action] + f", with {counted(len(table.target.columns), 'column')}" * table.is_new
+    action = _ACTIONS[table.action]
+    yield f"{action}, with {counted(len(table.target.columns), 'column')}" if table.is_new else action
     for before, after in table.changes:
-        shape = f"{after.type}{' NOT NULL' * (not after.nullable)}"
+        shape = str(after.type) if after.nullable else f"{after.type} NOT NULL"
         yield f"make column {after.name} {shape}" if before else f"add column {after.name} {shape}"
     if load := table.load:
-        read = load.read
-        limits = " and ".join(str(limit) for limit in (read.range, read.where) if limit)
-        estimate = read.table.estimated_rows
-        whole = f"about {counted(estimate, 'row')}" if estimate else "the source's rows"
-        rows = f"the rows with {limits}" if limits else whole
-        yield f"{_MODES[load.mode]} {rows}" + f", by ({', '.join(load.key)})" * bool(load.key)
+        write = f"{load.mode.verb} {_rows(load.read)}"
+        yield f"{write}, by ({', '.join(load.key)})" if load.key else write
 
 
-def _listed(names: Iterable[object]) -> str:
-    found = list(map(str, names))
-    return ", ".join(found) if len(found) <= 3 else f"{len(found)} tables"
-
-
-def activity(step: p.Step) -> str:
-    match step:
-        case p.CheckShrink():
-            return f"Checking that {step.scope.table.name} does not lose too many rows"
-        case p.Drop():
-            return f"Dropping {_listed(step.tables)}"
-        case p.Create():
-            return f"Creating {_listed(table.name for table in step.tables)}"
-        case p.Restore():
-            return f"Restoring on {step.table}: {'; '.join(attachment.name for attachment in step.attachments)}"
-        case p.Alter():
-            return f"Altering {step.table.name}"
-        case p.Reshape():
-            return f"Altering {step.before.name}"
-        case p.CreateStaging():
-            return f"Creating stand-ins for {_listed(swap.table.name for swap in step.swaps)}"
-        case p.FillStaging():
-            return f"Staging {_listed(copy.load.name for copy in step.copies)}"
-        case p.Publish():
-            return f"Swapping in {_listed(swap.table.name for swap in step.swaps)}"
-        case p.Empty():
-            return f"Emptying {_listed(table.name for table in (*step.truncated, *step.deleted))}"
-        case p.Copy() | p.WriteSql():
-            return f"Copying {step.load.name}"
-        case p.Merge():
-            return f"Merging into {_listed(load.name for load in step.loads)}"
-        case p.Remove():
-            return f"Deleting from {_listed(load.name for load in step.loads)}"
-        case p.CheckReferences():
-            return f"Checking {counted(len(step.foreign_keys), 'foreign key')}"
-        case p.SwitchTriggers():
-            return f"Turning triggers {'on again' if step.on else 'off'}"
-        case p.AdvanceSequences():
-            return f"Moving the counters of {_listed(load.name for load in step.loads)}"
-        case p.RunSql():
-            return "Running check_sql" if step.is_check else "Running pre_sql"
-        case p.AddConstraints():
-            return f"Adding {'foreign keys' if step.foreign_keys else 'keys and indexes'} to {step.table.name}"
-    return "Analyzing"
+def _rows(read: p.Read) -> str:
+    if limits := " and ".join(str(limit) for limit in (read.range, read.where) if limit):
+        return f"the rows with {limits}"
+    estimate = read.table.estimated_rows
+    return f"about {counted(estimate, 'row')}" if estimate else "the source's rows"

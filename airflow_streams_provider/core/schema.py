@@ -81,8 +81,13 @@ class Column:
         return self.collation and self.collation.rpartition(".")[2]
 
     @property
+    def needs_a_value(self) -> bool:
+        """Whether an INSERT that leaves it out would fail."""
+        return not (self.nullable or self.default or self.autoincrement or self.generated)
+
+    @property
     def uses_sequence(self) -> bool:
-        """Whether it is a counter, or draws on a sequence within its default or its domain's."""
+        """Whether it is an auto-increment, or draws on a sequence within its default or its domain's."""
         needs = self.default.needs if self.default else [inner for need in self.needs for inner in need.needs]
         return self.autoincrement or any(need.is_sequence for need in needs)
 
@@ -229,8 +234,10 @@ class TableSchema:
     @property
     def key(self) -> tuple[str, ...]:
         """The primary key, else the first unique key without NULLs."""
-        unique = (index.columns for index in self.indexes if index.is_key)
-        return self.primary_key or next((key for key in unique if not any(self.by_name[c].nullable for c in key)), ())
+        if self.primary_key:
+            return self.primary_key
+        not_null = {column.name for column in self.columns if not column.nullable}
+        return next((index.columns for index in self.indexes if index.is_key and set(index.columns) <= not_null), ())
 
     def is_indexed(self, columns: tuple[str, ...]) -> bool:
         """Whether an index starts with these columns, in this order."""

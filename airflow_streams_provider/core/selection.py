@@ -1,79 +1,32 @@
 """Which tables a stream reads, and what they are called in the target."""
 
-import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Final
 
 from .errors import ConfigError, suggest
-from .listing import Listing, Naming, Relation
+from .inheritance import unselected_source_children
+from .listing import Listing, Naming, Relation, TableFinder
 from .names import OWN_PREFIX, split_name
 from .places import Database
-from .schema import TableName, TableSchema
+from .schema import TableName
 from .secrecy import shown
 from .spec import StreamSpec, Table
 from .table_request import TableRequest
-
-_NAMED_CHILDREN: Final = 10  # in a refusal
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selected(TableRequest):
     """A table of the source, with the options that the user gave for it."""
 
-    table: Table
+    options: Table
     full_refresh: bool = False
     origin: tuple[tuple[str, str], ...] = ()  # for a cursor: see `Cursor.origin`
 
 
 def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[list[Selected], list[str]]:
     """The selected tables, and warnings about what is left out."""
-    finder = _Finder(listing)
-    problems: list[str] = []
-
-    def find(option: str, name: str) -> list[Relation]:
-        if not (found := finder.find(name)):
-            problems.append(
-                f"{option}: nothing in {spec.source} matches {shown(name)}. {suggest(name, finder.spellings)}"
-            )
-        return found
-
-    excluded: set[TableName] = set()
-    for name in spec.exclude:
-        # A pattern may be meant for tables that come and go. A plain name that matches nothing is likely a typo.
-        excluded |= {r.name for r in (finder.find(name) if finder.is_pattern(name) else find("exclude", name))}
-    named: list[tuple[Table, Relation]] = []
-    matched: dict[Relation, Table] = {}
-    for table in spec.tables or ():
-        if table.query:
-            named.append((table, Relation(finder.place(table.name), "query")))
-        elif finder.is_pattern(table.name):
-            matched = dict.fromkeys(find("tables", table.name), table) | matched
-        else:
-            named += [(table, relation) for relation in find("tables", table.name)]
-    if spec.tables is None:
-        matched = dict.fromkeys(finder.discovered(), Table("*"))
-    # A table that is both named and matched by a pattern takes the options that stand beside its name.
-    taken = {relation.name for _, relation in named}
-    matched = {relation: table for relation, table in matched.items() if relation.name not in taken | excluded}
-    chosen = [(table, relation) for table, relation in named if relation.name not in excluded]
-    chosen += [(table, relation) for relation, table in matched.items() if relation.visible]
-
-    unseen = [relation for relation in matched if not relation.visible]
-    warnings = [f"{r.name} is left out, as the account may not read it. To copy it: {r.grant}" for r in unseen]
-    if not chosen and not problems:
-        problems += [f"No table of {spec.source} is selected. Check its database, schema and rights.", *warnings]
-    problems += [f"The account may not read {r.name}. Run on the source: {r.grant}" for _, r in chosen if r.grant]
-    problems += _unselected_children(listing, [relation for _, relation in chosen], excluded)
-
-    among_chosen = _Finder(Listing(tuple(r for _, r in chosen), listing.default_schema, listing.schema))
-    refreshed: set[TableName] = set()
-    for name in spec.full_refresh:
-        refreshed |= (found := {relation.name for relation in among_chosen.find(name)})
-        if not found and not finder.find(name):  # another task of the DAG may have the table
-            problems.append(f"full_refresh: nothing matches {shown(name)}. {suggest(name, among_chosen.spellings)}")
-
+    choice = _Choice(spec, listing)
     selected = [
         Selected(
             source=relation,
@@ -86,54 +39,95 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
             window=table.window,
             cursor=table.cursor,
             version=table.version,
-            table=table,
-            full_refresh=relation.name in refreshed,
+            options=table,
+            full_refresh=relation.name in choice.refreshed,
         )
-        for table, relation in chosen
+        for table, relation in choice.chosen
     ]
-    warnings += [
+    if problems := choice.problems + _collisions(selected, naming):
+        raise ConfigError("\n".join(problems))
+    shortened = [
         f"{item.source.name} is named {item.target.name!r} in the target, whose names are shorter."
         for item in selected
-        if not item.table.target_name and item.target.name != item.source.name.name
+        if not item.options.target_name and item.target.name != item.source.name.name
     ]
-    if problems := problems + _collisions(selected, naming):
-        raise ConfigError("\n".join(problems))
-    return selected, warnings
+    return selected, choice.warnings + shortened
 
 
-def _unselected_children(listing: Listing, chosen: Sequence[Relation], excluded: set[TableName]) -> list[str]:
-    if not listing.find_children:
-        return []
-    tables = [relation.name for relation in chosen if relation.kind != "query"]
-    return [
-        f"{parent} also shows the rows of tables that inherit from it and are not selected: {_listed(children)}. "
-        "Select them too, or name them in exclude to copy only its own rows. "
-        f"To copy all rows into one table, use Table({str(parent)!r}, query={_select_all(parent)!r})."
-        for parent, children in listing.find_children(tables, {*tables, *excluded}).items()
-    ]
+class _Choice:
+    """Applies `tables`, `exclude` and `full_refresh` to what the source has."""
 
+    def __init__(self, spec: StreamSpec, listing: Listing) -> None:
+        self._spec, self._listing = spec, listing
+        self._finder = TableFinder(listing)
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        self._excluded = self._find_excluded()
+        self.chosen = self._choose()
+        self._check_chosen()
+        self.refreshed = self._find_refreshed()
 
-def _select_all(table: TableName) -> str:
-    return "SELECT * FROM " + ".".join('"' + part.replace('"', '""') + '"' for part in table)
+    def _find(self, option: str, name: str) -> list[Relation]:
+        found = self._finder.find(name)
+        if not found:
+            nearest = suggest(name, self._finder.spellings)
+            self.problems.append(f"{option}: nothing in {self._spec.source} matches {shown(name)}. {nearest}")
+        return found
 
+    def _find_excluded(self) -> set[TableName]:
+        excluded: set[TableName] = set()
+        for name in self._spec.exclude:
+            # A pattern may be meant for tables that come and go. A plain name that matches nothing is likely a typo.
+            found = self._finder.find(name) if self._finder.is_pattern(name) else self._find("exclude", name)
+            excluded.update(relation.name for relation in found)
+        return excluded
 
-def _listed(tables: Sequence[TableName]) -> str:
-    names = ", ".join(map(str, tables[:_NAMED_CHILDREN]))
-    return names if len(tables) <= _NAMED_CHILDREN else f"{names} and {len(tables) - _NAMED_CHILDREN:,} more"
+    def _choose(self) -> list[tuple[Table, Relation]]:
+        named: list[tuple[Table, Relation]] = []
+        matched: dict[Relation, Table] = {}
+        if self._spec.tables is None:
+            matched = dict.fromkeys(self._finder.discovered(), Table("*"))
+        for table in self._spec.tables or ():
+            if table.query:
+                named.append((table, Relation(self._finder.place(table.name), "query")))
+            elif self._finder.is_pattern(table.name):
+                matched = dict.fromkeys(self._find("tables", table.name), table) | matched
+            else:
+                named += [(table, relation) for relation in self._find("tables", table.name)]
+        chosen = [(table, relation) for table, relation in named if relation.name not in self._excluded]
+        # A table that is both named and matched by a pattern takes the options that stand beside its name.
+        settled = {relation.name for _, relation in named} | self._excluded
+        for relation, table in matched.items():
+            if relation.name in settled:
+                continue
+            if relation.visible:
+                chosen.append((table, relation))
+            else:
+                cause = "as the account may not read it"
+                self.warnings.append(f"{relation.name} is left out, {cause}. To copy it: {relation.grant}")
+        return chosen
 
+    def _check_chosen(self) -> None:
+        relations = [relation for _, relation in self.chosen]
+        if not relations and not self.problems:
+            self.problems.append(f"No table of {self._spec.source} is selected. Check its database, schema and rights.")
+            self.problems += self.warnings
+        for relation in relations:
+            if relation.grant:
+                self.problems.append(f"The account may not read {relation.name}. Run on the source: {relation.grant}")
+        self.problems += unselected_source_children(self._listing, relations, self._excluded)
 
-def unselected_target_children(spec: StreamSpec, table: TableSchema, selected: Collection[TableName]) -> str | None:
-    """Why a target's table can't be changed or verified: its readers also see rows that we would pass over."""
-    finder = _Finder(Listing(tuple(map(Relation, table.children)), table.name.schema, None))
-    excluded = {relation.name for name in spec.exclude for relation in finder.find(name)}
-    children = [child for child in table.children if child not in selected and child not in excluded]
-    if not children:
-        return None
-    return (
-        f"In the target it also shows the rows of tables that inherit from it and are not selected: "
-        f"{_listed(children)}. Select them too, empty them, or detach them with ALTER TABLE ... NO INHERIT. "
-        f"To leave their rows as they are, match them in exclude, as with '*{children[0]}'."
-    )
+    def _find_refreshed(self) -> set[TableName]:
+        relations = tuple(relation for _, relation in self.chosen)
+        among_chosen = TableFinder(Listing(relations, self._listing.default_schema, self._listing.schema))
+        refreshed: set[TableName] = set()
+        for name in self._spec.full_refresh:
+            found = among_chosen.find(name)
+            refreshed.update(relation.name for relation in found)
+            if not found and not self._finder.find(name):  # another task of the DAG may have the table
+                nearest = suggest(name, among_chosen.spellings)
+                self.problems.append(f"full_refresh: nothing matches {shown(name)}. {nearest}")
+        return refreshed
 
 
 def not_copied(spec: StreamSpec, listing: Listing) -> list[str]:
@@ -149,46 +143,15 @@ def not_copied(spec: StreamSpec, listing: Listing) -> list[str]:
     return [f"{kind} are not copied: {', '.join(sorted(set(found)))}." for kind, found in names.items() if found]
 
 
-class _Finder:
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self._home = listing.schema or listing.default_schema
-        self._relations = sorted(
-            (r for r in listing.relations if not r.name.name.startswith(OWN_PREFIX)), key=lambda r: r.name
-        )
-        self.spellings = {str(r.name): r for r in self._relations}
-        self.spellings |= {r.name.name: r for r in self._relations if r.name.schema == self._home}
-
-    def discovered(self) -> list[Relation]:
-        return [r for r in self._relations if r.kind == "table" and self._listing.schema in (None, r.name.schema)]
-
-    def is_pattern(self, name: str) -> bool:
-        return name not in self.spellings and ("*" in name or "?" in name)
-
-    def find(self, name: str) -> list[Relation]:
-        if name in self.spellings:
-            return [self.spellings[name]]
-        if not self.is_pattern(name):
-            similar = {r for spelling, r in self.spellings.items() if spelling.casefold() == name.casefold()}
-            return list(similar) if len(similar) == 1 else []
-        pattern = re.compile(re.escape(name).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
-        if "." in name:
-            return [r for r in self._relations if r.kind in ("table", "query") and pattern.fullmatch(str(r.name))]
-        at_home = (r for r in self._relations if r.name.schema == self._home)
-        return [r for r in at_home if r.kind in ("table", "query") and pattern.fullmatch(r.name.name)]
-
-    def place(self, name: str) -> TableName:
-        schema, table = split_name(name)
-        return TableName(schema or self._home, table)
-
-
 def _target_name(spec: StreamSpec, table: Table, source: Relation, listing: Listing, naming: Naming) -> TableName:
     schema, name = split_name(table.target_name) if table.target_name else (None, source.name.name)
     if schema and not naming.default_schema:
         schema, name = None, f"{schema}.{name}"
-    confined = isinstance(spec.target, Database) and spec.target.schema
-    keeps = naming.keeps_schemas and not confined and source.name.schema != listing.default_schema
-    return TableName(naming.fit(schema or (source.name.schema if keeps else naming.default_schema)), naming.fit(name))
+    if not schema:
+        is_confined = isinstance(spec.target, Database) and spec.target.schema
+        keeps_schema = naming.keeps_schemas and not is_confined and source.name.schema != listing.default_schema
+        schema = source.name.schema if keeps_schema else naming.default_schema
+    return TableName(naming.fit(schema), naming.fit(name))
 
 
 def _collisions(selected: Iterable[Selected], naming: Naming) -> list[str]:

@@ -23,7 +23,7 @@ from pydantic_core import PydanticKnownError
 
 from .errors import ConfigError, suggest
 from .files import Files, split_extensions
-from .modes import WriteMode
+from .modes import WriteMode, rules_of
 from .options import Options, Text
 from .places import Database, Frame, framed
 from .policies import SchemaPolicy
@@ -119,12 +119,19 @@ class Table(Options):
         super().__init__(name=name, **options)
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.window and self.cursor:
             raise ValueError(f"{self.name} has both a window and a cursor. Keep one.")
         if self.lookback is not None and not self.cursor:
             raise ValueError(f"{self.name} has a lookback but no cursor. Add cursor=, or remove lookback.")
         return self
+
+
+class UpsertIfKeyed(Table):
+    """A table for which `upsert` becomes `append`, with a warning, if it turns out to have no key.
+
+    SeaTunnel's jobs rely on this rule. `Stream` itself does not offer it.
+    """
 
 
 Selection = Annotated[InstanceOf[Table], BeforeValidator(lambda v: Table(v) if isinstance(v, str) else v)]
@@ -233,8 +240,9 @@ class StreamSpec(Options):
     publication: Text | None = None
 
     def __init__(self, /, **options: Any) -> None:
-        for policy, default in CDC_DEFAULTS.items() if options.get("mode") == "cdc" else ():
-            options[policy] = options.get(policy) or default
+        if options.get("mode") == "cdc":
+            for policy, default in CDC_DEFAULTS.items():
+                options[policy] = options.get(policy) or default
         super().__init__(**options)
 
     @property
@@ -258,15 +266,16 @@ class StreamSpec(Options):
             return names(table.name) if table.model_fields_set == {"name"} else [render(table)]
 
         lists: dict[str, Callable[[Any], Any]] = {"tables": tables, "exclude": names, "full_refresh": names}
-        done = {
-            name: [found for item in value for found in lists[name](item)] if name in lists else render(value)
-            for name, value in self.given().items()
-            if name in self.templated
-        }
+        done = {}
+        for name, value in self.given().items():
+            if name in lists:
+                done[name] = [found for item in value for found in lists[name](item)]
+            elif name in self.templated:
+                done[name] = render(value)
         return self.replace(**done)
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.tables == ():
             raise ValueError("tables is empty. Name a table, or leave the option out to select all of them.")
         other = "load" if self.mode == "cdc" else "cdc"
@@ -274,11 +283,11 @@ class StreamSpec(Options):
             if getattr(self, option) != type(self).model_fields[option].default:
                 raise ValueError(f"{option} applies only with mode={other!r}.")
         if self.mode == "cdc":
-            self._check_capture()
-        self._check_intake()
+            self._check_cdc()
+        self._check_source_and_rejects()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
             raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
-        if self.delete_missing and WriteMode.UPSERT not in self.modes:
+        if self.delete_missing and not any(rules_of(mode).can_delete_missing for mode in self.modes):
             raise ValueError("delete_missing needs write_mode='upsert'.")
         if self.verify_after and (self.structure_only or self.write_sql):
             raise ValueError("verify_after compares copied rows, so it can't go with structure_only or write_sql.")
@@ -290,7 +299,7 @@ class StreamSpec(Options):
             self._check_partial_read(table)
         return self
 
-    def _check_intake(self) -> None:
+    def _check_source_and_rejects(self) -> None:
         if isinstance(self.source, Frame | Query) and len(self.tables or ()) != 1:
             raise ValueError(f"The source is {self.source}, which is one table. Name it: tables=['name'].")
         if self.max_bad_rows and self.delete_missing:
@@ -299,33 +308,36 @@ class StreamSpec(Options):
             return
         if not self.max_bad_rows:
             raise ValueError("rejects needs max_bad_rows, to say how many rows may be set aside.")
-        _, told, compression = split_extensions(self.rejects.path)
-        if (self.rejects.format or told) not in ("csv", "jsonl") or compression:
+        _, by_name, compression = split_extensions(self.rejects.path)
+        if (self.rejects.format or by_name) not in ("csv", "jsonl") or compression:
             raise ValueError("rejects must name a .csv or .jsonl file.")
         if isinstance(self.source, Files) and self.source.path == self.rejects.path:
             raise ValueError("rejects would overwrite the source. Give it another path.")
 
-    def _check_capture(self) -> None:
+    def _check_cdc(self) -> None:
         if not (isinstance(self.source, Database) and isinstance(self.target, Database)):
             raise ValueError("CDC goes from a database to a database. For files and frames, use mode='load'.")
         if not self.name:
             raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
-        if others := self.modes - {WriteMode.UPSERT, WriteMode.APPEND}:
-            raise ValueError(f"CDC takes the write modes upsert and append, not {min(others)}.")
+        if others := [mode for mode in self.modes if not rules_of(mode).works_in_cdc]:
+            taken = sorted((mode for mode in WriteMode if rules_of(mode).works_in_cdc), reverse=True)
+            raise ValueError(f"CDC takes the write modes {' and '.join(taken)}, not {min(others)}.")
         for table in self.tables or ():
             for option in ("where", "query", "window", "cursor", "version"):
                 if getattr(table, option):
                     raise ValueError(f"CDC follows whole tables, so {table.name} can't have a {option}.")
 
     def _check_partial_read(self, table: Table) -> None:
-        mode = self.mode_of(table)
-        if mode is WriteMode.REPLACE_WINDOW and not table.window:
-            raise ValueError(f"replace_window needs Table({table.name!r}, window='column').")
-        if table.cursor and self.delete_missing and mode is WriteMode.UPSERT:
+        mode = rules_of(self.mode_of(table))
+        if mode.needs_window and not table.window:
+            raise ValueError(f"{mode.name} needs Table({table.name!r}, window='column').")
+        if table.cursor and self.delete_missing and mode.can_delete_missing:
             raise ValueError(f"delete_missing would delete every row that the cursor of {table.name} does not read.")
-        for wiper in (WriteMode.TRUNCATE_AND_LOAD, SchemaPolicy.DROP_AND_RECREATE):
-            if (table.window or table.cursor) and wiper in (mode, self.schema_policy):
-                raise ValueError(
-                    f"{table.name} is read by {'window' if table.window else 'cursor'}, so {wiper} would wipe its "
-                    f"history. Use create_missing_only with {'replace_window' if table.window else 'upsert'}."
-                )
+        wipes = mode.empties or self.schema_policy is SchemaPolicy.DROP_AND_RECREATE
+        if wipes and (table.window or table.cursor):
+            cause = mode.name if mode.empties else self.schema_policy
+            read_by, better_mode = ("window", "replace_window") if table.window else ("cursor", "upsert")
+            raise ValueError(
+                f"{table.name} is read by {read_by}, so {cause} would wipe its history. "
+                f"Use create_missing_only with {better_mode}."
+            )

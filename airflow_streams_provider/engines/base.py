@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import pyarrow as pa
 
 from ..core.dialect import Dialect
+from ..core.findings import Finding
 from ..core.listing import Listing, Naming
 from ..core.plan import Copy, Read, Step, WriteSql
 from ..core.schema import Column, TableName, TableSchema
@@ -131,8 +132,8 @@ class WrapsSource(Protocol):
 class ChecksDefinitions(Protocol):
     """A target that can try a table's definition without creating the table."""
 
-    def obstacle(self, table: TableSchema) -> str | None:
-        """Why it could not be created, with a remedy."""
+    def obstacle(self, table: TableSchema) -> Finding | None:
+        """Why it could not be created."""
 
 
 @runtime_checkable
@@ -155,41 +156,55 @@ class LedgerStore(Protocol):
 
 
 class Target(Connected, Protocol):
+    """A target runs the steps of its strategies: see `STEPS_OF`. It never sees the user's options."""
+
     @property
     def dialect(self) -> Dialect: ...
 
     def naming(self) -> Naming: ...
 
-    def identity(self) -> str: ...
+    def identity(self) -> str:
+        """Equal to a source's if both reach one database."""
 
     def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
-        """End what earlier tries of the task still hold, then wait for the turn to write these tables."""
+        """Ends what earlier tries of the task still hold, then waits for the locks of these tables."""
 
     def inspect(
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
-    ) -> TargetState: ...
-
-    def ledger_name(self, schema: str | None) -> TableName: ...
-
-    def ledger(self, name: TableName) -> LedgerStore: ...
-
-    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
-        """What tells each table from a later one of the same name, where the engine knows."""
+    ) -> TargetState:
+        """What the planner must know of these tables and of the server. It changes nothing."""
 
     def exists(self, table: TableName) -> bool: ...
 
-    def execute(self, step: Step) -> Counts: ...
+    def ledger_name(self, schema: str | None) -> TableName: ...
+
+    def ledger(self, name: TableName) -> LedgerStore:
+        """What is put into it is committed with the rows."""
+
+    def execute(self, step: Step) -> Counts:
+        """Runs a step that takes no rows from the source. Raises for a kind of step that it does not know."""
 
     def write(self, step: Copy | WriteSql, rows: Rows) -> int:
-        """Returns the number of rows that the server took."""
-
-    def change_writer(self) -> ChangeWriter: ...
-
-    def check_cancelled(self) -> None: ...
+        """Returns the number of rows that the target took."""
 
     def discard(self, tables: Collection[TableName]) -> None:
-        """Drop our own staging tables."""
+        """Drops our own staging tables."""
 
     def commit(self) -> None: ...
 
     def rollback(self) -> None: ...
+
+
+@runtime_checkable
+class IdentifiesTables(Protocol):
+    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
+        """What tells each table from a later one of the same name."""
+
+
+class ReplicaTarget(Target, Protocol):
+    """A target that CDC can write into."""
+
+    def change_writer(self) -> ChangeWriter: ...
+
+    def check_cancelled(self) -> None:
+        """Raises if `cancel` was called."""

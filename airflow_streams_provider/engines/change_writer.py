@@ -1,6 +1,6 @@
 """What applying changes asks of a target, and of the source whose cascades it replays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -8,14 +8,15 @@ import pyarrow as pa
 
 from ..core.errors import DataError
 from ..core.plan import Load
+from ..core.remedies import Remedy
 from ..core.schema import Column, ForeignKey
 
 
 class KeyWouldAct(DataError):
     """The action of a target's foreign key would delete or change a row that the source did not."""
 
-    def __init__(self, message: str, key: ForeignKey) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, key: ForeignKey, *, remedies: Iterable[Remedy | str] = ()) -> None:
+        super().__init__(message, remedies=remedies)
         self.key = key
 
 
@@ -33,7 +34,7 @@ class Collations(Protocol):
 
 
 class ChangeWriter(Protocol):
-    """What applying changes needs beyond a load's steps. A `Load` stands for its temporary table here."""
+    """What applying changes needs beyond a load's steps."""
 
     def begin(self, enforced: Sequence[ForeignKey]) -> AbstractContextManager[Any]:
         """Encloses the changes of one transaction. An error about one of the keys says how to drop it."""
@@ -41,7 +42,20 @@ class ChangeWriter(Protocol):
     def attempt(self) -> AbstractContextManager[Any]:
         """What is done inside is undone if it raises."""
 
-    def forget(self, load: Load) -> None: ...
+    def children(
+        self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
+    ) -> list[tuple[Any, ...]]:
+        """These columns, as `comparable` gives them, of the live rows that refer to the values."""
+
+    def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> list[tuple[Any, ...]]:
+        """The values in live children. Those that are spelled just as a live row of `parent` may be left out."""
+
+
+class StagingChangeWriter(ChangeWriter, Protocol):
+    """That of a target with transactions, where changes are staged. A `Load` stands for its temporary table here."""
+
+    def forget(self, load: Load) -> None:
+        """Drops its temporary table, if there is one."""
 
     def present(self, load: Load) -> int:
         """How many of the staged keys the table has."""
@@ -60,11 +74,3 @@ class ChangeWriter(Protocol):
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
         """Raise `KeyWouldAct` if an ON UPDATE action would leave a row other than the loads have it."""
-
-    def children(
-        self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
-    ) -> list[tuple[Any, ...]]:
-        """These columns, as `comparable` gives them, of the live rows that refer to the values."""
-
-    def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> list[tuple[Any, ...]]:
-        """The values in live children. Those that are spelled just as a live row of `parent` may be left out."""

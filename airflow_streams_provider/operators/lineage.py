@@ -12,7 +12,6 @@ from openlineage.client.facet_v2 import schema_dataset
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import traverse_scope
 
-from ..core.compare import pair_columns
 from ..core.files import Files
 from ..core.places import Database
 from ..core.plan import TablePlan
@@ -112,7 +111,7 @@ def _column_lineage_facet(table: TablePlan, source: Dataset) -> Any:
     assert table.origin and table.wanted
     copied = [lineage.Transformation("DIRECT", "IDENTITY")]
     fields = {}
-    for pair in pair_columns(table.origin, table.wanted, table.target):
+    for pair in table.columns:
         if pair.found:
             origin = lineage.InputField(source.namespace, source.name, pair.source.name, copied)
             fields[pair.found.name] = lineage.Fields([origin])

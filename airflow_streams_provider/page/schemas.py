@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
-from ..core.compare import pair_columns
 from ..core.findings import Finding
 from ..core.plan import TablePlan
 from ..core.schema import Column
@@ -102,7 +101,7 @@ def _lines(table: TablePlan, notes: dict[str, list[Note]]) -> Iterator[Line]:
             yield Line(column, None)
         return
     paired = set()
-    for pair in pair_columns(table.origin, table.wanted, table.target):
+    for pair in table.columns:
         about = notes.get(pair.wanted.name, [])
         if pair.found:
             paired.add(pair.found.name)

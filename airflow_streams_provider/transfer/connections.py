@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from ..core.errors import StreamError
-from ..engines.base import Connected, Source, Target
+from ..engines.base import Connected, ReplicaTarget, Source, Target
 from ..engines.changes import ChangeLog
 
 C = TypeVar("C", bound=Connected | ChangeLog)
@@ -25,6 +25,10 @@ class Connections:
 
     def target(self) -> AbstractContextManager[Target]:
         return self.connected(self.open_target)
+
+    def replica(self) -> AbstractContextManager[ReplicaTarget]:
+        """The target of a CDC stream. The options allow only a database there, and each of those takes changes."""
+        return cast(AbstractContextManager[ReplicaTarget], self.target())
 
     def target_as_source(self) -> AbstractContextManager[Source]:
         return self.connected(self.open_target_as_source)

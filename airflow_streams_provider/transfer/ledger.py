@@ -8,12 +8,12 @@ from typing import Any, Final
 
 from ..core.cursors import Cursor
 from ..core.errors import PolicyError
-from ..core.job import Job
 from ..core.names import digest
 from ..core.plan import Swap, TablePlan
 from ..core.schema import TableName
 from ..core.state import Receipt, TableHistory, TargetState
-from ..engines.base import LedgerKey, LedgerStore, Target
+from ..core.task import Task
+from ..engines.base import IdentifiesTables, LedgerKey, LedgerStore, Target
 
 FORMAT: Final = 2  # the latest. An entry has the earliest format that holds it, so that few have this one.
 RECEIPTS_KEPT: Final = 1000  # for each table
@@ -41,11 +41,11 @@ def encode(table: TableName | str, value: Any, in_format: int = 1) -> str:
 class Ledger:
     """The entries of the tables that this task has locked. Changes are kept until `save`."""
 
-    def __init__(self, job: Job, target: Target, state: TargetState, tables: Collection[TableName]) -> None:
-        self._job, self._target, self._state = job, target, state
+    def __init__(self, task: Task, target: Target, state: TargetState, tables: Collection[TableName]) -> None:
+        self._task, self._target, self._state = task, target, state
         self._usable = not state.ledger_grants
         self._store: LedgerStore = target.ledger(state.ledger)
-        self._receipt_entry = digest(job.attempt.run, None if job.follows_log else job.attempt.task, length=32)
+        self._receipt_entry = digest(task.attempt.run, None if task.follows_log else task.attempt.task, length=32)
         self._names = {_subject(table): table for table in tables}
         self._values: dict[LedgerKey, Any] = {}
         self._changed: set[LedgerKey] = set()
@@ -64,11 +64,9 @@ class Ledger:
     @property
     def missing_grants(self) -> str:
         state = self._state
-        return (
-            " ".join(state.ledger_grants)
-            if state.has_ledger or self._usable
-            else self._target.dialect.ledger_setup(state.ledger)
-        )
+        if state.has_ledger or self._usable:
+            return " ".join(state.ledger_grants)
+        return self._target.dialect.ledger_setup(state.ledger)
 
     def with_history(self) -> TargetState:
         records = {table: self._record(table) for table in self._names.values()}
@@ -79,7 +77,7 @@ class Ledger:
 
     def _may_have_pruned(self, table: TableName) -> bool:
         """Whether the receipt of an earlier try of this task may be gone."""
-        tried_since = self._job.attempt.tried_since
+        tried_since = self._task.attempt.tried_since
         if tried_since is None:
             return False
         pruned_until = self._pruned_until(table)
@@ -108,7 +106,7 @@ class Ledger:
 
     def created(self, table: TablePlan) -> None:
         parents = tuple(str(key.parent) for key in table.target.foreign_keys)
-        record = TableHistory(True, parents, "", self._job.attempt.run, commits=self._record(table.name).commits)
+        record = TableHistory(True, parents, "", self._task.attempt.run, commits=self._record(table.name).commits)
         self._commit(table.name, self._new_epoch(replace(record, columns=tuple(table.target.by_name))), None)
 
     def emptied(self, table: TableName) -> None:
@@ -122,7 +120,7 @@ class Ledger:
         return bool(record.cursors)
 
     def written(self, table: TablePlan, counts: Mapping[str, int], cursor: Cursor | None) -> None:
-        load, attempt, stream = table.load, self._job.attempt, self._job.spec.state_name
+        load, attempt, stream = table.load, self._task.attempt, self._task.stream
         assert load
         record = self._new_epoch(self._record(table.name)) if load.starts_empty else self._record(table.name)
         cursors = dict(record.cursors)
@@ -135,7 +133,7 @@ class Ledger:
             "source_table": table.source.name,
             "run": attempt.run,
             "task": attempt.task,
-            "write_mode": str(load.mode),
+            "write_mode": str(load.mode.name),
             "range": load.read.range and str(load.read.range),
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
             **counts,
@@ -154,17 +152,21 @@ class Ledger:
     def save(self) -> None:
         if not self._usable:
             return
-        records = {self._names[subject]: self._values[subject, RECORD] for subject, e in self._changed if e == RECORD}
-        for table, identity in self._target.identify(
-            [t for t, value in records.items() if value["unfinished"]]
-        ).items():
-            records[table]["identity"] = identity
+        self._identify_unfinished_tables()
         self._store.put({key: encode(self._names[key[0]], self._values[key]) for key in self._changed})
         while self._due:
             self._prune(self._due.pop())
         self._changed.clear()
         self._delete_intents()
         self._intents.clear()
+
+    def _identify_unfinished_tables(self) -> None:
+        if not isinstance(self._target, IdentifiesTables):
+            return
+        records = {self._names[key[0]]: self._values[key] for key in self._changed if key[1] == RECORD}
+        unfinished = [table for table, record in records.items() if record["unfinished"]]
+        for table, identity in self._target.identify(unfinished).items():
+            records[table]["identity"] = identity
 
     def intend(self, swaps: Iterable[Swap]) -> None:
         """A swap commits by itself. So record what will hold after it: if the staged table is gone, it took place."""
@@ -199,14 +201,14 @@ class Ledger:
         self._changed.add(key)
 
     def _new_epoch(self, record: TableHistory) -> TableHistory:
-        return replace(record, epoch=digest(self._job.attempt.token, record.commits), writes=0, cursors={})
+        return replace(record, epoch=digest(self._task.attempt.token, record.commits), writes=0, cursors={})
 
     def _commit(self, table: TableName, record: TableHistory, counts: Mapping[str, int] | None) -> None:
-        attempt, record = self._job.attempt, replace(record, commits=record.commits + 1)
+        attempt, record = self._task.attempt, replace(record, commits=record.commits + 1)
         self._set((_subject(table), RECORD), vars(record))
         if record.commits % _PRUNE_EVERY == 0 and record.commits > RECEIPTS_KEPT:
             self._due.add(table)
-        if attempt.task and not self._job.follows_log:
+        if attempt.task and not self._task.follows_log:
             started = attempt.started.isoformat()
             receipt = Receipt(attempt.number, attempt.generation, started, record.epoch, record.commits, counts)
             self._set((_subject(table), self._receipt_entry), vars(receipt))
@@ -218,7 +220,7 @@ class Ledger:
 
     def _prune(self, table: TableName) -> None:
         """Keeps the latest receipts, and all since this DAG run began, as its other tasks may yet be retried."""
-        last_commit, attempt = self._record(table).commits - RECEIPTS_KEPT, self._job.attempt
+        last_commit, attempt = self._record(table).commits - RECEIPTS_KEPT, self._task.attempt
         starts = {
             entry: datetime.fromisoformat(receipt["started"])
             for entry, receipt in self._receipts(table).items()

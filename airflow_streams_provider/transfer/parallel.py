@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, Final, TypeVar
 
 from ..core.plan import Copy, FillStaging
-from ..core.prefill import in_ranges
+from ..core.planning.parallel_staging import in_ranges
 from ..core.schema import TableName
 from ..engines.base import Connected, Counts, ParallelSource, Source
 from ..engines.schemaless import Rejects
@@ -72,7 +72,7 @@ class ParallelRowMover(RowMover):
         bounds = [(step, self.source.boundaries(step.load.read, ROWS_PER_RANGE, most)) for step in steps]
         return deque(replace(step, load=load) for step, cuts in bounds for load in in_ranges(step.load, cuts))
 
-    def prefill(self, step: FillStaging) -> Counts:
+    def fill_staging(self, step: FillStaging) -> Counts:
         self.target.execute(step)
         pending, done, pool = self._divided(step.copies), list[tuple[Copy, Counter[str]]](), ReaderPool(self._readers)
 
@@ -82,7 +82,7 @@ class ParallelRowMover(RowMover):
                 mover = replace(self._single, source=reader, target=writer)
                 for copy in _taken(pending, pool):
                     started = monotonic()
-                    writer.lock([], self.job.request)
+                    writer.lock([], self.task.request)
                     done.append((copy, mover.write(copy, Rejects())))
                     writer.commit()
                     self.progress.spent[copy.load.name] += (monotonic() - started) / len(self._readers)

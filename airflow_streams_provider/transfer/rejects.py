@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Final
 
 from ..core.errors import DataError
-from ..core.files import split_extensions
+from ..core.files import Files, split_extensions
 from ..core.schema import TableName
-from ..core.spec import StreamSpec
 from ..core.wording import counted
 from ..engines.schemaless import Rejects
 
@@ -17,12 +16,13 @@ _FIELDS: Final = ("table", "source", "position", "column", "reason", "row")
 
 
 class RejectLog:
-    def __init__(self, spec: StreamSpec, store: Callable[[bytes], None] | None = None) -> None:
-        self._spec, self._store = spec, store
+    def __init__(self, limit: int = 0, file: Files | None = None, store: Callable[[bytes], None] | None = None) -> None:
+        """`limit` is for each table. `store` writes `file`."""
+        self._limit, self._file, self._store = limit, file, store
         self._tables: dict[TableName, Rejects] = {}
 
     def start(self, table: TableName) -> Rejects:
-        self._tables[table] = Rejects(self._spec.max_bad_rows)
+        self._tables[table] = Rejects(self._limit)
         return self._tables[table]
 
     def finish(self, table: TableName, good_rows: int) -> None:
@@ -33,15 +33,15 @@ class RejectLog:
             raise DataError(f"{table}: every row is bad, so none is written. The first: {bad[0]}")
 
     def _listing(self) -> str:
-        assert self._spec.rejects
+        assert self._file
         rows = [(str(table), *bad) for table, rejects in self._tables.items() for bad in rejects.rows]
-        if (self._spec.rejects.format or split_extensions(self._spec.rejects.path)[1]) == "jsonl":
+        if (self._file.format or split_extensions(self._file.path)[1]) == "jsonl":
             return "".join(json.dumps(dict(zip(_FIELDS, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
         csv.writer(text := io.StringIO()).writerows([_FIELDS, *rows])
         return text.getvalue()
 
     def warnings(self) -> list[str]:
-        where = f" in {self._spec.rejects}" if self._spec.rejects else ""
+        where = f" in {self._file}" if self._file else ""
         found = []
         for table, rejects in self._tables.items():
             if bad := rejects.rows:

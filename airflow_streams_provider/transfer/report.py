@@ -54,9 +54,11 @@ def summary(table: TableReport) -> str:
         for what in ("inserted", "updated", "deleted", "skipped", "rejected")
         if table.get(f"rows_{what}")
     ]
-    read = [f"{counted(table['rows_read'], 'row')} read"] * bool(table["rows_read"] or "inserts" not in table)
-    changes = [counted(table[change], change.removesuffix("s")) for change in CHANGES if change in table]
-    return ", ".join([*read, *parts, *changes]) + " (by an earlier try)" * bool(table["already_written"])
+    if table["rows_read"] or "inserts" not in table:
+        parts.insert(0, f"{counted(table['rows_read'], 'row')} read")
+    parts += [counted(table[change], change.removesuffix("s")) for change in CHANGES if change in table]
+    text = ", ".join(parts)
+    return f"{text} (by an earlier try)" if table["already_written"] else text
 
 
 def changes_of(table: Mapping[str, Any]) -> int:
@@ -68,7 +70,7 @@ def changes_of(table: Mapping[str, Any]) -> int:
 def size(count: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
         if count < 1000:
-            return f"{count:.{int(unit != 'bytes')}f} {unit}"
+            return f"{count:.0f} bytes" if unit == "bytes" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from ..core.cursors import Watermark
 from ..core.errors import DataError
-from ..core.job import Job
 from ..core.plan import Copy, FillStaging, Load, Range, WriteSql
 from ..core.schema import TableName
+from ..core.task import Task
 from ..engines.base import Counts, RawRows, Source, Target
 from ..engines.schemaless import Rejects, SchemalessSource
 from ..engines.values.convert import BatchConverter
@@ -29,7 +29,7 @@ Pieces = Iterator[Any]  # batches, or chunks where rows pass unparsed
 class RowMover:
     """Where an execution's rows come from: here, one source, a table at a time."""
 
-    job: Job
+    task: Task
     source: Source
     target: Target
     progress: Progress
@@ -48,9 +48,10 @@ class RowMover:
         if load.name in taken:
             return taken[load.name]
         start = load.read.range.start if load.read.range else None
-        return Watermark(highest(self.job, self.source, replace(load.read, columns=(load.cursor.column,)), start))
+        read = replace(load.read, columns=(load.cursor.column,))
+        return Watermark(highest(self.source, read, self.task.time_zone, start))
 
-    def prefill(self, step: FillStaging) -> Counts:
+    def fill_staging(self, step: FillStaging) -> Counts:
         raise NotImplementedError("only a parallel or a split load plans this step")
 
     def move(self, step: Move) -> Counter[str]:
@@ -69,7 +70,7 @@ class RowMover:
     def is_raw(self, step: Move) -> bool:
         load, form = step.load, self.source.raw_format(step.load.read.columns)
         alike = form is not None and isinstance(step, Copy) and form == self.target.raw_format(load.columns)
-        return alike and not self.job.spec.max_bad_rows and not BatchConverter(load).is_needed
+        return alike and not self.task.max_bad_rows and not BatchConverter(load).is_needed
 
     def read(self, step: Move, rejects: Rejects) -> Pieces:
         source, read = self.source, step.load.read
@@ -79,12 +80,12 @@ class RowMover:
 
     def write(self, step: Move, rejects: Rejects) -> Counter[str]:
         load, raw, counts = step.load, self.is_raw(step), Counter[str]()
-        conform = BatchConverter(load, rejects)
+        convert = BatchConverter(load, rejects)
 
         def pieces() -> Generator[Any]:
             for given in self.read(step, rejects):
-                piece = given if raw else conform(given)
-                if self.job.spec.transform and load.removal and load.scope.range:
+                piece = given if raw else convert(given)
+                if load.read.table.input_columns and load.removal and load.scope.range:
                     _check_window(load, load.scope.range, piece)
                 rows, size = (piece.rows, piece.size) if raw else (piece.num_rows, piece.get_total_buffer_size())
                 counts.update(read=rows, bytes=size)
@@ -98,7 +99,9 @@ class RowMover:
         # A trigger that the user let fire may send a row elsewhere.
         if taken != counts["read"] and not (straight and load.target.triggers):
             raise DataError(f"{load.name}: {counts['read']:,} rows were read, and the target took {taken:,}.")
-        counts.update(conform.replaced, inserted=taken * straight, rejected=len(rejects.rows))
+        counts.update(convert.replaced, rejected=len(rejects.rows))
+        if straight:
+            counts[step.counts_as if isinstance(step, Copy) else "inserted"] = taken
         return counts
 
 

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..core.errors import StreamError
 from ..core.job import Job
 from ..core.plan import Phase, Plan
 from ..core.review import Review, review
@@ -76,14 +77,14 @@ class Runner:
     def _load(self, job: Job, connections: Connections, progress: Progress) -> Report:
         with ExitStack() as stack:
             source, target = stack.enter_context(connections.source()), stack.enter_context(connections.target())
-            more = job.at_once - 1 if isinstance(source, ParallelSource) else 0
+            more = job.task.connections - 1 if isinstance(source, ParallelSource) else 0
             others = [stack.enter_context(connections.source()) for _ in range(more)]
             prepared = prepare(job, source, target, progress, lock=True, readers=others)
-            rejects = RejectLog(job.spec, self._store_rejects)
-            mover = RowMover(job, source, target, progress, rejects)
+            rejects = RejectLog(job.spec.max_bad_rows, job.spec.rejects, self._store_rejects)
+            mover = RowMover(prepared.task, source, target, progress, rejects)
             if len(prepared.readers) > 1:
                 mover = ParallelRowMover(mover, prepared.readers, connections)
-            report = Execution(job, prepared, mover).run()
+            report = Execution(prepared, mover).run()
         for warning in rejects.warnings():
             log.warning("%s", warning)
             report["warnings"].append(warning)
@@ -107,7 +108,7 @@ class Runner:
         from .cdc.given import apply_given
 
         def work(job: Job, connections: Connections, progress: Progress) -> Report:
-            with connections.target() as target:
+            with connections.replica() as target:
                 return apply_given(job, changes, target, progress)
 
         return self._timed(work, job)
@@ -134,7 +135,11 @@ class Runner:
         return report
 
     def _do(self, work: Callable[..., T], job: Job, *more: Any) -> T:
-        return self._supervise(lambda: work(job, self._connections, self.progress, *more))
+        try:
+            return self._supervise(lambda: work(job, self._connections, self.progress, *more))
+        except StreamError as error:
+            error.keep_remedies(job.advisor.allows)
+            raise
 
     def _supervise(self, work: Callable[[], T]) -> T:
         # Python runs signal handlers only on the main thread, and only while that is not inside a driver.

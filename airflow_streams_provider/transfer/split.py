@@ -14,13 +14,13 @@ from typing import Any, Final, TypedDict
 
 from ..core.cursors import Watermark
 from ..core.errors import refusal
-from ..core.findings import Finding, Severity
+from ..core.findings import warning
 from ..core.job import Job
 from ..core.names import digest, staging_name
 from ..core.plan import Copy, FillStaging, Load, Phase, Read
-from ..core.prefill import in_ranges
+from ..core.planning.parallel_staging import in_ranges
 from ..core.schema import TableName, TableSchema
-from ..engines.base import Counts, ParallelSource, Target
+from ..engines.base import Counts, ParallelSource, Source, Target
 from .connections import Connections
 from .execute import Execution
 from .prepare import Prepared, prepare
@@ -49,10 +49,10 @@ class Part(TypedDict):
 class Staging:
     """The staging tables of one split load, and a table beside them that lists its parts and their receipts."""
 
-    def __init__(self, job: Job, prepared: Prepared, target: Target) -> None:
-        self.prefill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
-        self.copies = self.prefill.copies if self.prefill else ()
-        self.name = staging_name(prepared.plan.tables[0].name, f"{job.attempt.token}_parts")
+    def __init__(self, prepared: Prepared, target: Target) -> None:
+        self.fill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
+        self.copies = self.fill.copies if self.fill else ()
+        self.name = staging_name(prepared.plan.tables[0].name, f"{prepared.task.attempt.token}_parts")
         self.tables = frozenset({self.name, *(copy.into for copy in self.copies)})
         self._state, self._target = prepared.ledger.with_history(), target
         self._store = target.ledger(self.name)
@@ -66,8 +66,8 @@ class Staging:
         return copy.into, columns, standing, load.key, read.table.key, rows
 
     def create(self, layout: Mapping[str, Any]) -> None:
-        assert self.prefill
-        self._target.execute(self.prefill)
+        assert self.fill
+        self._target.execute(self.fill)
         self._store.create()
         self.put(_LAYOUT, {**layout, "signature": self.signature})
 
@@ -88,13 +88,17 @@ def _whole(job: Job, token: str) -> Job:
     return replace(job, phases=_PHASES, split=True, attempt=replace(job.attempt, token=token))
 
 
+def _mover(job: Job, source: Source, target: Target, progress: Progress) -> RowMover:
+    return RowMover(job.task, source, target, progress, RejectLog(job.spec.max_bad_rows, job.spec.rejects))
+
+
 def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]:
     job = _whole(job, job.attempt.token)
     with connections.source() as source, connections.target() as target:
         prepared = prepare(job, source, target, progress, lock=True)
         if errors := prepared.plan.errors:
             raise refusal(errors)
-        staging, mover = Staging(job, prepared, target), RowMover(job, source, target, progress, RejectLog(job.spec))
+        staging, mover = Staging(prepared, target), _mover(job, source, target, progress)
         progress.start("Dividing the tables")
         loads = [copy.load for copy in staging.copies]
         most = max(1, min(_PARTS_PER_TABLE, MOST_PARTS // len(loads)))
@@ -110,7 +114,8 @@ def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]
         target.commit()
 
     def label(table: int, number: int) -> str:
-        return loads[table].name.name + f" {number + 1}/{len(bounds[table]) + 1}" * bool(bounds[table])
+        name = loads[table].name.name
+        return f"{name} {number + 1}/{len(bounds[table]) + 1}" if bounds[table] else name
 
     return [
         Part(token=job.attempt.token, number=number, label=", ".join(label(*one) for one in part))
@@ -119,11 +124,10 @@ def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]
 
 
 def write_part(job: Job, connections: Connections, progress: Progress, part: Part) -> Report:
-    # The guards are for the whole, and a count of every table would cost each part as much as its own rows.
-    lenient = replace(job, spec=job.spec.model_copy(update={"allow_empty": True, "max_shrink": None}))
-    job, entry, warnings = _whole(lenient, part["token"]), str(part["number"]), []
+    job, entry, warnings = _whole(job, part["token"]), str(part["number"]), []
     with connections.source() as source, connections.target() as target:
-        staging = Staging(job, prepare(job, source, target, progress, lock=False), target)
+        # The guards are for the whole, and a count of every table would cost each part as much as its own rows.
+        staging = Staging(prepare(job, source, target, progress, lock=False, guards=False), target)
         target.rollback()
         target.lock([TableName(staging.name.name, entry)], job.request)
         entries = staging.entries(entry)
@@ -132,13 +136,13 @@ def write_part(job: Job, connections: Connections, progress: Progress, part: Par
         elif entry in entries:
             warnings.append("An earlier try staged this part. To read it again, clear create and what follows it.")
         else:
-            mover = RowMover(job, source, target, progress, RejectLog(job.spec))
+            mover = _mover(job, source, target, progress)
             progress.phase = Phase.WRITE
             staging.put(entry, written := list(_write_ranges(mover, staging, entries[_LAYOUT], part["number"])))
             target.commit()
             entries[entry] = written
-    for warning in warnings:
-        log.warning("%s", warning)
+    for text in warnings:
+        log.warning("%s", text)
     tables = [
         {"target": str(staging.copies[table].load.name), "rows_staged": counts.get("read", 0), "seconds": seconds}
         for table, counts, seconds in entries.get(entry, ())
@@ -169,26 +173,28 @@ class StagedRowMover(RowMover):
     def watermark(self, load: Load, taken: Mapping[TableName, Watermark]) -> Watermark:
         return Watermark(*self._watermarks[load.name])
 
-    def prefill(self, step: FillStaging) -> Counts:
+    def fill_staging(self, step: FillStaging) -> Counts:
         self.progress.spent.update(self.seconds)
         return self.counts
 
 
 def publish(job: Job, connections: Connections, progress: Progress, token: str) -> Report:
     with connections.source() as source, connections.target() as target:
-        mover = RowMover(job, source, target, progress, RejectLog(job.spec))
+        mover = _mover(job, source, target, progress)
         whole = _whole(job, token)
         prepared = prepare(whole, source, target, progress, lock=True, guards=False)
-        if staged := _staged(mover, Staging(whole, prepared, target)):
+        if staged := _staged(mover, Staging(prepared, target)):
             rows = {name: counts["read"] for name, counts in staged.counts.items()}
-            return Execution(whole, prepared.guarded(source, target, rows), staged).run()
+            return Execution(prepared.guarded(source, target, rows), staged).run()
     # The source's snapshot and the target's locks start anew, in their usual order.
-    alone = replace(job.alone(), phases=_PHASES)
+    alone = replace(job, spec=job.spec.replace(parallelism=None), phases=_PHASES)
     with connections.source() as source, connections.target() as target:
         prepared = prepare(alone, source, target, progress, lock=True)
         if any(table.load for table in prepared.plan.tables):
-            prepared = prepared.finding(Finding(Severity.WARNING, None, f"{_SUPERSEDED} This task reads the source."))
-        return Execution(alone, prepared, RowMover(alone, source, target, progress, RejectLog(job.spec))).run()
+            prepared = prepared.with_findings(
+                warning("staging_superseded", None, f"{_SUPERSEDED} This task reads the source.")
+            )
+        return Execution(prepared, _mover(alone, source, target, progress)).run()
 
 
 def _staged(mover: RowMover, staging: Staging) -> StagedRowMover | None:

@@ -7,12 +7,11 @@ Whatever took a lower value is then either in that snapshot, or among the open t
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Final
 
 from ..core import ranges
 from ..core.cursors import Watermark
-from ..core.job import Job
 from ..core.plan import Range, Read
 from ..core.schema import TableName
 from ..core.selection import Selected
@@ -28,29 +27,29 @@ def _unwrapped(source: Source) -> Source:
     return source.wrapped if isinstance(source, WrapsSource) else source
 
 
-def highest(job: Job, source: Source, read: Read, start: str | None = None) -> str | None:
+def highest(source: Source, read: Read, zone: tzinfo, start: str | None = None) -> str | None:
     """Of the read's one column. One row dated in the future would carry the cursor past all that changes until then."""
     (column,) = read.columns
     end = None
     if column.type.kind in MOMENTS:
-        end = ranges.bound(datetime.now(UTC), column, job.time_zone)
+        end = ranges.bound(datetime.now(UTC), column, zone)
     elif Trait.NAN in column.type.traits:  # which sorts above every number
         end = str(10**45)
     found = source.highest(replace(read, range=Range(column, start, end) if start or end else None))
     return None if found is None or found.lower().endswith(("infinity", " bc")) else found
 
 
-def take_watermarks(job: Job, source: Source, selected: Sequence[Selected]) -> dict[TableName, Watermark]:
+def take_watermarks(source: Source, selected: Sequence[Selected], zone: tzinfo) -> dict[TableName, Watermark]:
     """By target table, if the source can tell its open transactions. Call it before the snapshot opens."""
-    source, followed = _unwrapped(source), [item for item in selected if item.table.cursor]
+    source, followed = _unwrapped(source), [item for item in selected if item.cursor]
     if not followed or not isinstance(source, ListsTransactions):
         return {}
     source.open_snapshot(followed)
     found, has_times = {}, False
     for item, table in zip(followed, source.describe(followed), strict=True):
-        column = table.column(item.table.cursor or "")
+        column = table.column(item.cursor or "")
         if column and column.type.kind in (*MOMENTS, Kind.INTEGER, Kind.DECIMAL):  # the plan refuses any other
-            found[item.target] = highest(job, source, Read(table, (column,), item.table.query, item.table.where))
+            found[item.target] = highest(source, Read(table, (column,), item.query, item.where), zone)
             has_times |= column.type.kind in MOMENTS
     # now() is the time at which a transaction began, which may be long before its first write.
     still_open = _outlasting(source, writers_only=not has_times)
@@ -69,9 +68,9 @@ def _outlasting(source: ListsTransactions, *, writers_only: bool) -> list[str] |
     return None if waiting is None else sorted(waiting)
 
 
-def with_origins(job: Job, source: Source, selected: Sequence[Selected]) -> list[Selected]:
-    """Tells each table that has a cursor which rows its name stands for."""
-    source, declared = _unwrapped(source), job.spec.source
+def with_origins(source: Source, declared: object, selected: Sequence[Selected]) -> list[Selected]:
+    """Tells each table that has a cursor which rows its name stands for. `declared` is the stream's source."""
+    source = _unwrapped(source)
 
     def origin(item: Selected) -> Mapping[str, str]:
         if isinstance(source, SqlDatabase):
@@ -81,13 +80,13 @@ def with_origins(job: Job, source: Source, selected: Sequence[Selected]) -> list
             return {"": " ".join([declared.sql, *inputs])}
         return {"": str(declared)}
 
-    return [replace(item, origin=tuple(origin(item).items())) if item.table.cursor else item for item in selected]
+    return [replace(item, origin=tuple(origin(item).items())) if item.cursor else item for item in selected]
 
 
 def blind_spots(source: Source, selected: Sequence[Selected], taken: Mapping[TableName, Watermark]) -> list[str]:
     """A warning, if there is a cursor and the source can't tell all of its open transactions."""
     source = _unwrapped(source)
-    if not any(item.table.cursor for item in selected) or not isinstance(source, SqlDatabase):
+    if not any(item.cursor for item in selected) or not isinstance(source, SqlDatabase):
         return []
     if any(mark.open_transactions is None for mark in taken.values()):
         return ["The source gave no current list of its open transactions, so the next run reads these rows again."]

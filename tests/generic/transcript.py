@@ -10,7 +10,7 @@ from airflow_streams_provider import Stream, Table
 from airflow_streams_provider.core import plan as p
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.listing import Relation
-from airflow_streams_provider.core.planner import make_plan
+from airflow_streams_provider.core.planning.planner import make_plan
 from airflow_streams_provider.core.schema import TableName
 from airflow_streams_provider.core.selection import Selected
 from airflow_streams_provider.core.state import TargetState, TargetTable

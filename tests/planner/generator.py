@@ -5,8 +5,8 @@ from datetime import timedelta
 from random import Random
 
 from airflow_streams_provider import Files, StreamError, Table
-from airflow_streams_provider.core.fallback import UpsertIfKeyed
 from airflow_streams_provider.core.schema import Attachment, Event, Right, TableName
+from airflow_streams_provider.core.spec import UpsertIfKeyed
 
 from .support import ENGINES, LEDGER, TARGET_SCHEMA, WHOLE_TASK, plan
 from .tables import RUN, STARTED, existing, history, receipt, table, trigger, with_column

@@ -5,14 +5,15 @@ from dataclasses import replace
 from sqlalchemy.dialects import mssql, oracle
 
 from airflow_streams_provider.core.attempt import Attempt
-from airflow_streams_provider.core.cdc.jobs import snapshot_job
+from airflow_streams_provider.core.cdc.tasks import copy_task, for_copy
 from airflow_streams_provider.core.dialect import Draft
 from airflow_streams_provider.core.files import Files
+from airflow_streams_provider.core.findings import warning
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.listing import Listing, Naming, Relation
 from airflow_streams_provider.core.names import cut
 from airflow_streams_provider.core.plan import Phase
-from airflow_streams_provider.core.planner import make_plan
+from airflow_streams_provider.core.planning.planner import make_plan
 from airflow_streams_provider.core.schema import Right, TableName
 from airflow_streams_provider.core.selection import not_copied, select_tables
 from airflow_streams_provider.core.spec import StreamSpec
@@ -51,6 +52,7 @@ def plan(
     to=None,
     replicated=(),
     copied_again=(),
+    resolved=lambda table_job: table_job,
     **options,
 ):
     """The plan of a stream with these `options`, from the tables `source` to a target that has the tables `target`.
@@ -65,6 +67,7 @@ def plan(
     to: the stream's target, where the default for the engine won't do.
     replicated, copied_again: with mode="cdc", the plan is that of a copy. It leaves out the tables that are
         `replicated` already, and makes those that are `copied_again` equal to the source.
+    resolved: changes each `TableJob` before it is planned.
     """
     source = [table()] if source is None else source
     spec = StreamSpec(source="source", target=to or (Files("/exports/") if engine == "files" else "target"), **options)
@@ -72,16 +75,20 @@ def plan(
     tried = Attempt(**{"run": RUN, "task": "task", "started": STARTED, "token": "token"} | (attempt or {}))
     job = Job(spec, tried, frozenset(map(Phase, phases)), knows_write_mode, split=split)
     if engine == "files":
-        dialect.zone = job.time_zone
+        dialect = FilesDialect(spec.target, job.task.time_zone)
 
     catalog = _listing(source, listing or {})
     selected, warnings = select_tables(spec, catalog, naming)
-    if spec.mode == "cdc":
-        job = _copy_job(job, _described(selected, source), replicated, copied_again)
-        selected, warnings = select_tables(job.spec, catalog, naming)
     selected = [replace(item, origin=tuple(origin)) for item in selected]
-    found = _state(dialect, naming, target, [item.target for item in selected], lacks, state or {})
-    return make_plan(job, _described(selected, source), found, dialect, warnings, not_copied(job.spec, catalog))
+    task, tables = job.task, [job.resolve(item, schema) for item, schema in _described(selected, source)]
+    notes = [warning("selection", None, text) for text in warnings]
+    creation_notes = [warning("not_copied", None, text) for text in not_copied(spec, catalog)]
+    if spec.mode == "cdc":
+        task, tables = _cdc_copy(task, tables, replicated, copied_again)
+        creation_notes = []
+    tables = list(map(resolved, tables))
+    found = _state(dialect, naming, target, [one.target for one in tables], lacks, state or {})
+    return make_plan(task, tables, found, dialect, notes=notes, creation_notes=creation_notes)
 
 
 def _dialect(engine, spec):
@@ -132,17 +139,13 @@ def _described(selected, source):
     return pairs
 
 
-def _copy_job(job, captured, replicated, copied_again):
-    new, again, followed = [], [], set()
-    for item, schema in captured:
-        if item.target.name in copied_again:
-            again.append((item, schema))
-        elif item.target.name in replicated:
-            followed.add(item.target)
-        else:
-            new.append((item, schema))
-    job = replace(job, replicated=frozenset(followed))
-    return snapshot_job(job, new, again, first=not (again or followed))
+def _cdc_copy(task, tables, replicated, copied_again):
+    again = [one for one in tables if one.target.name in copied_again]
+    followed = [one for one in tables if one.target.name in replicated and one not in again]
+    new = [one for one in tables if one not in again + followed]
+    is_first_run = not (again or followed)
+    copies = [for_copy(one, is_new=one in new, is_first_run=is_first_run) for one in new + again]
+    return copy_task(task, copies, [one.target for one in followed], is_first_run=is_first_run), copies
 
 
 def _state(dialect, naming, target, selected, lacks, fields):

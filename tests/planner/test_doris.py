@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_streams_provider import Table
-from airflow_streams_provider.core.fallback import UpsertIfKeyed
+from airflow_streams_provider.core.spec import UpsertIfKeyed
 
 from .outcomes import (
     APPEND,

@@ -4,8 +4,8 @@ import pytest
 
 from airflow_streams_provider import Table
 from airflow_streams_provider.core import plan as p
-from airflow_streams_provider.core.fallback import UpsertIfKeyed
 from airflow_streams_provider.core.schema import TableName
+from airflow_streams_provider.core.spec import UpsertIfKeyed
 
 from .outcomes import (
     APPEND,

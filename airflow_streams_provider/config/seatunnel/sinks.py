@@ -4,10 +4,9 @@ import re
 from typing import Any, Final
 
 from ...core.errors import ConfigError
-from ...core.fallback import UpsertIfKeyed
 from ...core.files import Files
 from ...core.places import Database
-from ...core.spec import Table
+from ...core.spec import Table, UpsertIfKeyed
 from . import doris_sink
 from .block import VARIABLE, Block
 from .file_sink import read_file_sink

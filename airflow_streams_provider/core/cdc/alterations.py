@@ -4,19 +4,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from .. import plan as p
-from ..compare import compare_columns, pair_columns
+from ..column_map import BoundColumn
+from ..compare import compare_columns
 from ..dialect import Dialect, Draft
-from ..draft import make_drafts, resolve_columns
-from ..findings import Finding, Severity
-from ..modes import WriteMode
+from ..findings import Finding, error, warning
 from ..plan import Phase
+from ..planning.checks.rights import missing_right
+from ..planning.draft import make_drafts
 from ..schema import Column, ForeignKey, Index, Right, TableName, TableSchema
-from ..spec import StreamSpec
 from ..state import TargetState
+from ..table_job import TableJob
 from .constraints import constraints_of, copies, copy_of, obsolete, pinned, remember, restricts_rows, with_constraints
 from .definition import CopiedConstraint, Definition, UnloggedChange
-from .jobs import Captured, key_of, selected_columns
 from .reshape import Reshaping, Situation, archive_name, reshape
+from .tasks import key_of
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,18 @@ class Comparison:
 
     def __init__(
         self,
-        spec: StreamSpec,
-        captured: Sequence[Captured],
+        tables: Sequence[TableJob],
         definitions: Collection[Definition],
         state: TargetState,
         dialect: Dialect,
         *,
         logs_generated: bool,
     ) -> None:
-        self.state, self._spec, self._dialect, self._logs_generated = state, spec, dialect, logs_generated
-        self._captured = {item.target: (resolve_columns(item, table), table) for item, table in captured}
-        self.wanted = {t.name: t for t in dialect.design(make_drafts(spec, list(self._captured.values()))[0], state)[0]}
+        self.state, self._dialect, self._logs_generated = state, dialect, logs_generated
+        self._jobs = {table.target: table for table in tables}
+        drafts, _ = make_drafts(tables)
+        designs, _ = dialect.design(drafts, state)
+        self.wanted = {table.name: table for table in designs}
         by_target = {definition.target: definition for definition in sorted(definitions, key=lambda d: not d.retired)}
         self._definitions = {name: by_target[str(name)] for name in state.tables if str(name) in by_target}
 
@@ -90,21 +92,20 @@ class Comparison:
     def uncomputable(self) -> Iterator[str]:
         if self._logs_generated:
             return
-        for name, (_, table) in self._captured.items():
-            for column, wanted in zip(self._selected(name).columns, self.wanted[name].columns, strict=True):
+        for name, job in self._jobs.items():
+            for column, wanted in zip(job.columns.sources, self.wanted[name].columns, strict=True):
                 if column.generated and not wanted.generated:
                     yield (
-                        f"{table.name}: the log leaves out the generated column {column.name!r}, and the target "
+                        f"{job.source.name}: the log leaves out the generated column {column.name!r}, and the target "
                         "can't compute it. Leave it out with columns."
                     )
 
     def differences(self, tables: Collection[TableName]) -> Iterator[Finding]:
         """What validation has against these tables' columns."""
-        for name in self._captured.keys() & tables:
-            pairs = pair_columns(self._selected(name), self.wanted[name], self.state.tables[name].schema)
-            for finding in compare_columns(name, pairs, loose=False):
-                if finding.severity is Severity.ERROR:
-                    yield replace(finding, problem=finding.message.partition(". ")[0] + ".")
+        for name in self._jobs.keys() & tables:
+            for finding in compare_columns(name, self._bound(name), loose=False):
+                if finding.is_error:
+                    yield replace(finding, remedies=())
 
     def alterations(
         self,
@@ -149,7 +150,7 @@ class Comparison:
 
     def adding(self, name: TableName, columns: Sequence[Column]) -> p.Step:
         """Gives a table columns that its source has had, and has no longer."""
-        _, table = self._captured[name]
+        table = self._jobs[name].source
         bare = tuple(Column(c.name, c.type, collation=c.collation, needs=c.needs) for c in columns)
         draft = Draft(TableSchema(name, table.engine, bare), table.name, {})
         found, (designed,) = self.state.tables[name].schema, self._dialect.design([draft], self.state)[0]
@@ -173,22 +174,20 @@ class Comparison:
             (*findings, *(finding for found in changed.values() for finding in self._findings(found))),
         )
 
-    def _selected(self, name: TableName) -> TableSchema:
-        item, table = self._captured[name]
-        return replace(table, columns=tuple(selected_columns(item, table)))
+    def _bound(self, name: TableName) -> tuple[BoundColumn, ...]:
+        return self._jobs[name].columns.bind(self.wanted[name], self.state.tables[name].schema)
 
     def _situation(self, name: TableName, is_copied: bool, only_needed: bool) -> Situation:
-        spec, (item, table), found = self._spec, self._captured[name], self.state.tables[name].schema
-        source, wanted = self._selected(name), self.wanted[name]
-        names = {pair.source.name: (pair.found or pair.wanted).name for pair in pair_columns(source, wanted, found)}
-        stamps = spec.soft_delete and spec.mode_of(item.table) is WriteMode.UPSERT
+        job, columns = self._jobs[name], self._bound(name)
+        names = {column.source.name: (column.found or column.wanted).name for column in columns}
+        stamps = None if job.mode.only_adds else job.soft_delete
         return Situation(
-            source,
-            wanted,
-            found,
+            columns,
+            self.wanted[name],
+            self.state.tables[name].schema,
             self._definitions[name],
-            tuple(names[column] for column in key_of(spec, item, table) if column in names),
-            self._dialect.stamp_column(spec.soft_delete) if stamps and spec.soft_delete else None,
+            tuple(names[column] for column in key_of(job) if column in names),
+            self._dialect.stamp_column(stamps) if stamps else None,
             self._logs_generated,
             is_copied,
             is_whole=is_copied and not stamps,
@@ -210,7 +209,7 @@ class Comparison:
     def _retired(self) -> dict[TableName, Reshaping]:
         reshapings = {}
         for name, definition in self._definitions.items():
-            if name not in self._captured:
+            if name not in self._jobs:
                 found = self.state.tables[name].schema
                 keys = [key for key in copies(definition.constraints.values(), found) if isinstance(key, ForeignKey)]
                 reshapings[name] = Reshaping(found, dict(found.by_name), dropped=[*keys])
@@ -225,10 +224,8 @@ class Comparison:
             if not ((child and child.retyped & set(key.columns)) or (parent and _disturbs(parent, key))):
                 continue
             if key.table not in self.state.tables:
-                problem = (
-                    f"It must be altered, and {key.table} has a {key}. Drop that key, and add it again afterwards."
-                )
-                yield Finding(Severity.ERROR, key.parent, problem)
+                problem = f"It must be altered, and {key.table} has a {key}."
+                yield error("foreign_key_in_the_way", key.parent, problem, "drop that key, and add it again afterwards")
                 continue
             found = self.state.tables[key.table].schema
             child = reshapings.setdefault(key.table, Reshaping(found, dict(found.by_name)))
@@ -249,19 +246,19 @@ class Comparison:
     def _findings(self, reshaping: Reshaping) -> Iterator[Finding]:
         name = reshaping.found.name
         if grant := self.state.grants.get((Right.ALTER, name)):
-            yield Finding(Severity.ERROR, None, f"The account lacks a right. Run on the target: {grant}")
-        if self.state.protected and (reshaping.empties and not reshaping.archive):
+            yield missing_right(grant)
+        if self.state.protected and reshaping.empties and not reshaping.archive:
             problem = "Following the source would empty it, and the connection has streams_protected set."
-            yield Finding(Severity.ERROR, name, f"{problem} Ask the connection's owner.")
+            yield error("connection_protected", name, problem, "ask the connection's owner")
         for old, aside in reshaping.renamed.items():
             note = f"Column {old!r} has a new type. Its earlier values are kept in the column {aside!r}."
-            yield Finding(Severity.WARNING, name, note)
+            yield warning("column_set_aside", name, note, column=old)
         for constraint in reshaping.lost:
             note = f"Its own index or constraint {constraint.name!r} is dropped, since a column has a new type."
-            yield Finding(Severity.WARNING, name, note)
+            yield warning("constraint_dropped", name, note)
         if reshaping.archive:
             note = f"It is copied again. Its earlier rows are kept in {reshaping.archive}."
-            yield Finding(Severity.WARNING, name, note)
+            yield warning("rows_archived", name, note)
 
 
 def _disturbs(parent: Reshaping, key: ForeignKey) -> bool:

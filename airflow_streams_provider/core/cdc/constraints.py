@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from ..compare import index_mark
+from ..compare import index_signature
 from ..names import digest
 from ..schema import Check, ForeignKey, Index, TableSchema
 from ..sqltext import mentioned, signature
@@ -51,7 +51,7 @@ def copy_of(constraint: Constraint, table: TableSchema) -> CopiedConstraint:
     """A server prints a definition in its own way, so only its signature survives the trip."""
     match constraint:
         case Index():
-            mark = index_mark(constraint, table)
+            mark = index_signature(constraint, table)
         case Check():
             mark = signature(constraint.sql, table.engine, table.by_name)
         case ForeignKey():

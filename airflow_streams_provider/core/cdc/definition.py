@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from ..schema import Column, ForeignKey, TableName
-from ..spec import StreamSpec
+from ..table_job import TableJob
 from ..types import DataType, Kind, Trait, holds
-from .jobs import Captured, key_of, selected_columns
+from .tasks import key_of
 
 _ACTIONS: Final = frozenset({"CASCADE", "SET NULL"})  # that a binlog leaves out
 
@@ -118,22 +118,20 @@ class Definition:
         )
 
 
-def define(spec: StreamSpec, captured: Captured, marks: Marks) -> Definition:
-    item, table = captured
-    selected = {column.name for column in selected_columns(item, table)}
-    key = key_of(spec, item, table)
+def define(job: TableJob, marks: Marks) -> Definition:
+    table, selected, key = job.source, job.columns.by_source, key_of(job)
     index = next((index.name for index in table.indexes if index.is_key and set(index.columns) == set(key)), "")
     charset = re.search(r"CHARSET=(\w+)", table.options)
     return Definition(
         str(table.name),
-        str(item.target),
+        str(job.target),
         {column.name: define_column(column) for column in table.columns if column.name in selected},
         marks,
         key,
         marks.unique_indexes.get(index, index),
         table.foreign_keys,
         charset[1] if charset else None,
-        stamp=spec.soft_delete,
+        stamp=job.soft_delete,
     )
 
 

@@ -6,7 +6,8 @@ from itertools import count
 from typing import Final
 from uuid import uuid4
 
-from ..compare import Pair, pair_columns, too_narrow
+from ..column_map import BoundColumn
+from ..compare import too_narrow
 from ..names import cut
 from ..plan import Phase, Reshape
 from ..schema import Column, Default, Dependency, Index, TableName, TableSchema
@@ -31,7 +32,7 @@ _ANY_PRINTED_VALUE: Final = DataType(Kind.TEXT, "", length=70)
 
 @dataclass(frozen=True)
 class Situation:
-    source: TableSchema  # its selected columns
+    columns: tuple[BoundColumn, ...]
     wanted: TableSchema  # as we would create it
     found: TableSchema  # as the target has it
     definition: Definition
@@ -97,7 +98,7 @@ class _Reshaper:
     def __init__(self, situation: Situation) -> None:
         self.now = situation
         self.found, self.wanted, self.definition = situation.found, situation.wanted, situation.definition
-        self.pairs = pair_columns(situation.source, self.wanted, self.found)
+        self.pairs = situation.columns
         self.result = Reshaping(self.found, dict(self.found.by_name))
 
     def run(self) -> Reshaping:
@@ -122,11 +123,11 @@ class _Reshaper:
 
     # Columns
 
-    def _has_changed(self, pair: Pair) -> bool:
+    def _has_changed(self, pair: BoundColumn) -> bool:
         """Since the table was last equal to its source."""
         return self.definition.columns.get(pair.source.name) != define_column(pair.source)
 
-    def _must_compute(self, pair: Pair) -> bool:
+    def _must_compute(self, pair: BoundColumn) -> bool:
         return bool(pair.wanted.generated and not self.now.logs_generated)
 
     def _leftovers(self) -> list[Column]:
@@ -146,24 +147,24 @@ class _Reshaper:
         assert column.generated
         return bool(mentioned(column.generated.sql, self.found.engine, self.result.retyped))
 
-    def _add(self, pair: Pair) -> None:
+    def _add(self, pair: BoundColumn) -> None:
         self.result.columns[pair.wanted.name] = _blank(pair.wanted)
         self._restore_later(pair, pair.wanted.name)
         if pair.source.name in self.definition.columns:
             self._need_copy(pair, "is missing in the target")
 
-    def _need_copy(self, pair: Pair, reason: str) -> None:
+    def _need_copy(self, pair: BoundColumn, reason: str) -> None:
         change = UnloggedChange(f"column {pair.source.name!r} {reason}", frozenset({pair.source.name}))
         self.result.needs_copy = self.result.needs_copy or change
 
-    def _restore_later(self, pair: Pair, name: str) -> None:
+    def _restore_later(self, pair: BoundColumn, name: str) -> None:
         """Once its rows have their values, a column can have its default and NOT NULL."""
         wanted = replace(pair.wanted, name=name)
         if self.now.is_copied and not wanted.generated:
             nullable = wanted.nullable or not (self.now.is_whole or self.result.empties)
             self.result.final_columns[name] = replace(_blank(wanted), default=_plain_default(wanted), nullable=nullable)
 
-    def _follow_type(self, pair: Pair, old: Column) -> None:
+    def _follow_type(self, pair: BoundColumn, old: Column) -> None:
         new = pair.wanted
         follows = self.now.is_copied and not self.now.only_needed and self._is_outdated(pair, old)
         if not (follows or too_narrow(pair)):
@@ -177,7 +178,7 @@ class _Reshaper:
         else:
             self._discard_values(pair, old)
 
-    def _is_outdated(self, pair: Pair, old: Column) -> bool:
+    def _is_outdated(self, pair: BoundColumn, old: Column) -> bool:
         """Whether a column that is wide enough should still take its source's new type."""
         ours, theirs = (_domains(column) for column in (old, pair.wanted))
         if ours - theirs and (theirs or self._has_changed(pair)):  # ours may have a check that the source's has lost
@@ -188,7 +189,7 @@ class _Reshaper:
         is_costly = (old.name in self.now.key or not self.now.is_whole) and not self.result.empties
         return not (is_costly and _compare_alike(old, pair.wanted))
 
-    def _discard_values(self, pair: Pair, old: Column) -> None:
+    def _discard_values(self, pair: BoundColumn, old: Column) -> None:
         result, name = self.result, old.name
         self._need_copy(pair, f"can't keep its values as {pair.wanted.type}")
         if name in self.now.key:
@@ -204,7 +205,7 @@ class _Reshaper:
         result.columns[name] = replace(_blank(pair.wanted), name=name)
         self._restore_later(pair, name)
 
-    def _follow_formula(self, pair: Pair, old: Column) -> None:
+    def _follow_formula(self, pair: BoundColumn, old: Column) -> None:
         new = pair.wanted
         if not (old.generated and new.generated):
             # The target may compute what another engine's source does, by a formula that someone wrote for it.

@@ -6,18 +6,18 @@ from functools import cached_property
 
 from ..collations import matches_as_loosely
 from ..dialect import Dialect
-from ..findings import Finding, Severity
+from ..findings import error
 from ..graph import acts_on_update, parents_first, protected_keys, reach
-from ..job import Job
 from ..plan import Load, Plan
-from ..planner import make_plan
-from ..policies import SchemaPolicy
+from ..planning.planner import make_plan
 from ..schema import Column, ForeignKey, TableName, TableSchema
 from ..sqltext import mentioned
 from ..state import TargetState
+from ..table_job import TableJob
+from ..task import Task
 from ..types import DataType, Kind, Trait
 from .definition import cascading
-from .jobs import Captured, as_load, in_use, named, selected_columns
+from .tasks import changes_task
 
 
 @dataclass(frozen=True)
@@ -76,22 +76,15 @@ class Rules:
 
 
 def make_rules(
-    job: Job, captured: Sequence[Captured], state: TargetState, dialect: Dialect, *, logs_cascades: bool
+    task: Task, tables: Sequence[TableJob], state: TargetState, dialect: Dialect, *, logs_cascades: bool
 ) -> Rules:
     """Columns are not compared here: the catalog may be ahead of the log, and each change is judged by its own."""
-    present = []
-    for item, table in captured:
-        found = state.tables.get(item.target)
-        names = [c.name for c in selected_columns(item, table) if not found or found.schema.column(c.name)]
-        types = {name: native for name, native in item.table.types.items() if name in names}
-        present.append(
-            (replace(item, table=named(item, job.spec.mode_of(item.table), columns=names, types=types)), table)
-        )
-    deleting = as_load(job, [item.table for item, _ in present], schema_policy=SchemaPolicy.IGNORE, delete_missing=True)
-    plan = make_plan(deleting, present, in_use(state), dialect)
+    # A log brings deletes, so the plan must allow for all that deleting a row involves.
+    present = [replace(_as_in_target(table, state), mode=table.mode.deleting_missing()) for table in tables]
+    plan = make_plan(changes_task(task, validates_types=False), present, state, dialect)
     loads = {table.name: table.load for table in plan.tables if table.load}
-    targets = {item.source.name: item.target for item, _ in captured}
-    findings = [finding for finding in plan.findings if "fails the append" not in finding.message]
+    targets = {table.source.name: table.target for table in tables}
+    findings = list(plan.findings)
 
     def renamed(table: TableName, names: Sequence[str]) -> tuple[str, ...]:
         load = loads.get(table)
@@ -103,9 +96,9 @@ def make_rules(
     can = dialect.capabilities
     keys = [key for key in state.foreign_keys if key.table in loads or key.parent in loads]
     # SQLite checks keys, and runs their actions, only under `cascade`. MySQL's checks are turned off.
-    is_enforcing = can.checks_references_late or (job.spec.cascade and not can.checks_references)
+    is_enforcing = can.checks_references_late or (task.cascade and not can.checks_references)
     enforced = keys if is_enforcing else []
-    sources = {table.name: table for _, table in captured}
+    sources = {table.source.name: table.source for table in tables}
     in_source, cascades = {}, []
     for key in (key for table in sources.values() for key in table.foreign_keys if key.parent in targets):
         child, parent = targets[key.table], targets[key.parent]
@@ -122,21 +115,32 @@ def make_rules(
         if len(ours.columns + ours.parent_columns) == 2 * len(key.columns):
             cascades.append(_cascade(key, sources, ours, loads))
         elif not plan.errors:
-            findings.append(Finding(Severity.ERROR, child, f"Its {key} cascades unseen by the log. Copy its columns."))
+            findings.append(
+                error("cascade_not_logged", child, f"Its {key} cascades unseen by the log.", "copy its columns")
+            )
     alike = [key for key in enforced if in_source.get((key.table, key.link)) == (key.on_delete, key.on_update)]
     # A table that waits for its copy is checked by that.
-    unvouched = [k for k in keys if (k.table, k.link) not in in_source and not job.replicated & {k.table, k.parent}]
+    unvouched = [k for k in keys if (k.table, k.link) not in in_source and not task.replicated & {k.table, k.parent}]
     return Rules(
         replace(plan, findings=tuple(findings), steps=(), destroys=()),
         loads,
         parents_first(list(loads), enforced),
         enforced,
-        protected=protected_keys(enforced, {*loads, *job.replicated}, cascade=job.spec.cascade),
+        protected=protected_keys(enforced, {*loads, *task.replicated}, cascade=task.cascade),
         mirrored=alike if logs_cascades else [],
         verified=[] if can.checks_references_late else unvouched,
         referenced=frozenset(key.parent for key in keys),
         cascades=cascades,
     )
+
+
+def _as_in_target(table: TableJob, state: TargetState) -> TableJob:
+    """Without the columns that the target does not have yet."""
+    if table.target not in state.tables:
+        return table
+    found = state.tables[table.target].schema
+    present = {column.source.name for column in table.columns.columns if found.column(column.name)}
+    return replace(table, columns=table.columns.only({*present, *table.declared_key})) if present else table
 
 
 def _cascade(

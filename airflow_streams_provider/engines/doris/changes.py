@@ -2,20 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn, Protocol
 
 import pyarrow as pa
 
 from ...core.errors import DataError, PolicyError
 from ...core.plan import Load
 from ...core.schema import ForeignKey, TableName
+from .commit import Work
 
-if TYPE_CHECKING:
-    from .write import DorisTarget
+
+class _PendingWork(Protocol):
+    applies_changes: bool
+
+    @property
+    def work(self) -> Work: ...
+
+    def undo(self, loads: int, swaps: int) -> None: ...
 
 
 class DorisChangeWriter:
-    def __init__(self, target: "DorisTarget") -> None:
+    def __init__(self, target: _PendingWork) -> None:
         self._target = target
 
     @contextmanager
@@ -34,28 +41,6 @@ class DorisChangeWriter:
         except DataError:
             self._target.undo(loads, swaps)
             raise
-
-    def forget(self, load: Load) -> None:
-        """No rows are staged."""
-
-    def present(self, load: Load) -> int:
-        """In strict mode, a load of some columns has failed already if a key was missing."""
-        return self._target.sent(load)
-
-    def count_live(self, load: Load) -> int:
-        raise NotImplementedError("a target that takes only loads stages no keys")
-
-    def can_move(self, load: Load) -> bool:
-        return False
-
-    def carry(self, moved: Load, complete: Load) -> int:
-        raise NotImplementedError("a load can't read the table")
-
-    def drop_carried(self, moved: Load, complete: Load) -> None:
-        raise NotImplementedError("a load can't read the table")
-
-    def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
-        """Doris has no foreign keys."""
 
     def children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int

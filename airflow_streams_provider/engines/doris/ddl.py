@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from ...core import plan as p
-from ...core.bulk_policies import replaces_all
-from ...core.dialect import Capabilities, Draft
+from ...core.dialect import Capabilities, Draft, Storage
 from ...core.findings import Finding
-from ...core.names import digest
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
 from .design import design, properties
@@ -16,16 +14,8 @@ from .settings import Settings
 from .types import parse_type
 
 
-def staging_table(table: TableName, token: str = "") -> TableName:
-    """With no token, how the names of all the table's stand-ins start."""
-    return TableName(table.schema, f"{OWN_PREFIX}{digest(table.name)}_{token}")
-
-
 class DorisDialect(DorisSyntax):
-    # No table is dropped or emptied: a stand-in takes its place at the commit.
-    capabilities: ClassVar = Capabilities(
-        transactional_ddl=True, truncates=False, checks_references_late=True, only_loads=True
-    )
+    capabilities: ClassVar = Capabilities(storage=Storage.BULK_LOADS, advances_sequences=False, own_prefix=OWN_PREFIX)
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -46,11 +36,12 @@ class DorisDialect(DorisSyntax):
     def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None:
         return None
 
-    def create(self, name: TableName, table: TableSchema) -> str:
-        return f"CREATE TABLE {self.table(name)} {table.options}"
+    def is_null(self, table: TableSchema, column: str, *, negated: bool = False) -> str | None:
+        return None
 
-    def create_like(self, name: TableName, table: TableName) -> str:
-        return f"CREATE TABLE {self.table(name)} LIKE {self.table(table)}"
+    def create_staging(self, swap: p.Swap) -> str:
+        definition = swap.table.options if swap.created else f"LIKE {self.table(swap.table.name)}"
+        return f"CREATE TABLE {self.table(swap.staged)} {definition}"
 
     def swap(self, staged: TableName, table: TableName, *, replaces: bool) -> str:
         if not replaces:
@@ -60,11 +51,10 @@ class DorisDialect(DorisSyntax):
 
     def statements(self, step: p.Step) -> list[str]:
         match step:
-            case p.Create():
-                return [self.create(table.name, table) for table in step.tables]
-            case p.Copy() if replaces_all(step.load):
-                staged, name = staging_table(step.load.name, "new"), step.load.name
-                return [self.create_like(staged, name), self.swap(staged, name, replaces=True)]
+            case p.CreateStaging():
+                return list(map(self.create_staging, step.swaps))
+            case p.Publish():
+                return [self.swap(one.staged, one.table.name, replaces=one.retired is not None) for one in step.swaps]
             case p.RunSql():
                 return [step.sql]
         return []

@@ -1,8 +1,7 @@
 """Doris as a target. Each copy is one load, and nothing shows until the commit."""
 
 import logging
-from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Final
 from uuid import uuid4
@@ -10,10 +9,9 @@ from uuid import uuid4
 import pyarrow as pa
 
 from ...core import plan as p
-from ...core.bulk_policies import NO_ALTER, replaces_all
 from ...core.errors import DataError, PolicyError, StreamError
 from ...core.listing import Naming
-from ...core.names import cut, digest
+from ...core.names import cut, digest, staging_prefix
 from ...core.schema import TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
@@ -23,7 +21,7 @@ from . import catalog
 from .bulk import fillers, json_lines, without_repeats
 from .changes import DorisChangeWriter
 from .commit import DorisLedger, Prepared, Swap, Work
-from .ddl import DorisDialect, staging_table
+from .ddl import DorisDialect
 from .session import OWN_PREFIX, DorisSession
 from .settings import Settings
 from .stream_load import AlreadyLoaded, StreamLoader
@@ -47,8 +45,7 @@ class DorisTarget(SqlEndpoint):
         self._ledger = DorisLedger(
             self.session, self.dialect, self._loader, self.ledger_name(None), settings.label_prefix
         )
-        self._dropped: set[TableName] = set()
-        self._sent: dict[tuple[TableName, str], int] = {}
+        self._unpublished: set[TableName] = set()  # staging tables that no swap has been planned for yet
         self._one_phase: frozenset[TableName] = frozenset()
         self.applies_changes = self._ran_pre_sql = False
 
@@ -71,7 +68,7 @@ class DorisTarget(SqlEndpoint):
         return self._ledger
 
     def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
-        """Doris has no locks, so writers don't take turns. This finishes what an earlier one had decided."""
+        """Doris has no locks, so no writer waits. This finishes the commit that an earlier one had begun."""
         self._request = request
         self.work.stream = request.cdc_stream or ""
         self.session.catch_up()
@@ -109,80 +106,64 @@ class DorisTarget(SqlEndpoint):
 
         return frozenset(name for name in tables if not catalog.merges_on_read(definition(name)))
 
-    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
-        return {}
-
     def exists(self, table: TableName) -> bool:
         return table in catalog.kinds(self.session, [table.schema])
 
     def execute(self, step: p.Step) -> Counts:
         match step:
-            case p.Drop():
-                self._dropped |= set(step.tables)
-            case p.Create():
-                for table in step.tables:
-                    self._stage(table.name, table)
-            case p.Empty():
-                for table in step.deleted:
-                    self._destination(table.name, afresh=True)
-            case p.Alter():
-                raise PolicyError(f"{step.table.name}: {NO_ALTER}")
-            case p.Reshape():
-                raise PolicyError(f"{step.before.name}: {NO_ALTER}")
+            case p.CreateStaging():
+                for swap in step.swaps:
+                    self._create_staging(swap)
+            case p.Publish():
+                for swap in step.swaps:
+                    self.work.swaps.append(Swap(swap.table.name, swap.staged, replaces=swap.retired is not None))
+                    self._unpublished.remove(swap.staged)
             case p.RunSql():
                 with self.session.about("pre_sql"):
                     self.session.run(step.sql)
                 self._ran_pre_sql = True
-            case p.Merge():  # the load has done it, and Doris does not say which keys were new
-                return {
-                    x.name: Counter({"inserted" if x.starts_empty else "updated": self.sent(x)}) for x in step.loads
-                }
-            case p.Remove():
-                for load in (load for load in step.loads if load.removal is p.Removal.SCOPE):  # a logged TRUNCATE
-                    self._stage(load.name)
-                return {x.name: Counter(deleted=self.sent(x)) for x in step.loads if x.removal is p.Removal.MATCHED}
+            case p.Reshape():
+                raise PolicyError(
+                    f"{step.before.name}: Doris alters columns in the background, so a stream does not alter them. "
+                    "Alter the table, and run again."
+                )
+            case _:
+                raise TypeError(f"Doris can't take the step {type(step).__name__}.")
         return {}
 
-    def sent(self, load: p.Load) -> int:
-        return self._sent[load.name, load.stage]
-
-    def _destination(self, name: TableName, *, afresh: bool) -> TableName:
-        staged = [swap.staged for swap in self.work.swaps if swap.table == name]
-        return staged[-1] if staged else self._stage(name) if afresh else name
-
-    def _stage(self, name: TableName, design: TableSchema | None = None) -> TableName:
-        """An empty table, in this one's likeness or of a design, that takes its place at the commit."""
-        ours = {swap.staged for swap in self.work.swaps}
+    def _create_staging(self, swap: p.Swap) -> None:
+        name = swap.table.name
+        ours = self._unpublished | {pending.staged for pending in self.work.swaps}
         with self.session.about(name):
             for found in catalog.kinds(self.session, [name.schema]).keys() - ours:
-                if found.name.startswith(staging_table(name).name):  # a killed run left it
+                if found.name.startswith(staging_prefix(name, OWN_PREFIX)):  # a killed run left it
                     self._ledger.drop(found)
-            staged = staging_table(name, uuid4().hex[:8])
-            self.work.swaps.append(Swap(name, staged, replaces=not design or name in self._dropped))
-            self.session.run(self.dialect.create(staged, design) if design else self.dialect.create_like(staged, name))
-        return staged
+            self._unpublished.add(swap.staged)
+            self.session.run(self.dialect.create_staging(swap))
+
+    def _current(self, name: TableName) -> TableName:
+        """The table that will have this name after the commit."""
+        staged = [swap.staged for swap in self.work.swaps if swap.table == name]
+        return staged[-1] if staged else name
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
-        assert not isinstance(rows, RawRows)
-        load, attempt = step.load, self._request.attempt
-        into = self._destination(load.name, afresh=replaces_all(load))
+        assert isinstance(step, p.Copy) and not isinstance(rows, RawRows)
+        load, attempt, into = step.load, self._request.attempt, self._current(step.into)
+        own_label = uuid4().hex
         # The tries of a task share a label, unless the rows go into a table of one try's own, or come from a log.
-        shared = into == load.name and not self.work.stream
-        own, label = uuid4().hex, digest(*load.name, attempt.run, attempt.task, attempt.generation, length=32)
+        if into != load.name or self.work.stream:
+            return self._load(load, into, own_label, rows)
+        shared_label = digest(*load.name, attempt.run, attempt.task, attempt.generation, length=32)
         try:
-            count = self._load(load, into, label if shared else own, rows)
+            return self._load(load, into, shared_label, rows)
         except AlreadyLoaded as error:  # and the ledger has no receipt for it
             if load.target.key:
-                count = self._load(load, into, own, rows)
-            elif self._ran_pre_sql:
-                raise StreamError(
-                    f"{error} pre_sql has run again since. Check the table, and start a new run."
-                ) from None
-            else:
-                log.warning("%s So no rows are written now.", error)
-                count = 0
-        self._sent[load.name, load.stage] = count
-        return count
+                return self._load(load, into, own_label, rows)
+            if self._ran_pre_sql:
+                problem = f"{error} pre_sql has run again since."
+                raise StreamError(problem, remedies=["check the table, and start a new run"]) from None
+            log.warning("%s So no rows are written now.", error)
+            return 0
 
     def _load(self, load: p.Load, into: TableName, label: str, rows: Iterator[pa.RecordBatch]) -> int:
         deletes, count = load.removal is p.Removal.MATCHED, 0
@@ -192,9 +173,10 @@ class DorisTarget(SqlEndpoint):
         if not (deletes or load.inserts) and len(names) < sum(not c.generated for c in load.target.columns):
             headers["partial_columns"] = "true"  # the log leaves out a large value that did not change
             headers["partial_update_new_key_behavior"] = "ERROR"  # from 3.1 on, strict mode lets a missing key in
-        # No one reads a stand-in, so its rows need not wait, unless a later change may undo them.
+        # No one reads a staging table, so its rows need not wait, unless a later change may undo them.
         one_phase = bool(load.target.key) and load.name in self._one_phase  # which the plan allows if not atomic
-        if waits := (into == load.name and not one_phase) or self.applies_changes:
+        waits = self.applies_changes or (into == load.name and not one_phase)
+        if waits:
             headers["two_phase_commit"] = "true"
 
         def body() -> Generator[memoryview]:
@@ -244,6 +226,8 @@ class DorisTarget(SqlEndpoint):
         self.session.cancelled = False
         self.work.entries.clear()
         self.undo(0, 0)
+        while self._unpublished:
+            self._ledger.drop(self._unpublished.pop())
 
     def close(self) -> None:
         with suppress(StreamError):

@@ -1,11 +1,10 @@
 """Files as a target. A table is a folder, and nothing in it changes before the commit."""
 
-import json
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from threading import Event
 from typing import Any
@@ -13,15 +12,14 @@ from uuid import uuid4
 
 from ...core import plan as p
 from ...core.errors import ConfigError, StreamError
-from ...core.file_policies import NO_CDC
 from ...core.files import split_extensions
 from ...core.listing import Naming
 from ...core.names import LEDGER, path_name
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
-from ..base import Counts, LedgerKey, RawRows, Rows
-from ..change_writer import ChangeWriter
+from ..base import Counts, RawRows, Rows
 from .ddl import FilesDialect
+from .ledger import ManifestLedger
 from .storage.lease import WriteLease
 from .storage.location import Location, reaching
 from .storage.manifest import SUFFIX, Manifest, committed
@@ -53,8 +51,6 @@ class FilesTarget:
         return None
 
     def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
-        if request.cdc_stream:  # before anything is made on the source
-            raise ConfigError(NO_CDC)
         with self._reaching():
             self._store.require_bucket()
             if self._store.kind("") == "file":
@@ -68,7 +64,7 @@ class FilesTarget:
     ) -> TargetState:
         if self._one_file and len(tables) > 1:
             raise ConfigError(f"{self.identity()} is one file, and {len(tables)} tables are selected. Give a folder.")
-        self.dialect.zone = request.time_zone
+        self.dialect = FilesDialect(self._location.files, request.time_zone)
         found, others = {}, {}
         with self._reaching():
             if not self._turn:  # a plan, which takes no lock
@@ -88,7 +84,9 @@ class FilesTarget:
         entry = self._entry(name)
         stored, moving = committed(self._store, entry, work)
         manifest = self._manifests[entry] = replace(stored or Manifest(entry), entry=entry, arriving={}, retired=[])
-        present = set() if not kind else {entry} if self._one_file else set(self._store.files_below(entry))
+        present: set[str] = set()
+        if kind:
+            present = {entry} if self._one_file else set(self._store.files_below(entry))
         if stored and moving:
             present = (present | stored.arriving.keys()) - set(stored.retired)
         exists = bool(kind or present or (stored and not stored.files))
@@ -101,7 +99,9 @@ class FilesTarget:
         )
         foreign_files = tuple(sorted(path for path in visible if split_extensions(path)[1]))
         has_own = any(manifest.files.values())
-        schema = TableSchema(name, self.dialect.engine, manifest.typed_columns(), options=manifest.layout * has_own)
+        schema = TableSchema(
+            name, self.dialect.engine, manifest.typed_columns(), options=manifest.layout if has_own else ""
+        )
         return TargetTable(schema, has_own or bool(foreign_files), foreign_files=foreign_files)
 
     def count(self, read: p.Read, limit: int | None = None) -> int:
@@ -132,13 +132,11 @@ class FilesTarget:
             case p.Alter():
                 columns = step.table.by_name | {after.name: after for _, after in step.changes}
                 self._describe(replace(step.table, columns=tuple(columns.values())))
-            case p.Empty():
-                names = [table.name for table in (*step.truncated, *step.deleted)]
-                return {name: self._retire(name, self._changing(name).files) for name in names}
-            case p.Remove():
-                return {load.name: self._retire(load.name, self._files_within(load.scope)) for load in step.loads}
+            case p.RemoveFiles():
+                name = step.scope.table.name
+                return {name: self._retire(name, self._files_within(step.scope))}
             case _:
-                raise StreamError(f"Files can't take the step {type(step).__name__}.")
+                raise TypeError(f"Files can't take the step {type(step).__name__}.")
         return {}
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
@@ -168,14 +166,14 @@ class FilesTarget:
         for paths, by_folder in ((manifest.retired, going), (manifest.arriving, coming)):
             for path in paths:
                 by_folder[posixpath.dirname(path)].append(path)
-        for folder, (new, *more) in coming.items():
-            if (
-                not more
-                and len(old := going[folder]) == 1
-                and (old[0] == new or old[0].endswith(self.dialect.extension))
-            ):
-                manifest.files[old[0]], manifest.arriving[old[0]] = manifest.files.pop(new), manifest.arriving.pop(new)
-                self._overwritten.add(old[0])
+        for folder, arriving in coming.items():
+            if len(arriving) != 1 or len(going[folder]) != 1:
+                continue
+            (new,), (old,) = arriving, going[folder]
+            if old == new or old.endswith(self.dialect.extension):
+                manifest.files[old] = manifest.files.pop(new)
+                manifest.arriving[old] = manifest.arriving.pop(new)
+                self._overwritten.add(old)
         manifest.retired = [path for path in manifest.retired if path not in manifest.files]
 
     def _describe(self, table: TableSchema) -> Manifest:
@@ -198,7 +196,7 @@ class FilesTarget:
     def ledger_name(self, schema: str | None) -> TableName:
         return TableName("", LEDGER)
 
-    def ledger(self, name: TableName) -> "ManifestLedger":
+    def ledger(self, name: TableName) -> ManifestLedger:
         if not self._manifests:  # no tables were selected, so all are meant
             with self._reaching():
                 work, names = self._store.children(WORK), self._store.children(LEDGER)
@@ -207,15 +205,12 @@ class FilesTarget:
                     self._manifests[entry] = committed(self._store, entry, work)[0] or Manifest(entry)
         return ManifestLedger(self._manifests.values(), self._changing)
 
-    def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
-        return {}
-
     def exists(self, table: TableName) -> bool:
         with self._reaching():
             return self._store.kind(LEDGER if table.name == LEDGER else self._entry(table)) is not None
 
     def discard(self, tables: Collection[TableName]) -> None:
-        """There are no staging tables. Staged files go when their writer's turn ends."""
+        """There are no staging tables. Staged files go when their writer's lease ends."""
 
     def commit(self) -> None:
         assert self._turn
@@ -243,9 +238,6 @@ class FilesTarget:
         encoding = {name: getattr(self.dialect, name) for name in ("format", "compression", "delimiter", "header")}
         return encoding if self.dialect.is_quoted else encoding | {"is_quoted": False}
 
-    def change_writer(self) -> ChangeWriter:
-        raise ConfigError(NO_CDC)
-
     def check_cancelled(self) -> None:
         if self._cancelled.is_set():
             raise StreamError("The run was stopped.")
@@ -264,32 +256,3 @@ class FilesTarget:
 
     def _reaching(self) -> AbstractContextManager[None]:
         return reaching(self.identity())
-
-
-@dataclass(frozen=True)
-class ManifestLedger:
-    """Each table's entries are in its manifest, and so are committed with its files."""
-
-    manifests: Collection[Manifest]
-    changing: Callable[[TableName], Manifest]
-
-    def create(self) -> None:
-        """A manifest is made with its table."""
-
-    def get(self, subjects: Collection[str] | None, entries: Collection[str] | None) -> dict[LedgerKey, str]:
-        return {
-            (subject, entry): content
-            for manifest in self.manifests
-            for subject, stored in manifest.ledger.items()
-            for entry, content in stored.items()
-            if (subjects is None or subject in subjects) and (entries is None or entry in entries)
-        }
-
-    def put(self, values: Mapping[LedgerKey, str]) -> None:
-        for (subject, entry), content in values.items():
-            self.changing(TableName("", json.loads(content)["table"])).ledger.setdefault(subject, {})[entry] = content
-
-    def delete(self, subject: str, entries: Collection[str]) -> None:
-        for manifest in self.manifests:
-            for entry in entries:
-                manifest.ledger.get(subject, {}).pop(entry, None)

@@ -5,9 +5,12 @@ The server's limits are too many, and vary too much, to be computed here.
 
 from typing import Final
 
+from ...core import findings
 from ...core.errors import StreamError, TransientError
+from ...core.findings import Finding
+from ...core.remedies import LEAVE_COLUMN_OUT, SET_TARGET_NAME, Remedy
 from ...core.schema import TableName, TableSchema
-from ..sql.design import ANOTHER_DEFINITION
+from ..sql.design import FOR_A_REFUSED_DEFINITION
 from .ddl import MySqlDialect
 from .names import has_emoji
 from .session import MySqlSession
@@ -15,20 +18,24 @@ from .session import MySqlSession
 _FILE_NAME_BYTES: Final = 251  # before ".ibd"
 
 
-def obstacle(session: MySqlSession, dialect: MySqlDialect, table: TableSchema) -> str | None:
-    """Why the table could not be created, with a remedy."""
+def obstacle(session: MySqlSession, dialect: MySqlDialect, table: TableSchema) -> Finding | None:
+    """Why the table could not be created."""
     if not _is_possible_table_name(table.name.name):
-        return "Its name is empty, reserved, too long for a file name or has an emoji. Set a target_name."
+        problem = "Its name is empty, reserved, too long for a file name or has an emoji."
+        return findings.error("table_name", table.name, problem, SET_TARGET_NAME)
     for column in table.columns:
         if not column.name or has_emoji(column.name):
-            return f"No column of the target can be named {column.name!r}. Rename it in a query, or leave it out."
+            problem = f"No column of the target can be named {column.name!r}."
+            rename = Remedy("rename it in a query", uses="query")
+            return findings.error("column_name", table.name, problem, rename, LEAVE_COLUMN_OUT, column=column.name)
     refusal = _try_to_create(session, table.name, dialect.create_for_trial(table))
     if refusal is None:
         return None
     plainest = f"CREATE TEMPORARY TABLE {dialect.table(table.name)} (id int PRIMARY KEY) ENGINE=InnoDB"
     if _try_to_create(session, table.name, plainest):  # the account or the server allows no temporary table at all
         return None
-    return f"The target would refuse to create it: {refusal.rstrip('.')}. {ANOTHER_DEFINITION}"
+    problem = f"The target would refuse to create it: {refusal.rstrip('.')}."
+    return findings.error("definition_refused", table.name, problem, *FOR_A_REFUSED_DEFINITION)
 
 
 def _try_to_create(session: MySqlSession, name: TableName, create: str) -> str | None:

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from ...core import plan as p
 from ...core.errors import StreamError
+from ...core.findings import Finding
 from ...core.listing import Naming
 from ...core.names import OWN_PREFIX
 from ...core.schema import TableName, TableSchema
@@ -84,7 +85,7 @@ class MySqlTarget(SqlTarget):
             self._non_cascading_deletes = None
         return found.state
 
-    def obstacle(self, table: TableSchema) -> str | None:
+    def obstacle(self, table: TableSchema) -> Finding | None:
         return trial_create.obstacle(self.session, self.dialect, table)
 
     def create_ledger(self, name: TableName) -> None:

@@ -35,10 +35,6 @@ FOR_A_REFUSED_DEFINITION: Final = (
     Remedy("read it through a query, which copies no constraints", uses="query"),
     Remedy("create it yourself"),
 )
-ANOTHER_DEFINITION: Final = (
-    "Change it with types, columns or indexes=False, read it through a query, which copies no constraints, "
-    "or create it yourself."
-)
 
 
 class Designer(ABC):

@@ -9,14 +9,16 @@ from pathlib import Path
 from ...core import plan as p
 from ...core.cdc.constraints import constraints_of
 from ...core.errors import ConfigError, TransientError
+from ...core.findings import Finding, error
 from ...core.graph import acts_on_update, reach
 from ...core.listing import Naming
 from ...core.plan import Phase
+from ...core.remedies import SET_TARGET_NAME
 from ...core.schema import Column, ForeignKey, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, Rows
 from ..sql.changes import SqlChangeWriter
-from ..sql.design import ANOTHER_DEFINITION
+from ..sql.design import FOR_A_REFUSED_DEFINITION
 from ..sql.reshape import difference
 from ..sql.session import LOCK_WAIT_SECONDS, Endpoint
 from ..sql.target import SqlTarget, with_attachments
@@ -104,18 +106,20 @@ class SqliteTarget(SqlTarget):
             server=SqliteFacts(index_owners=catalog.owners),
         )
 
-    def obstacle(self, table: TableSchema) -> str | None:
+    def obstacle(self, table: TableSchema) -> Finding | None:
         """Tries the definition in an empty database.
 
         That finds too many columns, or a function or collation that only some application has.
         """
         if table.name.name.lower().startswith("sqlite_"):
-            return "SQLite reserves the names that start with sqlite_. Set another target_name."
+            problem = "SQLite reserves the names that start with sqlite_."
+            return error("table_name", table.name, problem, SET_TARGET_NAME)
         add_indexes = p.AddConstraints(Phase.CREATE, table, table.indexes)
         with closing(SqliteSession(self._endpoint, in_memory=True)) as empty:
             for sql in [*self.dialect.create([table]), *self.dialect.extend(add_indexes)]:
                 if cause := empty.error_of(sql):
-                    return f"SQLite would refuse to create it: {cause}. {ANOTHER_DEFINITION}"
+                    problem = f"SQLite would refuse to create it: {cause}."
+                    return error("definition_refused", table.name, problem, *FOR_A_REFUSED_DEFINITION)
         return None
 
     def drop_key_statements(self, key: ForeignKey) -> list[str]:

@@ -2,24 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby, pairwise
-from typing import Final
+from typing import Final, cast
 
 import numpy as np
 
 from ...core import plan as p
-from ...core.cdc.jobs import Captured, key_of
 from ...core.cdc.rules import Rules
+from ...core.cdc.tasks import key_of
+from ...core.dialect import Storage
 from ...core.errors import CopyNeeded, DataError
 from ...core.graph import reach
-from ...core.job import Job
-from ...core.modes import WriteMode
 from ...core.plan import Phase
 from ...core.schema import Column, TableName, TableSchema
-from ...engines.base import Target
-from ...engines.change_writer import Collations, KeyWouldAct
+from ...core.table_job import TableJob
+from ...core.task import Task
+from ...engines.base import ReplicaTarget
+from ...engines.change_writer import Collations, KeyWouldAct, StagingChangeWriter
 from ...engines.changes import INSERT, Changes, Integers, TableEvent, between
+from .bulk_run_writer import BulkRunWriter
 from .keyed import Keyed, make_keyed, only_grows
 from .repeated_keys import first_arrivals, is_enforced
 from .replay import Replay, TooWide
@@ -34,70 +35,79 @@ LoadFor = Callable[[TableName, tuple[Column, ...]], p.Load]  # from a source tab
 class BatchWriter:
     def __init__(
         self,
-        job: Job,
-        captured: Sequence[Captured],
-        target: Target,
+        task: Task,
+        tables: Sequence[TableJob],
+        target: ReplicaTarget,
         rules: Rules,
         load_for: LoadFor,
         collations: Collations | None,
     ) -> None:
-        self._job, self._target, self.rules, self._load_for, self._collations = job, target, rules, load_for, collations
-        self._captured = {table.name: (item, table) for item, table in captured}
+        self._task, self._target, self.rules = task, target, rules
+        self._load_for, self._collations = load_for, collations
+        self._tables = {table.source.name: table for table in tables}
         self._writer = target.change_writer()
-        self._runs = RunWriter(target, self._writer, rules)
+        self._runs: RunWriter | BulkRunWriter
+        if target.dialect.capabilities.storage is Storage.BULK_LOADS:
+            self._runs = BulkRunWriter(target)
+        else:
+            self._runs = RunWriter(target, cast(StagingChangeWriter, self._writer), rules)
 
     def watched(self) -> dict[TableName, set[str]]:
         """The columns whose earlier values matter."""
         referred: dict[TableName, set[str]] = defaultdict(set)
         for cascade in self.rules.cascades:
             referred[cascade.key.parent].update(column.name for column in cascade.source_parent)
-        spec = self._job.spec
-        return {
-            name: {*key_of(spec, item, table), *referred[item.target]} for name, (item, table) in self._captured.items()
-        }
+        return {name: {*key_of(table), *referred[table.target]} for name, table in self._tables.items()}
 
     def apply(self, changes: Sequence[Changes], events: Sequence[TableEvent] = ()) -> set[TableName]:
         """All of them, or with a `DataError` none. Returns the tables that may have changed."""
-        triggers = tuple(t for load in self.rules.loads.values() for t in load.target.triggers if t.switch)
-        switches = [p.SwitchTriggers(Phase.WRITE, triggers, on) for on in (False, True)]
-        off, on = (switches[:1], switches[1:]) if triggers and self._job.spec.triggers == "disable" else ([], [])
-        touched = {
-            self._captured[table][0].target for table in (*(c.table for c in changes), *(e.table for e in events))
-        }
-        verified = tuple(key for key in self.rules.verified if touched & {key.table, key.parent})
+        sources = (*(found.table for found in changes), *(event.table for event in events))
+        touched = {self._tables[name].target for name in sources}
+        before, after = self._enclosing_steps(touched)
         with self._writer.begin(self.rules.enforced), self._writer.attempt():
-            for step in (*off, p.CheckReferences(Phase.WRITE, verified, baseline=True)):
+            for step in before:
                 self._target.execute(step)
             for truncated, parts in _stretches(changes, events):
-                self._truncate([self.rules.loads[self._captured[name][0].target] for name in truncated])
+                self._truncate([self.rules.loads[self._tables[name].target] for name in truncated])
                 self._apply_stretch(parts)
-            for step in (p.CheckReferences(Phase.WRITE, verified), *on):
+            for step in after:
                 self._target.execute(step)
-        losing = {self._captured[part.table][0].target for part in changes if (part.ops != INSERT).any()}
+        losing = {self._tables[part.table].target for part in changes if (part.ops != INSERT).any()}
         return touched | self.rules.below(losing)
 
+    def _enclosing_steps(self, touched: set[TableName]) -> tuple[list[p.Step], list[p.Step]]:
+        """What comes before the changes to these tables, and what comes after."""
+        before: list[p.Step] = []
+        after: list[p.Step] = []
+        triggers = tuple(t for load in self.rules.loads.values() for t in load.target.triggers if t.switch)
+        if triggers and self._task.triggers == "disable":
+            before.append(p.SwitchTriggers(Phase.WRITE, triggers, on=False))
+            after.append(p.SwitchTriggers(Phase.WRITE, triggers, on=True))
+        if verified := tuple(key for key in self.rules.verified if touched & {key.table, key.parent}):
+            before.append(p.CheckReferences(Phase.WRITE, verified, baseline=True))
+            after.insert(0, p.CheckReferences(Phase.WRITE, verified))
+        return before, after
+
     def advance_sequences(self) -> None:
-        if counted := tuple(
-            load for load in self.rules.loads.values() if any(c.autoincrement for c in load.target.columns)
-        ):
+        if isinstance(self._runs, BulkRunWriter):
+            return
+        loads = self.rules.loads.values()
+        if counted := tuple(load for load in loads if any(column.autoincrement for column in load.target.columns)):
             self._target.execute(p.AdvanceSequences(Phase.WRITE, counted))
 
     def _truncate(self, loads: Sequence[p.Load]) -> None:
-        names = {load.name for load in loads}
         for load in loads:
-            if load.mode is WriteMode.APPEND:
+            if load.mode.only_adds:
                 raise only_grows(load, "a TRUNCATE")
         if loads:
-            order = [name for group in reversed(self.rules.groups) for name in group if name in names]
-            emptied = tuple(replace(self.rules.loads[name], removal=p.Removal.SCOPE, key=()) for name in order)
-            self._target.execute(p.Remove(Phase.WRITE, emptied, True, (), self.rules.cascading(order)))
+            self._runs.truncate(loads)
 
     def _apply_stretch(self, changes: Sequence[Changes]) -> None:
         parts = []
         for found in changes:
             load = self._load_for(found.table, found.columns)
             parts.append(make_keyed(found, load, [c for c in self.rules.cascades if c.key.parent == load.name]))
-            self._check_key(parts[-1], self._captured[found.table][1])
+            self._check_key(parts[-1], self._tables[found.table].source)
         try:
             self._apply_run(parts)
         except KeyWouldAct as error:
@@ -114,8 +124,8 @@ class BatchWriter:
     def _check_key(self, part: Keyed, source: TableSchema) -> None:
         load = part.load
         # Without a first copy the target's rows say nothing of the source's, and given changes have no source.
-        can_tell = self._job.spec.initial_load and not source.loose and not self._target.dialect.capabilities.only_loads
-        if not (load.key and can_tell) or is_enforced(load, source):
+        can_tell = self._task.initial_load and not source.loose
+        if not (load.key and can_tell) or isinstance(self._runs, BulkRunWriter) or is_enforced(load, source):
             return
         arriving = first_arrivals(part)
         if arriving is None or (len(arriving) and self._runs.count_live(load, part.keys.take(arriving))):

@@ -69,18 +69,19 @@ class Drain:
         captured, waiting = tracker.captured(), tracker.survey.targets(tracker.copying)
         with self._transaction.committing():
             self._applier: Applier = Applier(
-                replace(self._transaction.job, replicated=frozenset(waiting)),
+                replace(self._transaction.job.task, replicated=frozenset(waiting)),
                 captured,
                 self._transaction.target,
                 self._log,
                 state=state,
                 admit=lambda table, columns: gate.admit_columns(self._applier, table, columns),
-                validated=[table.name for _, table in tracker.survey.pick(gate.unfit)],
+                validated=[table.source.name for table in tracker.survey.pick(gate.unfit)],
             )
         self.warnings += self._applier.rules.plan.warnings
         self._progress.plans.append(self._applier.rules.plan)
         watched = self._applier.writer.watched()
-        followed = [Followed(t, tracker.definitions[self._labels[t.name]], watched[t.name]) for _, t in captured]
+        sources = [table.source for table in captured]
+        followed = [Followed(t, tracker.definitions[self._labels[t.name]], watched[t.name]) for t in sources]
         outcome = self._follow(followed, goal)
         with self._transaction.committing():
             self._applier.writer.advance_sequences()

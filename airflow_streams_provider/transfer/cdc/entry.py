@@ -47,8 +47,7 @@ def level_with_source(
     job: Job, connections: Connections, progress: Progress, source: Source, selected: Sequence[Selected]
 ) -> Iterator[list[str]]:
     """Opens the source's snapshot, and keeps the target at exactly its position for the block. Gives warnings."""
-    to_the_end = {"follow": None, "max_seconds": None, "max_lag": None, "full_refresh": ()}
-    job = replace(job, spec=job.spec.model_copy(update=to_the_end))
+    job = replace(job, spec=job.spec.replace(follow=None, max_seconds=None, max_lag=None, full_refresh=()))
     with open_stream(job, connections, progress) as (transaction, log):
         if not transaction.checkpoint.position:
             source.open_snapshot(selected)
@@ -70,7 +69,7 @@ def open_stream(
     job: Job, connections: Connections, progress: Progress, *, lock: bool = True
 ) -> Iterator[tuple[CheckpointedTransaction, ChangeLog]]:
     with ExitStack() as stack:
-        target = stack.enter_context(connections.target())
+        target = stack.enter_context(connections.replica())
         if lock and target.dialect.capabilities.locks_tables:
             # A run commits many times, so a second connection holds its turn.
             progress.start("Waiting for another run of the stream")

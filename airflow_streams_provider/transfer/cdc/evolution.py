@@ -1,23 +1,20 @@
 """Keeps the target's tables fit for their sources: it alters them where it may, and else says what to run."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
 from ...core.cdc.alterations import Alterations, Comparison
 from ...core.cdc.definition import Definition, UnloggedChange
-from ...core.cdc.jobs import Captured
 from ...core.cdc.reshape import set_aside
 from ...core.errors import DataError, PolicyError, StreamError, refusal
-from ...core.filters import null_filter
-from ...core.findings import Severity
-from ...core.job import Job
 from ...core.plan import Phase, Read, Reshape, Step
 from ...core.policies import SchemaPolicy
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
-from ...engines.base import Target
+from ...core.table_job import TableJob
+from ...core.task import Task
+from ...engines.base import ReplicaTarget
 from ...engines.change_writer import is_refusal_by
 from .applier import inspect
 from .tracker import Tracker
@@ -27,21 +24,21 @@ _STOPPED: Final = "The stream stands at the commit before, and goes on once you 
 
 
 def compare(
-    job: Job,
-    captured: Sequence[Captured],
+    task: Task,
+    tables: Sequence[TableJob],
     definitions: Mapping[str, Definition],
-    target: Target,
+    target: ReplicaTarget,
     *,
     logs_generated: bool,
 ) -> Comparison:
     """The target must be in a transaction."""
-    state = inspect(job, captured, target)
+    state = inspect(task, tables, target)
     # A table that the source has dropped may still refer to the others.
     retired = {definition.target for definition in definitions.values() if definition.retired}
     referring = {key.table for key in state.foreign_keys if str(key.table) in retired} - state.tables.keys()
     if referring:
-        state = inspect(job, captured, target, also=sorted(referring))
-    return Comparison(job.spec, captured, definitions.values(), state, target.dialect, logs_generated=logs_generated)
+        state = inspect(task, tables, target, also=sorted(referring))
+    return Comparison(tables, definitions.values(), state, target.dialect, logs_generated=logs_generated)
 
 
 class Evolution:
@@ -75,7 +72,7 @@ class Evolution:
         with transaction.rolling_back():
             transaction.target.lock([], transaction.job.request)
             self._comparison = compare(
-                transaction.job,
+                transaction.job.task,
                 captured,
                 self._tracker.definitions,
                 transaction.target,
@@ -89,22 +86,20 @@ class Evolution:
         return self._comparison.state
 
     def _note_missing_tables(self) -> None:
-        if self._policy not in (SchemaPolicy.VALIDATE_EXISTING, SchemaPolicy.IGNORE):
-            missing = [
-                name for name in self._tracker.live if self._survey.tables[name][0].target not in self.state.tables
-            ]
+        if self._policy.creates_tables:
+            missing = [name for name in self._tracker.live if self._survey.tables[name].target not in self.state.tables]
             self._tracker.suspend(missing, "it is missing in the target")
 
     @property
     def problems(self) -> list[str]:
-        errors = [str(finding) for finding in self.ahead.findings if finding.severity is Severity.ERROR]
+        errors = [str(finding) for finding in self.ahead.findings if finding.is_error]
         return [*self._comparison.uncomputable(), *errors]
 
     def _note_old_values(self, state: TargetState) -> None:
         """A new column is empty in the source, but the target may have had one of that name all along."""
         tracker = self._tracker
         for name in tracker.live:
-            item, known = self._survey.tables[name][0], tracker.definitions[name]
+            item, known = self._survey.tables[name], tracker.definitions[name]
             if item.target not in state.tables:
                 continue
             table = state.tables[item.target].schema
@@ -113,7 +108,7 @@ class Evolution:
                     continue
                 # Until a table is stale, the stream writes no column that its definition lacks.
                 is_the_users = name not in self._transaction.checkpoint.stale and column.name not in known.dropped
-                if is_the_users and self._policy is SchemaPolicy.EVOLVE and not item.table.columns:
+                if is_the_users and self._policy is SchemaPolicy.EVOLVE and not item.has_fixed_columns:
                     self._in_the_way[table.name] = table, column
                 else:
                     change = UnloggedChange(f"the target has values in the new column {new!r}", frozenset({new}))
@@ -131,7 +126,7 @@ class Evolution:
 
     def _has_values(self, table: TableSchema, column: Column) -> bool:
         target = self._transaction.target
-        where = null_filter(target.dialect, table, column.name, negated=True)
+        where = target.dialect.is_null(table, column.name, negated=True)
         return bool(target.count(Read(table, where=where), limit=1))
 
     def _plan_ahead_of_the_log(self, ripe: Collection[str]) -> Alterations:
@@ -178,7 +173,7 @@ class Evolution:
         if problems := self.problems:
             raise refusal(problems)
         for name in self._tracker.followed:
-            constraints = self._comparison.constraints(self._survey.tables[name][0].target)
+            constraints = self._comparison.constraints(self._survey.tables[name].target)
             self._tracker.definitions[name] = replace(self._tracker.definitions[name], constraints=constraints)
         if steps := (*self.ahead.before, *self.ahead.after):
             self._transaction.alter(steps)
@@ -207,7 +202,7 @@ class Evolution:
 
     def add_columns(self, name: str, columns: Sequence[Column]) -> None:
         """For values that the log has under a name which the source no longer has."""
-        step = self._comparison.adding(self._survey.tables[name][0].target, columns)
+        step = self._comparison.adding(self._survey.tables[name].target, columns)
         if name not in self._alterable:
             problem = f"{name}: the log has values in a column that the source has since dropped or renamed."
             raise PolicyError("\n".join([problem, _STOPPED, *self._statements([step])]))
@@ -232,9 +227,12 @@ class Evolution:
         """With the constraints of these tables that may be the cause, and are not the stream's to drop."""
         steps = self._comparison.only_in_target(self._survey.targets(names))
         hint = ["If the cause is a constraint that only the target has, this drops it:"] if steps else []
-        # CDC takes no `where`, and a logged value can't be corrected.
-        message = re.sub(r", (or )?leave (the row|it) out with where", " and use full_refresh", str(error))
-        return DataError("\n".join([message, *hint, *self._statements(steps)]))
+        return DataError("\n".join([self.fitted(error), *hint, *self._statements(steps)]))
+
+    def fitted(self, error: StreamError) -> str:
+        """Its message, to be quoted in another, with only the remedies that a CDC stream can follow."""
+        error.keep_remedies(self._transaction.job.task.allows)
+        return str(error)
 
     def _statements(self, steps: Sequence[Step]) -> list[str]:
         return [f"    {sql};" for step in steps for sql in self._transaction.target.dialect.statements(step)]
@@ -255,4 +253,4 @@ class Evolution:
         return "\n".join(lines)
 
     def _source_name(self, target: TableName) -> TableName:
-        return self._survey.tables[self._survey.label_of_target[target]][1].name
+        return self._survey.tables[self._survey.label_of_target[target]].source.name

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 
 from ...core.cdc.definition import UnloggedChange, unexplained_columns
-from ...core.cdc.jobs import selected_columns
 from ...core.errors import CopyNeeded, PolicyError
 from ...core.schema import Column, TableName
 from ...engines.changes import TableEvent
@@ -63,8 +62,8 @@ class Gate:
             self._refuse(name, {column for column in taken if not applier.has_column(event.table, column)})
 
     def _is_selected(self, name: str, column: str) -> bool:
-        item, table = self._tracker.survey.tables[name]
-        return not item.table.columns or any(column == taken.name for taken in selected_columns(item, table))
+        table = self._tracker.survey.tables[name]
+        return not table.has_fixed_columns or column in table.columns.by_source
 
     def _refuse(self, name: str, columns: Collection[str]) -> None:
         awaits_a_copy = name in self._tracker.stale | self._tracker.refreshed

@@ -5,18 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ...core import plan as p
-from ...core.cdc import jobs
 from ...core.compare import lacking_indexes
 from ...core.errors import ConfigError
 from ...core.job import Job
 from ...core.listing import Listing, Relation
-from ...core.plan import Phase
-from ...core.planner import make_plan
-from ...core.policies import SchemaPolicy
+from ...core.plan import ORDINARY_PHASES, Phase
+from ...core.planning.planner import make_plan
 from ...core.schema import TableName
-from ...core.selection import select_tables
+from ...core.selection import Selected, select_tables
 from ...core.state import TargetState
-from ...engines.base import Source, Target
+from ...core.table_job import TableJob
+from ...engines.base import ReplicaTarget, Source
 from ...engines.changes import Changes
 from ...engines.records import read_changes
 from ..execute import Execution
@@ -31,59 +30,69 @@ from .drain import op_counts
 
 
 @dataclass(kw_only=True)
-class _Given(RowMover):
-    """Stands in for a source: the plan's one copy applies the changes."""
+class _GivenChanges(RowMover):
+    """Takes the place of a source: the plan's one copy applies the changes."""
 
-    captured: jobs.Captured
+    table: TableJob
     changes: Changes
-    state: TargetState | None
+    replica: ReplicaTarget
+    state: TargetState | None  # if no step has changed the table since
 
     def move(self, step: Move) -> Counter[str]:
-        (item, table), load = self.captured, step.load
-        key = tuple(load.source_names[column] for column in load.key)
-        item = replace(item, table=item.table.model_copy(update={"primary_key": key}))
-        applier = Applier(self.job, [(item, table)], self.target, None, state=self.state)
+        key = tuple(step.load.source_names[column] for column in step.load.key)
+        applier = Applier(self.task, [replace(self.table, declared_key=key)], self.replica, None, state=self.state)
         applier.writer.apply([self.changes])
         applier.writer.advance_sequences()
         return Counter(read=len(self.changes.ops), inserted=len(self.changes.ops))
 
 
-def apply_given(job: Job, given: Any, target: Target, progress: Progress) -> Report:
-    spec = job.spec
-    if not spec.tables or len(spec.tables) != 1:
-        raise ConfigError("changes are those of one table. Name it in tables.")
-    if spec.schema_policy in (SchemaPolicy.FAIL_IF_EXISTS, SchemaPolicy.DROP_AND_RECREATE):
-        raise ConfigError(
-            f"changes add to a table that stays, so {spec.schema_policy} can't apply. Use create_missing_only."
-        )
-    name = TableName("", spec.tables[0].name)
-    named = spec.tables[0].model_copy(update={"target_name": spec.tables[0].target_name or name.name})
-    (item,), warnings = select_tables(
-        spec.replace(tables=[named]), Listing((Relation(name),), "", None), target.naming()
-    )
-    table, changes = read_changes(given, name)
+def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress) -> Report:
+    item, warnings = _select(job, target)
+    source, changes = read_changes(given, item.source.name)
     counts = op_counts(changes) | {"rows_inserted": 0}  # of a snapshot, in a CDC report
     if changes is None:
-        entry = {"name": name.name, "target": str(item.target), "action": "keep", "already_written": False}
+        entry = {"name": item.source.name.name, "target": str(item.target), "action": "keep", "already_written": False}
         return Report(tables=[entry | row_counts(Counter(), None) | counts], warnings=warnings, seconds=0)
 
-    target.lock([item.target], job.request)
-    job = replace(jobs.as_load(job, [item.table]), follows_log=False)
-    state = inspect(job, [(item, table)], target)
-    ledger = Ledger(job, target, state, [item.target])
-    plan = make_plan(job, [(item, table)], ledger.with_history(), target.dialect)
+    task, table = replace(job.task, phases=ORDINARY_PHASES), job.resolve(item, source)
+    target.lock([table.target], task.request)
+    state = inspect(task, [table], target)
+    ledger = Ledger(task, target, state, [table.target])
+    plan = make_plan(task, [table], ledger.with_history(), target.dialect)
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
     if planned.built and (keys := lacking_indexes(planned.target, planned.built)):
         steps.append(p.AddConstraints(Phase.CREATE, planned.target, keys))  # changes are matched by them
-    mover = _Given(
-        *(job, cast(Source, None), target, progress, RejectLog(job.spec)),
+    mover = _GivenChanges(
+        task,
+        cast(Source, None),
+        target,
+        progress,
+        RejectLog(),
         keeps_source=True,
-        captured=(item, table),
+        table=table,
         changes=changes,
+        replica=target,
         state=None if steps else state,
     )
-    steps += [p.Copy(Phase.WRITE, planned.load, item.target)] if planned.load else []
-    report = Execution(job, Prepared(replace(plan, steps=tuple(steps)), ledger, "", ()), mover).run()
+    if planned.load:
+        steps.append(p.Copy(Phase.WRITE, planned.load, table.target))
+    report = Execution(Prepared(task, replace(plan, steps=tuple(steps)), ledger), mover).run()
     report["tables"][0] |= counts
     return report
+
+
+def _select(job: Job, target: ReplicaTarget) -> tuple[Selected, list[str]]:
+    """The one table, as if a source had it."""
+    spec = job.spec
+    if not spec.tables or len(spec.tables) != 1:
+        raise ConfigError("changes are those of one table. Name it in tables.")
+    if not spec.schema_policy.keeps_tables:
+        raise ConfigError(
+            f"changes add to a table that stays, so {spec.schema_policy} can't apply. Use create_missing_only."
+        )
+    (table,) = spec.tables
+    named = spec.replace(tables=[table.replace(target_name=table.target_name or table.name)])
+    listing = Listing((Relation(TableName("", table.name)),), "", None)
+    (item,), warnings = select_tables(named, listing, target.naming())
+    return item, warnings

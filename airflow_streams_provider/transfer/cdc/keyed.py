@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from ...core.cdc.rules import Cascade
 from ...core.errors import DataError
 from ...core.graph import acts_on_update
-from ...core.modes import WriteMode
 from ...core.plan import Load, Removal
 from ...core.schema import Column
 from ...core.types import Kind, Trait
@@ -64,7 +63,7 @@ class Keyed:
 def make_keyed(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> Keyed:
     """`cascades` are those that start from this table."""
     ops, count = changes.ops, len(changes.ops)
-    if load.mode is WriteMode.APPEND and (ops != INSERT).any():
+    if load.mode.only_adds and (ops != INSERT).any():
         raise only_grows(load, "an update" if ops[ops != INSERT][0] == UPDATE else "a delete")
     source_of = load.source_names
     unchanged = {target: changes.unchanged[name] for target, name in source_of.items() if name in changes.unchanged}

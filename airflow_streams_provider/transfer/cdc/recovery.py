@@ -53,7 +53,7 @@ class Recovery:
                 self.ripe |= ripe
                 return
             if advice := evolution.advice_about(involved):
-                raise PolicyError(f"{error}\n{advice}") from error
+                raise PolicyError(f"{evolution.fitted(error)}\n{advice}") from error
         if not (suspects := self._suspects(involved, tracker, evolution)):
             if evolution.drop_refusing_key(error):
                 return

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from ...core.cdc import jobs
+from ...core import findings
+from ...core.cdc.tasks import key_of, source_problems
 from ...core.errors import DataError, PolicyError, StreamError, refusal
-from ...core.findings import Finding, Severity
 from ...core.plan import Plan
 from ...core.schema import TableName
 from ...engines.base import Source
@@ -59,10 +59,11 @@ class Replication:
         self._deadline = time.monotonic() + (self._spec.max_seconds or float("inf"))
         self._follow_until: float | None = None
         self._copies = self._last_looks = 0
+        self._surveyed = self._job  # until `full_refresh` is done
         self._deferred: set[str] = set()
 
     def _take_survey(self) -> None:
-        self._survey = take_survey(self._spec, self._open_source, self._target, self._log)
+        self._survey = take_survey(self._surveyed, self._open_source, self._target, self._log)
         self._transaction.tables = [item.target for item in self._survey.selected]
         self._warnings += self._survey.warnings
         self._tracker = Tracker(self._transaction, self._log, self._survey, self._warnings)
@@ -71,14 +72,14 @@ class Replication:
     def _problems(self) -> list[str]:
         spec, captured, saved = self._spec, list(self._survey.tables.values()), self._transaction.checkpoint
         engine = self._target.dialect.engine
-        problems = list(jobs.source_problems(spec, captured, engine, logs_generated=self._log.logs_generated))
+        problems = list(source_problems(captured, engine, logs_generated=self._log.logs_generated))
         if (saved.slot, saved.publication) != (spec.slot, spec.publication):
             problems.append(
                 "slot or publication is not what the stream began with. Put it back, or tear the stream down."
             )
         if self._job.attempt.backfill:
             problems.append("A log has no past to backfill. Keep the CDC task in a DAG that is not backfilled.")
-        keys = {table.name: jobs.key_of(spec, item, table) for item, table in captured}
+        keys = {table.source.name: key_of(table) for table in captured}
         return problems + self._log.problems(self._survey.schemas, keys)
 
     def _evolution(self) -> Evolution:
@@ -101,7 +102,7 @@ class Replication:
         self._take_survey()
         problems, plan = self._problems(), Plan((), (), (), ())
         if owned := self._transaction.owner_problems():
-            return jobs.with_errors(plan, problems + owned)
+            return _with_errors(plan, problems + owned)
         evolution = self._evolution()
         if stop := self._stop(evolution):
             problems.append(str(stop))
@@ -110,11 +111,12 @@ class Replication:
         else:
             with self._transaction.rolling_back():
                 self._target.lock([], self._job.request)
-                plan = Applier(self._job, self._tracker.captured(), self._target, self._log).rules.plan
+                plan = Applier(self._job.task, self._tracker.captured(), self._target, self._log).rules.plan
             plan = replace(plan, steps=(*evolution.ahead.before, *evolution.ahead.after))
-        notes = (Finding(Severity.WARNING, None, text) for text in (*self._warnings, *self._log.warnings()))
-        plan = replace(plan, findings=tuple(dict.fromkeys((*plan.findings, *notes))))
-        return jobs.with_errors(plan, problems or evolution.problems)
+        plan = plan.with_findings(
+            *(findings.warning("cdc", None, text) for text in (*self._warnings, *self._log.warnings()))
+        )
+        return _with_errors(plan, problems or evolution.problems)
 
     def run(self) -> Report:
         while not self._make_pass():
@@ -165,9 +167,9 @@ class Replication:
     def _stop(self, evolution: Evolution) -> StreamError | None:
         for name in self._tracker.lost:
             return DataError(
-                f"{self._survey.tables[name][1].name} was replaced, or may have lost or gained rows outside the log. "
-                "Its target is not a whole copy, so it is copied only if you name it in full_refresh. To keep the "
-                "target's rows as they are, tear the stream down and start it again with initial_load=False."
+                f"{self._survey.tables[name].source.name} was replaced, or may have lost or gained rows outside "
+                "the log. Its target is not a whole copy, so it is copied only if you name it in full_refresh. To "
+                "keep the target's rows as they are, tear the stream down and start it again with initial_load=False."
             )
         return evolution.stop()
 
@@ -250,19 +252,20 @@ class Replication:
             if evolution.drop_refusing_key(error):
                 return
             if advice := evolution.advice_about(self._tracker.to_copy_again):
-                raise PolicyError(f"{error}\n{advice}") from error
+                raise PolicyError(f"{evolution.fitted(error)}\n{advice}") from error
             raise evolution.explained(error, self._tracker.to_copy_again) from error
         for report in reports:
             self._copied |= {table["target"]: table for table in report["tables"]}
             self._warnings += report["warnings"]
-        self._spec = self._spec.model_copy(update={"full_refresh": ()})
+        self._surveyed = replace(self._job, spec=self._spec.replace(full_refresh=()))
         if time.monotonic() >= (self._follow_until or 0):
             self._copies += 1
 
     def _report(self) -> Report:
         saved, tables = self._transaction.checkpoint, []
         assert saved.position
-        for item, table in self._survey.tables.values():
+        for item in self._survey.tables.values():
+            table = item.source
             at_home = table.name.schema == self._survey.listing.default_schema
             plain = {
                 "name": table.name.name if at_home else str(table.name),
@@ -293,3 +296,7 @@ class Replication:
                 report,
             )
         return report
+
+
+def _with_errors(plan: Plan, problems: list[str]) -> Plan:
+    return plan.with_findings(*(findings.error("cdc", None, problem) for problem in problems))

@@ -11,8 +11,8 @@ from ...core.errors import CopyNeeded, DataError
 from ...core.names import OWN_PREFIX
 from ...core.plan import Phase
 from ...core.schema import Column, ForeignKey, TableName
-from ...engines.base import Target
-from ...engines.change_writer import ChangeWriter
+from ...engines.base import ReplicaTarget
+from ...engines.change_writer import StagingChangeWriter
 from ...engines.values.forms import batch_of
 from .keyed import Keyed, keys_of, narrowed
 from .net import Net, Origin, Rows, net_effect
@@ -25,7 +25,7 @@ class Staged:
 
 
 class RunWriter:
-    def __init__(self, target: Target, writer: ChangeWriter, rules: Rules) -> None:
+    def __init__(self, target: ReplicaTarget, writer: StagingChangeWriter, rules: Rules) -> None:
         self._target, self._writer, self._rules = target, writer, rules
         self.trusts_inserts = True  # that the target lacks the keys which the source inserts
 
@@ -79,10 +79,16 @@ class RunWriter:
             self._merge([one for name in group for one in staged.get(name, ())], leaving, group[0] in as_one)
             for load, values in straight:
                 if load.name in group:
-                    self._copy(p.Copy(Phase.WRITE, load, load.name), values)
+                    copy_rows(self._target, p.Copy(Phase.WRITE, load, load.name), values)
         for group in reversed(rules.groups):
             if late := tuple(leaving[name] for name in group if name in leaving):
                 self._target.execute(p.Remove(Phase.WRITE, late, rules.is_cyclic(group), (), rules.cascading(group)))
+
+    def truncate(self, loads: Sequence[p.Load]) -> None:
+        rules, names = self._rules, {load.name for load in loads}
+        children_first = [name for group in reversed(rules.groups) for name in group if name in names]
+        emptied = tuple(replace(rules.loads[name], removal=p.Removal.SCOPE, key=()) for name in children_first)
+        self._target.execute(p.Remove(Phase.WRITE, emptied, cyclic=True, protected=rules.cascading(children_first)))
 
     def count_live(self, load: p.Load, keys: pa.RecordBatch) -> int:
         """How many of these keys the target has, on rows that are not stamped."""
@@ -110,13 +116,8 @@ class RunWriter:
 
     def _stage(self, load: p.Load, rows: pa.RecordBatch) -> Staged:
         self._writer.forget(load)
-        self._copy(p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True), rows)
+        copy_rows(self._target, p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True), rows)
         return Staged(load, rows.num_rows)
-
-    def _copy(self, step: p.Copy, rows: pa.RecordBatch) -> None:
-        taken = self._target.write(step, iter([rows]))
-        if taken != rows.num_rows and not step.load.target.triggers:
-            raise DataError(f"{step.load.name}: {rows.num_rows:,} rows were sent, and the target took {taken:,}.")
 
     def _stage_keys(self, load: p.Load, stage: str, keys: pa.RecordBatch) -> Staged:
         return self._stage(keys_of(load, load.key, stage), keys)
@@ -150,10 +151,6 @@ class RunWriter:
 
     def _stage_carrying(self, load: p.Load, rows: Rows, own: Sequence[Column]) -> list[Staged]:
         """With the values that only the target has, from each row's old key."""
-        if self._target.dialect.capabilities.only_loads:
-            if load.left_out:
-                raise self._lacks_row(load)
-            return [self._stage(load, rows.values)]
         if load.soft_delete:  # the old key may stay, with its unique values
             unique = {name for index in load.target.indexes if index.unique for name in index.columns}
             own = [column for column in own if column.name not in unique]
@@ -170,13 +167,7 @@ class RunWriter:
         return [Staged(complete, count), Staged(load, moved.count - count)]
 
     def _lacks_row(self, load: p.Load) -> DataError:
-        message = (
-            f"{load.name}: an update leaves out a value, and the target lacks the row that has it. "
-            "Copy the table afresh, as with full_refresh."
-        )
-        if self._target.dialect.capabilities.only_loads:  # there each key change would take a whole copy
-            return DataError(message)
-        return CopyNeeded(message, [load.name])
+        return CopyNeeded(lacks_row(load), [load.name])
 
     # Writing
 
@@ -217,6 +208,19 @@ class RunWriter:
                 again.append(replace(load, inserts=True, updates=False))
         if again:
             self._target.execute(replace(step, loads=tuple(again)))
+
+
+def copy_rows(target: ReplicaTarget, step: p.Copy, rows: pa.RecordBatch) -> None:
+    taken = target.write(step, iter([rows]))
+    if taken != rows.num_rows and not step.load.target.triggers:
+        raise DataError(f"{step.load.name}: {rows.num_rows:,} rows were sent, and the target took {taken:,}.")
+
+
+def lacks_row(load: p.Load) -> str:
+    return (
+        f"{load.name}: an update leaves out a value, and the target lacks the row that has it. "
+        "Copy the table afresh, as with full_refresh."
+    )
 
 
 def _are_written_as_one(key: ForeignKey, groups: Sequence[tuple[TableName, ...]], as_one: set[TableName]) -> bool:

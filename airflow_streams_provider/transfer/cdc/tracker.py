@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.cdc.definition import Definition, UnloggedChange, cascade_rules, cascading, unlogged_changes
-from ...core.cdc.jobs import Captured, selected_columns
-from ...core.modes import WriteMode
 from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey
+from ...core.table_job import TableJob
 from ...engines.changes import ChangeLog
 from .survey import Survey
 from .transaction import CheckpointedTransaction
@@ -53,7 +52,7 @@ class Tracker:
 
     @property
     def refreshed(self) -> set[str]:
-        return {name for name, (item, _) in self.survey.tables.items() if item.full_refresh}
+        return {name for name, table in self.survey.tables.items() if table.full_refresh}
 
     @property
     def lost(self) -> list[str]:
@@ -73,7 +72,7 @@ class Tracker:
         return [name for name in self.survey.tables if name not in known]
 
     def appends(self, name: str) -> bool:
-        return self.survey.spec.mode_of(self.survey.tables[name][0].table) is WriteMode.APPEND
+        return self.survey.tables[name].mode.only_adds
 
     def is_whole_copy(self, name: str) -> bool:
         """Whether the target is meant to hold the source's rows and no others, so that a new copy loses nothing."""
@@ -90,7 +89,8 @@ class Tracker:
     # What happened to them
 
     def note(self, name: str, change: UnloggedChange) -> None:
-        item, table = self.survey.tables[name]
+        item = self.survey.tables[name]
+        table = item.source
         if change.columns is not None and not self._is_copied(name, change.columns):
             return
         if change.columns is not None and not self.is_whole_copy(name):
@@ -117,9 +117,9 @@ class Tracker:
 
     def _is_copied(self, name: str, columns: Collection[str]) -> bool:
         """Whether the stream takes one of these columns, or one that may be computed from them."""
-        item, table = self.survey.tables[name]
-        taken = selected_columns(item, table)
-        if not item.table.columns or any(column.generated for column in taken):
+        table = self.survey.tables[name]
+        taken = table.columns.sources
+        if not table.has_fixed_columns or any(column.generated for column in taken):
             return True
         return bool({column.name.casefold() for column in taken} & {name.casefold() for name in columns})
 
@@ -127,7 +127,7 @@ class Tracker:
         """Those that replaying cascades rests on."""
         if self._log.logs_cascades:
             return set()
-        table = self.survey.tables[name][1]
+        table = self.survey.tables[name].source
         keys = [key for other in self.followed for key in cascading(self._keys(other))]
         own = {column for key in keys if key.table == table.name for column in key.columns}
         referred = {column for key in keys if key.parent == table.name for column in key.parent_columns}
@@ -199,7 +199,7 @@ class Tracker:
     def _keys(self, name: str) -> tuple[ForeignKey, ...]:
         """At the stream's position, as far as the log tells."""
         known = self.definitions[name].foreign_keys
-        return known if self._log.logs_ddl and known is not None else self.survey.tables[name][1].foreign_keys
+        return known if self._log.logs_ddl and known is not None else self.survey.tables[name].source.foreign_keys
 
     def _can_replay(self, key: ForeignKey) -> bool:
         child, parent = (self.survey.label_of_source.get(table) for table in (key.table, key.parent))
@@ -209,7 +209,7 @@ class Tracker:
         return all(self._has_then_and_now(name, column) for name, columns in sides for column in columns)
 
     def _has_then_and_now(self, name: str, column: str) -> bool:
-        return column in self.survey.tables[name][1].by_name and column not in self.definitions[name].dropped
+        return column in self.survey.tables[name].source.by_name and column not in self.definitions[name].dropped
 
     def check_cascades(self) -> None:
         for name in () if self._log.logs_cascades else self.live:
@@ -222,10 +222,10 @@ class Tracker:
             [key for name in self.live for key in cascading(self._keys(name)) if self._can_replay(key)]
         )
 
-    def captured(self) -> list[Captured]:
+    def captured(self) -> list[TableJob]:
         """The live tables, each with the foreign keys that were in force at the stream's position."""
-        return [
-            (item, replace(table, foreign_keys=tuple(filter(self._can_replay, self._keys(name)))))
-            for name in self.live
-            for item, table in [self.survey.tables[name]]
-        ]
+        tables = []
+        for name in self.live:
+            table, keys = self.survey.tables[name], tuple(filter(self._can_replay, self._keys(name)))
+            tables.append(replace(table, source=replace(table.source, foreign_keys=keys)))
+        return tables

@@ -6,19 +6,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ...core.cdc.definition import Definition
-from ...core.cdc.jobs import without_cascade
+from ...core.cdc.tasks import for_altering
 from ...core.errors import StreamError, refusal
 from ...core.job import Job
 from ...core.plan import Step
 from ...core.schema import TableName
-from ...engines.base import Target
+from ...core.task import Task
+from ...engines.base import ReplicaTarget
 from .checkpoint import Checkpoint, CheckpointStore
 
 log = logging.getLogger(__name__)
 
 
 class CheckpointedTransaction:
-    def __init__(self, job: Job, target: Target) -> None:
+    def __init__(self, job: Job, target: ReplicaTarget) -> None:
         self.job, self.target = job, target
         self.store = CheckpointStore(job.spec, target)
         saved, self.definitions = self.store.load()
@@ -34,9 +35,9 @@ class CheckpointedTransaction:
         """The labels of the tables that have had their first copy."""
         return {name for name, definition in self.definitions.items() if not definition.retired}
 
-    def begin(self, job: Job | None = None) -> None:
+    def begin(self, task: Task | None = None) -> None:
         if not self.in_transaction:
-            self.target.lock(self.tables, (job or self.job).request)
+            self.target.lock(self.tables, (task or self.job.task).request)
             self.in_transaction = True
             self.store.fence(self.checkpoint)
 
@@ -54,7 +55,7 @@ class CheckpointedTransaction:
 
     def alter(self, steps: Iterable[Step]) -> None:
         with self.rolling_back():
-            self.begin(without_cascade(self.job))
+            self.begin(for_altering(self.job.task))
             for step in steps:
                 for sql in self.target.dialect.statements(step):
                     log.info("Following the source: %s", sql)

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 
 from ...core.errors import StreamError, refusal
+from ...core.inheritance import unselected_target_children
 from ...core.job import Job
 from ...core.plan import Phase
 from ...core.schema import TableName, TableSchema
-from ...core.selection import Selected, select_tables, unselected_target_children
+from ...core.selection import Selected, select_tables
 from ...core.state import TableHistory, TargetState
 from ...core.table_request import TableRequest
 from ...core.verification import TableVerification, Verification
@@ -31,7 +32,7 @@ def verify(job: Job, connections: Connections, progress: Progress) -> Verificati
         source = stack.enter_context(connections.source())
         listing = source.list_tables()
         with connections.target() as target:
-            scoper = Scoper(job, target.dialect, target.naming())
+            scoper = Scoper(job.task, target.dialect, target.naming())
             selected, warnings = select_tables(job.spec, listing, scoper.naming)
             with _snapshot(job, connections, progress, source, selected) as caveats:
                 progress.start("Comparing schemas")
@@ -44,7 +45,7 @@ def verify(job: Job, connections: Connections, progress: Progress) -> Verificati
         tables = []
         for item, table in zip(selected, source.describe(selected), strict=True):
             record = state.records.get(item.target, TableHistory())
-            scope = scoper.scope(item, table, copies.tables.get(item.target), record)
+            scope = scoper.scope(job.resolve(item, table), copies.tables.get(item.target), record)
             name = table.name.name if table.name.schema == listing.default_schema else str(table.name)
             ours = Side(source, scope.source, scope.spellers(of_source=True), Rejects(job.spec.max_bad_rows))
             reader = copies.reader if item.target in copies.readable else None
@@ -73,19 +74,18 @@ def _inspect(job: Job, target: Target, selected: Sequence[Selected]) -> TargetSt
     names = [item.target for item in selected]
     target.lock([], job.request)
     state = target.inspect(names, [], job.request)
-    inherited = {
-        name: unselected_target_children(job.spec, found.schema, names) for name, found in state.tables.items()
-    }
-    # After a write, its plan has judged this.
-    if not job.spec.verify_after and (problems := [f"{name}: {why}" for name, why in inherited.items() if why]):
+    if job.task.is_verified:  # the write's own plan has looked for inherited rows
+        return Ledger(job.task, target, state, names).with_history()
+    inherited = (unselected_target_children(found.schema, names, job.task.excluded) for found in state.tables.values())
+    if problems := [str(finding) for finding in inherited if finding]:
         raise refusal(problems)
-    return Ledger(job, target, state, names).with_history() if job.spec.verify_after else state
+    return state
 
 
 def _refuse_own_sources(connections: Connections, target: Target, selected: Sequence[Selected]) -> None:
     """A table equals itself, which would pass for proof of a copy."""
     fold = target.naming().fold
-    namesakes = [i for i in selected if not i.table.query and [*map(fold, i.source.name)] == [*map(fold, i.target)]]
+    namesakes = [i for i in selected if not i.query and [*map(fold, i.source.name)] == [*map(fold, i.target)]]
     if namesakes:
         with connections.source() as probe:  # asking may tie a source to the target's connection
             if probe.is_in(target):
@@ -106,7 +106,7 @@ def _open_copies(
     stack: ExitStack, connections: Connections, scoper: Scoper, state: TargetState, selected: Sequence[Selected]
 ) -> _Copies:
     tables = {name: table.schema for name, table in state.tables.items()}
-    is_database, fold = scoper.dialect.capabilities.changes_rows, scoper.naming.fold
+    is_database, fold = scoper.dialect.capabilities.matches_keys, scoper.naming.fold
     names = [name for name, table in state.tables.items() if is_database or table.has_rows] + list(state.others)
     if not names:
         return _Copies(None, tables)

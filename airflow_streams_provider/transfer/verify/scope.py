@@ -1,24 +1,22 @@
 """Which rows and columns of a table are compared, and which differences its write mode is meant to leave."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
 from ...core import ranges
-from ...core.compare import pair_columns
 from ...core.dialect import Dialect
-from ...core.draft import resolve_columns
-from ...core.filters import FILTER_REMEDY, filter_for_target, null_filter
-from ...core.job import Job
+from ...core.filters import FILTER_REMEDIES, filter_for_target
 from ...core.listing import Naming
-from ...core.modes import WriteMode
 from ...core.plan import Range, Read
-from ...core.policies import SchemaPolicy
+from ...core.remedies import with_remedies
 from ...core.schema import Column, TableSchema
-from ...core.selection import Selected
-from ...core.spec import Table
 from ...core.state import TableHistory
+from ...core.table_job import TableJob
+from ...core.task import Task
 from ...core.types import MOMENTS, Kind
+from ...core.value_rules import ValueRules
 from ...core.verification import Difference
 from .spelling import Speller
 
@@ -27,10 +25,9 @@ from .spelling import Speller
 class Scope:
     source: Read
     target: Read  # with one column for each of the source's
+    value_rules: tuple[ValueRules, ...]  # and one of these
     key: tuple[int, ...] = ()  # places among the columns
     version: int | None = None  # of the source's rows that share a key, only the highest counts
-    nulls_zero_dates: bool = False
-    replaces_nul: bool = False
     allowed: frozenset[Difference] = frozenset()
     keeps_newer: bool = False  # a row of the target may have a higher version
     deleted: bool = False  # the source's keys must be absent
@@ -40,110 +37,104 @@ class Scope:
     unconfined: str | None = None  # why extra rows may be those of other loads
 
     def spellers(self, *, of_source: bool) -> list[Speller]:
-        pairs = zip(self.source.columns, self.target.columns, strict=True)
-        replacements = self.nulls_zero_dates, self.replaces_nul
-        return [Speller(ours.type, theirs.type, of_source, *replacements) for ours, theirs in pairs]
+        columns = zip(self.source.columns, self.target.columns, self.value_rules, strict=True)
+        return [Speller(ours.type, theirs.type, of_source, rules) for ours, theirs, rules in columns]
 
 
 @dataclass(frozen=True)
 class Scoper:
-    job: Job
+    task: Task
     dialect: Dialect
     naming: Naming
 
-    def scope(self, item: Selected, source: TableSchema, target: TableSchema | None, record: TableHistory) -> Scope:
-        spec, options = self.job.spec, resolve_columns(item, source).table
-        read = Read(source, tuple(source.by_name[name] for name in options.columns or source.by_name))
-        read = replace(read, query=options.query, where=options.where)
-        if options.window and not item.full_refresh:
-            read = replace(
-                read, range=ranges.window(self.job, source.name, source.before_transform.by_name[options.window])
-            )
-        found = self._counterparts(read, target) if target else {c.name: c for c in read.columns}
-        key = options.primary_key or source.key
-        if target and not (key and set(key) <= found.keys()):
-            names = {column.name: name for name, column in found.items()}
-            key = tuple(names[name] for name in target.key) if set(target.key) <= names.keys() else ()
-        key = key if set(key) <= found.keys() else ()
-        deleted = spec.verify_after and spec.mode_of(options) is WriteMode.DELETE and bool(key)
-        lacking = [] if deleted else [column.name for column in read.columns if column.name not in found]
-        places = {name: at for at, name in enumerate(key if deleted else found)}
+    def scope(self, table: TableJob, target: TableSchema | None, history: TableHistory) -> Scope:
+        """`target` is None if the table is missing there."""
+        found = table.columns.find_in(target, self.naming.fit) if target else table.copied.by_name
+        key = _key(table, target, found)
+        deleted = self.task.is_verified and table.mode.only_deletes and bool(key)
+        names = list(key if deleted else found)
+        lacking = [] if deleted else [name for name in table.columns.by_source if name not in found]
+        has_version = key and table.version in names and self.dialect.capabilities.matches_keys
+        compared = [table.columns.by_source[name] for name in names]
         scope = Scope(
-            replace(read, columns=tuple(source.by_name[name] for name in places)),
-            Read(target or source, tuple(found[name] for name in places)),
-            key=tuple(places[name] for name in key),
-            version=places.get(options.version or "") if key and self.dialect.capabilities.changes_rows else None,
-            nulls_zero_dates=spec.zero_dates == "null",
-            replaces_nul=spec.nul_characters == "replace",
+            replace(table.read(), columns=tuple(column.source for column in compared), range=table.window_range()),
+            Read(target or table.source, tuple(found[name] for name in names)),
+            tuple(column.values for column in compared),
+            key=tuple(map(names.index, key)),
+            version=names.index(table.version) if has_version and table.version else None,
             deleted=deleted,
-            follows_write=spec.verify_after,
+            follows_write=self.task.is_verified,
             problems=tuple(f"the target has no column {name!r}" for name in lacking),
         )
         if not target:
             return scope
-        scope = self._alive(scope if deleted else self._confined(scope, options, found), options)
-        return self._after_write(scope, item, options, record) if spec.verify_after else scope
+        if deleted:
+            return self._without_soft_deleted(scope, table)
+        scope = self._without_soft_deleted(self._confined(scope, table, found), table)
+        if self.task.is_verified and not self.task.is_cdc:
+            return self._after_write(scope, table, history)
+        return scope
 
-    def _counterparts(self, read: Read, target: TableSchema) -> dict[str, Column]:
-        chosen = replace(read.table, columns=read.columns)
-        named = replace(chosen, columns=tuple(replace(c, name=self.naming.fit(c.name)) for c in read.columns))
-        return {pair.source.name: pair.found for pair in pair_columns(chosen, named, target) if pair.found}
-
-    def _holds_one_load(self, options: Table) -> bool:
+    def _holds_one_load(self, table: TableJob) -> bool:
         """Whether a write leaves no earlier row in the table."""
-        spec = self.job.spec
-        fresh = spec.mode_of(options) in (WriteMode.FAIL_IF_NOT_EMPTY, WriteMode.TRUNCATE_AND_LOAD)
-        return fresh or spec.schema_policy is SchemaPolicy.DROP_AND_RECREATE
+        return table.mode.leaves_no_earlier_rows or self.task.drops_tables
 
-    def _confined(self, scope: Scope, options: Table, found: dict[str, Column]) -> Scope:
+    def _confined(self, scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
         """To the target's rows that the filter and the window stand for, as far as that can be proven.
 
         Where it can't, more rows are compared and never fewer, so the doubt can't end in "equal".
         """
-        if self.job.spec.verify_after and self._holds_one_load(options):
+        if self.task.is_verified and self._holds_one_load(table):
             return scope  # the write has left no other rows
-        read, window, doubt = scope.target, scope.source.range, None
-        column = window and found.get(window.column.name)
-        if window and column and ranges.are_comparable(window.column.type, column.type):
-            read = replace(read, range=replace(window, column=column))
-        elif window:
-            doubt = f"the window: the target has no date or timestamp column {window.column.name!r}."
-        if options.where:
-            copied = replace(scope.source.table, columns=scope.source.columns)
-            where = filter_for_target(self.job.spec, self.dialect, options.where, copied, read.table)
-            read = replace(read, where=where)
-            if where is None:
-                doubt = f"where={options.where!r}, which the target can't evaluate as the source does. {FILTER_REMEDY}"
+        read, doubt = scope.target, None
+        if window := scope.source.range:
+            column = found.get(window.column.name)
+            if column and ranges.are_comparable(window.column.type, column.type):
+                read = replace(read, range=replace(window, column=column))
+            else:
+                doubt = f"the window: the target has no date or timestamp column {window.column.name!r}."
+        if table.where:
+            present = replace(table, columns=table.columns.only(found))
+            read = replace(read, where=filter_for_target(present, read.table, self.dialect))
+            if read.where is None:
+                cause = f"where={table.where!r}, which the target can't evaluate as the source does."
+                doubt = with_remedies(cause, filter(table.allows, FILTER_REMEDIES))
         return replace(scope, target=read, unconfined=doubt)
 
-    def _alive(self, scope: Scope, options: Table) -> Scope:
-        """Without the rows that are stamped as deleted."""
-        spec, table = self.job.spec, scope.target.table
-        if not spec.soft_delete or spec.mode_of(options) is WriteMode.APPEND:
+    def _without_soft_deleted(self, scope: Scope, table: TableJob) -> Scope:
+        column, target = table.soft_delete, scope.target.table
+        if not column or table.mode.only_adds:
             return scope
-        if spec.soft_delete not in table.by_name:
-            return replace(scope, problems=(*scope.problems, f"the target has no column {spec.soft_delete!r}"))
-        where = null_filter(self.dialect, table, spec.soft_delete)
-        return replace(scope, target=replace(scope.target, where=where))
+        if column not in target.by_name:
+            return replace(scope, problems=(*scope.problems, f"the target has no column {column!r}"))
+        return replace(scope, target=replace(scope.target, where=self.dialect.is_null(target, column)))
 
-    def _after_write(self, scope: Scope, item: Selected, options: Table, record: TableHistory) -> Scope:
-        spec, mode, allowed = self.job.spec, self.job.spec.mode_of(options), set(scope.allowed)
-        if spec.mode == "cdc" or scope.deleted:
-            return scope
-        whole_history = options.window and item.full_refresh
-        removes = mode is WriteMode.REPLACE_WINDOW or (mode is WriteMode.UPSERT and spec.delete_missing)
-        if not (self._holds_one_load(options) or (removes and not whole_history)):
+    def _after_write(self, scope: Scope, table: TableJob, history: TableHistory) -> Scope:
+        """Lets differ what the write mode is meant to leave different."""
+        mode = table.mode
+        allowed: set[Difference] = set()
+        deletes_others = mode.deletes_what_the_source_lacks and not table.refreshes_all_windows
+        if not (self._holds_one_load(table) or deletes_others):
             allowed.add("extra")
-        if mode is WriteMode.UPDATE:
+        if mode.updates and not mode.inserts:
             allowed.add("missing")
-        if mode is WriteMode.APPEND and (options.cursor or whole_history) and self.dialect.capabilities.changes_rows:
+        if mode.appends and table.rereads_rows and self.dialect.capabilities.matches_keys:
             allowed.add("differing")  # a row that is read again is not written again
-        if options.cursor and (saved := record.cursors.get(spec.state_name)):
+        if table.cursor and (saved := history.cursors.get(self.task.stream)):
             allowed.add("extra")
-            covered = _up_to(scope.source.table.before_transform.by_name[options.cursor], saved["position"])
-            scope = replace(scope, source=replace(scope.source, range=covered))
-        rejected = record.last_run.get("rows_rejected", 0) if spec.max_bad_rows else 0
+            scope = replace(scope, source=replace(scope.source, range=_up_to(table.cursor.column, saved["position"])))
+        rejected = history.last_run.get("rows_rejected", 0) if self.task.max_bad_rows else 0
         return replace(scope, allowed=frozenset(allowed), keeps_newer=scope.version is not None, rejected=rejected)
+
+
+def _key(table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> tuple[str, ...]:
+    """The source's key, or else the target's, if all of its columns are compared. In the source's names."""
+    if table.key and set(table.key) <= found.keys():
+        return table.key
+    source_names = {column.name: name for name, column in found.items()}
+    if target and set(target.key) <= source_names.keys():
+        return tuple(source_names[name] for name in target.key)
+    return ()
 
 
 def _up_to(column: Column, position: str) -> Range | None:

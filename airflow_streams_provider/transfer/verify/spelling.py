@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
+from ...core.value_rules import ValueRules
 
 TAG: Final = b"\xff"  # no text holds it
 _SHAPELESS: Final = (Kind.TEXT, Kind.BYTES, Kind.OTHER)
@@ -40,8 +41,7 @@ class Speller:
     source: DataType
     target: DataType
     of_source: bool
-    nulls_zero_dates: bool = False
-    replaces_nul: bool = False
+    rules: ValueRules
 
     @property
     def own(self) -> DataType:
@@ -81,7 +81,7 @@ class Speller:
             return self._number(array)
         text = _text(array)
         holds_nul = Trait.NUL in self.target.traits
-        if self.replaces_nul and self.of_source and self.kinds == {Kind.TEXT} and not holds_nul:
+        if self.rules.replaces_nul and self.of_source and self.kinds == {Kind.TEXT} and not holds_nul:
             text = pc.replace_substring(text, "\0", "\N{REPLACEMENT CHARACTER}")
         if Trait.PADDED in own.traits and own.kind is Kind.TEXT:
             text = pc.ascii_rtrim(text, " ")
@@ -102,7 +102,7 @@ class Speller:
 
     def _moment(self, text: pa.Array) -> pa.Array:
         own = self.own
-        if self.nulls_zero_dates and self.of_source and Trait.ZERO_DATES in own.traits:
+        if self.rules.nulls_zero_dates and self.of_source and Trait.ZERO_DATES in own.traits:
             text = _real_dates(text)
         # A server or a typed array prints its own type in one way, but for zeros at the end.
         if own.kind in MOMENTS and Trait.LOOSE not in own.traits:

@@ -1,29 +1,31 @@
 """The changes that `evolve` makes to a table: none of them can lose a value."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from .compare import Pair, too_narrow
-from .dialect import Dialect
-from .schema import Column, TableSchema
-from .types import holds
+from ..column_map import BoundColumn
+from ..compare import too_narrow
+from ..dialect import Dialect
+from ..schema import Column, TableSchema
+from ..types import holds
 
 
 def evolution(
-    pairs: list[Pair], found: TableSchema, dialect: Dialect, *, has_rows: bool
+    columns: Iterable[BoundColumn], found: TableSchema, dialect: Dialect, *, has_rows: bool
 ) -> tuple[tuple[Column | None, Column], ...]:
     """Each column before and after."""
     changes: list[tuple[Column | None, Column]] = []
-    for pair in pairs:
-        new, old = pair.wanted, pair.found
+    for column in columns:
+        new, old = column.wanted, column.found
         if old is None:
-            # The rows that are there have no value for it, and one that a clock or counter made up would be wrong.
+            # The rows that are there have no value for it, and one that a clock or sequence made up would be wrong.
             default = new.default if new.default and new.default.literal is not None else None
             nullable = new.nullable or (default is None and has_rows)
             added = replace(new, default=default, nullable=nullable, autoincrement=False, generated=None, clause="")
             changes.append((None, added))
             continue
         after = replace(old, nullable=old.nullable or (new.nullable and old.name not in found.primary_key))
-        if too_narrow(pair) and holds(new.type, old.type):
+        if too_narrow(column) and holds(new.type, old.type):
             after = replace(after, type=new.type, needs=new.needs)
             if new.type.charset != old.type.charset:
                 after = replace(after, collation=new.collation, folding=new.folding)
@@ -33,10 +35,10 @@ def evolution(
 
 
 def evolution_for_log(
-    wanted: TableSchema, found: TableSchema, stamps: tuple[Column, ...], dialect: Dialect
+    wanted: TableSchema, found: TableSchema, soft_delete_columns: tuple[Column, ...], dialect: Dialect
 ) -> tuple[tuple[Column | None, Column], ...]:
     """A log goes on past a dropped column, so that must take NULL; and a soft delete needs its column."""
-    dropped = [c for c in found.columns if not (wanted.column(c.name) or c.nullable or c.default or c.autoincrement)]
-    relaxed = [(old, replace(old, nullable=True)) for old in dropped if not old.generated]
-    added = [(None, stamp) for stamp in stamps if not found.column(stamp.name)]
+    dropped = [column for column in found.columns if not wanted.column(column.name)]
+    relaxed = [(old, replace(old, nullable=True)) for old in dropped if old.needs_a_value]
+    added = [(None, column) for column in soft_delete_columns if not found.column(column.name)]
     return (*added, *(change for change in relaxed if dialect.can_alter(*change)))

@@ -1,0 +1,70 @@
+"""The two kinds of work that a CDC stream gives the planner: copying tables, and applying changes."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from ..modes import FIRST_COPY, RECOPY_BY_KEY, RECOPY_WITHOUT_KEY
+from ..plan import ORDINARY_PHASES
+from ..policies import SchemaPolicy
+from ..schema import TableName
+from ..table_job import TableJob
+from ..task import Purpose, Task
+
+
+def key_of(table: TableJob) -> tuple[str, ...]:
+    """What identifies a changed row; nothing in an insert-only table."""
+    return () if table.mode.only_adds else table.key
+
+
+def source_problems(tables: Sequence[TableJob], target_engine: str, *, logs_generated: bool) -> Iterator[str]:
+    for table in tables:
+        name = table.source.name
+        if not (table.mode.only_adds or table.key):
+            yield f"{name} has no key. Set Table(..., primary_key=), or write_mode='append' if it only grows."
+        for column in table.columns.columns:
+            target_computes_it = target_engine == table.source.engine and not column.native_type
+            if column.source.generated and not (logs_generated or target_computes_it):
+                yield (
+                    f"{name}: the log leaves out the generated column {column.source.name!r}. "
+                    "Leave it out with columns."
+                )
+
+
+def for_copy(table: TableJob, *, is_new: bool, is_first_run: bool) -> TableJob:
+    """A new table must be empty. Any other is made equal to its source, by key if it has one."""
+    recopy = RECOPY_BY_KEY if table.key else RECOPY_WITHOUT_KEY
+    # Once a stream runs, an empty source table is what its log has said, and no accident.
+    allow_empty = not is_first_run if table.allow_empty is None else table.allow_empty
+    return replace(table, mode=FIRST_COPY if is_new else recopy, allow_empty=allow_empty)
+
+
+def copy_task(
+    stream: Task, tables: Sequence[TableJob], replicated: Collection[TableName], *, is_first_run: bool
+) -> Task:
+    """`tables` are as `for_copy` gives them. The `replicated` tables stand at the snapshot's position already."""
+    policy = stream.policy
+    # What these two policies say of existing tables is meant for the stream's start, and not for its own tables.
+    copies_again = not all(table.mode.needs_empty_table for table in tables)
+    if policy is SchemaPolicy.FAIL_IF_EXISTS and (copies_again or not is_first_run):
+        policy = SchemaPolicy.CREATE_MISSING_ONLY
+    if policy is SchemaPolicy.DROP_AND_RECREATE and not is_first_run:
+        policy = SchemaPolicy.CREATE_MISSING_ONLY
+    return replace(
+        stream,
+        purpose=Purpose.CDC_COPY,
+        phases=ORDINARY_PHASES,
+        policy=policy,
+        modes=frozenset(table.mode for table in tables),
+        replicated=frozenset(replicated),
+    )
+
+
+def changes_task(stream: Task, *, validates_types: bool) -> Task:
+    """Applying changes creates and alters nothing. Each value is checked, and with `validates_types` each type too."""
+    policy = SchemaPolicy.VALIDATE_EXISTING if validates_types else SchemaPolicy.IGNORE
+    return replace(stream, purpose=Purpose.CDC_CHANGES, phases=ORDINARY_PHASES, policy=policy)
+
+
+def for_altering(task: Task) -> Task:
+    """SQLite alters a table by dropping it, which under `cascade` would delete from the tables that refer to it."""
+    return replace(task, cascade=False)

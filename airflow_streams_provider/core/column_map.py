@@ -1,0 +1,100 @@
+"""Which column of the source goes into which column of the target, and how. Loads, CDC and verify share this."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from .schema import Column, TableSchema
+from .value_rules import ValueRules
+
+
+@dataclass(frozen=True)
+class MappedColumn:
+    source: Column
+    name: str  # in the target, unless its engine must shorten it
+    native_type: str | None = None  # the target's type, if the user chose it
+    values: ValueRules = field(default_factory=ValueRules)
+
+
+ColumnRule = Callable[[MappedColumn], MappedColumn | None]  # None leaves the column out
+
+
+@dataclass(frozen=True)
+class BoundColumn:
+    """One column in the source, as we would create it, and as the target has it."""
+
+    source: Column
+    wanted: Column
+    found: Column | None
+
+
+@dataclass(frozen=True)
+class ColumnMap:
+    columns: tuple[MappedColumn, ...]  # those that are copied, in the target's order
+    rules: tuple[ColumnRule, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, sources: Iterable[Column], rules: tuple[ColumnRule, ...] = ()) -> Self:
+        mapped = (_apply(rules, source) for source in sources)
+        return cls(tuple(column for column in mapped if column), rules)
+
+    def for_columns(self, sources: Iterable[Column]) -> Self:
+        """The same rules for other columns, such as those that a log shows the table to have had."""
+        return self.of(sources, self.rules)
+
+    def only(self, source_names: Collection[str]) -> Self:
+        return replace(self, columns=tuple(column for column in self.columns if column.source.name in source_names))
+
+    @cached_property
+    def sources(self) -> tuple[Column, ...]:
+        return tuple(column.source for column in self.columns)
+
+    @cached_property
+    def by_source(self) -> dict[str, MappedColumn]:
+        return {column.source.name: column for column in self.columns}
+
+    @property
+    def value_rules(self) -> dict[str, ValueRules]:
+        """By the source's name."""
+        return {column.source.name: column.values for column in self.columns}
+
+    @property
+    def native_types(self) -> dict[str, str]:
+        """By the target's name."""
+        return {column.name: column.native_type for column in self.columns if column.native_type}
+
+    def target_names(self, source_names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.by_source[name].name for name in source_names)
+
+    def source_names(self, target_names: Iterable[str]) -> tuple[str, ...]:
+        names = {column.name: column.source.name for column in self.columns}
+        return tuple(names[name] for name in target_names)
+
+    def bind(self, wanted: TableSchema, found: TableSchema) -> tuple[BoundColumn, ...]:
+        """Finds each column in the target's table. `wanted` is the table as we would create it, column for column."""
+
+        def match(name: str) -> Column | None:
+            column = found.column(name)
+            # "a" must not take the target's "A" from a source that has both.
+            belongs_to_another = column and column.name != name and column.name in wanted.by_name
+            return None if belongs_to_another else column
+
+        pairs = zip(self.sources, wanted.columns, strict=True)
+        return tuple(BoundColumn(source, designed, match(designed.name)) for source, designed in pairs)
+
+    def find_in(self, found: TableSchema, fit: Callable[[str], str]) -> dict[str, Column]:
+        """The target's columns by the source's names, where there is no design. `fit` shortens a name."""
+        named = tuple(replace(column.source, name=fit(column.name)) for column in self.columns)
+        bound = self.bind(replace(found, columns=named), found)
+        return {column.source.name: column.found for column in bound if column.found}
+
+
+def _apply(rules: Iterable[ColumnRule], source: Column) -> MappedColumn | None:
+    column = MappedColumn(source, source.name)
+    for rule in rules:
+        changed = rule(column)
+        if changed is None:
+            return None
+        column = changed
+    return column

@@ -1,0 +1,200 @@
+"""Cuts the source's tables down to what is copied, under the target's names, before an engine designs them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..column_map import MappedColumn
+from ..dialect import Draft
+from ..findings import Finding, warning
+from ..names import derived
+from ..schema import Column, ForeignKey, Index, TableName, TableSchema, index_on
+from ..sqltext import mentioned
+from ..table_job import TableJob
+from ..types import Trait
+
+
+def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]:
+    """A draft of each table, and warnings about what the copies will lack."""
+    findings: list[Finding] = []
+    projected = {table.target: _Projection(table, findings).table() for table in tables}
+    copies = {table.source.name: table for table in tables if not table.query}
+    drafts = []
+    for table in tables:
+        keys = _foreign_keys(table, copies, projected, findings) if table.copies_foreign_keys else []
+        is_upserted = table.may_be_upserted or table.mode.upserts
+        drafts.append(
+            Draft(
+                replace(projected[table.target], foreign_keys=tuple(keys)),
+                table.source.name,
+                table.columns.native_types,
+                is_upserted=is_upserted,
+                is_updated=is_upserted or table.mode.updates,
+            )
+        )
+    return drafts, findings
+
+
+class _Projection:
+    """One table without its foreign keys. It works with the source's names, and renames at the end."""
+
+    def __init__(self, job: TableJob, findings: list[Finding]) -> None:
+        self._job, self._source, self._findings = job, job.source, findings
+        mapped = job.columns.columns
+        self._omitted = job.source.by_name.keys() - job.columns.by_source.keys()
+        self._renamed = {column.source.name for column in mapped if column.name != column.source.name}
+        self._retyped = {column.source.name for column in mapped if column.native_type}
+
+    def table(self) -> TableSchema:
+        source = self._source
+        indexes = self._copied_indexes()
+        for check in source.checks:
+            if not self._stays_valid(check.sql):
+                self._leave_out(f"check {check.name or check.sql}")
+        for what in (*source.left_behind, *(f"trigger {trigger.name}" for trigger in source.triggers)):
+            self._warn("not_copied", f"The {what} is not copied.")
+        indexes = self._with_window_index(self._with_declared_key(indexes))
+        primary_key = next((index.columns for index in indexes if index.primary), ())
+        if self._job.soft_delete:  # a deleted row stays, and its values may be used again
+            key = primary_key or source.key
+            indexes = [_not_unique(index) if index.unique and index.columns != key else index for index in indexes]
+        return replace(
+            source,
+            name=self._job.target,
+            columns=tuple(self._column(column, primary_key) for column in self._job.columns.columns),
+            indexes=tuple(map(self._under_target_names, indexes)),
+            checks=tuple(check for check in source.checks if self._stays_valid(check.sql)),
+            triggers=(),
+            partitioned=False,
+        )
+
+    def _warn(self, code: str, problem: str) -> None:
+        self._findings.append(warning(code, self._job.target, problem))
+
+    def _leave_out(self, what: str) -> None:
+        self._warn("not_copied", f"The {what} is left out: it uses a column that columns omits or types changes.")
+
+    def _stays_valid(self, *expressions: str | None) -> bool:
+        """Whether these name no column that is left out, renamed or given another type."""
+        changed = self._omitted | self._renamed | self._retyped
+        return not any(sql and mentioned(sql, self._source.engine, changed) for sql in expressions)
+
+    def _copied_indexes(self) -> list[Index]:
+        copied = []
+        for index in self._source.indexes:
+            if not (index.unique or self._job.copies_indexes):
+                continue
+            if self._can_copy(index):
+                copied.append(index)
+            else:
+                self._leave_out(f"index {index.name}")
+        return copied
+
+    def _can_copy(self, index: Index) -> bool:
+        if self._omitted & set(index.columns):
+            return False
+        if index.definition and mentioned(index.definition, self._source.engine, self._omitted | self._renamed):
+            return False
+        return self._stays_valid(index.where, *(part.expression for part in index.parts))
+
+    def _with_declared_key(self, indexes: list[Index]) -> list[Index]:
+        key = self._job.declared_key
+        for index in _forbidding_versions(indexes, key):
+            self._warn(
+                "not_copied",
+                f"The {_described(index)} is left out: primary_key=({', '.join(key)}) lets the table keep "
+                "several versions of a row, which that would refuse.",
+            )
+            indexes.remove(index)
+            if index.unique and index.columns != key[: len(index.parts)]:
+                indexes.append(_not_unique(index))  # lookups, and MySQL's auto-increment, still need it
+        return _with_primary_key(indexes, key)
+
+    def _with_window_index(self, indexes: list[Index]) -> list[Index]:
+        job = self._job
+        if not (job.window and job.copies_indexes):
+            return indexes
+        name = job.window.column.name
+        if name not in job.columns.by_source or any(index.parts[0].column == name for index in indexes):
+            return indexes
+        return [*indexes, index_on(derived(job.target.name, name), [name])]
+
+    def _under_target_names(self, index: Index) -> Index:
+        if not self._renamed:
+            return index
+        names = {name: column.name for name, column in self._job.columns.by_source.items()}
+        return replace(index, parts=tuple(replace(part, column=names.get(part.column or "")) for part in index.parts))
+
+    def _column(self, mapped: MappedColumn, primary_key: tuple[str, ...]) -> Column:
+        column = mapped.source
+        if column.generated and (mapped.native_type or not self._stays_valid(column.generated.sql)):
+            column = replace(column, generated=None, clause="")
+        gains_nulls = mapped.values.nulls_zero_dates and Trait.ZERO_DATES in column.type.traits
+        nullable = (column.nullable or gains_nulls) and column.name not in primary_key
+        return replace(column, name=mapped.name, nullable=nullable)
+
+
+def _forbidding_versions(indexes: Sequence[Index], key: tuple[str, ...]) -> list[Index]:
+    """A key that extends one of the source's tells versions of a row apart. Those may repeat all other values."""
+    if not any(index.is_key and set(index.columns) < set(key) for index in indexes):
+        return []
+    return [index for index in indexes if (index.unique or index.constraint) and not set(key) <= set(index.columns)]
+
+
+def _described(index: Index) -> str:
+    if not index.unique:
+        return f"exclusion constraint {index.name}"
+    return f"unique key ({', '.join(part.column or part.expression or '' for part in index.parts)})"
+
+
+def _not_unique(index: Index) -> Index:
+    if index.primary:
+        return Index("", index.parts)
+    return replace(index, unique=False, constraint=False, definition=None if index.constraint else index.definition)
+
+
+def _with_primary_key(indexes: Iterable[Index], key: tuple[str, ...]) -> list[Index]:
+    found = list(indexes)
+    if not key or any(index.primary and set(index.columns) == set(key) for index in found):
+        return found
+    others = [replace(index, name="", primary=False, definition=None) if index.primary else index for index in found]
+    others = [index for index in others if not (index.is_key and index.columns == key)]
+    return [index_on("", key, primary=True), *others]
+
+
+def _foreign_keys(
+    child: TableJob,
+    copies: Mapping[TableName, TableJob],
+    projected: Mapping[TableName, TableSchema],
+    findings: list[Finding],
+) -> list[ForeignKey]:
+    """`copies` go by the source's names, and `projected` by the target's."""
+    keys = []
+    for key in child.source.foreign_keys:
+        parent = copies.get(key.parent)
+        reason = _why_left_out(key, child, parent, projected[parent.target]) if parent else "that table is not selected"
+        if reason or not parent:
+            findings.append(warning("foreign_key_left_out", child.target, f"The {key} is left out: {reason}."))
+            continue
+        keys.append(
+            replace(
+                key,
+                table=child.target,
+                columns=child.columns.target_names(key.columns),
+                parent=parent.target,
+                parent_columns=parent.columns.target_names(key.parent_columns),
+            )
+        )
+    return keys
+
+
+def _why_left_out(key: ForeignKey, child: TableJob, parent: TableJob, parent_copy: TableSchema) -> str | None:
+    if not set(key.columns) <= child.columns.by_source.keys():
+        return "its columns are not selected"
+    are_copied = set(key.parent_columns) <= parent.columns.by_source.keys()
+    if not (are_copied and parent_copy.is_unique(parent.columns.target_names(key.parent_columns))):
+        return "the columns that it refers to are not a unique key of the copy"
+    if parent.where or parent.window:
+        return "only some rows of that table are copied"
+    if parent.mode.empties and not child.mode.empties:
+        return "each run empties that table and not this one"
+    return None

@@ -1,0 +1,132 @@
+"""Applies the schema policy to one table: whether it is created, dropped, altered or kept, and whether it fits."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ..compare import compare_columns, compare_constraints, compare_unwritten
+from ..plan import Action, Phase, TablePlan
+from ..policies import SchemaPolicy
+from ..remedies import Remedy, use_policy
+from ..schema import TableName, TableSchema
+from ..types import Kind
+from .earlier_tries import is_retry
+from .evolve import evolution, evolution_for_log
+from .table_context import TableContext
+
+
+def apply_schema_policy(table: TableContext, whole: Collection[TableName]) -> TablePlan:
+    action, existing, wanted = _action(table), table.existing, table.wanted
+    if existing and action is Action.KEEP:
+        plan = _keep(table, existing.schema)
+        # A task that only finishes tables has nothing to say about a finished one.
+        is_idle = table.task.phases == {Phase.FINALIZE} and not plan.built
+        if not (table.findings or is_idle):
+            _validate(table, plan, whole)
+    else:
+        new = replace(wanted, columns=(*wanted.columns, *table.soft_delete_columns))
+        plan = TablePlan(table.job.source.name, new, action, columns=table.bind(new), built=table.dialect.bare(new))
+    _check_soft_delete_column(table, plan.target)
+    found = existing.schema if existing else None
+    return replace(plan, had_rows=table.has_rows, origin=table.job.copied, wanted=wanted, found=found)
+
+
+def _action(table: TableContext) -> Action:
+    task = table.task
+    creates = task.applies_policy and task.policy.creates_tables
+    if not table.existing:
+        if creates:
+            return Action.CREATE
+        if task.policy is not SchemaPolicy.IGNORE or task.plans_rows:
+            _refuse_missing(table)
+        return Action.KEEP
+    if not creates or is_retry(table):
+        return Action.KEEP
+    if task.drops_tables:
+        return Action.KEEP if _was_just_created(table) else Action.RECREATE
+
+    is_abandoned = table.history.unfinished and not table.has_rows  # by a run that failed
+    if task.policy is SchemaPolicy.FAIL_IF_EXISTS and not (_belongs_to_this_run(table) or is_abandoned):
+        table.refuse(
+            "table_exists",
+            "The table exists, and schema_policy is fail_if_exists.",
+            use_policy("create_missing_only", "to keep it"),
+            use_policy("drop_and_recreate", "to replace it"),
+        )
+    elif is_abandoned and not _belongs_to_this_run(table) and _must_replace_abandoned(table, table.existing.schema):
+        return Action.RECREATE
+    return Action.KEEP
+
+
+def _refuse_missing(table: TableContext) -> None:
+    if table.task.applies_policy:
+        remedy = Remedy("use schema_policy='create_missing_only'", {"schema_policy": "create_missing_only"})
+    else:
+        remedy = Remedy("run the create phase")
+    table.refuse("table_missing", "The table is missing in the target.", "create it", remedy)
+
+
+def _was_just_created(table: TableContext) -> bool:
+    """Whether an earlier task of this run created it, and nothing has been written since."""
+    is_unused = not (table.history.writes or table.has_rows or table.receipt)
+    return table.history.created_by == table.task.attempt.run and is_unused
+
+
+def _belongs_to_this_run(table: TableContext) -> bool:
+    """Whether this run created it, and this task would not write on top of another task's rows."""
+    another_task_wrote = table.history.writes and not table.receipt and Phase.WRITE in table.task.phases
+    return table.history.created_by == table.task.attempt.run and not another_task_wrote
+
+
+def _must_replace_abandoned(table: TableContext, found: TableSchema) -> bool:
+    """A run that failed may have been mended with other types, which the table that it left can't take."""
+    is_untouched = len(table.history.columns) == len(found.columns)
+    if not is_untouched or table.state.protected:
+        return False
+    return any(finding.is_error for finding in compare_columns(table.name, table.bind(found), loose=False))
+
+
+def _keep(table: TableContext, found: TableSchema) -> TablePlan:
+    task, wanted = table.task, table.wanted
+    plan = TablePlan(table.job.source.name, found, Action.KEEP, columns=table.bind(found))
+    if task.policy is SchemaPolicy.EVOLVE and task.applies_policy:
+        changes = evolution(plan.columns, found, table.dialect, has_rows=table.has_rows)
+        if task.follows_log:
+            changes += evolution_for_log(wanted, found, table.soft_delete_columns, table.dialect)
+        if changes:
+            columns = found.by_name | {after.name: after for _, after in changes}
+            found = replace(found, columns=tuple(columns.values()))
+            plan = replace(plan, target=found, action=Action.EVOLVE, changes=changes, columns=table.bind(found))
+    if not table.history.unfinished:
+        return plan
+    finished = replace(found, indexes=wanted.indexes, checks=wanted.checks, foreign_keys=wanted.foreign_keys)
+    return replace(plan, target=finished, built=found)
+
+
+def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]) -> None:
+    job, wanted, findings = table.job, table.wanted, table.findings
+    if table.task.plans_rows and table.mode.only_deletes:
+        key = table.key_columns(plan.columns, plan.target)
+        findings += compare_columns(
+            table.name, [column for column in plan.columns if column in key], loose=wanted.loose
+        )
+    elif table.task.policy is SchemaPolicy.IGNORE:
+        findings += compare_columns(table.name, [column for column in plan.columns if not column.found], loose=True)
+    else:
+        findings += compare_columns(table.name, plan.columns, loose=wanted.loose)
+        own_columns = tuple(column for column in plan.target.columns if column.name != job.soft_delete)
+        only_updates = table.mode.updates and not table.mode.inserts
+        findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
+        findings += compare_constraints(
+            wanted, plan.target, whole, indexes=job.copies_indexes, foreign_keys=job.copies_foreign_keys
+        )
+
+
+def _check_soft_delete_column(table: TableContext, target: TableSchema) -> None:
+    for needed in table.soft_delete_columns:
+        name, found = needed.name, target.by_name.get(needed.name)
+        if table.wanted.column(name):
+            problem = f"soft_delete names {name!r}, which is a column of the source."
+            table.refuse("soft_delete_column_taken", problem, "choose another", column=name)
+        elif not (found and found.nullable and found.type.kind in (Kind.TIMESTAMP, Kind.INSTANT)):
+            problem = f"soft_delete needs a nullable column {name!r} of type {needed.type}."
+            table.refuse("soft_delete_column_missing", problem, "add it", column=name)

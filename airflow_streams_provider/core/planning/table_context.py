@@ -1,0 +1,56 @@
+"""All that is known about one table while it is planned, and the findings so far."""
+
+from dataclasses import replace
+
+from ..column_map import BoundColumn
+from ..dialect import Dialect, Draft, Storage
+from ..findings import Finding, error, warning
+from ..remedies import Remedy
+from ..schema import Column, TableSchema
+from ..state import TableHistory, TargetState
+from ..table_job import TableJob
+from ..task import Purpose, Task
+
+
+class TableContext:
+    def __init__(
+        self, task: Task, job: TableJob, draft: Draft, wanted: TableSchema, state: TargetState, dialect: Dialect
+    ) -> None:
+        """`wanted` is the engine's design for the draft."""
+        self.task, self.job, self.wanted, self.state, self.dialect = task, job, wanted, state, dialect
+        self.name = job.target
+        self.mode = job.mode
+        self.source_key = job.columns.source_names(draft.table.key)  # as far as the copy keeps one
+        self.findings: list[Finding] = []
+
+        self.existing = state.tables.get(self.name)
+        history = state.records.get(self.name, TableHistory())
+        self.history = history if self.existing and history.describes(self.existing) else TableHistory()
+        self.receipt = state.receipts.get(self.name)
+        self.has_rows = self.existing is not None and (self.existing.has_rows or task.purpose is Purpose.CDC_CHANGES)
+        if self.existing and not self.existing.schema.columns and dialect.capabilities.storage is Storage.FILES:
+            self.existing = replace(self.existing, schema=wanted)  # a folder takes the columns of its first write
+
+    def refuse(self, code: str, problem: str, *remedies: Remedy | str, column: str | None = None) -> None:
+        self.findings.append(error(code, self.name, problem, *remedies, column=column))
+
+    def warn(self, code: str, problem: str, *remedies: Remedy | str, column: str | None = None) -> None:
+        self.findings.append(warning(code, self.name, problem, *remedies, column=column))
+
+    def bind(self, table: TableSchema) -> tuple[BoundColumn, ...]:
+        return self.job.columns.bind(self.wanted, table)
+
+    def key_columns(self, columns: tuple[BoundColumn, ...], table: TableSchema) -> list[BoundColumn]:
+        """The source's key, or else the target's if all of its columns are copied."""
+        if self.source_key:
+            by_source = {column.source.name: column for column in columns}
+            return [by_source[name] for name in self.source_key]
+        by_target = {column.found.name: column for column in columns if column.found}
+        return [by_target[name] for name in table.key] if set(table.key) <= by_target.keys() else []
+
+    @property
+    def soft_delete_columns(self) -> tuple[Column, ...]:
+        """The column that marks a row as deleted, if this table needs one."""
+        if not self.job.soft_delete or self.mode.appends:
+            return ()
+        return (self.dialect.stamp_column(self.job.soft_delete),)

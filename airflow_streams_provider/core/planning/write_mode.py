@@ -1,0 +1,249 @@
+"""Applies the write mode's rules to one table: what is read, what it is matched by, and what is deleted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from .. import ranges
+from ..column_map import BoundColumn
+from ..compare import merges_keys
+from ..cursors import Cursor, CursorSetting, new_cursor
+from ..filters import FILTER_REMEDIES, filter_for_target
+from ..modes import Deletes, KeyUse
+from ..plan import Load, Phase, Range, Read, Removal, TablePlan
+from ..remedies import Remedy, use_mode
+from ..schema import Column, Right, TableSchema
+from ..task import Purpose
+from ..types import holds
+from .table_context import TableContext
+
+
+def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
+    """None if the target lacks a column that the load needs. The schema policy has reported that."""
+    job, mode, target = table.job, table.mode, plan.target
+    key_columns = table.key_columns(plan.columns, target)
+    columns = key_columns if mode.only_deletes else list(plan.columns)
+    also_needed = (job.window.column.name if job.window else None, job.version)
+    needed = [*columns, *(column for column in plan.columns if column.source.name in also_needed)]
+    found = {column.source.name: column.found for column in needed if column.found}
+    if not all(column.found for column in needed):
+        return None
+
+    label = tuple(found[column.source.name].name for column in key_columns)
+    key = label if _matches_by_key(table, key_columns, label, target) else ()
+    version = found[job.version].name if job.version and not mode.only_deletes else None
+    # A generated column is computed by the target, but a staged row needs it to be matched.
+    sources = [column.source for column in columns]
+    sources = [c for c in sources if not found[c.name].generated or found[c.name].name in (*key, version)]
+    written = tuple(found[source.name] for source in sources)
+
+    empties = not plan.is_new and (mode.empties or _gained_rows_since_drop(table))
+    # A table that the account can't read may have rows, and the plan must ask for the rights that those take.
+    is_known_empty = not table.has_rows and table.state.may(Right.SELECT, table.name)
+    starts_empty = plan.is_new or empties or is_known_empty
+
+    read, scope, cursor = replace(job.read(), columns=tuple(sources)), Read(target), None
+    if window := job.window_range():
+        read = replace(read, range=window)
+        scope = replace(scope, range=_window_in_target(table, window, found))
+    if job.cursor:
+        cursor = _cursor(table, plan, job.cursor, starts_over=starts_empty or job.full_refresh)
+        read = replace(read, range=ranges.since(job.source.name, cursor, job.cursor))
+    _warn_of_unfilled_columns(table, plan)
+
+    in_place = bool(key) and target.is_unique(key)
+    removal = _removal(table, scope, in_place=in_place, starts_empty=starts_empty)
+    if removal in (Removal.MISSING, Removal.SCOPE):
+        scope = _within_filter(table, scope)
+    return Load(
+        read,
+        target,
+        written,
+        mode,
+        scope,
+        key=key,
+        label=label if set(label) <= {column.name for column in written} else (),
+        version=version,
+        may_repeat_keys=bool(key) and not _is_unique_in_source(job.source, key_columns),
+        empties=empties,
+        starts_empty=starts_empty,
+        inserts=mode.inserts,
+        updates=in_place and mode.updates,
+        skips_present=in_place and (job.rereads_rows or not mode.only_adds),
+        resets=_other_columns(target, written) if mode.resets_other_columns else (),
+        removal=removal,
+        cursor=cursor,
+        soft_delete=job.soft_delete if key else None,
+        value_rules=job.columns.value_rules,
+    )
+
+
+def _other_columns(target: TableSchema, written: Sequence[Column]) -> tuple[Column, ...]:
+    names = {column.name for column in written}
+    return tuple(c for c in target.columns if not (c.name in names or c.generated or c.autoincrement))
+
+
+def _gained_rows_since_drop(table: TableContext) -> bool:
+    """Whether rows came between this run's drop and its write, from another run or from before a Clear."""
+    history, receipt = table.history, table.receipt
+    if not (table.task.drops_tables and table.has_rows):
+        return False
+    are_own_rows = receipt is not None and receipt.epoch == history.epoch and history.writes == 1
+    return are_own_rows or (history.writes > 0 and history.last_run.get("run") != table.task.attempt.run)
+
+
+def _matches_by_key(
+    table: TableContext, columns: Sequence[BoundColumn], key: tuple[str, ...], target: TableSchema
+) -> bool:
+    job, mode = table.job, table.mode
+    if not table.dialect.capabilities.matches_keys:
+        return False
+    if mode.key is KeyUse.REQUIRED or job.rereads_rows or job.version:
+        _require_key(table, key, target)
+    elif mode.key is KeyUse.NEVER:
+        return False
+    for column in filter(merges_keys, columns):
+        assert column.found
+        name = column.found.name
+        table.refuse(
+            "key_collation",
+            f"The key column {name!r} ({column.found.collation or column.found.type}) would merge keys "
+            "that the source keeps apart, such as 'a', 'A' and 'a '.",
+            "give it a binary collation without padding",
+            column=name,
+        )
+    return bool(key)
+
+
+def _require_key(table: TableContext, key: tuple[str, ...], target: TableSchema) -> None:
+    if not key:
+        is_keyed_mode = table.mode.key is KeyUse.REQUIRED
+        what = (
+            f"write_mode {table.mode.name}" if is_keyed_mode else "A table with a cursor, a version or a full refresh"
+        )
+        remedy = Remedy("set Table(..., primary_key=[...])", uses="primary_key")
+        table.refuse("key_missing", f"{what} needs a key, and the table has none.", remedy)
+    elif not target.is_unique(key):
+        table.refuse(
+            "key_not_unique",
+            f"Rows are matched by ({', '.join(key)}), which is no primary or unique key of the target.",
+            "add that key",
+            Remedy("name one that it has in Table(..., primary_key=[...])", uses="primary_key"),
+        )
+
+
+def _is_unique_in_source(source: TableSchema, key: Sequence[BoundColumn]) -> bool:
+    """Whether distinct keys are sure to stay distinct on their way."""
+    arrive_exactly = all(column.found and holds(column.found.type, column.source.type) for column in key)
+    return arrive_exactly and not source.loose and source.is_unique(column.source.name for column in key)
+
+
+def _window_in_target(table: TableContext, window: Range, found: Mapping[str, Column]) -> Range | None:
+    """A delete within a window needs the same values in the target, and compares them as times."""
+    name, column = window.column.name, found.get(window.column.name)
+    if table.mode.deletes_what_the_source_lacks:
+        if column is None:
+            problem = f"Rows are deleted within the window of {name!r}, which is not copied."
+            table.refuse("window_not_copied", problem, "make transform return that column as it is")
+        elif not ranges.are_comparable(window.column.type, column.type):
+            table.refuse(
+                "window_type",
+                f"Rows are deleted within the window of {name!r}, which is {window.column.type} in the "
+                f"source and {column.type} in the target.",
+                "give it a date or timestamp type there",
+                column=column.name,
+            )
+    return replace(window, column=column) if column else None
+
+
+def _cursor(table: TableContext, plan: TablePlan, setting: CursorSetting, *, starts_over: bool) -> Cursor:
+    job = table.job
+    cursor = new_cursor(setting, job.copied, job.where, job.query, table.mode.name)
+    stored = table.history.cursors.get(table.task.stream)
+    if starts_over or not stored:
+        return cursor
+    reason = "the target gains a column" if plan.added_columns else cursor.why_not_resume(stored)
+    if reason:
+        table.warn("cursor_starts_over", f"The cursor starts over, and the whole table is read: {reason}.")
+        return cursor
+    return cursor.resumed(stored)
+
+
+def _warn_of_unfilled_columns(table: TableContext, plan: TablePlan) -> None:
+    if not (plan.added_columns and table.has_rows) or table.task.follows_log:
+        return
+    if table.mode.appends or (table.job.window and not table.job.full_refresh):
+        table.warn(
+            "older_rows_unfilled",
+            f"The rows that are there already get no values in {', '.join(plan.added_columns)}, since this run does "
+            "not write them. To fill them, run once with upsert and full_refresh.",
+        )
+
+
+def _removal(table: TableContext, scope: Read, *, in_place: bool, starts_empty: bool) -> Removal | None:
+    match table.mode.deletes:
+        case Deletes.MATCHED:
+            return Removal.MATCHED
+        case Deletes.WINDOW if scope.range:
+            if not starts_empty and table.dialect.capabilities.matches_keys:
+                _warn_of_scans(table, scope.table, scope.range.column.name)
+            # With a unique key, a row that stays is replaced in place, so nothing that refers to it is disturbed.
+            return Removal.MISSING if in_place else Removal.SCOPE
+        # A full refresh of a table with a window deletes nothing, since the source may have pruned its past.
+        case Deletes.MISSING if scope.range or not table.job.window:
+            return Removal.MISSING
+    return None
+
+
+def _warn_of_scans(table: TableContext, target: TableSchema, column: str) -> None:
+    if not any(index.parts[0].column == column for index in target.indexes):
+        problem = f"No index starts with {column!r}, so each window scans the table."
+        table.warn("window_not_indexed", problem, "add one", column=column)
+
+
+def _within_filter(table: TableContext, scope: Read) -> Read:
+    """Confines a delete to the rows that the source's filter stands for."""
+    if not table.job.where:
+        return scope
+    where = filter_for_target(table.job, scope.table, table.dialect)
+    if where is None:
+        table.refuse(
+            "filter_not_portable",
+            f"Rows are deleted only within where={table.job.where!r}, which the target can't evaluate exactly "
+            "as the source does.",
+            *FILTER_REMEDIES,
+        )
+    return replace(scope, where=where)
+
+
+def check_emptiness(table: TableContext, plan: TablePlan) -> None:
+    task, load = table.task, plan.load
+    if not load or load.starts_empty or not table.has_rows:
+        return
+    if table.mode.needs_empty_table:
+        this_run_wrote_them = table.history.last_run.get("run") == task.attempt.run and Phase.WRITE not in task.phases
+        if not this_run_wrote_them:
+            _refuse_rows(table)
+        return
+    # A log inserts only what its source did, so there a repeated key is no likely accident.
+    may_repeat_keys = table.mode.appends and not load.skips_present and task.purpose is not Purpose.CDC_CHANGES
+    if may_repeat_keys and any(index.unique for index in plan.target.indexes):
+        table.warn("append_may_repeat_keys", "The table has rows and a unique key, so a repeated key fails the append.")
+
+
+def _refuse_rows(table: TableContext) -> None:
+    if table.task.follows_log:
+        table.refuse(
+            "table_not_empty",
+            "The table has rows, and a stream's first copy needs an empty one.",
+            "empty it",
+            Remedy("name it in full_refresh to make it equal to the source", uses="full_refresh"),
+            Remedy("set initial_load=False to keep its rows as they are", {"initial_load": False}),
+        )
+    else:
+        table.refuse(
+            "table_not_empty",
+            f"The table has rows, and write_mode is {table.mode.name}.",
+            use_mode("upsert", "to update them"),
+            use_mode("append", "to add to them"),
+            use_mode("truncate_and_load", "to replace them"),
+        )

@@ -1,0 +1,82 @@
+"""What is to be done with one table, once the options are resolved. Loads, CDC and verify all start from this."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from .column_map import ColumnMap
+from .cursors import CursorSetting
+from .modes import ModeRules
+from .plan import Range, Read
+from .ranges import Window
+from .remedies import RemedyFilter, any_remedy
+from .schema import TableName, TableSchema
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableJob:
+    """Columns go by the source's names."""
+
+    source: TableSchema
+    target: TableName
+    columns: ColumnMap
+    has_fixed_columns: bool = False  # the user listed them, so a new column of the source is not copied
+    mode: ModeRules
+
+    # How rows are matched
+    declared_key: tuple[str, ...] = ()  # in place of the source's own
+    version: str | None = None  # of the rows that share a key, the one with the highest wins
+
+    # Which rows are read
+    query: str | None = None
+    where: str | None = None
+    window: Window | None = None
+    cursor: CursorSetting | None = None
+    full_refresh: bool = False
+    is_transformed: bool = False  # `where`, the window and the cursor are about the transform's input
+
+    # What its copy is given
+    copies_indexes: bool = True
+    copies_foreign_keys: bool = True
+    soft_delete: str | None = None  # the column that marks a row as deleted
+    may_be_upserted: bool = False  # by a later run, whatever this one does
+
+    # What is refused
+    allow_empty: bool | None = None  # None if the user has not said
+    max_shrink: float | None = None
+    has_own_target_name: bool = False
+    target_varies_by_run: bool = False
+    appends_if_keyless: bool = False  # SeaTunnel's jobs rely on this
+    allows: RemedyFilter = field(default=any_remedy, compare=False)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.declared_key or self.source.key
+
+    @cached_property
+    def copied(self) -> TableSchema:
+        """The source's table with only the columns that are copied."""
+        return replace(self.source, columns=self.columns.sources)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the target gets only some of the source table's rows."""
+        return bool(self.where or self.window or self.query)
+
+    @property
+    def refreshes_all_windows(self) -> bool:
+        return self.window is not None and self.full_refresh
+
+    @property
+    def rereads_rows(self) -> bool:
+        """Whether a run may read rows that an earlier one has written."""
+        return self.cursor is not None or self.refreshes_all_windows
+
+    def window_range(self) -> Range | None:
+        """What this run reads of a table that has a window."""
+        if self.window is None or self.full_refresh:
+            return None
+        return self.window.range()
+
+    def read(self) -> Read:
+        """The copied columns, in the rows of the query and the filter."""
+        return Read(self.source, self.columns.sources, self.query, self.where)
