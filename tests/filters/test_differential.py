@@ -2,15 +2,19 @@
 
 import os
 from contextlib import closing
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 from airflow_streams_provider import Table
 from airflow_streams_provider.connections import source_for, target_for
+from airflow_streams_provider.core.column_map import ColumnMap
 from airflow_streams_provider.core.filters import filter_for_target
 from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.core.modes import APPEND
 from airflow_streams_provider.core.plan import Read
+from airflow_streams_provider.core.table_job import TableJob
 from tests.support.databases import DRIVER_ERRORS, ENGINES
 from tests.support.streams import stream
 
@@ -45,12 +49,13 @@ def test_an_accepted_filter_selects_the_same_rows_on_both_sides(new_db, source_e
         source.run("SET sql_mode = ''")  # the usual reading of double quotes
     later, table = copied(source, target, samples)
 
+    job = TableJob(source=table.origin, target=table.name, columns=ColumnMap.of(table.origin.columns), mode=APPEND)
     accepted, wrong = 0, []
     # The target is asked over the product's connection, since a filter may use its functions.
     with closing(target_for(later.target)()) as writer, closing(source_for(stream(target, source))()) as reader:
         reader.open_snapshot([])
         for where in dict.fromkeys(generator.condition(random, samples) for _ in range(FILTERS)):
-            translated = filter_for_target(later, writer.dialect, where, table.origin, table.target)
+            translated = filter_for_target(replace(job, where=where), table.target, writer.dialect)
             if translated is None:
                 continue
             try:

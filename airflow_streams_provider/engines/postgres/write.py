@@ -8,11 +8,11 @@ from typing import Final
 from psycopg import errors
 
 from ...core import plan as p
+from ...core.activity import activity
 from ...core.cdc.constraints import with_constraints
 from ...core.errors import DataError
 from ...core.listing import Naming
 from ...core.names import cut
-from ...core.activity import activity
 from ...core.schema import Column, Index, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState
 from ..base import Counts, RawRows, Rows
