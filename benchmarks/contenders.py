@@ -41,9 +41,7 @@ def _import_what_runs(*ends):
         else:
             kind = _settings(end)["conn_type"]
             modules.add("engines.sqlite" if kind == "sqlite" else f"engines.{kind}.changes")
-            if "streams_engine" in _settings(end).get("extra", ()):
-                modules |= {"engines.generic.write", f"engines.generic.vendors.{kind}"}
-                others |= {"sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql"}
+            modules.add(f"engines.{kind}.connect")
             others.add(f"airflow.providers.{kind}.hooks.{kind}")
     for module in (*(f"airflow_streams_provider.{module}" for module in modules), *others):
         import_module(module)

@@ -1,4 +1,4 @@
-"""The generic engine, with the tuned ones switched off, beside the operator that Airflow has for any two hooks."""
+"""Loads by plain statements (the extra streams_engine=generic), beside Airflow's operator for any two hooks."""
 
 from functools import partial
 from itertools import product
@@ -10,16 +10,16 @@ from . import workload
 
 
 def generic(bench):
-    def switched_off(source, target):
+    def by_plain_statements(source, target):
         with patch.object(Db, "switched_to", "generic"):
             return bench.load("streams", source, target)
 
     for source, target in product(workload.NAMES, repeat=2):
         trials = {
-            "ours, generic engine": partial(switched_off, source, target),
+            "ours, plain statements": partial(by_plain_statements, source, target),
             "`GenericTransfer`": partial(bench.load, "generic_transfer", source, target, prepare=workload.create),
         }
-        title = f"Generic load, {workload.NAMES[source]} to {workload.NAMES[target]}"
+        title = f"Load by plain statements, {workload.NAMES[source]} to {workload.NAMES[target]}"
         bench.compare(title, trials, once=["`GenericTransfer`"], route=f"{source}-{target}")
 
 

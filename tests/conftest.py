@@ -25,7 +25,7 @@ SOAK_ONLY = re.compile(
         [
             r"test_sample_loads_and_refreshes.*mysql",
             r"test_a_long_transaction_is_applied_in_parts.*(mysql|standard)",
-            r"test_memory_does_not_grow_with_the_table\[generic",
+            r"test_memory_does_not_grow_with_the_table\[(generic|plain)",
             r"test_memory_does_not_grow_with_a_transaction\[mariadb",
             r"test_a_retry_after_a_kill_at_any_point_equals_a_clean_run\[generic-standard-not atomic",
             r"test_an_owner_can_write_any_shape_in_any_mode.*mysql",
@@ -83,8 +83,9 @@ def _twins(item):
     if platform.machine() != "x86_64":  # emulated, MySQL is ten times slower
         yield "mysql", "mariadb", 12 if is_cdc else 24
     yield "generic", "tuned", 10
+    yield "plain", "tuned", 20
     if item.path.parent.name == "generic":
-        yield "mariadb-(mariadb-generic|postgres-standard)", "postgres-postgres-generic", 2
+        yield "(postgres-postgres|mariadb-mariadb)-generic", "mariadb-postgres-standard", 3
     if is_cdc:
         yield "(postgres|mariadb)-(mariadb|sqlite)", r"\1-postgres", 3
 

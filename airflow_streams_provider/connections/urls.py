@@ -16,8 +16,8 @@ from ..core import secrecy
 from ..core.errors import ConfigError
 from ..core.files import FORMATS, Files, split_extensions
 from ..core.places import Database
-from .databases import SCHEMES
 from .lookup import look_up, unstored
+from .registry import SCHEMES
 
 _SQLITE_SUFFIXES: Final = (".db", ".db3", ".sqlite", ".sqlite3")
 _SQLITE_HEADER: Final = b"SQLite format 3\0"

@@ -1,4 +1,9 @@
-"""Each test runs on the tuned engines, and again with the generic engine in their place."""
+"""Each test runs in up to three ways.
+
+- tuned: on each database's own engine.
+- plain: on the same engines, with rows moved by plain statements (the extra streams_engine=generic).
+- generic: on the generic engine, as SQL Server and Oracle are. PostgreSQL then stands for an unknown database.
+"""
 
 import os
 import zlib
@@ -10,51 +15,58 @@ from airflow_streams_provider import PolicyError
 from tests.support.databases import ENGINES, Db, PostgresDb
 from tests.support.own_servers import OWN
 
-from .features import (
-    ANY_HANDOVER,
-    ATOMIC_DROP,
-    CYCLES,
-    ENUM_LABELS,
-    LATE_CHECKS,
-    LOAD_DATA,
-    SEEN_TRIGGERS,
-    SHARED_SQL,
-    SWAPS,
-)
+from .features import ATOMIC_DROP, LACKS
 
-# The engines that the generic one runs on, and the features that it lacks there.
-LACKS = {
-    "postgres": {ANY_HANDOVER},
-    "mariadb": {SWAPS, LOAD_DATA, ENUM_LABELS},
-    "firebird": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, LATE_CHECKS, SEEN_TRIGGERS, SHARED_SQL},
-    "mssql": {ANY_HANDOVER, CYCLES, SHARED_SQL},
-    "oracle": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, SHARED_SQL},
-    "standard": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, SHARED_SQL},
-}
+WAYS = [
+    pytest.param(None, id="tuned"),
+    pytest.param("generic", id="plain"),
+    pytest.param("standard", id="generic", marks=pytest.mark.generic),
+]
+STANDARD_SHARE = 5  # `make test` runs one in so many of the cases on "standard"
 
 
 def pytest_generate_tests(metafunc):
     if not metafunc.module.__name__.endswith("test_parallel"):  # the generic engine has one writer
-        ways = [pytest.param(None, id="tuned"), pytest.param("generic", marks=pytest.mark.generic)]
-        metafunc.parametrize("way", ways, indirect=True)
+        metafunc.parametrize("way", WAYS, indirect=True)
 
 
 def _engine_of(item):
     return item.callspec.params.get("engine") or item.callspec.params.get("shared_target", "postgres")
 
 
-def pytest_collection_modifyitems(config, items):
-    def applies(item):
-        if "way" not in getattr(item, "fixturenames", ()) or not hasattr(item, "callspec"):
-            return True
-        engine, generic = _engine_of(item), item.callspec.params.get("way")
-        if engine == "firebird":  # tests/generic has its quick cases
-            return generic and bool(os.environ.get("STREAMS_SOAK") or config.option.markexpr == "generic")
-        if engine == "standard" and not os.environ.get("STREAMS_SOAK"):  # it runs a fixed share
-            return generic and zlib.crc32(item.nodeid.encode()) % 6 == 0
-        return engine in LACKS if generic else engine not in OWN
+def _lacks(item):
+    """The features that the case's engine lacks, in the way in which it runs."""
+    way = item.callspec.params.get("way") if hasattr(item, "callspec") else None
+    if way is None:
+        return set()
+    if way == "generic":
+        return LACKS["plain"]
+    engine = _engine_of(item)
+    return LACKS[engine if engine in OWN else "standard"]
 
-    items[:] = filter(applies, items)
+
+def pytest_collection_modifyitems(config, items):
+    runs_all = bool(os.environ.get("STREAMS_SOAK")) or config.option.markexpr == "generic"
+    cases = [item for item in items if "way" in getattr(item, "fixturenames", ()) and hasattr(item, "callspec")]
+    tests_with_standard = {item.function for item in cases if _engine_of(item) == "standard"}
+
+    def applies(item):
+        engine = _engine_of(item)
+        way = item.callspec.params.get("way")
+        if way is None:
+            return engine not in OWN
+        if way == "generic":
+            return engine in ("postgres", "mariadb")
+        if engine == "postgres":  # a test that is written for PostgreSQL has no case on "standard"
+            return item.function not in tests_with_standard
+        if engine == "standard":
+            return runs_all or zlib.crc32(item.nodeid.encode()) % STANDARD_SHARE == 0
+        if engine == "firebird":  # tests/generic has its quick cases
+            return runs_all
+        return engine in OWN
+
+    left_out = {item for item in cases if not applies(item)}
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,7 +75,7 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except (PolicyError, AssertionError) as error:
-        if "can't roll back a drop" in str(error) and ATOMIC_DROP in LACKS.get(_engine_of(item), ()):
+        if "can't roll back a drop" in str(error) and ATOMIC_DROP in _lacks(item):
             pytest.skip(f"needs {ATOMIC_DROP}")
         raise
 
@@ -75,7 +87,8 @@ def engine(request):
 
 @pytest.fixture(scope="session")
 def spare_databases(places):
-    yield (spares := [])
+    spares = []
+    yield spares
     if not spares:
         return
     with closing(PostgresDb("postgres", places["postgres"])) as last:
@@ -85,9 +98,10 @@ def spare_databases(places):
 
 @pytest.fixture(autouse=True)
 def way(request, monkeypatch, spare_databases):
+    """The value of the extra streams_engine on every connection to PostgreSQL and MySQL."""
     monkeypatch.setattr(PostgresDb, "spares", spare_databases)
     monkeypatch.setattr(Db, "switched_to", getattr(request, "param", None))
-    for mark in request.node.iter_markers("needs") if Db.switched_to else ():
-        if mark.args[0] in LACKS[_engine_of(request.node)]:
+    for mark in request.node.iter_markers("needs"):
+        if mark.args[0] in _lacks(request.node):
             pytest.skip(f"needs {mark.args[0]}")
     return Db.switched_to

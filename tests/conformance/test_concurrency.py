@@ -8,6 +8,7 @@ from airflow_streams_provider.core.job import Job
 from tests.support.servers import PgBouncer
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, stream
 
+from .features import KNOWN_LOCKS, needs
 from .tables import NEW, OLD, ids, is_running, make, on_postgres, on_servers, try_task, until
 
 
@@ -47,6 +48,7 @@ def test_of_two_runs_that_need_an_empty_table_one_is_refused(source, target):
 
 
 @on_servers
+@needs(KNOWN_LOCKS)
 def test_a_writer_waits_its_turn_and_then_reads_the_latest_rows_and_cancel_frees_it(source, target):
     make(source, NEW), make(target, OLD)
     slow = stream(source, target, **UPSERT, check_sql=sleep(target))
@@ -109,12 +111,14 @@ def test_a_refresh_gives_way_to_a_reader_that_takes_the_tables_in_another_order(
             reader.execute("SELECT * FROM a")
             running = pool.submit(run, source, target, **REFRESH)
             until(lambda: running.done() or is_running(target, "LOCK TABLE"))
-            assert reader.execute("SELECT * FROM b").fetchall() == (NEW if way else OLD)  # DELETE waits for no reader
+            expected = NEW if way == "standard" else OLD  # the generic engine's DELETE waits for no reader
+            assert reader.execute("SELECT * FROM b").fetchall() == expected
         running.result()
     assert target.all("a") == target.all("b") == NEW
 
 
 @on_postgres
+@needs(KNOWN_LOCKS)
 def test_loads_and_retries_work_through_pgbouncer_in_transaction_mode(source, target):
     make(source, [(1, "2024-01-02 03:04:05+00", 0.1 + 0.2)], "id serial PRIMARY KEY, at timestamptz, x float8")
     with PgBouncer(target.place) as pooler:

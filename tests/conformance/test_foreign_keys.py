@@ -3,7 +3,7 @@ import pytest
 from airflow_streams_provider import StreamError, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, warnings
 
-from .features import ATOMIC_DROP, CYCLES, SWAPS, needs
+from .features import ATOMIC_DROP, CYCLES, needs
 from .tables import ITEMS, NEW, OLD, ids, make, on_mysqls, on_postgres, refused, rolled_back
 
 MIRROR = {**UPSERT, "delete_missing": True}
@@ -139,7 +139,6 @@ def test_an_account_that_cannot_see_dependants_sets_off_no_cascade(source, targe
 
 
 @on_mysqls
-@needs(SWAPS)
 def test_a_swap_keeps_rows_that_an_unseen_database_refers_to(source, target, new_db):
     make(source, NEW), make(target, OLD)
     other = make(new_db(target.engine), [(1, 4)], f"{ITEMS}, {refer(f'{target.name}.t', 'ON DELETE CASCADE')}")

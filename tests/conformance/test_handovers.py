@@ -7,7 +7,7 @@ import pytest
 from airflow_streams_provider import DataError
 from tests.support.streams import UPSERT, run
 
-from .features import ANY_HANDOVER, ENUM_LABELS, LATE_CHECKS, needs
+from .features import ANY_HANDOVER, ENUM_LABELS, KNOWN_RIGHTS, LATE_CHECKS, needs
 from .tables import on, on_postgres
 
 MIRROR = {**UPSERT, "delete_missing": True}
@@ -73,6 +73,7 @@ def test_a_value_that_stays_taken_still_fails(new_db, target):
         ("((id / 10)) WHERE v = 'main'", ["other", "main"], ["main", "other"]),
     ],
 )
+@needs(KNOWN_RIGHTS)
 def test_expression_and_partial_indexes_need_only_the_right_to_update(source, target, index, before, after):
     definition = "varchar(5) NOT NULL CHECK (v IN ('main', 'other') OR v ~* '^(qzx)?[ab]$')"
     fill(target, definition, list(enumerate(before, 1)), [(1, 1), (2, 2)]).run(f"CREATE UNIQUE INDEX ON t {index}")
@@ -99,6 +100,7 @@ def test_values_that_children_refer_to_are_swapped(new_db, target, action):
 
 
 @on_postgres
+@needs(KNOWN_RIGHTS)
 def test_a_chain_needs_no_spare_value_and_only_the_right_to_update(source, target):
     definition, (a, b, c, d) = COLUMNS["listed"]
     fill(target, definition, [(1, a), (2, b), (3, c)], [(1, 1), (2, 2)])

@@ -9,7 +9,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
-from .features import SWAPS, needs
+from .features import KNOWN_LOCKS, needs
 from .tables import ITEMS, NEW, OLD, make, on_mysqls, on_servers, try_task, until
 from .workers import DURABLE, FAILED, exit_code, is_stopped, worker
 
@@ -68,14 +68,12 @@ def test_a_retry_after_a_kill_at_any_point_equals_a_clean_run(origin, target, ca
 
 @on_servers
 @pytest.mark.parametrize("case", ["append", "refresh", "first load"])
-def test_a_paused_writer_that_wakes_after_its_successor_commits_nothing(origin, target, case, way):
+@needs(KNOWN_LOCKS)
+def test_a_paused_writer_that_wakes_after_its_successor_commits_nothing(origin, target, case):
     options, tables = CASES[case]
-    swaps = target.engine != "postgres" and (case == "first load" or (case == "refresh" and not way))
+    swaps = target.engine != "postgres" and case in ("first load", "refresh")
     late = "RENAME" if swaps else "INSERT INTO .*_streams_ledger"
-    for statement in (
-        late,
-        "ROLLBACK" if way else "SET sql_|SET time_zone|BEGIN",
-    ):  # about to commit; not yet holding a lock
+    for statement in (late, "SET sql_|SET time_zone|BEGIN"):  # about to commit; not yet holding a lock
         reset(target, tables)
         with worker(origin, target, options, (statement, 0, SIGSTOP)) as process:
             until(lambda: is_stopped(process))
@@ -89,7 +87,6 @@ def test_a_paused_writer_that_wakes_after_its_successor_commits_nothing(origin, 
 
 
 @on_mysqls
-@needs(SWAPS)
 def test_a_swap_does_not_discard_rows_that_someone_added_to_an_empty_table(origin, target):
     options = {"tables": "t"}
     try_task(origin, target, options, ["validate", "create"], task="create")
@@ -102,7 +99,6 @@ def test_a_swap_does_not_discard_rows_that_someone_added_to_an_empty_table(origi
 
 
 @on_mysqls
-@needs(SWAPS)
 def test_a_killed_swap_keeps_rows_that_someone_added_to_an_empty_table(origin, target):
     options = {"tables": "t", **KEEP, "write_mode": "append"}
     try_task(origin, target, options, ["validate", "create"], task="create")

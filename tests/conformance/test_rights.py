@@ -5,6 +5,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, stream, warnings
 
+from .features import KNOWN_RIGHTS, needs
 from .tables import ITEMS, NEW, OLD, ids, make, on_mysqls, on_postgres, on_servers, refused
 
 RUNS = {
@@ -33,6 +34,7 @@ def grant_what_the_plan_asks(source, target, account, options):
 
 @on_servers
 @pytest.mark.parametrize("case", RUNS)
+@needs(KNOWN_RIGHTS)
 def test_the_statements_that_the_plan_prints_are_enough(source, target, case):
     options, expected = RUNS[case]
     counter = "serial" if target.engine == "postgres" else "integer AUTO_INCREMENT"
@@ -47,6 +49,7 @@ def test_the_statements_that_the_plan_prints_are_enough(source, target, case):
 
 
 @on_servers
+@needs(KNOWN_RIGHTS)
 def test_modes_without_a_ledger_need_no_ddl_right(source, target):
     make(source, NEW), make(target, OLD)
     rights = "GRANT SELECT, INSERT, UPDATE, DELETE"
@@ -60,6 +63,7 @@ def test_modes_without_a_ledger_need_no_ddl_right(source, target):
 
 
 @on_servers
+@needs(KNOWN_RIGHTS)
 def test_a_source_needs_only_select(source, target):
     make(source, NEW), make(source, NEW, name="secret")
     reader = source.account("GRANT SELECT ON t TO {user}")
@@ -71,6 +75,7 @@ def test_a_source_needs_only_select(source, target):
 
 @on_postgres
 @pytest.mark.parametrize("end", ["source", "target"])
+@needs(KNOWN_RIGHTS)
 def test_row_security_fails_the_run_and_hides_no_row(source, target, end):
     make(source, NEW), make(target, [(9, 9)])
     guarded = (source if end == "source" else target).run("ALTER TABLE t ENABLE ROW LEVEL SECURITY")
@@ -89,6 +94,7 @@ def test_an_account_that_cannot_see_triggers_is_warned_and_does_not_swap_them_aw
 
 
 @on_servers
+@needs(KNOWN_RIGHTS)
 def test_the_printed_statements_cover_the_foreign_keys_of_new_tables(source, target):
     make(source, NEW, name="a"), make(source, NEW, f"{ITEMS}, FOREIGN KEY (id) REFERENCES a (id)", "b")
     account = newcomer(make(target))

@@ -1,6 +1,7 @@
 from airflow_streams_provider import Database, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
+from .features import KNOWN_CATALOG, needs
 from .tables import ITEMS, NEW, OLD, make, on, on_postgres, on_servers, refused
 
 HOSTILE = ["select", "a b", "a.b", "100%s", 'say "hi"', "it's", "back`tick", "a\\b", "é?:x", "{x}", "x; --"]
@@ -56,6 +57,7 @@ def test_each_table_has_its_own_options(source, target):
 
 
 @on_postgres
+@needs(KNOWN_CATALOG)
 def test_schemas_are_kept_where_the_target_has_them_and_may_not_collide(source, target, new_db):
     make(source, NEW).run("CREATE SCHEMA sales", f"CREATE TABLE sales.t ({ITEMS})", "INSERT INTO sales.t VALUES (7, 7)")
     run(source, target)
@@ -96,6 +98,7 @@ def test_indexes_of_one_name_on_two_tables_both_arrive(new_db, target):
 
 
 @on_postgres
+@needs(KNOWN_CATALOG)
 def test_rows_of_partitions_and_heirs_are_copied_once(source, target):
     source.run(f"CREATE TABLE p ({ITEMS}) PARTITION BY RANGE (id)", "CREATE TABLE rest PARTITION OF p DEFAULT")
     make(source, NEW).run("CREATE TABLE heir () INHERITS (t)").insert("heir", OLD).insert("p", NEW)

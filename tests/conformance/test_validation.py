@@ -3,7 +3,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, REFRESH, UPSERT, run, stream, warnings
 
-from .features import SEEN_TRIGGERS, SHARED_SQL, needs
+from .features import KNOWN_CATALOG, SEEN_TRIGGERS, SHARED_SQL, needs
 from .tables import ITEMS, NEW, OLD, make, on, on_mysqls, on_postgres, on_servers, refused, rolled_back
 
 KEY = "id integer NOT NULL PRIMARY KEY"
@@ -106,6 +106,7 @@ def test_an_after_trigger_fires_with_a_warning(source, target):
 
 
 @on_postgres
+@needs(KNOWN_CATALOG)
 def test_a_disabled_trigger_is_off_only_for_the_write(source, target):
     make(source, NEW), add_trigger(make(target), "BEFORE")
     run(source, target, **UPSERT, triggers="disable")

@@ -31,10 +31,8 @@ _processes.set_forkserver_preload(
         "airflow_streams_provider.transfer.cdc.replication",
         *(f"airflow_streams_provider.engines.{name}.changes" for name in ("postgres", "mysql")),
         "tests.cdc.test_histories",
-        *(
-            f"airflow_streams_provider.engines.generic.{name}"
-            for name in ("write", "vendors.postgres", "vendors.mysql")
-        ),
+        *(f"airflow_streams_provider.engines.{name}.connect" for name in ("postgres", "mysql", "sqlite", "generic")),
+        "airflow_streams_provider.engines.generic.vendors.standard",
         *(f"sqlalchemy.dialects.{name}" for name in ("postgresql", "mysql")),
         *(f"airflow.sdk.{name}" for name in ("io", "execution_time.context", "execution_time.supervisor")),
         "pandas",

@@ -110,7 +110,7 @@ def test_our_own_connections_hold_no_cursor_back(source):
 def test_the_plan_says_what_a_cursor_can_miss_where_transactions_are_hidden(counted, target):
     assert "GRANT PROCESS" in "".join(stream(counted.owner(), target, **BY_ID).plan().warnings)
     assert "cursor" not in "".join(stream(counted, target, **BY_ID).plan().warnings)
-    assert "can't tell which" in "".join(stream(counted.switch_to("generic"), target, **BY_ID).plan().warnings)
+    assert "can't tell which" in "".join(stream(counted.switch_to("standard"), target, **BY_ID).plan().warnings)
 
 
 @on("postgres", "mariadb")

@@ -1,4 +1,4 @@
-"""The generic engine as the target of a log: the tests of the tuned targets, on other routes."""
+"""The tests of CDC, with a target that has the extra streams_engine: the generic engine, or plain statements."""
 
 import pytest
 

@@ -13,8 +13,8 @@ import airflow_streams_provider
 from airflow_streams_provider import ConfigError, Database, DataError, PolicyError, Table
 from airflow_streams_provider.core.schema import Column, TableName
 from airflow_streams_provider.engines.generic import types
-from airflow_streams_provider.engines.generic.declared import require_held
-from airflow_streams_provider.engines.generic.vendors.standard import Standard
+from airflow_streams_provider.engines.generic.value_checks import require_within_type
+from airflow_streams_provider.engines.generic.vendors import standard
 from tests.cdc.replica import Replica
 from tests.conformance.tables import ITEMS, NEW, OLD, make, refused, rolled_back, try_task
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, stream, warnings
@@ -345,9 +345,9 @@ def test_a_number_of_a_view_or_a_computed_column_keeps_its_fraction(firebird, po
 )
 def test_a_value_is_checked_against_its_reflected_type(reflected, held, other):
     column, table = Column("v", types.parse_type(reflected, types.STANDARD)), TableName("", "t")
-    require_held([held, None], column, table)
+    require_within_type([held, None], column, table)
     with pytest.raises(DataError, match=r"t, column 'v'.*with a query"):
-        require_held([held, other], column, table)
+        require_within_type([held, other], column, table)
 
 
 @thorough
@@ -355,7 +355,7 @@ def test_a_wrongly_reflected_table_fails_the_read_and_a_query_reads_it(firebird,
     make(firebird, [(1, Decimal("59.97"))], "id integer PRIMARY KEY, v numeric(18,2)")
     native(firebird, "CREATE VIEW v AS SELECT id, v * 1 AS v FROM t")
     with pytest.MonkeyPatch.context() as patch:  # as with a driver that does not describe its values' classes
-        patch.setattr(Standard, "_result_type", lambda *_: None)
+        patch.setattr(standard, "_result_type", lambda *_: None)
         with rolled_back(postgres, "column 'v'.*BIGINT.*with a query"):
             run(firebird, postgres, tables=["v"])
     run(firebird, postgres, tables=[Table("q", query="SELECT * FROM v")])

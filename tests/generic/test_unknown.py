@@ -1,13 +1,12 @@
 """What a database of which we know nothing relies on, as Oracle does: a locked row, and ordinary staging tables."""
 
-import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
-from airflow_streams_provider import ConfigError, DataError, PolicyError
+from airflow_streams_provider import ConfigError, DataError, PolicyError, Table
 from tests.conformance.tables import NEW, OLD, is_running, make, refused, until
 from tests.conformance.workers import FAILED, exit_code, is_stopped, worker
 from tests.support.streams import KEEP, REFRESH, UPSERT, run, stream
@@ -36,7 +35,7 @@ def test_a_writer_waits_for_the_row_that_another_holds(source, target):
     assert (target.tables(), target.all("t")) == (["t"], [(1, 0), (2, 0), (3, 0), (4, -4)])
 
 
-def test_a_writer_that_lost_its_turn_commits_nothing(source, target):
+def test_a_writer_that_lost_its_lock_commits_nothing(source, target):
     trap = ('DELETE FROM "public"."t"', 1, SIGSTOP)
     with worker(source, target, REFRESH, trap) as stale, ThreadPoolExecutor(1) as pool:
         until(lambda: is_stopped(stale))
@@ -61,7 +60,7 @@ def test_the_staging_table_of_a_killed_writer_is_dropped_by_the_next(new_db, tar
 
 
 def test_a_load_that_asks_for_several_connections_gets_one_and_is_verified(source, target):
-    report = run(source.switch_to("generic"), target, **REFRESH, parallelism=3, verify_after=True)
+    report = run(source.switch_to("standard"), target, **REFRESH, parallelism=3, verify_after=True)
     assert (report["verification"]["equal"], target.all("t")) == (True, NEW)
     assert not stream(source, target.run("UPDATE t SET n = 0 WHERE id = 2")).verify()["equal"]
 
@@ -90,28 +89,23 @@ def test_a_database_without_merge_is_loaded_and_refuses_an_upsert_before_any_cha
     assert target.all("t") == source.all("t")
 
 
+def test_a_query_of_one_row_is_read(source, new_db):
+    target = new_db("sqlite")
+    run(source.switch_to("standard"), target, tables=[Table("q", query="SELECT * FROM t WHERE id = 1")])
+    assert target.all("q") == NEW[:1]
+
+
 def test_a_type_that_no_probe_can_try_is_held_to_whole_seconds(new_db):
     source = make(new_db("postgres"), [(1, "2024-01-01 00:00:00.5")], "id integer PRIMARY KEY, seen timestamp")
     with pytest.raises(DataError, match="would be rounded"):
         run(source, new_db("mariadb").switch_to("standard"))
 
 
-def test_any_providers_hook_is_found_by_its_connection_type(source, target, monkeypatch):
-    from airflow_streams_provider.connections import databases
-
-    monkeypatch.setattr(databases, "_HOOKS", {})
-    run(source, target, **UPSERT)
-    assert target.all("t") == [*NEW, (4, -4)]
-    monkeypatch.setenv("AIRFLOW_CONN_MAIL", json.dumps({"conn_type": "smtp"}))
-    with pytest.raises(ConfigError, match="'smtp', which has no database hook"):
-        run(source, "mail")
-
-
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
         ({"streams_engine": "fast"}, "generic or standard"),
-        ({"streams_engine": "generic", "streams_isolation": "x"}, "one of: "),
+        ({"streams_engine": "standard", "streams_isolation": "x"}, "one of: "),
     ],
 )
 def test_a_wrong_extra_is_refused(source, target, extra, message):
@@ -120,7 +114,7 @@ def test_a_wrong_extra_is_refused(source, target, extra, message):
 
 
 @pytest.mark.parametrize("engine", ["postgres", "mariadb"])
-def test_the_tuned_and_the_generic_engine_know_one_database(new_db, engine):
+def test_a_database_is_recognised_with_and_without_plain_statements(new_db, engine):
     db = make(new_db(engine), NEW)
     ends = db.id, db.register(extra={"streams_engine": "generic"})
     for source, target in (ends, ends[::-1]):

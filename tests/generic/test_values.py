@@ -1,9 +1,8 @@
-"""Every built-in type, with its extreme values, through the generic engine at one end or both."""
+"""Every built-in type, with its extreme values, by plain statements and through the generic engine."""
 
 import pytest
 
 from airflow_streams_provider import DataError, Table
-from airflow_streams_provider.engines.generic.vendors.postgres import Postgres
 from tests.support.streams import UPSERT, counts, run, stream
 from tests.values.specimens import RARE, SPECIMENS, assert_exact, create_specimens
 from tests.values.test_specimens import test_large_values_and_lone_columns_arrive  # noqa: F401
@@ -15,7 +14,7 @@ ROUTES += ["postgres*-postgres", "mariadb*-sqlite", "postgres-postgres*", "sqlit
 
 @pytest.fixture(params=ROUTES)
 def route(request, new_db):
-    """A star marks an end that the generic engine serves."""
+    """A star marks an end whose rows move by plain statements."""
     return [new_db(end.rstrip("*")).switch_to("generic" if "*" in end else None) for end in request.param.split("-")]
 
 
@@ -48,22 +47,17 @@ def test_a_rare_value_arrives_or_fails_naming_table_column_and_row(route):
             assert_exact(source, target, table, spelled_alike=False)
 
 
-def test_the_drivers_bulk_call_writes_what_an_insert_does(new_db, monkeypatch):
-    monkeypatch.setattr(Postgres, "rows_in_statement", 1)
-    source, target = new_db("mariadb"), new_db("postgres").switch_to("generic")
-    create_specimens(source)
-    run(source, target)
-    assert_exact(source, target)
+def create_standard_specimens(source):
+    standard = ["boolean", "smallint", "bigint", "decimal(38,10)", "double precision", "text", "varchar(8)", "bytea"]
+    standard += ["date", "timestamp", "timestamptz", "uuid"]
+    create_specimens(source, types={native: SPECIMENS["postgres"][native] for native in standard})
+    # In some zone, these are beyond Python's years.
+    source.run("DELETE FROM specimens WHERE c10 NOT BETWEEN '0002-01-01' AND '9998-01-01'")
 
 
 def test_a_database_of_which_we_know_nothing_keeps_standard_types_exact(new_db):
     source, target = (new_db("postgres").switch_to("standard") for _ in range(2))
-    standard = ["boolean", "smallint", "bigint", "decimal(38,10)", "double precision", "text", "varchar(8)", "bytea"]
-    standard += ["date", "timestamp", "timestamptz", "uuid"]
-    create_specimens(source, types={native: SPECIMENS["postgres"][native] for native in standard})
-    source.run(
-        "DELETE FROM specimens WHERE c10 NOT BETWEEN '0002-01-01' AND '9998-01-01'"
-    )  # beyond Python's, in a zone
+    create_standard_specimens(source)
     source.connection.execute(f"ALTER DATABASE {source.name} SET datestyle = ISO")
     source.connection.execute(f"ALTER DATABASE {source.name} SET extra_float_digits = 1")
     run(source, target)

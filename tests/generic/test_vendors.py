@@ -21,8 +21,10 @@ from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.core.schema import Column, ForeignKey, TableName, TableSchema, index_on
 from airflow_streams_provider.core.table_request import TableRequest
 from airflow_streams_provider.core.types import DataType, Kind, integer
-from airflow_streams_provider.engines.generic import bulk
-from airflow_streams_provider.engines.generic.turns import Turns, turns_ddl
+from airflow_streams_provider.engines.generic import bulk, state
+from airflow_streams_provider.engines.generic.errors import kind_by_code
+from airflow_streams_provider.engines.generic.lock_table import LockTable, lock_table_ddl
+from airflow_streams_provider.engines.generic.vendors import vendor_for
 from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
 from airflow_streams_provider.engines.values.forms import as_text
@@ -107,16 +109,23 @@ def assert_all_parse(vendor, statements):
 
 
 def test_every_statement_of_a_load_parses(vendor, sources):
-    target = target_of(dialect := dialect_of(vendor))
-    perform(target, first := plan(dialect, sources), values_of)
+    dialect = dialect_of(vendor)
+    first = plan(dialect, sources)
     created = [table.target for table in first.tables]
-    for options, table in JOBS:
-        perform(target, plan(dialect, sources, created, table, cascade=True, **options), values_of)
-    narrow = {"code": {"type": dialect.parse_type(dialect.bounded(Kind.TEXT, 2))}, "day": {"nullable": False}}
+    narrow = {
+        "code": {"type": dialect.types.parse_type(dialect.types.bounded(Kind.TEXT, 2))},
+        "day": {"nullable": False},
+    }
     older = replace(created[0], columns=tuple(replace(c, **narrow.get(c.name, {})) for c in created[0].columns[:-1]))
-    perform(target, plan(dialect, sources[:1], [older], schema_policy="evolve", write_mode="upsert"), values_of)
-    target.commit()
-    statements = target.session.statements
+    runs = [([], first)]
+    runs += [(created, plan(dialect, sources, created, table, cascade=True, **options)) for options, table in JOBS]
+    runs.append(([older], plan(dialect, sources[:1], [older], schema_policy="evolve", write_mode="upsert")))
+    statements = []
+    for existing, planned in runs:
+        target = target_of(dialect, existing)
+        perform(target, planned, values_of)
+        target.commit()
+        statements += target.session.statements
     assert_all_parse(vendor, statements)
     expected = ["MERGE INTO", "RANK()", "DROP TABLE", "FOREIGN KEY", "CREATE INDEX", "CHECK (", "DELETE"]
     expected += ["IDENTITY_INSERT", "ALTER COLUMN"] if vendor == "mssql" else ["LIMIT VALUE", "MODIFY", "PURGE"]
@@ -124,8 +133,9 @@ def test_every_statement_of_a_load_parses(vendor, sources):
 
 
 def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, sources):
-    target = target_of(dialect := dialect_of(vendor))
+    dialect = dialect_of(vendor)
     created = [table.target for table in plan(dialect, sources).tables]
+    target = target_of(dialect, created)
     parent, child = (replace(t.load, stage="doomed") for t in plan(dialect, sources, created, **UPSERT).tables)
     (key,), writer = child.target.foreign_keys, target.change_writer()
     key = replace(key, on_delete="CASCADE", on_update="CASCADE")
@@ -143,29 +153,35 @@ def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, so
     target.execute(p.CheckReferences(Phase.WRITE, (key,))), list(target.filled(created))
     ledger = target.ledger(name := target.ledger_name(None))
     ledger.get(None, None), ledger.get(["a"], ["b"]), ledger.put({("a", "b"): "c"})
-    turns = Turns(target.session, name)
-    turns.take([name]), turns.fence()
-    assert_all_parse(vendor, [*target.session.statements, dialect.ledger_ddl(name), turns_ddl(target.session, name)])
+    lock_table = LockTable(target.session, name)
+    lock_table.lock([name])
+    lock_table.check_still_held()
+    assert_all_parse(vendor, [*target.session.statements, dialect.ledger_ddl(name), lock_table_ddl(dialect, name)])
 
 
 def test_every_question_to_the_catalog_and_every_read_parses(vendor):
-    session, name = target_of(dialect := dialect_of(vendor)).session, TableName("shop", "it's")
-    dialect.introduce(session), dialect.check_snapshots(session), dialect.grant_to_see_references(session, name)
-    (
-        list(dialect.lacking(session, [name], ())),
-        dialect.query_types(session, "SELECT 'a' AS b FROM c", SimpleNamespace(description=[])),
-    )
-    templates = [dialect.declarations, dialect.checks, dialect.triggers, dialect.hold, dialect.use_schema]
-    templates += [dialect.attachments, dialect.counters]
-    templates += dialect.trigger_switch or ()
+    known = vendor_for(vendor)
+    config = known.config
+    dialect = dialect_of(vendor)
+    session = target_of(dialect).session
+    name = TableName("shop", "it's")
+    known.probe(session)
+    known.check_snapshots(session)
+    state.grant_to_see_references(session, name)
+    state.missing_rights(session, [name])
+    known.query_types(session, "SELECT 'a' AS b FROM c", SimpleNamespace(description=[]))
+    templates = [config.column_types_query, config.checks_query, config.triggers_query, config.pin_table_query]
+    templates += [config.use_schema, config.attachments_query, config.sequences_query]
+    templates += config.trigger_switch or ()
     columns = tuple(
-        Column(f"c{at}", dialect.parse_type(native))
-        for at, native in enumerate([*dialect.known_types, "xml", "sql_variant"])
+        Column(f"c{at}", dialect.types.parse_type(native))
+        for at, native in enumerate([*dialect.types.known, "xml", "sql_variant"])
     )
     read = p.Read(TableSchema(name, dialect.engine, columns), columns, where="c0 = 1")
-    statements = [dialect.about(sql, name, trigger=dialect.quote("on")) for sql in filter(None, templates)]
-    statements += [dialect.whereabouts, dialect.links, f"SELECT * FROM ({dialect.relations}) r", dialect.try_lock(name)]
-    statements += [*dialect.settings, dialect.select(read), dialect.count(read, 1), *session.statements]
+    statements = [dialect.fill(sql, name, trigger=dialect.quote("on")) for sql in filter(None, templates)]
+    statements += [config.identity_query, config.references_query, f"SELECT * FROM ({config.relations_query}) r"]
+    statements += [known.lock_query(name), *config.session_settings, dialect.select(read), dialect.count(read, 1)]
+    statements += session.statements
     assert_all_parse(vendor, filter(None, statements))
 
 
@@ -177,7 +193,7 @@ def test_chinook_for_sql_server_keeps_its_types_there_and_has_them_in_oracle(ven
         r"CREATE TABLE \[dbo\]\.\[(\w+)\]\s*\((.*?)\n\);", path.read_text("utf-8-sig"), re.DOTALL
     ):
         declared = re.findall(r"^\s*\[(\w+)\] (\w+(?:\([\d,]+\))?)", body, re.MULTILINE)
-        columns = tuple(Column(column, origin.parse_type(native), nullable=False) for column, native in declared)
+        columns = tuple(Column(column, origin.types.parse_type(native), nullable=False) for column, native in declared)
         key = index_on("", re.findall(r"\[(\w+)\]", body.partition("PRIMARY KEY")[2]), primary=True)
         tables.append(TableSchema(TableName("dbo", name), origin.engine, columns, (key,)))
     planned = plan(dialect, tables)
@@ -217,21 +233,22 @@ def test_chinook_for_sql_server_keeps_its_types_there_and_has_them_in_oracle(ven
 )
 def test_a_value_that_the_server_would_change_fails(vendor, native, fits, fails, reason):
     with pytest.raises(ConversionError, match=reason) as caught:
-        converter(LOOSE_TEXT, dialect_of(vendor).parse_type(native))(pa.array([fits, None, fails]))
+        converter(LOOSE_TEXT, dialect_of(vendor).types.parse_type(native))(pa.array([fits, None, fails]))
     assert caught.value.position == 2
 
 
 def test_declared_types_do_not_vouch_for_what_only_these_servers_lack(vendor):
-    to = dialect_of(vendor).parse_type("NVARCHAR(2)" if vendor == "mssql" else "NVARCHAR2(2)")
+    to = dialect_of(vendor).types.parse_type("NVARCHAR(2)" if vendor == "mssql" else "NVARCHAR2(2)")
     with pytest.raises(ConversionError, match="too long"):
         converter(DataType(Kind.TEXT, "", length=2), to)(pa.array(["😀😀"]))
 
 
 def narrow_text(vendor, page):
     """The type varchar(9), on a server that answers with this code page or character set."""
-    dialect, answers = dialect_of(vendor), {"rows": lambda _: [("any", page)], "value": lambda _: page}
-    dialect.introduce(SimpleNamespace(holds=bool, **answers))
-    return dialect.parse_type("varchar(9)", "any")
+    session = SimpleNamespace(
+        dialect=dialect_of(vendor), is_true=bool, rows=lambda _: [("any", page)], value=lambda _: page
+    )
+    return vendor_for(vendor).probe(session).types.parse_type("varchar(9)", "any")
 
 
 @pytest.mark.parametrize(
@@ -254,15 +271,17 @@ def test_a_new_column_in_sql_server_holds_the_characters_of_another_code_page():
 def test_sql_server_prints_a_variant_by_its_base_type_and_lists_tables_without_locks():
     dialect = dialect_of("mssql")
     assert "CONVERT(nvarchar(max), CAST([v] AS float), 3)" in dialect.selected(
-        Column("v", dialect.parse_type("sql_variant"))
+        Column("v", dialect.types.parse_type("sql_variant"))
     ).replace('"v"', "[v]")
-    queries = (dialect.relations, dialect.links, dialect.declarations, dialect.checks, dialect.triggers)
+    config = dialect.config
+    queries = [config.relations_query, config.references_query, config.column_types_query]
+    queries += [config.checks_query, config.triggers_query]
     assert re.findall(r"sys\.objects(?! (?:\w )?WITH \(READUNCOMMITTED\))", " ".join(queries)) == []
 
 
 def test_oracle_reads_a_long_as_it_is_and_gives_its_copy_a_lob():
     dialect = dialect_of("oracle")
-    columns = (Column("a", dialect.parse_type("LONG")), Column("b", dialect.parse_type("LONG RAW")))
+    columns = (Column("a", dialect.types.parse_type("LONG")), Column("b", dialect.types.parse_type("LONG RAW")))
     planned = plan(dialect, [TableSchema(TableName("hr", "t"), dialect.engine, columns)])
     assert list(map(dialect.selected, columns)) == ['"A"', '"B"']
     assert [column.type.native for column in planned.tables[0].target.columns] == ["NCLOB", "BLOB"]
@@ -277,7 +296,7 @@ def test_oracle_gets_no_unique_key_that_would_refuse_two_partly_null_rows():
 
 
 def test_a_seventh_digit_of_a_second_is_not_dropped_on_the_way_to_another_engine():
-    convert = converter(dialect_of("mssql").parse_type("datetime2"), DataType(Kind.TIMESTAMP, "", scale=6))
+    convert = converter(dialect_of("mssql").types.parse_type("datetime2"), DataType(Kind.TIMESTAMP, "", scale=6))
     assert as_text(convert(pa.array(["2024-01-02 03:04:05.1234560"]))).to_pylist() == ["2024-01-02 03:04:05.123456"]
     with pytest.raises(ConversionError, match="rounded"):
         convert(pa.array(["2024-01-02 03:04:05.1234567"]))
@@ -294,7 +313,7 @@ def test_sql_server_matches_no_key_that_ends_in_a_space(sources):
 def test_sql_server_gets_at_most_1000_rows_a_statement_with_no_line_joined():
     dialect = dialect_of("mssql")
     batch = pa.record_batch([pa.array(["a\\\nb'", *["x"] * 1000, None])], ["s"])
-    first, second = bulk.inserts(dialect, "", batch, [Column("s", dialect.parse_type("nvarchar(9)"))])
+    first, second = bulk.inserts(dialect.config, "", batch, [Column("s", dialect.types.parse_type("nvarchar(9)"))])
     assert (first.count("),(") + 1, second) == (1000, "(N'x'),(NULL)")
     assert first.replace("\\\n", "", 1).startswith("(N'a\\\nb''')")  # as the server reads it
 
@@ -302,7 +321,7 @@ def test_sql_server_gets_at_most_1000_rows_a_statement_with_no_line_joined():
 def test_sql_server_rounds_no_bound_of_a_window_and_matches_a_cursor_in_its_own_steps():
     dialect = dialect_of("mssql")
     bounds = ["2024-01-02 03:04:00", "2024-01-02 03:04:05.007000", "2024-01-02 03:04:05.123456"]
-    assert [dialect.constant(bound, dialect.parse_type("datetime")) for bound in bounds] == [
+    assert [dialect.constant(bound, dialect.types.parse_type("datetime")) for bound in bounds] == [
         "N'2024-01-02 03:04:00'",
         "N'2024-01-02 03:04:05.007'",
         "CAST(N'2024-01-02 03:04:05.123456' AS datetime2)",
@@ -325,14 +344,14 @@ def test_a_foreign_key_keeps_only_the_actions_that_the_server_takes(vendor):
 def test_oracle_names_in_upper_case_what_needs_no_quotes():
     dialect = dialect_of("oracle")
     names = ["orders", "ORDERS", "Orders", "select", "a b"]
-    assert [dialect.quote(dialect.fit(name)) for name in names] == [
+    assert [dialect.quote(dialect.identifiers.fit(name)) for name in names] == [
         '"ORDERS"',
         '"ORDERS"',
         '"Orders"',
         '"select"',
         '"a b"',
     ]
-    assert dialect.quote(dialect.known_as("id")) == '"id"'
+    assert dialect.quote(dialect.identifiers.known_as("id")) == '"id"'
 
 
 def test_oracle_refuses_a_drop_that_it_could_not_undo(sources):
@@ -346,7 +365,7 @@ def test_oracles_driver_knows_the_types_and_errors_that_we_name(sources):
     table = plan(dialect, sources).tables[0].target
     columns = [table.by_name[name] for name in ("code", "note", "data", "ratio", "price")]
     short, long = ("a", "é", b"a", 1.5, "1"), ("a", "é" * 1001, b"a" * 1001, 1.5, "1")
-    runs = list(dialect.bound_alike(columns, [short, ("a", None, None, None, None), long, short]))
+    runs = list(dialect.binding_runs(columns, [short, ("a", None, None, None, None), long, short]))
     assert list(map(len, runs)) == [2, 1, 1]
     assert [dialect.input_sizes(columns, run) for run in runs[:2]] == [
         [*(getattr(oracledb, f"DB_TYPE_{name}") for name in ("NVARCHAR", *lobs, "BINARY_DOUBLE")), None]
@@ -354,13 +373,13 @@ def test_oracles_driver_knows_the_types_and_errors_that_we_name(sources):
     ]
     described = [("a", oracledb.DB_TYPE_NUMBER, 9, None, 0, -127), ("b", oracledb.DB_TYPE_TIMESTAMP_TZ, 23, None, 0, 6)]
     described.append(("c", oracledb.DB_TYPE_VARCHAR, 4000, 4000, None, None))
-    assert dialect.query_types(None, "", SimpleNamespace(description=described)) == [
+    assert vendor_for("oracle").query_types(None, "", SimpleNamespace(description=described)) == [
         "NUMBER",
         "TIMESTAMP(9) WITH TIME ZONE",
         "VARCHAR2(4000 CHAR)",
     ]
     error = oracledb.IntegrityError(oracledb._Error("ORA-00001: unique constraint violated", code=1))
-    assert dialect.error_kind(error) is DataError
+    assert kind_by_code(error, dialect.config) is DataError
 
 
 @pytest.mark.parametrize(("vendor", "sent"), [("mssql", b"\x12\x01"), ("oracle", b"(SERVICE_NAME=shop)")])

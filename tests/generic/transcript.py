@@ -14,8 +14,9 @@ from airflow_streams_provider.core.planning.planner import make_plan
 from airflow_streams_provider.core.schema import TableName
 from airflow_streams_provider.core.selection import Selected
 from airflow_streams_provider.core.state import TargetState, TargetTable
+from airflow_streams_provider.engines.generic.ddl import GenericFacts
 from airflow_streams_provider.engines.generic.session import MARK
-from airflow_streams_provider.engines.generic.vendors import dialect_class
+from airflow_streams_provider.engines.generic.vendors import vendor_for
 from airflow_streams_provider.engines.generic.write import GenericTarget
 from airflow_streams_provider.engines.values.convert import BatchConverter
 
@@ -23,9 +24,16 @@ SCHEMES = {"mssql": "mssql+pymssql", "oracle": "oracle+oracledb"}
 
 
 def dialect_of(vendor):
-    dialect = dialect_class(SCHEMES[vendor])(sa.create_engine(f"{SCHEMES[vendor]}://").dialect)
-    dialect.account, dialect.database, dialect.schemas = dialect.quote("me"), dialect.quote("db"), {"shop"}
-    return dialect
+    dialect = vendor_for(vendor).dialect(sa.create_engine(f"{SCHEMES[vendor]}://").dialect)
+    dialect.account = dialect.quote("me")
+    dialect.database = dialect.quote("db")
+    return with_foreign_keys_of(dialect, [])
+
+
+def with_foreign_keys_of(dialect, existing):
+    """The dialect as it is once a target with these tables has been inspected."""
+    keys = tuple(key for table in existing for key in table.foreign_keys)
+    return dialect.with_server(GenericFacts(frozenset({"shop"}), keys))
 
 
 class Transcript:
@@ -35,18 +43,21 @@ class Transcript:
     reads_committed = True
 
     def __init__(self, dialect):
-        self.dialect, self.statements = dialect, []
+        self.dialect = dialect
+        self.statements = []
 
     def run(self, sql):
-        self.statements += [] if sql in ("COMMIT", "ROLLBACK") else [self.dialect.terminated(sql)]
+        if sql not in ("COMMIT", "ROLLBACK"):
+            self.statements.append(self.dialect.terminated(sql))
         return 0
 
-    define = run
+    commit_ddl = run
 
     def value(self, sql):
-        return self.run(sql) + 9 * sql.startswith("SELECT MAX(")
+        self.run(sql)
+        return 9 if sql.startswith("SELECT MAX(") else 0
 
-    def holds(self, condition):
+    def is_true(self, condition):
         return not self.run(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END{self.dialect.from_nothing}")
 
     def rows(self, sql):
@@ -54,13 +65,13 @@ class Transcript:
         self.run(sql)
         if "identity_cols" in sql:
             return [("ISEQ$$_1",)]
-        return [[0] * len(self.dialect.rights)] if "CASE WHEN NOT" in sql else []
+        return [[0] * len(self.dialect.config.rights)] if "CASE WHEN NOT" in sql else []
 
     def run_each(self, sql, rows=(), columns=()):
         assert len(self.dialect.input_sizes(columns, list(rows))) in (0, sql.count(MARK))
-        return self.run(sql.replace(MARK, ":v" if self.dialect.binds_text else "N'v'"))
+        return self.run(sql.replace(MARK, ":v" if self.dialect.config.binds_text else "N'v'"))
 
-    bind_all = run_each
+    execute_many = run_each
 
     @contextmanager
     def about(self, subject):
@@ -73,26 +84,22 @@ class Transcript:
         pass
 
 
-def target_of(dialect):
-    target = GenericTarget.__new__(GenericTarget)
-    target.session, target.syntax, target.dialect = Transcript(dialect), dialect, dialect
-    target._turns, target._staging, target._after_commit = None, set(), []
-    target._orphans_before, target._checks_references, target._leftovers = {}, True, set()
-    target.after_removal, target._unused = {}, set()
-    return target
+def target_of(dialect, existing=()):
+    session = Transcript(with_foreign_keys_of(dialect, existing))
+    return GenericTarget(vendor_for(dialect.alchemy.name), session)
 
 
 def plan(dialect, sources, existing=(), table=None, **options):
     tables = [Table(source.name.name, **table or {}) for source in sources]
     spec = Stream(source="a", target="b", tables=tables, **options)
-    names = [TableName("shop", dialect.fit(source.name.name)) for source in sources]
+    names = [TableName("shop", dialect.identifiers.fit(source.name.name)) for source in sources]
     pairs = [
         (Selected(table=chosen, source=Relation(source.name), target=name, **table or {}), source)
         for chosen, source, name in zip(tables, sources, names, strict=True)
     ]
-    dialect.references = [key for found in existing for key in found.foreign_keys]
+    dialect = with_foreign_keys_of(dialect, existing)
     standing = {found.name: TargetTable(found, has_rows=True) for found in existing}
-    state = TargetState(standing, TableName("shop", "_streams_ledger"), True, tuple(dialect.references))
+    state = TargetState(standing, TableName("shop", "_streams_ledger"), True, dialect.foreign_keys)
     return make_plan(Job(spec), pairs, state, dialect)
 
 

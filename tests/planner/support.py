@@ -100,9 +100,9 @@ def _dialect(engine, spec):
         case "sqlite":
             return SqliteDialect()
         case "mssql":
-            return SqlServer(mssql.dialect())
+            return SqlServer().dialect(mssql.dialect())
         case "oracle":
-            return Oracle(oracle.dialect())
+            return Oracle().dialect(oracle.dialect())
         case "files":
             return FilesDialect(spec.target)
         case "doris":

@@ -21,12 +21,13 @@ class Db:
     """A new, empty database, and an Airflow connection to it. SQL may quote names with double quotes on any engine."""
 
     mark = "%s"
-    switched_to = None  # the engine that takes the place of the tuned one, for one database or for all
+    switched_to = None  # the value of the extra streams_engine, for one database or for all
 
     def __init__(self, engine, place):
-        self.engine, self.place = engine, place
+        self.engine = engine
+        self.place = place  # a server's port, or the folder of a file
         self.name = f"db{uuid4().hex[:10]}"
-        self._variables, self._accounts = [], []
+        self._variables = []  # of the environment, one for each Airflow connection
         self.create()
         self.connection = self.connect()
         self._ids = {self.switched_to: self.register()}
@@ -37,8 +38,8 @@ class Db:
             self._ids[self.switched_to] = self.register()
         return self._ids[self.switched_to]
 
-    def switch_to(self, engine):
-        self.switched_to = engine
+    def switch_to(self, streams_engine):
+        self.switched_to = streams_engine
         return self
 
     def log_in_as(self, conn_id):
@@ -52,6 +53,8 @@ class Db:
         settings = self.settings() | changes
         if self.switched_to and self.engine in SERVERS:
             settings["extra"] = {"streams_engine": self.switched_to, **settings.get("extra", {})}
+        if self.switched_to == "standard" and self.engine == "postgres":  # psycopg parses no other style
+            settings["extra"] = {"options": "-c datestyle=ISO", **settings["extra"]}
         os.environ[self._variables[-1]] = json.dumps(settings)
         return conn_id
 
@@ -73,7 +76,9 @@ class Db:
 
     def insert(self, table, rows):
         if rows:
-            into = self.quote(table).replace("%", "%%" if self.mark == "%s" else "%")
+            into = self.quote(table)
+            if self.mark == "%s":
+                into = into.replace("%", "%%")
             self.run("BEGIN")
             self.connection.cursor().executemany(
                 f"INSERT INTO {into} VALUES ({', '.join([self.mark] * len(rows[0]))})", rows
@@ -88,8 +93,9 @@ class Db:
         return [name for name in self.every_table() if name not in ("_streams_ledger", "_streams_turns")]
 
     def state(self):
-        """Everything that a run could change."""
-        return {name: (self.definition(name), sorted(self.all(name), key=repr)) for name in self.every_table()}
+        """Everything that a run could change. The generic engine's lock table is created even by a refused run."""
+        names = [name for name in self.every_table() if name != "_streams_turns"]
+        return {name: (self.definition(name), sorted(self.all(name), key=repr)) for name in names}
 
     def contents(self):
         return {name: state for name, state in self.state().items() if name != "_streams_ledger"}
@@ -310,7 +316,8 @@ class SqliteDb(Db):
 
     def indexes(self, table):
         is_rowid = [row[2].upper() for row in self._pragma("table_info", table) if row[5]] == ["INTEGER"]
-        return sorted(row[1] for row in self._pragma("index_list", table)) + ["rowid"] * is_rowid
+        names = sorted(row[1] for row in self._pragma("index_list", table))
+        return [*names, "rowid"] if is_rowid else names
 
     def foreign_keys(self, table):
         return sorted(row[2:] for row in self._pragma("foreign_key_list", table) if row[1] == 0)

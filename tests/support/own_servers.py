@@ -92,7 +92,8 @@ class OwnServerDb(Db):
 
     def __init__(self, engine, postgres_port):
         url = sa.make_url(URLS.get(engine) or f"postgresql://postgres@127.0.0.1:{postgres_port}/postgres")
-        self._admin, self._password = url.set(drivername=DRIVERS[engine]), f"Aa1_{uuid4().hex[:20]}"
+        self._admin = url.set(drivername=DRIVERS[engine])
+        self._password = f"Aa1_{uuid4().hex[:20]}"
         super().__init__(engine, url.port)
 
     @property

@@ -15,32 +15,32 @@ from ..base import BATCH_BYTES
 from ..sql.user_sql import python_values
 from ..values.forms import as_text, as_typed, offsets, payload
 from ..values.text_format import Cell, TextFormat, encode_rows, hex_digits, text_with_numeric_booleans
-from .ddl import GenericDialect
+from .config import VendorConfig
 
 _WHOLE_SECONDS: Final = len("2027-01-31 23:59:59")
 
 
-def inserts(dialect: GenericDialect, head: str, batch: pa.RecordBatch, columns: Sequence[Column]) -> Iterator[str]:
+def inserts(config: VendorConfig, head: str, batch: pa.RecordBatch, columns: Sequence[Column]) -> Iterator[str]:
     """The INSERT statements for a batch. `head` is the text up to and including VALUES."""
-    assert dialect.rows_in_statement
-    rows = encode_rows(_values_format(dialect), batch.columns, columns)
+    assert config.rows_in_statement
+    rows = encode_rows(_values_format(config), batch.columns, columns)
     row_offsets = offsets(rows)
     start = 0
     while start < len(rows):
         stop_by_size = int(np.searchsorted(row_offsets, row_offsets[start] + BATCH_BYTES))
-        stop = min(stop_by_size, start + dialect.rows_in_statement, len(rows))
+        stop = min(stop_by_size, start + config.rows_in_statement, len(rows))
         yield head + str(payload(rows[start:stop])[: -len(",")], "utf-8")
         start = stop
 
 
-def _values_format(dialect: GenericDialect) -> TextFormat:
+def _values_format(config: VendorConfig) -> TextFormat:
     """Everything but integers and bytes is quoted, so that the column's type alone decides how it is read."""
-    quoted = Cell(_text, dialect.escapes, (f"{dialect.text_prefix}'", "'"))
+    quoted = Cell(_text, config.escapes, (f"{config.text_prefix}'", "'"))
     return TextFormat(
         cells={
             Kind.INTEGER: Cell(_digits),
             Kind.BOOLEAN: replace(quoted, spell=_digits),
-            Kind.BYTES: Cell(hex_digits, quotes=dialect.bytes_marks),
+            Kind.BYTES: Cell(hex_digits, quotes=config.bytes_marks),
             Kind.BITS: replace(quoted, quotes=("B'", "'")),
         },
         other_cells=quoted,
@@ -66,13 +66,13 @@ def _text(array: pa.Array, of: DataType) -> pa.Array:
     return text
 
 
-def parameters(dialect: GenericDialect, array: pa.Array, column: Column) -> list[Any]:
+def parameters(config: VendorConfig, array: pa.Array, column: Column) -> list[Any]:
     """The values of a column as the objects that the driver binds."""
     of = column.type
-    if dialect.binds_text or dialect.rows_in_statement:
+    if config.binds_text or config.rows_in_statement:
         return list(_text(array, of).to_pylist()) if of.kind in MOMENTS else python_values(array, column)
     match of.kind:
-        case Kind.TIMESTAMP if dialect.binds_timestamps_as_text:
+        case Kind.TIMESTAMP if config.binds_timestamps_as_text:
             return list(_text(array, of).to_pylist())
         case Kind.DATE | Kind.TIMESTAMP:
             return list(as_typed(array, of).to_pylist())

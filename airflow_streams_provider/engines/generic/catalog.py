@@ -7,271 +7,242 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from sqlalchemy.engine.reflection import ObjectKind
-from sqlalchemy.exc import CompileError, SAWarning
+from sqlalchemy.exc import SAWarning
 
 from ...core.errors import ConfigError
 from ...core.graph import reach
-from ...core.schema import (
-    Attachment,
-    Check,
-    Column,
-    Default,
-    Event,
-    ForeignKey,
-    Index,
-    IndexPart,
-    TableName,
-    TableSchema,
-    Trigger,
-    index_on,
-)
-from ...core.sqltext import split
-from ...core.types import DataType, Kind
+from ...core.remedies import Remedy
+from ...core.schema import Attachment, Check, Column, Event, ForeignKey, TableName, TableSchema, Trigger
+from .reflected import Reflected, column_of, indexes_of
 from .session import GenericSession
 
-# What a vendor's `relations` may call one, and what discovery takes it for. An "unsafe" table can't roll back.
-KINDS: Final = {"table": "table", "partitioned": "table", "unsafe": "table", "partition": "partition", "view": "view"}
-_CLOCK: Final = re.compile(
-    r"(current_(timestamp|date)|localtimestamp|now|get(utc)?date|sys(utc)?date(time(offset)?)?|systimestamp)(\(\d?\))?",
-    re.IGNORECASE,
-)
-_CONSTANT: Final = re.compile(r"N?'((?:[^']|'')*)'|([-+]?[\d.]+(?:e[-+]?\d+)?|true|false)", re.IGNORECASE)
+_NAMES_IN_A_QUERY: Final = 500  # Oracle takes at most 1,000 items in a list
+
+
+class Listed(NamedTuple):
+    kind: str  # "table" or "view"
+    is_readable: bool
 
 
 class Catalog:
+    """It remembers some answers, so a new one is needed after DDL."""
+
     def __init__(self, session: GenericSession) -> None:
-        self._session, self._sql = session, session.dialect
-        self._ambiguous: set[TableName] = set()
+        self._session = session
+        self._dialect = session.dialect
+        self._config = session.dialect.config
+        self._known_as = session.dialect.identifiers.known_as
+        self._ambiguous: set[TableName] = set()  # each stands for two tables whose names differ only in case
+
+    # Names
 
     @cached_property
     def schemas(self) -> set[str]:
         with self._session.reflection() as inspector, suppress(NotImplementedError):
             return set(inspector.get_schema_names())
-        return {self._session.home}
+        return {self._session.default_schema}
 
-    def relations(self, schemas: Collection[str] | None = None) -> dict[TableName, tuple[str, bool]]:
-        """The kind of each, and whether the account may read it. By default, of every schema that one query lists."""
-        if self._sql.relations:
-            within = "" if schemas is None else f" WHERE home IN ({self._sql.literals(map(self._sql.stored, schemas))})"
-            rows = self._session.rows(f"SELECT * FROM ({self._sql.relations}) r{within}")
-            return self._by_name([(self._name(*name), kind, bool(readable)) for *name, kind, readable in rows])
+    def relations(self, schemas: Collection[str] | None = None) -> dict[TableName, Listed]:
+        """The tables and views. Without `schemas`, all that a vendor's query lists, or else the session's schema."""
+        if self._config.relations_query:
+            found = self._queried_relations(self._config.relations_query, schemas)
+        else:
+            found = self._reflected_relations([self._session.schema] if schemas is None else schemas)
+        self._ambiguous |= _repeated(name for name, _ in found)
+        return dict(found)
+
+    def _queried_relations(self, query: str, schemas: Collection[str] | None) -> list[tuple[TableName, Listed]]:
+        sql = f"SELECT * FROM ({query}) r"
+        if schemas is not None:
+            sql += f" WHERE home IN ({self._dialect.literals(map(self._dialect.identifiers.stored, schemas))})"
+        return [
+            (self._name(schema, name), Listed(kind, bool(readable)))
+            for schema, name, kind, readable in self._session.rows(sql)
+        ]
+
+    def _reflected_relations(self, schemas: Collection[str]) -> list[tuple[TableName, Listed]]:
+        found = []
         with self._session.reflection() as inspector:
-            found = [
-                (TableName(schema, name), kind, True)
-                for schema in ([self._session.schema] if schemas is None else schemas)
-                for kind, names in (("table", inspector.get_table_names), ("view", inspector.get_view_names))
-                for name in (names(schema or None) if schema in self.schemas or not schema else ())
-            ]
-        return self._by_name(found)
-
-    def _by_name(self, found: Sequence[tuple[TableName, str, bool]]) -> dict[TableName, tuple[str, bool]]:
-        self._ambiguous |= _repeated(name for name, _, _ in found)
-        return {name: (kind, readable) for name, kind, readable in found}
+            for schema in schemas:
+                if schema and schema not in self.schemas:
+                    continue
+                for kind, list_names in (("table", inspector.get_table_names), ("view", inspector.get_view_names)):
+                    listed = Listed(kind, is_readable=True)
+                    found += [(TableName(schema, name), listed) for name in list_names(schema or None)]
+        return found
 
     def _name(self, schema: str, name: str) -> TableName:
-        return TableName(self._sql.known_as(schema), self._sql.known_as(name))
+        return TableName(self._known_as(schema), self._known_as(name))
 
-    def _reflect(self, what: str, names: Collection[TableName]) -> dict[TableName, Any]:
+    # The two ways to ask
+
+    def _reflect(self, what: str, tables: Collection[TableName]) -> dict[TableName, Any]:
+        """The answer of the inspector's `get_multi_<what>` for each table. Empty if the dialect has no such method."""
         found: dict[TableName, Any] = {}
         with self._session.reflection() as inspector, warnings.catch_warnings(), suppress(NotImplementedError):
             warnings.simplefilter("ignore", SAWarning)  # of types that it does not know
-            for schema, group in _by_schema(names):
+            for schema, group in _grouped_by_schema(tables):
                 reflect = getattr(inspector, f"get_multi_{what}")
-                reflected = reflect(schema or None, [name.name for name in group], ObjectKind.ANY)
-                found |= {TableName(schema, name): self._respelled(one) for (_, name), one in reflected.items()}
+                answers = reflect(schema or None, [table.name for table in group], ObjectKind.ANY)
+                found |= {TableName(schema, name): answer for (_, name), answer in answers.items()}
         return found
 
-    def _respelled(self, found: Any) -> Any:
-        if isinstance(found, list):
-            return list(map(self._respelled, found))
-        names = {key: found[key] for key in ("column_names", "constrained_columns", "referred_columns") if key in found}
-        lists = {key: [name and self._sql.reflected_name(name) for name in listed] for key, listed in names.items()}
-        return found | lists | ({"name": self._sql.reflected_name(found["name"])} if "nullable" in found else {})
-
-    def _ask(self, query: str | None, names: Collection[TableName]) -> dict[TableName, list[Any]]:
-        found = defaultdict(list)
-        for schema, group in _by_schema(names) if query else ():
-            for table, *row in self._session.rows(self._sql.about(query or "", *group)):
-                found[TableName(schema, self._sql.known_as(table))].append(row)
+    def _query(self, template: str | None, tables: Collection[TableName]) -> dict[TableName, list[Any]]:
+        """The rows of a vendor's query by table, which is their first column. Any other table has an empty list."""
+        found: dict[TableName, list[Any]] = defaultdict(list)
+        if template:
+            for schema, group in _grouped_by_schema(tables):
+                for table, *row in self._session.rows(self._dialect.fill(template, *group)):
+                    found[TableName(schema, self._known_as(table))].append(row)
         return found
+
+    # Tables
 
     def describe(self, kinds: Mapping[TableName, str]) -> dict[TableName, TableSchema]:
-        plain = [name for name, kind in kinds.items() if kind != "view"]
+        """`kinds` says of each name whether it is a table or a view."""
+        tables = [name for name, kind in kinds.items() if kind == "table"]
         columns = self._reflect("columns", kinds)
-        if lost := kinds.keys() - columns.keys():
-            raise ConfigError(f"SQLAlchemy finds no columns in {min(lost)}. Leave it out, or read it with a query.")
+        if without_columns := kinds.keys() - columns.keys():
+            remedies = [Remedy("leave it out"), Remedy("read it with a query", uses="query")]
+            raise ConfigError(f"SQLAlchemy finds no columns in {min(without_columns)}.", remedies=remedies)
         self._refuse_ambiguous_names(columns)
-        declared, triggers = self._ask(self._sql.declarations, kinds), self._ask(self._sql.triggers, plain)
-        keys, indexes, uniques, checks, comments = (
-            self._reflect(what, plain)
-            for what in ("pk_constraint", "indexes", "unique_constraints", "check_constraints", "table_comment")
-        )
-        for name, rows in self._ask(self._sql.checks, plain).items():
+        column_types = self._query(self._config.column_types_query, kinds)
+        triggers = self._query(self._config.triggers_query, tables)
+        primary_keys = self._reflect("pk_constraint", tables)
+        indexes = self._reflect("indexes", tables)
+        unique_constraints = self._reflect("unique_constraints", tables)
+        checks = self._reflect("check_constraints", tables)
+        comments = self._reflect("table_comment", tables)
+        for name, rows in self._query(self._config.checks_query, tables).items():
             checks[name] = [{"name": check, "sqltext": sql} for check, sql in rows]
-        foreign_keys = self.foreign_keys(plain)
-        counters = self._ask(self._sql.counters, plain if self._session.reads else ())
-        tables = {}
+        foreign_keys = self.foreign_keys(tables)
+        sequences = self._query(self._config.sequences_query if self._session.is_source else None, tables)
+
+        described = {}
         for name, kind in kinds.items():
-            spelled = {self._sql.known_as(column): rest for column, *rest in declared[name]}
-            key = keys.get(name, {}).get("constrained_columns")
-            described = (self._column(found, *spelled.get(found["name"], ())) for found in columns[name])
-            tables[name] = TableSchema(
+            primary_key = primary_keys.get(name, {}).get("constrained_columns")
+            described[name] = TableSchema(
                 name,
-                self._sql.engine,
-                tuple(self._with_position(column, counters[name]) for column in described),
-                tuple(_indexes(key, indexes.get(name, ()), uniques.get(name, ()))),
+                self._dialect.engine,
+                self._columns(columns[name], column_types[name], sequences[name]),
+                indexes_of(primary_key, indexes.get(name, ()), unique_constraints.get(name, ())),
                 tuple(key for key in foreign_keys if key.table == name),
                 tuple(Check(check["name"] or "", check["sqltext"]) for check in checks.get(name, ())),
                 tuple(self._trigger(name, *row) for row in triggers[name]),
                 comment=comments.get(name, {}).get("text"),
                 loose=kind == "view",
-                partitioned=kind in ("partitioned", "view"),
-                transactional=kind != "unsafe",
+                partitioned=kind == "view",
             )
-        return {name: self._sql.examined(self._session, table) for name, table in tables.items()}
+        return described
 
     def _refuse_ambiguous_names(self, columns: Mapping[TableName, Any]) -> None:
         """Where unquoted names become upper case, SQLAlchemy knows both ID and "id" as id."""
         for table, found in columns.items():
-            names = {table.name} if table in self._ambiguous else _repeated(column["name"] for column in found)
-            for name in names:
+            ambiguous = {table.name} if table in self._ambiguous else _repeated(column["name"] for column in found)
+            if ambiguous:
+                name = min(ambiguous)
                 raise ConfigError(
-                    f'{table}: both {name.upper()} and "{name}" exist, and we know them by one name. '
-                    "Rename one, or use a view or a query that does."
+                    f'{table}: both {name.upper()} and "{name}" exist, and we know them by one name.',
+                    remedies=["rename one", "use a view that does", Remedy("use a query that does", uses="query")],
                 )
 
-    def _column(self, found: Mapping[str, Any], native: str = "", collation: str | None = None) -> Column:
-        if not native:
-            with suppress(CompileError):
-                native, _, named = found["type"].compile(self._sql.alchemy).partition(" COLLATE ")
-                collation = named or None
-        of = self._sql.reflected_type(found["type"], native, collation)
-        identity, computed = found.get("identity"), found.get("computed")
-        default = None if computed else self._default(found.get("default"), of)
-        counter = identity is not None or found.get("autoincrement") is True
-        column = Column(found["name"], of, found["nullable"], None if counter else default, counter)
-        column = replace(
-            column, comment=found.get("comment"), clause="ALWAYS" * bool(identity and identity.get("always"))
-        )
-        if of.kind is Kind.TEXT:
-            column = replace(column, collation=collation, folding=self._sql.folding(collation))
-        if computed:
-            clause = "STORED" * bool(computed.get("persisted"))
-            column = replace(column, generated=Default(str(computed["sqltext"])), clause=clause)
-        elif " ON UPDATE " in (found.get("default") or "").upper() and default and default.clock:
-            column = replace(column, clause="ON UPDATE")
-        return self._sql.reflected(column)
+    def _columns(
+        self, reflected: Sequence[Reflected], column_types: Sequence[Any], sequences: Sequence[Any]
+    ) -> tuple[Column, ...]:
+        declared = {self._known_as(name): (native, collation) for name, native, collation in column_types}
+        columns = []
+        for found in reflected:
+            column = column_of(self._dialect, found, *declared.get(found["name"], ("", None)))
+            if column.autoincrement and self._session.is_source:
+                column = self._with_last_issued(column, sequences)
+            columns.append(column)
+        return tuple(columns)
 
-    def _with_position(self, column: Column, counters: Sequence[Any]) -> Column:
-        if not (column.autoincrement and self._session.reads):
-            return column
-        for name, last_issued, is_seen in counters:
-            if is_seen and self._sql.known_as(name) == column.name:
+    def _with_last_issued(self, column: Column, sequences: Sequence[Any]) -> Column:
+        for name, last_issued, is_visible in sequences:
+            if is_visible and self._known_as(name) == column.name:
                 return replace(column, last_issued=None if last_issued is None else int(last_issued))
-        return replace(column, last_issued_unknown=self._sql.unseen_counter)
+        return replace(column, last_issued_unknown=self._config.why_sequence_is_unknown)
+
+    def _trigger(self, table: TableName, name: str, events: str, rewrites_rows: object) -> Trigger:
+        fired_by = Event(sum(event.value for event in Event if event.name and event.name in events.upper()))
+        switch = None
+        if self._config.trigger_switch:
+            quoted = self._dialect.quote(self._known_as(name))
+            disable, enable = (self._dialect.fill(sql, table, trigger=quoted) for sql in self._config.trigger_switch)
+            switch = (disable, enable)
+        return Trigger(name, fired_by, bool(rewrites_rows), switch)
+
+    # What a drop would affect
 
     def views_on(self, table: TableName) -> tuple[str, ...]:
-        """Without a vendor's query, those of its schema whose definition has the table's name as a word."""
-        if self._sql.dependants:
-            return tuple(view for (view,) in self._session.rows(self._sql.about(self._sql.dependants, table)))
-        if not self._sql.is_unknown:  # the others keep a view whose table is made again
+        """The views of its schema whose definition has the table's name as a word."""
+        if not self._config.is_unknown:  # SQL Server and Oracle keep a view whose table is created again
             return ()
         word = re.compile(rf"(?<![\w$]){re.escape(table.name)}(?![\w$])", re.IGNORECASE)
         return tuple(f"view {view}" for view, sql in self.view_definitions([table.schema]).items() if word.search(sql))
 
     def view_definitions(self, schemas: Collection[str] | None) -> dict[TableName, str]:
-        views = [name for name, (kind, readable) in self.relations(schemas).items() if kind == "view" and readable]
+        relations = self.relations(schemas)
+        views = [name for name, listed in relations.items() if listed.kind == "view" and listed.is_readable]
         with self._session.reflection() as inspector, suppress(NotImplementedError):
             return {name: inspector.get_view_definition(name.name, name.schema or None) or "" for name in views}
         return {}
 
     def attachments(self, tables: Collection[TableName]) -> dict[TableName, tuple[Attachment, ...]]:
-        found = self._ask(self._sql.attachments, tables)
+        found = self._query(self._config.attachments_query, tables)
         return {table: tuple(Attachment(name) for (name,) in sorted(rows)) for table, rows in found.items()}
 
-    def _default(self, sql: str | None, of: DataType) -> Default | None:
-        bare = re.sub(r"(?i)::[\w ]+$| ON UPDATE [\w()]+$", "", (sql or "NULL").strip())
-        while [len(item) for item in split(bare, self._sql.engine)] == [1] and bare[0] == "(":
-            bare = bare[1:-1].strip()
-        if sql is None or bare.upper() == "NULL":
-            return None
-        constant = _CONSTANT.fullmatch(bare)
-        # What a backslash means, and how bytes are spelled, varies.
-        if constant and "\\" not in bare and of.kind is not Kind.BYTES:
-            return Default(bare, constant[2] or constant[1].replace("''", "'"))
-        return Default(sql.strip(), clock=bool(_CLOCK.fullmatch(bare)))
-
-    def _trigger(self, table: TableName, name: str, events: str, rewrites: object) -> Trigger:
-        fired = Event(sum(event.value for event in Event if event.name and event.name in events.upper()))
-        switch, quoted = self._sql.trigger_switch, self._sql.quote(self._sql.known_as(name))
-        off, on = (self._sql.about(sql, table, trigger=quoted) for sql in switch or ("", ""))
-        return Trigger(name, fired, bool(rewrites), (off, on) if switch else None)
+    # Foreign keys
 
     def foreign_keys(self, tables: Collection[TableName]) -> list[ForeignKey]:
-        return [
-            ForeignKey(
-                key["name"] or "",
-                table,
-                tuple(key["constrained_columns"]),
-                self._parent(table, key["referred_schema"], key["referred_table"]),
-                tuple(key["referred_columns"]),
-                (key.get("options", {}).get("ondelete") or "NO ACTION").upper(),
-                (key.get("options", {}).get("onupdate") or "NO ACTION").upper(),
-            )
-            for table, keys in self._reflect("foreign_keys", tables).items()
-            for key in keys
-        ]
+        reflected = self._reflect("foreign_keys", tables)
+        return [self._foreign_key(table, key) for table, keys in reflected.items() for key in keys]
+
+    def foreign_keys_leading_to(self, tables: Collection[TableName]) -> list[ForeignKey]:
+        """The foreign keys of the other tables that refer to these, directly or through more tables."""
+        descendants = reach(tables, ((parent, child) for child, parent in self._children_and_parents))
+        return self.foreign_keys(descendants - set(tables))
+
+    def _foreign_key(self, table: TableName, found: Reflected) -> ForeignKey:
+        options = found.get("options", {})
+        return ForeignKey(
+            found["name"] or "",
+            table,
+            tuple(found["constrained_columns"]),
+            self._parent(table, found["referred_schema"], found["referred_table"]),
+            tuple(found["referred_columns"]),
+            on_delete=(options.get("ondelete") or "NO ACTION").upper(),
+            on_update=(options.get("onupdate") or "NO ACTION").upper(),
+        )
 
     def _parent(self, child: TableName, schema: str | None, name: str) -> TableName:
         """SQLAlchemy leaves out a schema that is the child's, or on the search path."""
-        if schema or not self._sql.keeps_schemas:
+        if schema or not self._config.keeps_schemas:
             return TableName(schema or child.schema, name)
-        return next(parent for table, parent in self._links if table == child and parent.name == name)
+        return next(parent for table, parent in self._children_and_parents if table == child and parent.name == name)
 
     @cached_property
-    def _links(self) -> list[tuple[TableName, TableName]]:
-        if self._sql.links:
-            return [(self._name(*row[:2]), self._name(*row[2:])) for row in self._session.rows(self._sql.links)]
+    def _children_and_parents(self) -> list[tuple[TableName, TableName]]:
+        """Of every foreign key in the database."""
+        if self._config.references_query:
+            rows = self._session.rows(self._config.references_query)
+            return [(self._name(*row[:2]), self._name(*row[2:])) for row in rows]
         schemas = {self._session.schema, *self.schemas} - {"information_schema", "INFORMATION_SCHEMA"}
-        tables = [name for name, (kind, _) in self.relations(schemas).items() if kind != "view"]
+        tables = [name for name, listed in self.relations(schemas).items() if listed.kind == "table"]
         return [(key.table, key.parent) for key in self.foreign_keys(tables)]
-
-    def references(self, tables: Collection[TableName]) -> list[ForeignKey]:
-        """The foreign keys of other tables to these, and to those in turn."""
-        reached = reach(tables, ((parent, child) for child, parent in self._links))
-        return self.foreign_keys(reached - set(tables))
 
 
 def _repeated(names: Iterable[Any]) -> set[Any]:
     return {name for name, count in Counter(names).items() if count > 1}
 
 
-def _by_schema(names: Collection[TableName]) -> Iterator[tuple[str, list[TableName]]]:
-    for schema in sorted({name.schema for name in names}):
-        group = [name for name in names if name.schema == schema]
-        yield from ((schema, group[start : start + 500]) for start in range(0, len(group), 500))  # Oracle's lists end
-
-
-def _indexes(key: list[str] | None, indexes: Collection[Any], uniques: Collection[Any]) -> Iterator[Index]:
-    found = [index_on("", key, primary=True)] if key else []
-    for index in indexes:
-        options = {name.partition("_")[2]: value for name, value in index.get("dialect_options", {}).items()}
-        parts = tuple(
-            IndexPart(column, None if column else sql, options.get("length", {}).get(column), descending)
-            for column, sql in zip(
-                index["column_names"], index.get("expressions") or index["column_names"], strict=True
-            )
-            for descending in ["desc" in index.get("column_sorting", {}).get(column, ())]
-        )
-        method = (
-            options.get("using") or options.get("prefix") or ("columnstore" if options.get("columnstore") else None)
-        )
-        where = None if options.get("where") is None else str(options["where"])
-        found += [Index(index["name"] or "", parts, bool(index["unique"]), False, where, method)] * bool(parts)
-    yield from found
-    for unique in uniques:  # some dialects list a constraint among the indexes too
-        if not any(index.is_key and list(index.columns) == unique["column_names"] for index in found):
-            yield replace(index_on(unique["name"] or "", unique["column_names"]), unique=True)
+def _grouped_by_schema(tables: Collection[TableName]) -> Iterator[tuple[str, list[TableName]]]:
+    """Groups that are small enough for one query."""
+    for schema in sorted({table.schema for table in tables}):
+        group = [table for table in tables if table.schema == schema]
+        for start in range(0, len(group), _NAMES_IN_A_QUERY):
+            yield schema, group[start : start + _NAMES_IN_A_QUERY]

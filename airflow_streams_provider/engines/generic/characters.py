@@ -1,4 +1,4 @@
-"""A character set may store another character for the one that it is given, with no error."""
+"""Catches a character set that stores another character for the one that it is given, with no error."""
 
 from collections import defaultdict
 from contextlib import closing
@@ -7,6 +7,7 @@ from typing import Final
 import pyarrow as pa
 
 from ...core.errors import DataError
+from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.types import DataType
 from ..values.forms import as_text, payload
@@ -22,7 +23,7 @@ class CharacterCheck:
 
     def __init__(self, writer: GenericSession) -> None:
         self._writer = writer
-        self._checked: dict[str, set[str]] = defaultdict(lambda: {" "})  # by declared type
+        self._checked: dict[str, set[str]] = defaultdict(lambda: {" "})  # by declared type; a space can't be probed
 
     def require_kept(self, array: pa.Array, column: Column, table: TableName) -> None:
         checked = self._checked[column.type.native]
@@ -34,14 +35,18 @@ class CharacterCheck:
         if changed:
             raise DataError(
                 f"{table}, column {column.name!r} ({column.type}): a value has the character {changed!r} "
-                f"(U+{ord(changed):04X}), which does not come back unchanged from this type. Give the column a Unicode "
-                "character set, or leave the row out with where."
+                f"(U+{ord(changed):04X}), which does not come back unchanged from this type.",
+                remedies=[
+                    "give the column a Unicode character set",
+                    Remedy("leave the row out with where", uses="where"),
+                ],
             )
         checked |= new
 
 
 def _first_changed(probes: Probes, characters: str, of: DataType) -> str | None:
-    if not (character_set(of.native) or probes.keeps_text("a", of.native)):
+    """The first of the characters that does not come back unchanged from the type."""
+    if not character_set(of.native) and not probes.keeps_text("a", of.native):
         return None  # CAST does not take the type. It has the default character set, which was probed on connecting.
     size = min(of.length or _AT_ONCE, _AT_ONCE)
     for start in range(0, len(characters), size):

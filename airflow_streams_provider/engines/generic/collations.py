@@ -26,25 +26,30 @@ _LOOKALIKES: Final = (
 )
 
 
-def probed_folding(probes: Probes, no_value: str | None = None) -> Folding:
-    """Under the collation of `no_value`, an expression that is NULL. Without one, under the default collation."""
+def probed_folding(probes: Probes, null_value: str | None = None) -> Folding:
+    """Which differences the collation of `null_value` ignores. That is an expression whose value is NULL.
+
+    Without one, this probes the default collation.
+    """
 
     def compared(left: str, operator: str, right: str) -> str:
-        collated = f"COALESCE({no_value}, '{left}')" if no_value else f"'{left}'"
+        collated = f"COALESCE({null_value}, '{left}')" if null_value else f"'{left}'"
         return f"{collated} {operator} '{right}'"
 
     tests = [compared(left, "=", right) for left, right in _LOOKALIKES]
-    folds = probes.holds(" OR ".join(tests))
-    if folds is None:
+    ignores_letters = probes.is_true(" OR ".join(tests))
+    if ignores_letters is None:
         # The character set may lack some of them. What can't be tried is trusted only if texts sort by their codes.
-        folds = not probes.holds(compared("B", "<", "a")) or any(map(probes.holds, tests))
-    folding = Folding.LETTERS if folds else Folding.NONE
-    if probes.holds(compared("a", "=", "a ")) is not False:
+        sorts_by_code = probes.is_true(compared("B", "<", "a"))
+        ignores_letters = not sorts_by_code or any(map(probes.is_true, tests))
+    folding = Folding.LETTERS if ignores_letters else Folding.NONE
+    if probes.is_true(compared("a", "=", "a ")) is not False:
         folding |= Folding.PADS
     return folding
 
 
 def character_set(native: str) -> str | None:
+    """The one that a type's declaration names."""
     found = re.search(r"CHARACTER SET (\w+)", native.upper())
     return found[1] if found else None
 

@@ -1,104 +1,141 @@
 """Statements in standard SQL. A vendor overrides what it spells differently."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self
 from uuid import uuid4
-
-import pyarrow as pa
 
 from ...core import plan as p
 from ...core.dialect import Capabilities
 from ...core.names import staging_name
 from ...core.schema import Column, ForeignKey, Index, TableName, TableSchema
-from ...core.state import TargetState
+from ...core.state import ServerFacts, TargetState
 from ...core.types import DataType, Kind
 from ..sql.dialect import SqlDialect
-from . import types
+from .config import VendorConfig
 from .design import GenericDesigner
-from .facts import VendorConfig
+from .identifiers import Identifiers
+from .type_system import TypeSystem
+from .types import INSTANT, TEXT
 
-if TYPE_CHECKING:
-    from .session import GenericSession
+LEDGER_KEY_LENGTH: Final = 32
+BoundRows = Sequence[Sequence[Any]]
 
 
-class GenericDialect(VendorConfig, SqlDialect):
-    # TRUNCATE commits, restarts counters or refuses a table that others refer to, so DELETE does all emptying.
+@dataclass(frozen=True)
+class GenericFacts(ServerFacts):
+    # Those of the selected tables. If the task may delete or drop, also those that lead to them.
+    foreign_keys: tuple[ForeignKey, ...] = ()
+
+
+class GenericDialect(SqlDialect):
+    # TRUNCATE commits, restarts sequences or refuses a table that others refer to, so DELETE does all emptying.
     capabilities = Capabilities(transactional_ddl=False, truncates=False, checks_references_late=True, swaps=False)
     merges = True
-    counter_clause: str | None = None
-    identity_insert: tuple[str, str] | None = None  # before and after giving a counter its values
-    reference_checks: tuple[str, str] | None = None  # off and on, where each row is checked as it is written
-    add_column = "ADD {}"
-    assigns_default = True  # an UPDATE may say DEFAULT
-    change_type = "SET DATA TYPE"
-    gather: str | None = None  # statistics
-    temporary: str | None = None  # `{}` is the name and the columns. Without it, ordinary tables serve.
-    temporary_prefix = ""
+    database = ""  # the connected one, quoted
 
-    # With `rows_in_statement`, values are written into multi-row INSERTs. Else the driver's executemany binds them.
-    rows_in_statement: int | None = None
-    text_prefix = ""
-    bytes_marks = ("X'", "'")
-    escapes: ClassVar[Mapping[str, str]] = {"'": "''"}
-    binds_text = False  # the server parses decimals, dates and times, as `settings` told it to
-    binds_timestamps_as_text = False  # its driver can't take some years as objects
+    def __init__(self, config: VendorConfig, types: TypeSystem, identifiers: Identifiers) -> None:
+        self.alchemy = types.alchemy
+        self.types = types
+        self.identifiers = identifiers
+        self._use_config(config)
+        # Copies of the dialect share these two, since they serve one writer. The token keeps a writer that has lost
+        # its lock from touching its successor's staging tables.
+        self._staging_token = uuid4().hex[:8]
+        self._staging_numbers: dict[TableName, dict[str, int]] = defaultdict(dict)  # by table, and then by stage
 
-    schemas: Collection[str] = ()
-    references: Sequence[ForeignKey] = ()
+    def _use_config(self, config: VendorConfig) -> None:
+        self.config = config
+        # The statements that all SQL engines share look for these on the dialect.
+        self.has_booleans = config.has_booleans
+        self.length_function = config.length_function
+        self.from_nothing = config.from_nothing
+        self.savepoint = config.savepoint
 
-    @cached_property
-    def _token(self) -> str:
-        """Keeps a writer that has lost its turn from touching its successor's staging tables."""
-        return uuid4().hex[:8]
+    def replacing(
+        self,
+        *,
+        config: VendorConfig | None = None,
+        types: TypeSystem | None = None,
+        identifiers: Identifiers | None = None,
+    ) -> Self:
+        """A copy with these parts, which hold what has been learnt from the server."""
+        dialect = copy(self)
+        dialect._use_config(config or self.config)
+        dialect.types = types or self.types
+        dialect.identifiers = identifiers or self.identifiers
+        return dialect
 
-    @cached_property
-    def _stages(self) -> dict[TableName, dict[str, int]]:
-        """The number of the staging table that serves each stage of a table's write."""
-        return defaultdict(dict)
+    @property
+    def engine(self) -> str:
+        return f"generic {self.alchemy.name}"
+
+    @property
+    def foreign_keys(self) -> tuple[ForeignKey, ...]:
+        """Those that the target has, as far as it was inspected."""
+        return self.server.foreign_keys if isinstance(self.server, GenericFacts) else ()
 
     def designer(self, state: TargetState) -> GenericDesigner:
-        return GenericDesigner(self, state)
+        return GenericDesigner(self, state, self.config, self.types, self.identifiers)
+
+    # Names and constants
+
+    def quote(self, name: str) -> str:
+        return self.identifiers.quote(name)
 
     def literal(self, text: str) -> str:
-        for plain, escaped in self.escapes.items():
+        for plain, escaped in self.config.escapes.items():
             text = text.replace(plain, escaped)
-        return f"{self.text_prefix}'{text}'"
+        return f"{self.config.text_prefix}'{text}'"
 
-    def spelled(self, value: object) -> str:
+    def value_literal(self, value: object) -> str:
         """A value of `python_values`, as a constant."""
-        if isinstance(value, bytes):
-            return value.hex().join(self.bytes_marks)
-        if isinstance(value, bool):
-            return f"'{value:d}'"
-        return "NULL" if value is None else f"({value})" if isinstance(value, int) else self.literal(str(value))
+        match value:
+            case None:
+                return "NULL"
+            case bytes():
+                return value.hex().join(self.config.bytes_marks)
+            case bool():
+                return f"'{value:d}'"
+            case int():
+                return f"({value})"  # after a minus sign, a negative number would start a comment
+        return self.literal(str(value))
 
-    def input_sizes(self, columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> Sequence[object]:
-        """What the driver must be told before it binds one run of `bound_alike`."""
-        return ()
-
-    def bound_alike(
-        self, columns: Sequence[Column], rows: Sequence[Sequence[Any]]
-    ) -> Iterable[Sequence[Sequence[Any]]]:
-        """The rows in their order, in runs that one call of the driver can take."""
-        return [rows]
-
-    def bulk_call(self, session: "GenericSession", step: p.Copy, batch: pa.RecordBatch) -> Callable[[], int] | None:
-        """A driver's own way to take this batch, where it has one that keeps to the transaction."""
-        return None
+    def fill(self, template: str, *tables: TableName, **more: str) -> str:
+        """Fills in a template of the `VendorConfig` for these tables, which share a schema."""
+        first = tables[0]
+        stored = self.identifiers.stored
+        return template.format(
+            schema=self.quote(first.schema),
+            table=self.table(first),
+            schema_text=self.literal(stored(first.schema)),
+            name_text=self.literal(stored(first.name)),
+            table_text=self.literal(self.table(first)),
+            names=self.literals(stored(table.name) for table in tables),
+            account=self.account,
+            database=self.database,
+            **more,
+        )
 
     def terminated(self, sql: str) -> str:
+        """The statement as it is sent."""
         return sql
+
+    # Reading
+
+    def printed(self, sql: str, of: DataType) -> str:
+        """An expression whose value reaches us exactly."""
+        return self.config.printed.get(of.kind, "{}").format(sql)
+
+    def selected(self, column: Column) -> str:
+        return self.printed(self.quote(column.name), column.type)
 
     def first(self, select: str, count: int) -> str:
         return f"{select} FETCH FIRST {count} ROWS ONLY"
 
-    def clock(self, of: DataType) -> str:
-        return "CURRENT_DATE" if of.kind is Kind.DATE else self.now
-
-    # Tables
+    # Creating tables
 
     def bare(self, table: TableSchema) -> TableSchema:
         if self.capabilities.transactional_ddl:
@@ -107,62 +144,50 @@ class GenericDialect(VendorConfig, SqlDialect):
         return replace(table, indexes=tuple(index for index in table.indexes if index.unique), foreign_keys=())
 
     def collated_type(self, column: Column) -> str:
-        return column.type.native + f" COLLATE {column.collation}" * bool(column.collation)
+        if column.collation:
+            return f"{column.type.native} COLLATE {column.collation}"
+        return column.type.native
 
-    def computed(self, column: Column) -> str:
+    def generated_definition(self, column: Column) -> str:
+        """What follows the name of a generated column."""
         assert column.generated
         return f"{self.collated_type(column)} GENERATED ALWAYS AS ({column.generated.sql}) {column.clause}".rstrip()
 
     def column_definition(self, column: Column) -> str:
         if column.generated:
-            return f"{self.quote(column.name)} {self.computed(column)}"
+            return f"{self.quote(column.name)} {self.generated_definition(column)}"
         words = [self.quote(column.name), self.collated_type(column)]
-        words += [self.counter_clause or ""] if column.autoincrement else []
-        words += [f"DEFAULT {column.default.sql}"] if column.default else []
-        return " ".join([*words, "NOT NULL" * (not column.nullable)]).rstrip()
+        if column.autoincrement and self.config.autoincrement_clause:
+            words.append(self.config.autoincrement_clause)
+        if column.default:
+            words.append(f"DEFAULT {column.default.sql}")
+        if not column.nullable:
+            words.append("NOT NULL")
+        return " ".join(words)
 
     def key_clause(self, index: Index) -> str:
-        return self.constraint(
-            index.name, f"{'PRIMARY KEY' if index.primary else 'UNIQUE'} ({self.names(index.columns)})"
-        )
+        kind = "PRIMARY KEY" if index.primary else "UNIQUE"
+        return self.constraint(index.name, f"{kind} ({self.names(index.columns)})")
 
-    def index_filter(self, index: Index, columns: Sequence[Column]) -> str | None:
-        """What a new index needs to treat NULL as other databases do."""
-        return None
-
-    def create_bare(self, table: TableSchema, name: TableName) -> str:
+    def create_bare(self, table: TableSchema) -> str:
         bare = self.bare(table)
-        items = [*map(self.column_definition, bare.columns), *map(self.key_clause, bare.indexes)]
-        return self.create_table(name, [*items, *map(self.check_clause, bare.checks)])
+        columns = map(self.column_definition, bare.columns)
+        keys = map(self.key_clause, bare.indexes)
+        checks = map(self.check_clause, bare.checks)
+        return self.create_table(table.name, [*columns, *keys, *checks])
 
-    def create_schemas(self, tables: Collection[TableName]) -> dict[str, str]:
-        missing = {name.schema for name in tables} - {"", *self.schemas} if self.creates_schemas else set()
-        return {schema: f"CREATE SCHEMA {self.quote(schema)}" for schema in sorted(missing)}
+    def missing_schemas(self, tables: Iterable[TableName]) -> list[str]:
+        """The schemas that must be created for these tables."""
+        if not self.config.creates_schemas:
+            return []
+        return sorted({name.schema for name in tables} - {"", *self.server.schemas})
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA {self.quote(schema)}"
 
     def create(self, tables: Sequence[TableSchema]) -> list[str]:
-        schemas = self.create_schemas([table.name for table in tables])
-        return [*schemas.values(), *(self.create_bare(table, table.name) for table in tables)]
-
-    def drop(self, step: p.Drop) -> list[str]:
-        return self.drop_tables(step.tables, self.references)
-
-    def drop_tables(self, tables: Collection[TableName], references: Sequence[ForeignKey]) -> list[str]:
-        keys = (key for key in references if key.parent in tables and key.table != key.parent)
-        unlinking = [f"ALTER TABLE {self.table(k.table)} {self.drop_reference} {self.quote(k.name)}" for k in keys]
-        return unlinking + [f"DROP TABLE {self.table(name)}" for name in tables]
-
-    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
-        if before:
-            return self.alter_column(table, before, after)
-        return [f"ALTER TABLE {self.table(table.name)} {self.add_column.format(self.column_definition(after))}"]
-
-    def can_alter(self, before: Column, after: Column) -> bool:
-        return before.type.kind is after.type.kind and not before.autoincrement
-
-    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
-        changes = [f"{self.change_type} {self.collated_type(after)}"] * (before.type != after.type)
-        changes += ["DROP NOT NULL"] * (after.nullable and not before.nullable)
-        return [f"ALTER TABLE {self.table(table.name)} ALTER COLUMN {self.quote(after.name)} {one}" for one in changes]
+        schemas = self.missing_schemas(table.name for table in tables)
+        return [*map(self.create_schema, schemas), *map(self.create_bare, tables)]
 
     def extend(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
@@ -172,64 +197,108 @@ class GenericDialect(VendorConfig, SqlDialect):
         return [f"ALTER TABLE {self.table(name)} ADD {clause}" for clause in clauses] + indexes
 
     def analyze(self, tables: Sequence[TableName]) -> list[str]:
-        return [self.about(self.gather, name) for name in tables] if self.gather else []
+        """Standard SQL has no statement for statistics, and SQL Server and Oracle gather them by themselves."""
+        return []
 
     def stamp_column(self, name: str) -> Column:
-        return Column(name, self.map_type(types.INSTANT))
+        return Column(name, self.types.map_type(INSTANT))
 
     def ledger_ddl(self, name: TableName) -> str:
-        key, text = self.bounded(Kind.TEXT, 32), self.map_type(types.TEXT).native
+        key = self.types.bounded(Kind.TEXT, LEDGER_KEY_LENGTH)
+        text = self.types.map_type(TEXT).native
         columns = [f"subject {key} NOT NULL", f"entry {key} NOT NULL", f"content {text} NOT NULL"]
-        return " ".join(self.create_table(name, [*columns, "PRIMARY KEY (subject, entry)"]).split("\n"))
+        return self.create_table(name, [*columns, "PRIMARY KEY (subject, entry)"]).replace("\n", " ")
 
-    # Rows
+    # Changing and dropping tables
+
+    def drop(self, step: p.Drop) -> list[str]:
+        """The foreign keys to the tables go first, so that the tables can be dropped in any order."""
+        keys = [key for key in self.foreign_keys if key.parent in step.tables and key.table != key.parent]
+        unlinking = [f"ALTER TABLE {self.table(key.table)} DROP CONSTRAINT {self.quote(key.name)}" for key in keys]
+        return unlinking + [self.drop_table(name) for name in step.tables]
+
+    def drop_table(self, name: TableName) -> str:
+        return f"DROP TABLE {self.table(name)}"
+
+    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        if before:
+            return self.alter_column(table, before, after)
+        addition = self.config.add_column.format(self.column_definition(after))
+        return [f"ALTER TABLE {self.table(table.name)} {addition}"]
+
+    def can_alter(self, before: Column, after: Column) -> bool:
+        return before.type.kind is after.type.kind and not before.autoincrement
+
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        alter = f"ALTER TABLE {self.table(table.name)} ALTER COLUMN {self.quote(after.name)}"
+        statements = []
+        if before.type != after.type:
+            statements.append(f"{alter} {self.config.change_type} {self.collated_type(after)}")
+        if after.nullable and not before.nullable:
+            statements.append(f"{alter} DROP NOT NULL")
+        return statements
+
+    # Staging tables
 
     def staging_name(self, load: p.Load) -> TableName:
-        if self.temporary:
-            return TableName("", self.temporary_prefix + load.temporary_table.name)
-        stages = self._stages[load.name]
-        return self.numbered_staging(load.name, stages.setdefault(load.stage, len(stages)))
+        if self.config.temporary_prefix:
+            return TableName("", self.config.temporary_prefix + load.temporary_table.name)
+        numbers = self._staging_numbers[load.name]
+        return self.numbered_staging(load.name, numbers.setdefault(load.stage, len(numbers)))
 
     def numbered_staging(self, table: TableName, number: int) -> TableName:
-        """The number comes first, since the name may be cut."""
-        return TableName(table.schema, self.fit(staging_name(table, f"{number:02x}{self._token}").name))
+        """The name of an ordinary staging table. The number comes before the token, since the name may be cut."""
+        name = staging_name(table, f"{number:02x}{self._staging_token}").name
+        return TableName(table.schema, self.identifiers.fit(name))
 
     def staging(self, load: p.Load) -> str:
         return self.table(self.staging_name(load))
 
     def create_temporary(self, load: p.Load) -> list[str]:
         # An ordinary table can't be dropped in the middle of a write, so it has room for whichever columns come later.
-        columns = load.columns if self.temporary else load.target.columns
+        columns = load.columns if self.config.temporary_prefix else load.target.columns
         return self.create_staging_table(self.staging_name(load), columns, load.key)
 
     def create_staging_table(self, name: TableName, columns: Sequence[Column], key: Sequence[str]) -> list[str]:
         items = ", ".join(f"{self.quote(column.name)} {self.collated_type(column)}" for column in columns)
-        return [(self.temporary or "CREATE TABLE {}").format(f"{self.table(name)} ({items})")]
+        return [f"CREATE TABLE {self.table(name)} ({items})"]
 
-    def destination(self, step: p.Copy) -> str:
-        into = self.staging(step.load) if step.temporary else self.table(step.into)
-        return f"{into} ({self.names(column.name for column in step.load.columns)})"
+    # Inserting rows
 
     def insert_into(self, step: p.Copy) -> str:
-        return f"INSERT INTO {self.destination(step)}{self.overriding} VALUES "
+        """The start of an INSERT, up to its rows."""
+        into = self.staging(step.load) if step.temporary else self.table(step.into)
+        return f"INSERT INTO {into} ({self.names(column.name for column in step.load.columns)}) VALUES "
 
     def bulk_load(self, step: p.Copy) -> str:
-        return f"{self.insert_into(step)}({', '.join('?' * len(step.load.columns))})"
+        return f"{self.insert_into(step)}({', '.join('?' for _ in step.load.columns)})"
+
+    def binding_runs(self, columns: Sequence[Column], rows: BoundRows) -> Iterable[BoundRows]:
+        """The rows in their order, in runs that one call of the driver can take."""
+        return [rows]
+
+    def input_sizes(self, columns: Sequence[Column], rows: BoundRows) -> Sequence[object]:
+        """What the driver must be told before it binds one of the `binding_runs`."""
+        return ()
+
+    # Keyed statements, in which `t` is the target table and `s` the rows from the source
 
     def unequal(self, ours: str, theirs: str, column: Column) -> str:
-        """Of two values that are not NULL."""
+        """The condition that two values of the column differ, where neither is NULL."""
         return f"{ours} <> {theirs}"
 
     def differs(self, columns: Sequence[Column]) -> str:
         tests = []
         for column in columns:
-            ours, theirs = (self.names([column.name], alias) for alias in "ts")
+            ours = f"t.{self.quote(column.name)}"
+            theirs = f"s.{self.quote(column.name)}"
             tests.append(self.unequal(ours, theirs, column))
-            tests += [f"{a} IS NULL AND {b} IS NOT NULL" for a, b in ((ours, theirs), (theirs, ours))]
+            tests.append(f"{ours} IS NULL AND {theirs} IS NOT NULL")
+            tests.append(f"{theirs} IS NULL AND {ours} IS NOT NULL")
         return f"({' OR '.join(tests)})"
 
     def default_of(self, column: Column) -> str:
-        if self.assigns_default or column.autoincrement:
+        if self.config.assigns_default or column.autoincrement:
             return super().default_of(column)
         return column.default.sql if column.default else "NULL"
 
@@ -239,7 +308,9 @@ class GenericDialect(VendorConfig, SqlDialect):
     def among(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
         pairs = zip(names, columns or names, strict=True)
         tests = [f"t.{self.quote(ours)} = s.{self.quote(theirs)}" for ours, theirs in pairs]
-        return f"EXISTS (SELECT 1 FROM {rows} s WHERE {' AND '.join([*tests, *filter(None, [where])])})"
+        if where:
+            tests.append(where)
+        return f"EXISTS (SELECT 1 FROM {rows} s WHERE {' AND '.join(tests)})"
 
     def delete(self, table: str) -> str:
         return f"DELETE FROM {table} t"

@@ -1,19 +1,16 @@
-"""What we know of particular databases. PostgreSQL and MySQL are here so that real servers can test the engine."""
+"""What we know of particular databases."""
 
 from importlib import import_module
 from typing import Final
 
-from ..ddl import GenericDialect
+from ..vendor import Vendor
 
-_VENDORS: Final = {
-    "mssql": ("mssql", "SqlServer"),
-    "oracle": ("oracle", "Oracle"),
-    "postgresql": ("postgres", "Postgres"),
-    "mysql": ("mysql", "MySql"),
-}
+_VENDORS: Final = {"mssql": ("mssql", "SqlServer"), "oracle": ("oracle", "Oracle")}  # by SQLAlchemy's dialect
+_STANDARD: Final = ("standard", "Standard")
 
 
-def dialect_class(scheme: str) -> type[GenericDialect]:
-    module, name = _VENDORS.get(scheme.partition("+")[0], ("standard", "Standard"))
-    found: type[GenericDialect] = getattr(import_module(f".{module}", __name__), name)
-    return found
+def vendor_for(dialect: str | None) -> Vendor:
+    """For None, and for a dialect that we don't know, the vendor that assumes only standard SQL."""
+    module, name = _VENDORS.get(dialect or "", _STANDARD)
+    vendor: Vendor = getattr(import_module(f".{module}", __name__), name)()
+    return vendor

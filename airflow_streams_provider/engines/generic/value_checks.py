@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import DataError
+from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.types import DataType, Kind, Trait
 
 
-def require_held(values: Sequence[Any], column: Column, table: TableName) -> None:
-    if not _holds(column.type, [value for value in values if value is not None]):
+def require_within_type(values: Sequence[Any], column: Column, table: TableName) -> None:
+    if not _are_of_type(column.type, [value for value in values if value is not None]):
         raise DataError(
             f"{table}, column {column.name!r}: SQLAlchemy reports its type as {column.type}, but the driver gives a "
-            "value that this type can't hold. Read the table with a query, whose types come from its values."
+            "value that this type can't hold.",
+            remedies=[Remedy("read the table with a query, whose types come from its values", uses="query")],
         )
 
 
-def _holds(of: DataType, values: Sequence[Any]) -> bool:
+def _are_of_type(of: DataType, values: Sequence[Any]) -> bool:
     classes = set(map(type, values))
     match of.kind:
         case Kind.BOOLEAN:
@@ -33,19 +35,20 @@ def _holds(of: DataType, values: Sequence[Any]) -> bool:
         case Kind.FLOAT:
             return classes <= {float} and (of.precision != 32 or all(map(_is_single, values)))
         case Kind.TEXT:
-            return classes <= {str, bytes} and _are_within(values, of.length)
+            return classes <= {str, bytes} and _are_short_enough(values, of.length)
         case Kind.BYTES:
-            return classes <= {bytes, bytearray, memoryview} and _are_within(values, of.length)
+            return classes <= {bytes, bytearray, memoryview} and _are_short_enough(values, of.length)
         case Kind.DATE:
             return classes <= {date, str}
         case Kind.TIME | Kind.TIMESTAMP | Kind.INSTANT:
-            step = 10 ** (6 - (of.scale or 0))
+            step = 10 ** (6 - (of.scale or 0))  # in microseconds
             expected = time if of.kind is Kind.TIME else datetime
-            return all(isinstance(v, str) or (isinstance(v, expected) and v.microsecond % step == 0) for v in values)
+            parsed = (value for value in values if not isinstance(value, str))
+            return all(isinstance(value, expected) and value.microsecond % step == 0 for value in parsed)
     return True
 
 
-def _are_within(values: Sequence[Any], length: int | None) -> bool:
+def _are_short_enough(values: Sequence[Any], length: int | None) -> bool:
     return length is None or max(map(len, values), default=0) <= length
 
 
