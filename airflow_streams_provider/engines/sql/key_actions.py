@@ -107,14 +107,11 @@ class KeyActions:
     def _refusal(self, key: ForeignKey, event: str) -> KeyWouldAct:
         action = key.on_delete if event == "DELETE" else key.on_update
         named_key = f"{key}, {key.name}," if key.name else str(key)
-        error = KeyWouldAct(
+        follow = Remedy(f"set cascade=True if {key.table} is outside the stream and should follow", {"cascade": True})
+        return KeyWouldAct(
             f"{key.table}: the target's {named_key} is ON {event} {action}, and the source has {event.lower()}d rows "
             f"of {key.parent} and left their children as they were. Either the source lacks that key, or it wrote "
             "with foreign_key_checks off or as a replica.",
             key,
+            remedies=[follow, self._drop_remedy(key)],
         )
-        error.remedies = (
-            Remedy(f"set cascade=True if {key.table} is outside the stream and should follow", {"cascade": True}),
-            self._drop_remedy(key),
-        )
-        return error
