@@ -132,9 +132,6 @@ class Designer(ABC):
         tables = {draft.table.name: self._table(draft) for draft in drafts}
         return self.adjust_tables([self._with_enforceable_keys(table, tables) for table in tables.values()])
 
-    def warn(self, table: TableName, message: str) -> None:
-        self.findings.append(warning("", table, message))
-
     def is_native(self, draft: Draft) -> bool:
         """Whether the source is this very engine, so that its SQL can be kept."""
         return draft.table.engine == self.syntax.engine
