@@ -101,7 +101,8 @@ class SqlChangeWriter:
 
     def drop_carried(self, moved: Load, complete: Load) -> None:
         sql = self._sql
-        self._session.run(f"{sql.delete(sql.staging(moved))} WHERE {sql.among(moved.key, sql.staging(complete))}")
+        was_found = sql.among(moved.key, sql.staging(complete))
+        self._session.run(f"{sql.delete(sql.staging(moved))} WHERE {was_found}")
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
         can_join_statements = len(self._sql.together(["", ""])) == 1

@@ -78,7 +78,7 @@ class SqlDialect(KeyedSql):
         return designer.design(drafts), designer.findings
 
     def bare(self, table: TableSchema) -> TableSchema:
-        """The part of a table that is created before its rows. `extend` adds the rest, which is faster afterwards."""
+        """The part of a table that is created before its rows. The rest is faster to add afterwards."""
         return replace(table, indexes=(), checks=(), foreign_keys=())
 
     def stamp_column(self, name: str) -> Column:

@@ -55,7 +55,7 @@ class KeyedSql(Syntax):
 
     @abstractmethod
     def create_temporary(self, load: Load) -> list[str]:
-        """The statements that create the table `staging(load)` with the load's columns, without a commit."""
+        """The statements that create the load's temporary table with its columns, without a commit."""
 
     @abstractmethod
     def differs(self, columns: Sequence[Column]) -> str:
@@ -79,10 +79,6 @@ class KeyedSql(Syntax):
     def delete(self, table: str) -> str:
         """A DELETE up to its WHERE. It must call the table `t`."""
         return f"DELETE FROM {table} AS t"
-
-    def merges_in(self, step: Merge) -> bool:
-        """Whether this step is written with MERGE."""
-        return self.merges
 
     def when_matched(self, changes: str, where: str) -> str:
         """The clause of a MERGE that applies `changes` to the matched rows which meet `where`."""
@@ -126,7 +122,7 @@ class KeyedSql(Syntax):
         return []
 
     def pending(self, load: Load) -> str:
-        """The staged rows that an update or an insert looks at. Unchanged ones may be left out: see `narrow`."""
+        """The staged rows that an update or an insert looks at. Unchanged ones may be left out."""
         return self.staged(load)
 
     # The statements of a step
@@ -137,11 +133,11 @@ class KeyedSql(Syntax):
             if isinstance(step, Remove):
                 yield from self._deletes(load, step.still_referenced_by)
             else:
-                yield from self._updates_and_inserts(load, step)
+                yield from self._updates_and_inserts(load)
 
-    def _updates_and_inserts(self, load: Load, step: Merge) -> Iterator[Change]:
+    def _updates_and_inserts(self, load: Load) -> Iterator[Change]:
         assignments = self.assignments(load) if load.updates else {}
-        if assignments and self.merges_in(step):
+        if assignments and self.merges:
             yield self._merge_statement(load, assignments)
             return
         if assignments:

@@ -36,7 +36,7 @@ class Endpoint:
 
 
 class Session(ABC):
-    """An open connection. Every call of the driver stands inside `guarded`, so callers see only `StreamError`s."""
+    """An open connection. Every call of the driver stands inside `guarded`."""
 
     driver_error: type[Exception] | tuple[type[Exception], ...]  # the errors that `explain` translates
 
