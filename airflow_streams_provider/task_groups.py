@@ -12,7 +12,7 @@ from airflow.sdk import BaseOperator, TaskGroup
 
 from .config.formats import needs_source_and_target
 from .core.errors import ConfigError
-from .core.modes import WriteMode
+from .core.modes import rules_of
 from .core.places import Database
 from .core.plan import Phase
 from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator, VerifyOperator
@@ -93,7 +93,7 @@ def _phase_tasks(stream: Stream, arguments: dict[str, Any]) -> list[Any]:
 
 def _phases_with_a_task(stream: Stream) -> list[Phase]:
     skipped = {Phase.VERIFY}  # the group adds that task itself, also to a split load
-    empties_tables = WriteMode.TRUNCATE_AND_LOAD in stream.modes
+    empties_tables = any(rules_of(mode).empties for mode in stream.modes)
     if stream.atomic or not empties_tables:
         skipped.add(Phase.TRUNCATE)
     if stream.structure_only:

@@ -6,7 +6,7 @@ from typing import Any, Final
 from airflow.sdk import XComArg
 
 from ..core.errors import ConfigError
-from ..core.modes import WriteMode
+from ..core.modes import WriteMode, rules_of
 from ..core.spec import Table
 from ..stream import Stream
 
@@ -60,6 +60,7 @@ def _placeholder(argument: str, write_mode: object) -> object:
     if argument in ("source", "target"):
         return _PLACEHOLDER
     if argument == "tables":
-        needs_window = write_mode == WriteMode.REPLACE_WINDOW
+        is_valid_mode = write_mode in list(WriteMode)  # if not, `Stream` says what is wrong with it
+        needs_window = is_valid_mode and rules_of(str(write_mode)).needs_window
         return Table(_PLACEHOLDER, window=_PLACEHOLDER if needs_window else None)
     return None
