@@ -6,6 +6,7 @@ from enum import Flag, StrEnum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from .remedies import Remedy
 from .types import DataType
 
 
@@ -51,6 +52,13 @@ class Default:
     needs: tuple[Dependency, ...] = ()
 
 
+class LeftBehind(NamedTuple):
+    """What a column's values name outside the table, and no copy carries."""
+
+    problem: str  # it continues the sentence "Column 'c' ..."
+    remedy: Remedy
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -68,8 +76,7 @@ class Column:
     last_issued: int | None = field(default=None, compare=False)
     last_issued_unknown: str | None = field(default=None, compare=False)  # why it can't see that, and the remedy
     counter_settings: tuple[str, ...] = field(default=(), compare=False)  # of its own sequence, but for the defaults
-    # What its values name outside the table, which no copy carries. It continues the sentence "Column 'c' ...".
-    left_behind: str | None = field(default=None, compare=False)
+    left_behind: LeftBehind | None = field(default=None, compare=False)
     unreadable: str | None = field(default=None, compare=False)  # why the account can't read it, and the remedy
 
     @property
@@ -182,7 +189,7 @@ class Attachment:
     name: str  # as it continues "the ..."
     restore: tuple[str, ...] | None = None  # the statements that give it to the new table; None if there are none
     uses: tuple[tuple[TableName, str], ...] = ()  # the columns that must keep their types for that
-    remedy: str | None = None  # if set, not even cascade=True lets it go
+    remedy: str | None = None  # as `Remedy.action`. If there is one, not even cascade=True lets it go.
     is_replaced: bool = False  # it belongs to the definition, which the source's replaces, so the plan only lists it
 
 

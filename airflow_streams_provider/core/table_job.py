@@ -5,7 +5,7 @@ from functools import cached_property
 
 from .column_map import ColumnMap
 from .cursors import CursorSetting
-from .modes import ModeRules
+from .modes import KeyUse, ModeRules
 from .plan import Range, Read
 from .ranges import Window
 from .remedies import RemedyFilter, any_remedy
@@ -70,6 +70,11 @@ class TableJob:
     def rereads_rows(self) -> bool:
         """Whether a run may read rows that an earlier one has written."""
         return self.cursor is not None or self.refreshes_all_windows
+
+    @property
+    def keeps_present_rows(self) -> bool:
+        """Whether a row whose key the target has already is passed over, and so may stay different."""
+        return self.mode.appends and (self.rereads_rows or self.mode.key is KeyUse.REQUIRED)
 
     def window_range(self) -> Range | None:
         """What this run reads of a table that has a window."""

@@ -159,7 +159,7 @@ def test_an_owner_that_cannot_be_restored_is_refused_with_the_grant(source, targ
     member = target.account(f"GRANT {owner} TO {{user}}", "GRANT CREATE ON SCHEMA public TO {user}")
     (error,) = stream(source, member, **RECREATE).plan().errors
 
-    target.run(error.partition("Run on the target: ")[2])
+    target.run(error.partition("run on the target: ")[2])
     run(source, member, **RECREATE)
     assert target.value("SELECT tableowner FROM pg_tables WHERE tablename = 't'") == owner
 

@@ -68,7 +68,7 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
         starts_empty=starts_empty,
         inserts=mode.inserts,
         updates=in_place and mode.updates,
-        skips_present=in_place and (job.rereads_rows or not mode.only_adds),
+        skips_present=in_place and (job.rereads_rows or mode.key is KeyUse.REQUIRED or not mode.only_adds),
         resets=_other_columns(target, written) if mode.resets_other_columns else (),
         removal=removal,
         cursor=cursor,

@@ -13,8 +13,6 @@ from .sequences import SequencePositions, read_positions, restore_positions
 from .session import PostgresSession
 from .syntax import SYNTAX
 
-_KEEP_THE_TABLE: Final = "To keep the table, use evolve with truncate_and_load."
-
 # An object goes with what it depends on, and an internal one takes its owner along, as a view's rule does the view.
 _DEPENDANTS: Final = f"""
 WITH RECURSIVE dropped AS (SELECT * FROM {MEMBERS}), taken (root, class, object, part) AS (
@@ -79,9 +77,9 @@ SELECT c.oid, found.* FROM pg_class c, LATERAL (
         FROM pg_publication p WHERE c.oid IN (SELECT relid FROM pg_get_publication_tables(p.pubname::text))
         AND NOT EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = c.oid)
     UNION ALL SELECT format('security label %L of %s', label, pg_describe_object(classoid, objoid, objsubid)),
-        NULL, NULL, 'Or remove the label.' FROM pg_seclabel WHERE classoid = c.tableoid AND objoid = c.oid
+        NULL, NULL, 'remove the label' FROM pg_seclabel WHERE classoid = c.tableoid AND objoid = c.oid
     UNION ALL SELECT 'link to ' || pg_describe_object(refclassid, refobjid, 0), NULL, NULL,
-        CASE WHEN deptype = 'e' THEN 'Or take it out of the extension.' END
+        CASE WHEN deptype = 'e' THEN 'take it out of the extension' END
         FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND objsubid = 0
         AND refclassid <> 'pg_namespace'::regclass AND (refclassid, refobjid) NOT IN (
             SELECT tableoid, oid FROM pg_am WHERE amname = current_setting('default_table_access_method'))
@@ -198,16 +196,15 @@ def _owners(session: PostgresSession, names: Mapping[int, TableName]) -> Iterato
         if not may_become:
             grants.append(f"GRANT {owner} TO {session.account} WITH SET TRUE;")
         if grants:
-            yield oid, Attachment(f"owner {owner}", remedy=f"Run on the target: {' '.join(grants)}")
+            yield oid, Attachment(f"owner {owner}", remedy=f"run on the target: {' '.join(grants)}")
         else:  # `after_create` restores these
             yield oid, Attachment(f"owner {owner} and the grants", restore=())
 
 
 def _settings(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
-    for oid, name, clause, column, other_remedy in _rows_about(session, _SETTINGS, names):
+    for oid, name, clause, column, remedy in _rows_about(session, _SETTINGS, names):
         restore = (f"ALTER TABLE {SYNTAX.table(names[oid])} {clause}",) if clause else None
         uses = ((names[oid], column),) if column else ()
-        remedy = f"{_KEEP_THE_TABLE} {other_remedy}" if other_remedy else None
         yield oid, Attachment(name, restore, uses, remedy)
 
 
@@ -215,7 +212,7 @@ def _policies(session: PostgresSession, names: Mapping[int, TableName]) -> Itera
     for oid, name, create, comment, columns in _rows_about(session, _POLICIES, names):
         restore = (create, comment) if comment else (create,)
         uses = tuple((TableName(schema, table), column) for schema, table, column in columns)
-        yield oid, Attachment(f"policy {name}", restore, uses, f"{_KEEP_THE_TABLE} Or change the policy.")
+        yield oid, Attachment(f"policy {name}", restore, uses, "change the policy")
 
 
 def _comments(session: PostgresSession, names: Mapping[int, TableName]) -> Iterator[tuple[int, Attachment]]:
@@ -232,5 +229,5 @@ def _grantors(session: PostgresSession, names: Mapping[int, TableName]) -> Itera
         if not may_become:
             grants.append(f"GRANT {grantor} TO {session.account};")
         if grants:
-            remedy = f"{_KEEP_THE_TABLE} Or revoke those grants, or run on the target: {' '.join(grants)}"
+            remedy = f"revoke those grants, or run on the target: {' '.join(grants)}"
             yield oid, Attachment(f"grants that {grantor} made", remedy=remedy)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Final
 
-from ...core.schema import Column, Dependency
+from ...core.remedies import Remedy
+from ...core.schema import Column, Dependency, LeftBehind
 from ...core.types import DataType
 from .fragments import oid_list
 from .session import PostgresSession
@@ -83,22 +84,23 @@ class OutsideValues:
         note = self._note(column)
         return replace(column, left_behind=note) if note else column
 
-    def _note(self, column: Column) -> str | None:
+    def _note(self, column: Column) -> LeftBehind | None:
         types = list(_built_from(column.type))
         if self._has_large_objects and "oid" in types:
-            return (
-                "may name large objects, which are not copied: only their numbers are. "
-                f"To copy their bytes, select lo_get({SYNTAX.quote(column.name)}) in a query."
+            return LeftBehind(
+                "may name large objects, which are not copied: only their numbers are.",
+                Remedy(f"to copy their bytes, select lo_get({SYNTAX.quote(column.name)}) in a query", uses="query"),
             )
         if named := next(filter(_NAMES_AN_OBJECT.fullmatch, types), None):
-            return (
+            return LeftBehind(
                 f"({named}) names objects of the source, which are not copied with it. A PostgreSQL target that "
-                f"lacks one fails the write, unless types={{{column.name!r}: 'text'}} is set."
+                "lacks one fails the write.",
+                Remedy(f"to copy just the names, set types={{{column.name!r}: 'text'}}", uses="types"),
             )
         if tables := [table for name in _extensions(column.needs) for table in self._added_rows.get(name, ())]:
-            return (
-                f"may depend on rows that were added to {' and '.join(dict.fromkeys(tables))}, which are not copied. "
-                "Add them to the target."
+            return LeftBehind(
+                f"may depend on rows that were added to {' and '.join(dict.fromkeys(tables))}, which are not copied.",
+                Remedy("add them to the target"),
             )
         return None
 

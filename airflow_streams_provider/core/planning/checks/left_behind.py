@@ -12,7 +12,8 @@ def check_left_behind(load: Load, can: Capabilities) -> Iterator[Finding]:
     pairs = list(zip(load.read.columns, load.columns, strict=True))
     for source, target in pairs:
         if source.left_behind and (load.inserts or load.updates):
-            yield warning("not_copied", load.name, f"Column {source.name!r} {source.left_behind}", column=target.name)
+            problem, remedy = source.left_behind
+            yield warning("not_copied", load.name, f"Column {source.name!r} {problem}", remedy, column=target.name)
     for source, target in pairs:
         if load.inserts and target.uses_sequence and (risk := _sequence_risk(load, source, target, can)):
             problem = f"The sequence of column {target.name!r} {risk}"

@@ -15,7 +15,7 @@ from ..work import Work
 
 Loss = tuple[TableName, str]  # the table, and what is lost with it
 _KEEP_BY_EVOLVING: Final = Remedy(
-    "use evolve with truncate_and_load to keep it", {"schema_policy": "evolve", "write_mode": "truncate_and_load"}
+    "to keep it, use evolve with truncate_and_load", {"schema_policy": "evolve", "write_mode": "truncate_and_load"}
 )
 
 
@@ -146,8 +146,8 @@ def _check_attachments(work: Work) -> Iterator[Finding]:
             if attachment.remedy and not work.can_restore(attachment):
                 changed = work.changed_columns(attachment)
                 cause = f", as it would lack or change the column {', '.join(changed)}" if changed else ""
-                problem = f"The new table can't keep the {attachment.name}{cause}. {attachment.remedy}"
-                yield error("drop_loses_object", name, problem)
+                problem = f"The new table can't keep the {attachment.name}{cause}."
+                yield error("drop_loses_object", name, problem, _KEEP_BY_EVOLVING, attachment.remedy)
 
 
 def _check_inherited_rows(work: Work) -> Iterator[Finding]:
