@@ -23,6 +23,7 @@ def on(*engines):
 
 
 on_servers, on_mysqls, on_postgres = on(*SERVERS), on(*MYSQLS), on("postgres")
+on_sqlite = on("sqlite")  # for what the planner decides alike for every engine
 
 
 def make(db, rows=(), columns=ITEMS, name="t"):

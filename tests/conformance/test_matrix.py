@@ -1,4 +1,7 @@
-"""Every schema policy, write mode and state of the target."""
+"""Schema policies, write modes and states of the target, on servers. tests/planner decides every combination."""
+
+import os
+from itertools import product
 
 import pytest
 
@@ -22,6 +25,23 @@ INTO_FILLED = {
     "delete": [(4, -4)],
     "replace_window": NEW,
 }
+
+
+STATES = ["missing", "empty", "filled", "incompatible"]
+
+
+def needs_a_server(policy, mode, state):
+    """Each other combination is refused like one of these, or has the same steps."""
+    if mode == "upsert":
+        return True
+    if state == "incompatible":
+        return policy == "evolve" or (policy, mode) == ("create_missing_only", "delete")
+    return policy == "create_missing_only" or (policy, state) == ("drop_and_recreate", "filled")
+
+
+def combinations():
+    every = list(product(POLICIES, INTO_FILLED, STATES))
+    return every if os.environ.get("STREAMS_SOAK") else [case for case in every if needs_a_server(*case)]
 
 
 def dated(rows):
@@ -52,9 +72,7 @@ def shared_target(request, new_shared_db):
     return new_shared_db(request.param)
 
 
-@pytest.mark.parametrize("state", ["missing", "empty", "filled", "incompatible"])
-@pytest.mark.parametrize("mode", INTO_FILLED)
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(("policy", "mode", "state"), combinations())
 def test_the_policy_and_the_mode_decide_the_outcome(origin, shared_target, policy, mode, state):
     target = shared_target.run("DROP TABLE IF EXISTS t", "DROP TABLE IF EXISTS _streams_ledger")
     old = dated([(0, 0)] if mode == "append" else OLD)

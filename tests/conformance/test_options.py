@@ -3,7 +3,20 @@ import pytest
 from airflow_streams_provider import Database, StreamError, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run
 
-from .tables import ITEMS, NEW, OLD, holds, ids, make, on_mysqls, on_postgres, on_servers, refused, rolled_back
+from .tables import (
+    ITEMS,
+    NEW,
+    OLD,
+    holds,
+    ids,
+    make,
+    on_mysqls,
+    on_postgres,
+    on_servers,
+    on_sqlite,
+    refused,
+    rolled_back,
+)
 
 MIRROR = {**UPSERT, "delete_missing": True}
 WIPING = pytest.mark.parametrize("options", [REFRESH, RECREATE, MIRROR], ids=["refresh", "recreate", "mirror"])
@@ -77,6 +90,7 @@ def test_delete_missing_stays_within_the_filter(source, target):
     assert (ids(target), counts(report, "deleted")) == ([0, 2, 3], (1,))
 
 
+@on_sqlite
 def test_delete_missing_refuses_a_filter_that_the_target_would_read_differently(source, target, filled):
     with refused(target, "can't evaluate"):
         run(source, target, **MIRROR, tables=[Table("t", where="id IN (SELECT max(id) FROM t)")])
@@ -96,6 +110,7 @@ def test_a_check_passes_only_by_returning_true(source, target, filled, check):
         run(source, target, **REFRESH, check_sql=f"SELECT {check}")
 
 
+@on_sqlite
 def test_sql_that_would_commit_is_refused(source, target, filled):
     with refused(target, "could commit"):
         run(source, target, **UPSERT, pre_sql="DELETE FROM t; COMMIT")
@@ -135,13 +150,7 @@ def test_the_ledger_can_live_in_another_schema(source, target, new_db):
 
 def test_a_protected_connection_refuses_all_that_deletes(source, target, filled):
     protected = Database(target.register(extra={"streams_protected": True}))
-    for options in (
-        *(RECREATE, REFRESH, MIRROR, {**RECREATE, "structure_only": True}, {**REFRESH, "atomic": False}),
-        *({**KEEP, "write_mode": mode} for mode in ("delete", "replace")),
-        *({**UPSERT, option: "DELETE FROM t"} for option in ("pre_sql", "check_sql")),
-        {**UPSERT, "tables": [Table("t", write_mode="truncate_and_load")]},
-        {"write_sql": "DELETE FROM t WHERE id IN (?, ?)"},
-    ):
+    for options in (RECREATE, {**REFRESH, "atomic": False}):  # tests/planner has all the others
         with refused(target, "streams_protected"):
             run(source, protected, **options)
     run(source, protected, **UPSERT)

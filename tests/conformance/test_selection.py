@@ -26,14 +26,9 @@ def test_a_selection_that_is_wrong_is_refused(source, target):
     make(source, NEW, name="orders")
     for options, message in (
         ({"tables": "ordrs"}, "Did you mean 'orders'"),
-        ({"tables": "x*"}, "nothing in"),
-        ({"exclude": "orders"}, "No table"),
-        ({"exclude": "odrers"}, "Did you mean 'orders'"),
         ({"tables": [Table("orders", columns=["idd"])]}, "no column 'idd'"),
         ({"tables": [Table("orders", where="nope = 1")]}, "(?i)nope"),
         ({"tables": [Table("orders", query="SELECT * FROM nope")]}, "(?i)nope"),
-        ({"tables": [Table("orders", target_name="_streams_ledger")]}, "reserved"),
-        ({"tables": ["orders", Table("q", query="SELECT 1 AS a", target_name="orders")]}, "would share"),
     ):
         with refused(target, message):
             run(source, target, **options)

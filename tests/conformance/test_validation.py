@@ -4,19 +4,17 @@ from airflow_streams_provider import Table
 from tests.support.streams import KEEP, REFRESH, UPSERT, run, stream, warnings
 
 from .features import KNOWN_CATALOG, SEEN_TRIGGERS, SHARED_SQL, needs
-from .tables import ITEMS, NEW, OLD, make, on, on_mysqls, on_postgres, on_servers, refused, rolled_back
+from .tables import ITEMS, NEW, OLD, make, on, on_mysqls, on_postgres, on_servers, on_sqlite, refused, rolled_back
 
 KEY = "id integer NOT NULL PRIMARY KEY"
 EVOLVE = {"schema_policy": "evolve", "write_mode": "upsert"}
+# Each case shows that an engine reads one more thing from its catalog. tests/planner has the other differences.
 ERRORS = {
-    "missing column": (ITEMS, KEY, "'n' is missing"),
     "incompatible type": (ITEMS, f"{KEY}, n date", "'n' is .* and the source needs"),
     "narrower type": (f"{KEY}, n numeric(12,4)", f"{KEY}, n numeric(12,2)", "'n' is .* and the source needs"),
     "not null": (ITEMS, f"{ITEMS} NOT NULL", "NOT NULL in the target"),
     "required extra column": (ITEMS, f"{ITEMS}, x integer NOT NULL", "NOT NULL with no default"),
     "no key in the target": (ITEMS, "id integer NOT NULL, n integer", "key"),
-    "another key in the target": (f"{ITEMS} NOT NULL", "id integer NOT NULL, n integer NOT NULL PRIMARY KEY", "key"),
-    "no key anywhere": ("id integer, n integer", "id integer, n integer", "key"),
 }
 WARNINGS = {
     "wider type": (f"{KEY}, n varchar(5)", f"{KEY}, n varchar(9)", "'n' is .* maps to"),
@@ -26,7 +24,6 @@ WARNINGS = {
     "index": (f"{ITEMS} UNIQUE", ITEMS, "unique index .* is missing in"),
     "check": (ITEMS, f"{ITEMS}, CHECK (n > 0)", "check .* is only in"),
     "foreign key": (f"{ITEMS}, FOREIGN KEY (n) REFERENCES t (id)", ITEMS, "foreign key .* is missing in"),
-    "extra column": (ITEMS, f"{ITEMS}, x integer", "'x' has no source column"),
 }
 
 
@@ -63,6 +60,7 @@ def test_a_harmless_difference_warns_unless_warnings_are_made_errors(typed, targ
     assert target.value("SELECT count(*) FROM t") == 1
 
 
+@on_sqlite
 def test_all_errors_of_all_tables_come_at_once(source, target):
     for name in "abc":
         make(source, NEW, name=name)
@@ -128,6 +126,7 @@ def test_evolve_adds_widens_and_relaxes_and_keeps_the_rest(typed, target):
     assert run(typed, target, **EVOLVE)["tables"][0]["action"] == "keep"
 
 
+@on_sqlite
 def test_evolve_alters_nothing_when_another_column_is_incompatible(typed, target):
     make(typed, [(1, 1, 1)], f"{ITEMS}, added integer"), make(target, columns=f"{KEY}, n date")
     with refused(target, "'n' is"):

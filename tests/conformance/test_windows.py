@@ -7,7 +7,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, REFRESH, UPSERT, counts, run
 
-from .tables import ids, make, naive, on_servers, refused, try_task
+from .tables import ids, make, naive, on_servers, on_sqlite, refused, try_task
 
 WINDOW = {**KEEP, "write_mode": "replace_window", "tables": [Table("t", window="at")]}
 DAY = {"window_start": "2024-03-10", "window_end": "2024-03-11"}
@@ -78,6 +78,7 @@ def test_windows_across_a_repeated_hour_read_each_row_once_and_only_after_its_se
     assert [counts(report, "read")[0] for report in reports] == [1, 0, 0, 2, 1, 1]
 
 
+@on_sqlite
 def test_a_missing_or_empty_interval_is_refused(source, target):
     events(source, EDGES)
     for interval in (None, (datetime(2024, 3, 10, tzinfo=UTC),) * 2):
@@ -87,6 +88,7 @@ def test_a_missing_or_empty_interval_is_refused(source, target):
         run(source, target, **WINDOW, **DAY | {"window_end": "2024-03-11' OR 1=1 --"})
 
 
+@on_sqlite
 def test_a_backfill_may_not_replace_a_table_with_part_of_the_source(source, target):
     events(source, EDGES), events(target, EDGES)
     options = {**REFRESH, "tables": [Table("t", where="id = 1")]}
@@ -119,6 +121,7 @@ def test_a_row_that_moved_is_not_doubled_where_the_key_of_the_target_includes_it
     assert ids(target) == [1, 2, 7]
 
 
+@on_sqlite
 def test_a_backfill_may_not_delete_all_that_a_query_leaves_out(source, target):
     events(source, EDGES), events(target, EDGES)
     options = {**UPSERT, "delete_missing": True, "tables": [Table("t", query="SELECT * FROM t WHERE id = 1")]}

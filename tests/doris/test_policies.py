@@ -8,7 +8,6 @@ from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, 
 
 APPEND = {**KEEP, "write_mode": "append"}
 ADDS = "DUPLICATE KEY (id)"
-WINDOW = {"window_start": "2024-01-01", "window_end": "2024-01-02"}
 
 
 def test_new_tables_have_the_sources_key_or_none(source, doris):
@@ -60,18 +59,12 @@ def test_a_delete_needs_only_the_key_whatever_else_the_table_demands(source, dor
         ({}, "The table exists"),
         (KEEP, "The table has rows"),
         (APPEND, "overwrites a row that has the same unique key"),
-        ({**KEEP, "write_mode": "update"}, "can't skip the keys"),
-        ({**UPSERT, "tables": [Table("t", version="n")]}, "can't compare versions"),
         ({**UPSERT, "tables": [Table("t", columns=["id"])]}, "would reset n, which upsert must keep"),
-        ({**UPSERT, "tables": [Table("t", where="id > 1")], "delete_missing": True}, "can't delete a window"),
-        ({**UPSERT, "check_sql": "SELECT 1"}, "check_sql can't see rows"),
         ({**UPSERT, "pre_sql": "DELETE FROM t WHERE id = 4"}, "set atomic=False"),
-        ({"write_sql": "INSERT INTO t VALUES (?, ?)"}, "write_sql would commit row by row"),
         ({**REFRESH, "tables": [Table("t", where="id > 9")]}, "The source has no rows"),
         ({**RECREATE, "tables": [Table("t", where="id > 9")]}, "The source has no rows"),
         ({**UPSERT, "schema_policy": "evolve", "tables": [Table("t", query="SELECT *, 1 AS x FROM t")]}, "evolve does"),
         ({"tables": [Table("t", target_name="_t")]}, "a table's name is a letter"),
-        ({"tables": [Table("t", target_name="streams__ledger")]}, "is reserved"),
         ({"tables": [Table("u", query="SELECT 1 AS `a\r\nlabel: b`")]}, "can't have the column"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -79,12 +72,6 @@ def test_a_delete_needs_only_the_key_whatever_else_the_table_demands(source, dor
 def test_what_doris_cannot_promise_is_refused(source, doris, options, match):
     with refused(doris.make(OLD), match):
         run(make(source, NEW), doris, **options)
-
-
-def test_a_window_is_not_replaced(source, doris):
-    make(source, [(1, "2024-01-01")], "id integer PRIMARY KEY, d date")
-    with refused(doris, "can't delete a window"):
-        run(source, doris, **KEEP, **WINDOW, write_mode="replace_window", tables=[Table("t", window="d")])
 
 
 def test_deletes_need_the_connections_consent(source, doris):

@@ -1,5 +1,7 @@
 """Every schema policy, write mode and state of the target."""
 
+from itertools import product
+
 import pytest
 
 from airflow_streams_provider import ConfigError, Table
@@ -116,6 +118,16 @@ def test_the_policy_and_the_mode_decide_the_outcome(policy, mode, state):
 )
 def test_the_steps_of_each_mode(mode, state, expected):
     assert outline(planned(mode, state, **KEEP)) == expected
+
+
+@pytest.mark.parametrize("policy", ["fail_if_exists", "validate_existing", "evolve", "ignore"])
+def test_a_policy_that_lets_a_table_be_leaves_the_steps_to_the_mode(policy):
+    """So the servers need not run each mode under each policy."""
+    for engine, mode, state in product(["postgres", "mariadb", "sqlite"], MODES, ["missing", "empty", "filled"]):
+        if not refusal(policy, mode, state):
+            assert (
+                planned(mode, state, engine, schema_policy=policy).steps == planned(mode, state, engine, **KEEP).steps
+            )
 
 
 def test_insert_is_another_name_for_append():
