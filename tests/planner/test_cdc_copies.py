@@ -57,3 +57,10 @@ def test_a_cascade_into_a_replicated_table_fails_the_copy_if_it_reaches_a_row():
     made = plan(family, list(map(filled, family)), **CDC, copied_again=["parent"], replicated=["child"], cascade=True)
     assert [key.table.name for key in steps(made, p.Remove)[-1].protected] == ["child"]
     assert destroys(made) == ["parent: its rows that the source lacks"]
+
+
+def test_an_update_that_cascades_into_a_replicated_table_fails_the_copy_if_it_reaches_a_row():
+    child = table("child", f"{ITEMS} references parent(n) on update cascade")
+    family = [child, table("parent", f"{ITEMS} unique")]
+    made = plan(family, list(map(filled, family)), **CDC, copied_again=["parent"], replicated=["child"])
+    assert [key.table.name for key in step(made, p.Merge).protected] == ["child"]

@@ -78,6 +78,17 @@ def test_sqlite_has_every_reference_checked_afterwards():
     assert outline(in_place([CHILD, PARENT], "mariadb", **APPEND)) == ["Copy parent", "Copy child"]
 
 
+def test_where_checks_were_off_an_unselected_childs_references_are_checked_too():
+    assert "CheckReferences child" in outline(in_place([CHILD, PARENT], "sqlite", **MIRROR, tables="parent"))
+    assert "CheckReferences child" not in outline(in_place([CHILD, PARENT], "sqlite", **APPEND, tables="parent"))
+
+
+def test_mysql_has_the_rows_checked_before_it_adds_a_foreign_key():
+    target = [filled(one, unfinished=True) for one in (CHILD, PARENT)]
+    made = plan([CHILD, PARENT], target, "mariadb", phases=["finalize"])
+    assert outline(made)[-3:-1] == ["CheckReferences child", "AddConstraints child"]
+
+
 def test_rows_of_a_table_that_refers_to_itself_are_deleted_after_the_merge():
     made = in_place([TREE], **MIRROR)
     assert outline(made) == ["Stage t", "Merge t", "Remove t"]

@@ -206,3 +206,8 @@ def test_an_abandoned_table_that_no_longer_fits_is_created_again():
 def test_a_table_that_someone_put_in_the_place_of_ours_is_not_ours():
     target = [existing(unfinished=True, history=history(identity="ours"), found={"identity": "theirs"})]
     refused(plan(None, target), "The table exists")
+
+
+def test_an_unfinished_table_that_lacks_a_column_of_the_key_is_refused():
+    source = [table("t", "id integer, code integer not null unique")]
+    refused(plan(source, [filled("t", "id integer", unfinished=True)], **APPEND), "'code' is missing")

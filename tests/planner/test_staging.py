@@ -128,6 +128,10 @@ def test_one_task_does_not_copy_rows_twice_but_a_split_load_must(options):
     assert steps(plan(None, [filled()], **options, **SPLIT), p.FillStaging)
 
 
+def test_a_split_load_renames_its_staging_table_in_the_place_of_a_dropped_one():
+    assert step(plan(None, [filled()], **RECREATE, **SPLIT), p.Create).staging_tables_for
+
+
 def test_a_split_append_inserts_from_the_filled_table():
     made = plan(None, [filled()], **APPEND, **SPLIT)
     assert outline(made) == ["FillStaging t", "Merge t"]
