@@ -64,3 +64,10 @@ def test_an_update_that_cascades_into_a_replicated_table_fails_the_copy_if_it_re
     family = [child, table("parent", f"{ITEMS} unique")]
     made = plan(family, list(map(filled, family)), **CDC, copied_again=["parent"], replicated=["child"])
     assert [key.table.name for key in step(made, p.Merge).protected] == ["child"]
+
+
+def test_a_table_that_a_replicated_one_refers_to_is_emptied_by_a_checked_delete():
+    family = [table("child", f"{ITEMS} references parent"), table("parent", "id integer unique")]
+    options = {"write_mode": "append", "copied_again": ["parent"], "replicated": ["child"]}
+    empty = step(plan(family, list(map(filled, family)), **CDC, **options), p.Empty)
+    assert (empty.truncated, names(empty.deleted), len(empty.protected)) == ((), ["parent"], 1)

@@ -106,6 +106,13 @@ def test_a_table_is_merged_again_if_its_own_update_cascades_into_it():
     assert [one.loads[0].inserts for one in steps(in_place(tree, **UPSERT), p.Merge)] == [True, False]
 
 
+def test_a_row_whose_key_a_cascade_may_change_is_deleted_after_the_merge():
+    parent = table("parent", f"{KEY}, code integer not null unique")
+    child = table("child", "code integer primary key references parent(code) on update cascade")
+    made = in_place([child, parent], **MIRROR)
+    assert outline(made)[-3:] == ["Merge child", "Remove child", "Remove parent"]
+
+
 @pytest.mark.parametrize("engine", SQL_ENGINES)
 def test_emptying_a_parent_takes_an_unselected_childs_rows_only_with_cascade(engine):
     refused(in_place([CHILD, PARENT], engine, **REFRESH, tables="parent"), "also take all rows of .*child")

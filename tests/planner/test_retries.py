@@ -101,8 +101,9 @@ def test_a_validating_task_that_runs_again_accepts_the_rows_of_its_own_run():
         ({"history": history(writes=1, last_run={"run": "another"})}, True),
         ({"history": history(writes=1), "receipt": receipt(generation="before the clear")}, True),
         ({"history": history(writes=1)}, False),
+        ({"history": history(writes=2), "receipt": receipt(generation="before the clear", rows_written=0)}, False),
     ],
-    ids=["another run", "before a clear", "another task"],
+    ids=["another run", "before a clear", "another task", "both tasks"],
 )
 def test_rows_that_came_between_the_drop_and_the_write_go_unless_this_run_wants_them(fields, empties):
     made = plan(None, [filled(**fields)], **RECREATE, write_mode="append", phases=["write"])

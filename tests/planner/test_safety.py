@@ -80,6 +80,12 @@ def test_a_backfill_may_not_replace_a_table_with_part_of_the_source(options):
     accepted(plan(None, [filled()], **options))
 
 
+def test_a_backfill_may_delete_what_a_query_leaves_out_of_a_window():
+    tables = [Table("t", query="SELECT * FROM t", window="day")]
+    options = {**MIRROR, **ONE_DAY, "tables": tables, "attempt": {"backfill": True}}
+    accepted(plan([table("t", DATED)], [filled("t", DATED)], **options))
+
+
 def test_a_backfill_may_replace_a_table_with_all_of_the_source_or_delete_within_a_filter():
     accepted(plan(None, [filled()], **REFRESH, attempt={"backfill": True}))
     accepted(plan(None, [filled()], **MIRROR, tables=[Table("t", where="id = 1")], attempt={"backfill": True}))
