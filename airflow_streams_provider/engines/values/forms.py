@@ -151,13 +151,6 @@ def escaped(array: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
     return array
 
 
-def tab_separated(columns: Sequence[pa.Array]) -> memoryview:
-    """Text columns as the lines that both COPY and LOAD DATA read."""
-    cells = [escaped(c, {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\\0"}) for c in columns]
-    cells[-1] = join(cells[-1].fill_null("\\N"), "\n")
-    return payload(pc.binary_join_element_wise(*cells, "\t", null_handling="replace", null_replacement="\\N"))
-
-
 def batch_of(arrays: Sequence[pa.Array]) -> pa.RecordBatch:
     """A batch as it travels between engines, in which a column is known only by its position."""
     return pa.RecordBatch.from_arrays(list(arrays), [str(position) for position in range(len(arrays))])
