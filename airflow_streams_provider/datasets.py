@@ -7,14 +7,13 @@ from typing import Final, NamedTuple
 from urllib.parse import quote
 
 from .connections import find_connection, locator, sqlite_path
+from .connections.registry import BY_TYPE
 from .core.files import Files
 from .core.names import path_name
 from .core.places import Database
 from .core.schema import TableName
 
 _SCHEMES: Final = {"postgresql": "postgres", "mariadb": "mysql"}
-_PORTS: Final = {"postgres": 5432, "mysql": 3306, "mssql": 1433, "oracle": 1521, "doris": 9030}
-_SCHEMA_IS_DATABASE: Final = ("mysql", "doris")
 
 
 class Dataset(NamedTuple):
@@ -52,7 +51,9 @@ def _database_namer(database: Database) -> DatasetNamer:
         return _sqlite_namer(sqlite_path(connection, database))
 
     server = f"{scheme}://{_host(connection.host or '', database.conn_id)}"
-    if port := connection.port or _PORTS.get(scheme):
+    registered = BY_TYPE.get(scheme)
+    default_port = registered.default_port if registered else None
+    if port := connection.port or default_port:
         server += f":{port}"
     catalog = database.database or connection.schema
     default_schema = database.schema
@@ -62,7 +63,7 @@ def _database_namer(database: Database) -> DatasetNamer:
 
     def dataset_of(table: TableName) -> Dataset:
         schema = table.schema or default_schema
-        levels = [schema or catalog] if scheme in _SCHEMA_IS_DATABASE else [catalog, schema]
+        levels = [schema or catalog] if registered and registered.schema_is_database else [catalog, schema]
         parts = [*filter(None, levels), table.name]
         return Dataset("/".join([server, *map(_uri_segment, parts)]), server.lower(), ".".join(parts))
 

@@ -15,6 +15,10 @@ class Registration:
     package_extra: str | None = None  # the extra of this package that installs the hook and the driver
     engine: str  # the folder under engines/, whose connect.py opens it
 
+    # For the names of assets and of OpenLineage's datasets.
+    default_port: int | None = None
+    schema_is_database: bool = False
+
     # The type that a connection may have instead, and the key in its extras that then marks it as this one.
     marked_type: tuple[str, str] | None = None
     # The key in a connection's extras that chooses the hook's driver, and the only driver that the engine works with.
@@ -31,6 +35,7 @@ REGISTRATIONS: Final = (
         other_schemes=("postgresql",),
         hook="airflow.providers.postgres.hooks.postgres.PostgresHook",
         engine="postgres",
+        default_port=5432,
         sqlalchemy_driver=("postgresql", "psycopg"),
     ),
     Registration(
@@ -39,6 +44,8 @@ REGISTRATIONS: Final = (
         hook="airflow.providers.mysql.hooks.mysql.MySqlHook",
         package_extra="mysql",
         engine="mysql",
+        default_port=3306,
+        schema_is_database=True,
         required_driver=("client", "mysqlclient"),
         sqlalchemy_driver=("mysql", "mysqldb"),
     ),
@@ -54,18 +61,22 @@ REGISTRATIONS: Final = (
         hook="airflow.providers.microsoft.mssql.hooks.mssql.MsSqlHook",
         package_extra="mssql",
         engine=GENERIC,
+        default_port=1433,
     ),
     Registration(
         conn_type="oracle",
         hook="airflow.providers.oracle.hooks.oracle.OracleHook",
         package_extra="oracle",
         engine=GENERIC,
+        default_port=1521,
     ),
     Registration(
         conn_type="doris",
         hook="airflow.providers.mysql.hooks.mysql.MySqlHook",
         package_extra="doris",
         engine="doris",
+        default_port=9030,
+        schema_is_database=True,
         marked_type=("mysql", "fenodes"),
         takes_streams_engine=False,
     ),

@@ -11,6 +11,7 @@ ANY_HANDOVER = "a way to pass on unique values when no other value is allowed"
 SEEN_TRIGGERS = "a catalog that lists triggers"
 LATE_CHECKS = "foreign keys that are checked at a statement's end"
 ENUM_LABELS = "a catalog that lists the labels of an enum"
+SWAP_AT_ONCE = "a way to swap unique values in one statement"
 KNOWN_RIGHTS = "a catalog that tells rights, and a write that needs no right to create tables"
 KNOWN_CATALOG = "what only the database's own catalog tells, such as partitions or how to disable a trigger"
 KNOWN_LOCKS = "the database's own locks, by which a retry also ends an earlier try"
@@ -18,7 +19,17 @@ KNOWN_LOCKS = "the database's own locks, by which a retry also ends an earlier t
 # What a database's own engine lacks with plain statements, and what the generic engine lacks on each database.
 LACKS = {
     "plain": {LOAD_DATA},
-    "standard": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, ENUM_LABELS, KNOWN_CATALOG, KNOWN_LOCKS, KNOWN_RIGHTS, SHARED_SQL},
+    "standard": {
+        ANY_HANDOVER,
+        ATOMIC_DROP,
+        CYCLES,
+        ENUM_LABELS,
+        KNOWN_CATALOG,
+        KNOWN_LOCKS,
+        KNOWN_RIGHTS,
+        SHARED_SQL,
+        SWAP_AT_ONCE,
+    },
     "firebird": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, LATE_CHECKS, SEEN_TRIGGERS, SHARED_SQL},
     "mssql": {ANY_HANDOVER, CYCLES, SHARED_SQL},
     "oracle": {ANY_HANDOVER, ATOMIC_DROP, CYCLES, SHARED_SQL},

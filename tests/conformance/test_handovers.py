@@ -7,7 +7,7 @@ import pytest
 from airflow_streams_provider import DataError
 from tests.support.streams import UPSERT, run
 
-from .features import ANY_HANDOVER, ENUM_LABELS, KNOWN_RIGHTS, LATE_CHECKS, needs
+from .features import ANY_HANDOVER, ENUM_LABELS, KNOWN_RIGHTS, LATE_CHECKS, SWAP_AT_ONCE, needs
 from .tables import on, on_postgres
 
 MIRROR = {**UPSERT, "delete_missing": True}
@@ -85,7 +85,7 @@ def test_expression_and_partial_indexes_need_only_the_right_to_update(source, ta
 
 
 @needs(LATE_CHECKS)
-@pytest.mark.parametrize("action", ["", "ON UPDATE CASCADE"])
+@pytest.mark.parametrize("action", [pytest.param("", marks=needs(SWAP_AT_ONCE)), "ON UPDATE CASCADE"])
 def test_values_that_children_refer_to_are_swapped(new_db, target, action):
     def build(db, codes):
         db.run(

@@ -94,13 +94,14 @@ def plan(dialect, sources, existing=(), table=None, **options):
     spec = Stream(source="a", target="b", tables=tables, **options)
     names = [TableName("shop", dialect.identifiers.fit(source.name.name)) for source in sources]
     pairs = [
-        (Selected(table=chosen, source=Relation(source.name), target=name, **table or {}), source)
+        (Selected(options=chosen, source=Relation(source.name), target=name, **table or {}), source)
         for chosen, source, name in zip(tables, sources, names, strict=True)
     ]
     dialect = with_foreign_keys_of(dialect, existing)
     standing = {found.name: TargetTable(found, has_rows=True) for found in existing}
     state = TargetState(standing, TableName("shop", "_streams_ledger"), True, dialect.foreign_keys)
-    return make_plan(Job(spec), pairs, state, dialect)
+    job = Job(spec)
+    return make_plan(job.task, [job.resolve(item, source) for item, source in pairs], state, dialect)
 
 
 def perform(target, planned, rows):

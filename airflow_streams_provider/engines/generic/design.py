@@ -148,9 +148,10 @@ class GenericDesigner(Designer):
         return super()._index(draft, table, index)
 
     def _would_refuse_partly_null_rows(self, draft: Draft, index: Index) -> bool:
-        if self._config.repeats_partly_null_keys or self.is_native(draft) or index.primary or not index.is_key:
+        if self._config.repeats_partly_null_keys or self.is_native(draft):
             return False
-        return len(index.columns) > 1 and any(draft.table.by_name[name].nullable for name in index.columns)
+        is_composite_unique_key = index.is_key and not index.primary and len(index.columns) > 1
+        return is_composite_unique_key and any(draft.table.by_name[name].nullable for name in index.columns)
 
     def keep_index(self, draft: Draft, index: Index) -> Index | None:
         """No index is kept as it is. Each is rebuilt from the neutral model."""

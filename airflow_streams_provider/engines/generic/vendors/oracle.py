@@ -211,7 +211,8 @@ class OracleTypes(TypeSystem):
         of = super().parse_type(native)
         if of.kind is Kind.DECIMAL and of.precision is None:
             return replace(of, significant=_MOST_DIGITS)
-        if of.kind is Kind.DECIMAL and of.scale == 0 and of.precision and of.precision <= _BIGINT_DIGITS:
+        is_whole_number = of.kind is Kind.DECIMAL and of.scale == 0
+        if is_whole_number and of.precision and of.precision <= _BIGINT_DIGITS:
             highest = 10**of.precision - 1
             return DataType(Kind.INTEGER, native, (-highest, highest))
         return self._in_character_set(of) if of.encoding == _NARROW.encoding else of
