@@ -119,7 +119,9 @@ class Load:
         found = {}
         for source, target in zip(self.read.columns, self.columns, strict=True):
             value, bounds = source.last_issued, target.type.bounds
-            if value is not None and target.uses_sequence and (bounds is None or bounds[0] <= value <= bounds[1]):
+            if value is None or not target.uses_sequence:
+                continue
+            if bounds is None or bounds[0] <= value <= bounds[1]:
                 found[target.name] = value
         return found
 

@@ -74,7 +74,7 @@ class TargetTable:
     has_rows: bool
     identity: str = ""
     dependants: tuple[str, ...] = ()  # views, and whatever else a drop would take with it
-    swappable: bool = False  # an empty likeness of it would lack nothing
+    swappable: bool = False  # CREATE TABLE ... LIKE would give a table that lacks nothing
     foreign_files: tuple[str, ...] = ()  # data files in its folder that we did not write
     grant_to_see_references: str | None = None  # the grant that would show the account which tables refer to it
 

@@ -15,7 +15,8 @@ def check_backfill(table: TableContext, plan: TablePlan) -> None:
     deletes_missing = plan.load is not None and plan.load.removal is Removal.MISSING
     # A delete stays within a filter or a window, but nothing says which rows a query stands for.
     deletes_anywhere = deletes_missing and job.query and not (job.where or job.window)
-    if (replaces_table and (job.where or job.query)) or deletes_anywhere:
+    reads_a_part = job.where or job.query
+    if (replaces_table and reads_a_part) or deletes_anywhere:
         table.refuse(
             "backfill_replaces_table",
             "This backfill run reads part of the source and would replace the whole table with it.",

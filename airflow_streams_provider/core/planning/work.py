@@ -83,7 +83,8 @@ class Work:
     def unvalidated(self, load: Load) -> list[Unvalidated]:
         """A constraint that the source lacks, or has validated, is the target's own rule, and is not among these."""
         table = self.tables[load.name]
-        if not self.can.lifts_constraints or table.is_new or not (load.inserts or load.updates):
+        writes_rows = load.inserts or load.updates
+        if not self.can.lifts_constraints or table.is_new or not writes_rows:
             return []
         source, target = load.read.table, table.built or table.target
         names = {check.name for check in source.checks if not check.validated}

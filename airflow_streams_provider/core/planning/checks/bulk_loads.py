@@ -81,9 +81,10 @@ def _check_swap(work: Work, table: TablePlan, load: Load) -> Iterator[Finding]:
     """What a staging table lacks. CDC swaps one in for a TRUNCATE, and when it copies a table afresh."""
     found = work.state.tables.get(table.name)
     may_swap = load.replaces_all_rows or work.task.follows_log
-    if table.is_new or not (may_swap and found and found.dependants):
+    lacking = found.dependants if found and not table.is_new else ()
+    if not (may_swap and lacking):
         return
-    loss = f"A table that takes its place lacks the {', '.join(found.dependants)}."
+    loss = f"A table that takes its place lacks the {', '.join(lacking)}."
     if work.task.cascade:
         yield warning("cascade", table.name, loss)
     else:

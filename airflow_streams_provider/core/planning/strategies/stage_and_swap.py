@@ -17,7 +17,8 @@ def is_possible(work: Work) -> bool:
     task, tables = work.task, work.tables.values()
     if not (work.can.ddl_commits and work.can.swaps):
         return False
-    if not work.loads or len(work.loads) < len(tables) or task.user_sql or task.empties_first:
+    loads_every_table = 0 < len(work.loads) == len(tables)
+    if not loads_every_table or task.user_sql or task.empties_first:
         return False
     if Phase.WRITE not in task.phases and any(table.is_new for table in tables):
         return False
