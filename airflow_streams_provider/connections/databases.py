@@ -37,11 +37,9 @@ def engine_for(database: Database) -> Openers:
     if registered.required_driver:
         key, driver = registered.required_driver
         if connection.extra.get(key, driver) != driver:
-            if connection.uses_bulk_protocol:
-                raise ConfigError(
-                    f"Connection {database.conn_id!r} chooses another {key} than {driver}. Remove that extra."
-                )
-            return _generic_openers(connection)
+            raise ConfigError(
+                f"Connection {database.conn_id!r} chooses another {key} than {driver}. Remove that extra."
+            )
     with _explaining_missing_extra(registered):
         module = _connect_module(registered.engine)
     openers: Openers = module.openers(connection, hook_for)
@@ -64,18 +62,25 @@ def _generic_openers(connection: ConnectionData) -> Openers:
 
 
 def _openers_for_other_type(connection: ConnectionData) -> Openers:
-    """A database's own engine, if the hook uses the very driver that the engine does. Otherwise the generic one."""
+    """The engine of the database that the hook's SQLAlchemy dialect names, or else the generic one."""
     from ..engines.generic.connect import dialect_and_driver, for_chosen_database
 
     hook = hook_for(for_chosen_database(connection))
-    used = dialect_and_driver(connection, hook)
-    for registered in REGISTRATIONS:
-        if registered.sqlalchemy_driver == used:
-            with _explaining_missing_extra(registered):
-                module = _connect_module(registered.engine)
-            openers: Openers = module.openers_over_foreign_hook(connection, hook)
-            return openers
-    return _generic_openers(connection)
+    dialect, driver = dialect_and_driver(connection, hook)
+    registered = BY_TYPE.get(SCHEMES.get(dialect, ""))
+    if not (registered and registered.sqlalchemy_driver):
+        return _generic_openers(connection)
+    if driver != registered.sqlalchemy_driver:
+        # Taken for an unknown database it would lose guarantees, such as that row-level security hides no row.
+        raise ConfigError(
+            f"Connection {connection.conn_id!r} reaches {dialect} through {driver}, and its engine needs "
+            f"{registered.sqlalchemy_driver}. Use a connection of the type {registered.conn_type}. Or set its extra "
+            f"{ENGINE} to standard, to accept the limits of an unknown database."
+        )
+    with _explaining_missing_extra(registered):
+        module = _connect_module(registered.engine)
+    openers: Openers = module.openers_over_foreign_hook(connection, hook)
+    return openers
 
 
 def _read_connection(database: Database) -> ConnectionData:

@@ -23,8 +23,8 @@ class Registration:
     marked_type: tuple[str, str] | None = None
     # The key in a connection's extras that chooses the hook's driver, and the only driver that the engine works with.
     required_driver: tuple[str, str] | None = None
-    # The SQLAlchemy dialect and driver of other providers' hooks that this engine serves too.
-    sqlalchemy_driver: tuple[str, str] | None = None
+    # The SQLAlchemy driver of other providers' hooks that this engine serves too.
+    sqlalchemy_driver: str | None = None
     takes_streams_engine: bool = True  # whether the extra streams_engine may choose another way to reach it
 
 
@@ -36,7 +36,7 @@ REGISTRATIONS: Final = (
         hook="airflow.providers.postgres.hooks.postgres.PostgresHook",
         engine="postgres",
         default_port=5432,
-        sqlalchemy_driver=("postgresql", "psycopg"),
+        sqlalchemy_driver="psycopg",
     ),
     Registration(
         conn_type="mysql",
@@ -47,7 +47,7 @@ REGISTRATIONS: Final = (
         default_port=3306,
         schema_is_database=True,
         required_driver=("client", "mysqlclient"),
-        sqlalchemy_driver=("mysql", "mysqldb"),
+        sqlalchemy_driver="mysqldb",
     ),
     Registration(
         conn_type="sqlite",

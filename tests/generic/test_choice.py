@@ -35,7 +35,7 @@ def unregistered(monkeypatch):
         ("postgres", {"streams_engine": "generic"}, ("PostgresTarget", False)),
         ("postgres", {"streams_engine": "standard"}, ("StandardTarget", False)),
         ("mariadb", {"streams_engine": "generic"}, ("MySqlTarget", False)),
-        ("mariadb", {"streams_engine": "generic", "client": "mysql-connector-python"}, ("StandardTarget", False)),
+        ("mariadb", {"streams_engine": "standard", "client": "mysql-connector-python"}, ("StandardTarget", False)),
     ],
 )
 def test_the_extras_choose_the_engine(target, extra, expected):
@@ -58,8 +58,11 @@ def test_another_providers_hook_with_our_driver_gets_the_databases_own_engine(so
 
 
 @pytest.mark.parametrize("engine", ["mariadb"])
-def test_another_providers_hook_with_another_driver_gets_standard_sql(source, target, unregistered):
-    other_driver = target.register(extra={"client": "mysql-connector-python"})
+def test_another_providers_hook_with_another_driver_gets_standard_sql_only_if_asked(source, target, unregistered):
+    extra = {"client": "mysql-connector-python"}
+    with pytest.raises(ConfigError, match="reaches mysql through .* streams_engine to standard"):
+        target_of(target.register(extra=extra))
+    other_driver = target.register(extra=extra | {"streams_engine": "standard"})
     run(make(source, NEW), other_driver)
     assert (target_of(other_driver)[0], target.all("t")) == ("StandardTarget", NEW)
 
