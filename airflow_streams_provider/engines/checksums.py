@@ -10,33 +10,37 @@ from ..core.types import DataType
 BUCKETS: Final = 4093  # a prime, so that keys with a stride spread evenly
 
 
-class Sum(NamedTuple):
+class Checksum(NamedTuple):
+    """The checksum of the rows in one bucket."""
+
     rows: int = 0
-    hashes: int = 0
+    hash_sum: int = 0
 
 
 @dataclass(frozen=True)
 class ChecksumSide:
-    """One side of a comparison."""
+    """One side of a comparison. Its columns pair with those of the other side by position, not by name."""
 
     read: Read
-    others: Sequence[DataType]  # of each column, on the other side
+    other_types: Sequence[DataType]  # each column's type on the other side
     other_engine: str
-    key: Sequence[int]  # places among the columns
+    key: Sequence[int]  # positions among the columns
     seed: int  # the same on both sides
 
 
-class Summer(Protocol):
-    """Equal sums prove the rows equal. Unequal ones prove nothing, since two servers may spell a value differently."""
+class ServerChecksums(Protocol):
+    """Equal checksums prove the rows equal. Unequal ones prove nothing: two servers may print a value differently."""
 
-    def can_sum(self, side: ChecksumSide) -> bool: ...
+    def can_compute(self, side: ChecksumSide) -> bool:
+        """Whether equal checksums would mean equal rows, given the column types of both sides."""
 
-    def sums(self, side: ChecksumSide) -> Mapping[int, Sum]:
-        """By bucket. Rows whose keys are spelled alike share one. May run on any thread."""
+    def by_bucket(self, side: ChecksumSide) -> Mapping[int, Checksum]:
+        """The checksum of each bucket that has rows. Rows with equal keys share a bucket. It may run on any thread."""
 
-    def within(self, side: ChecksumSide, buckets: Collection[int]) -> Read: ...
+    def narrow_to(self, side: ChecksumSide, buckets: Collection[int]) -> Read:
+        """The side's read, narrowed to the rows of these buckets."""
 
 
 @runtime_checkable
-class Summing(Protocol):
-    def summer(self) -> Summer: ...
+class ComputesChecksums(Protocol):
+    def checksums(self) -> ServerChecksums: ...

@@ -14,6 +14,8 @@ C = TypeVar("C", bound=Connected | ChangeLog)
 
 @dataclass
 class Connections:
+    """Each `with` block opens a connection of its own, and closes it at the end."""
+
     open_source: Callable[[], Source]
     open_target: Callable[[], Target]
     open_target_as_source: Callable[[], Source]
@@ -35,17 +37,22 @@ class Connections:
 
     @contextmanager
     def connected(self, connect: Callable[[], C]) -> Iterator[C]:
-        with closing(connect()) as connected:
-            self._open.append(connected)
+        """Opens a connection that `cancel` can interrupt."""
+        with closing(connect()) as connection:
+            self._open.append(connection)
             try:
-                if self.cancelled:
-                    raise StreamError("The run was stopped.")
-                yield connected
+                self.check_cancelled()
+                yield connection
             finally:
-                self._open.remove(connected)
+                self._open.remove(connection)
+
+    def check_cancelled(self) -> None:
+        """Raises if `cancel` was called."""
+        if self.cancelled:
+            raise StreamError("The run was stopped.")
 
     def cancel(self) -> None:
-        """Interrupt the statements that are running. The work then fails, and is rolled back."""
+        """Interrupts the statements that are running. The work then fails, and is rolled back."""
         self.cancelled = True
-        for connected in list(self._open):
-            connected.cancel()
+        for connection in list(self._open):
+            connection.cancel()

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Final, Protocol, TypeGuard
 
 from ..core import plan as p
 from ..core.activity import activity
@@ -12,32 +13,50 @@ from ..core.cursors import Cursor
 from ..core.errors import DataError, StreamError, refusal
 from ..core.plan import Phase
 from ..core.schema import TableName
-from ..engines.base import PreparesWrite
+from ..engines.base import Counts, PreparesWrite
 from .prepare import Prepared
 from .report import Report, TableReport, row_counts
-from .rows import RowMover
+from .rows import Move, RowMover
 
 log = logging.getLogger(__name__)
-_CLEAR_UP_TRIES = 3
-_REPLACED = {
+_CLEANUP_TRIES: Final = 3
+_REPLACED_VALUES: Final = {
     "zero_dates": "zero dates were written as NULL",
     "nul_characters": "NUL characters were written as U+FFFD",
 }
 
 
-class Execution:
-    """The one way in which any load is run."""
+class StagingFiller(Protocol):
+    """Carries out the `FillStaging` step of a parallel or a split load."""
 
-    def __init__(self, prepared: Prepared, mover: RowMover) -> None:
+    @property
+    def kept_on_failure(self) -> frozenset[TableName]:
+        """The staging tables that other tasks have filled, and that a retry of this task can still use."""
+
+    def fill(self, step: p.FillStaging) -> Counts:
+        """Returns once the staging tables are full, with the counts of their rows."""
+
+
+class Execution:
+    """Runs one plan. Every load goes through this class, and so does each copy that CDC makes."""
+
+    def __init__(self, prepared: Prepared, mover: RowMover, filler: StagingFiller | None = None) -> None:
+        """`filler` is needed if the plan has a `FillStaging` step."""
+        self._prepared = prepared
         self._phases = prepared.task.phases
-        self._plan, self._ledger, self._default_schema = prepared.plan, prepared.ledger, prepared.default_schema
-        self._mover, self._target, self._progress = mover, mover.target, mover.progress
+        self._plan = prepared.plan
+        self._ledger = prepared.ledger
+        self._mover = mover
+        self._filler = filler
+        self._target = mover.target
+        self._progress = mover.progress
         self._progress.plans.append(self._plan)
         self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
-        self._watermarks = prepared.watermarks
-        self._cursors: dict[TableName, Cursor] = {}  # as they stand once the rows are written
-        self._steps = [s for s in self._plan.steps if s.phase in self._phases and s.phase is not Phase.VALIDATE]
-        self._moves = [s for s in self._steps if isinstance(s, p.Copy | p.WriteSql) and not s.load.filled_staging]
+        self._cursors: dict[TableName, Cursor] = {}  # as they will be once the rows are written
+
+        running = self._phases - {Phase.VALIDATE}  # the guards of that phase ran when the plan was made
+        self._steps = [step for step in self._plan.steps if step.phase in running]
+        self._moves = [step for step in self._steps if _reads_source(step)]
         self._fill = next((step for step in self._steps if isinstance(step, p.FillStaging)), None)
         # Where DDL commits at once, the ledger must be true at each of those points.
         self._ddl_commits = self._target.dialect.capabilities.ddl_commits
@@ -47,66 +66,76 @@ class Execution:
             self._swaps = next((step.swaps for step in self._steps if isinstance(step, p.Publish)), ())
 
     def run(self) -> Report:
+        """Refuses a plan that has errors. The caller fills in the report's `seconds`."""
         if errors := self._plan.errors:
             raise refusal(errors)
         for warning in self._plan.warnings:
             log.warning("%s", warning)
-        unfinished = [table for table in self._plan.tables if table.built and Phase.FINALIZE in self._phases]
-        must_clear_up = self._phases != {Phase.VALIDATE} and self._ledger.is_unsettled
-        if self._steps or unfinished or must_clear_up:
-            with self._staging():
-                if isinstance(self._target, PreparesWrite):
-                    self._target.prepare(self._steps)
-                if Phase.WRITE in self._phases:
-                    self._advance_cursors()
-                if self._fill:
-                    self._fill_staging(self._fill)
-                self._create(self._of(Phase.CREATE))
-                self._truncate(self._of(Phase.TRUNCATE))
-                self._write(self._of(Phase.WRITE))
-                self._run_all(self._of(Phase.FINALIZE))
-                for table in unfinished:
-                    self._ledger.finished(table)
-                self._commit()
+        must_clean_up = self._phases != {Phase.VALIDATE} and self._ledger.needs_cleanup
+        if self._steps or self._tables_to_finish() or must_clean_up:
+            with self._dropping_staging_tables():
+                self._run_phases()
         return Report(tables=list(map(self._table_report, self._plan.tables)), warnings=self._warnings(), seconds=0)
 
-    def _of(self, phase: Phase) -> list[p.Step]:
+    def _run_phases(self) -> None:
+        if isinstance(self._target, PreparesWrite):
+            self._target.prepare(self._steps)
+        if Phase.WRITE in self._phases:
+            self._advance_cursors()
+        if self._fill:
+            self._fill_staging(self._fill)
+        self._create(self._steps_of(Phase.CREATE))
+        self._truncate(self._steps_of(Phase.TRUNCATE))
+        self._write(self._steps_of(Phase.WRITE))
+        self._run_all(self._steps_of(Phase.FINALIZE))
+        for table in self._tables_to_finish():
+            self._ledger.record_finished(table)
+        self._commit()
+
+    def _steps_of(self, phase: Phase) -> list[p.Step]:
         return [step for step in self._steps if step.phase is phase and step is not self._fill]
 
+    def _tables_to_finish(self) -> list[p.TablePlan]:
+        if Phase.FINALIZE not in self._phases:
+            return []
+        return [table for table in self._plan.tables if table.built]
+
     @contextmanager
-    def _staging(self) -> Iterator[None]:
-        """No staging table outlives this block. If the connection is lost, the next writer clears up."""
-        filled_staging = {copy.into for copy in self._fill.copies} if self._fill else set()
-        ours = (filled_staging | {swap.staged for swap in self._swaps}) - self._mover.staged
-        self._ledger.open(kept=self._mover.staged)
+    def _dropping_staging_tables(self) -> Iterator[None]:
+        """Drops this task's staging tables at the end. If the connection is lost, the next writer drops them."""
+        kept = self._filler.kept_on_failure if self._filler else frozenset()
+        filled = {copy.into for copy in self._fill.copies} if self._fill else set()
+        made_here = (filled | {swap.staged for swap in self._swaps}) - kept
+        self._ledger.open(kept=kept)
         try:
             yield
         except BaseException:
-            if ours or self._swaps:
-                self._abandon(ours)
+            if made_here or self._swaps:
+                self._clean_up_after_failure(made_here)
             raise
-        if spent := filled_staging | self._mover.staged:
-            self._target.discard(spent)
+        if used_up := filled | kept:
+            self._target.discard(used_up)
 
-    def _abandon(self, staging_tables: set[TableName]) -> None:
+    def _clean_up_after_failure(self, staging_tables: set[TableName]) -> None:
         # The cancel that stopped the source may still be on its way to the target, and would fail one try.
-        for _ in range(_CLEAR_UP_TRIES):
+        for _ in range(_CLEANUP_TRIES):
             with suppress(StreamError):
                 self._target.rollback()
-                self._ledger.abandon(self._swaps, staging_tables)
+                self._ledger.discard_unpublished(self._swaps, staging_tables)
                 return
 
     def _advance_cursors(self) -> None:
         for table in self._plan.tables:
             if table.load and table.load.cursor:
-                mark = self._mover.watermark(table.load, self._watermarks)
-                self._cursors[table.name] = table.load.cursor.advanced(mark)
+                watermark = self._mover.watermark(table.load, self._prepared.watermarks)
+                self._cursors[table.name] = table.load.cursor.advanced(watermark)
 
     def _fill_staging(self, step: p.FillStaging) -> None:
+        assert self._filler
         self._progress.phase = Phase.WRITE
         self._progress.start(activity(step))
         swapped_in = {swap.table.name for swap in step.swaps}
-        for name, counts in self._mover.fill_staging(step).items():
+        for name, counts in self._filler.fill(step).items():
             self._counts[name].update(counts)
             if name not in swapped_in:  # a later step inserts them into the table, and counts them
                 self._counts[name]["inserted"] = 0
@@ -121,50 +150,60 @@ class Execution:
     def _create(self, steps: Sequence[p.Step]) -> None:
         for step in steps:
             if isinstance(step, p.Create | p.Publish):
-                self._record_creation()
-                if self._ddl_commits:  # first, so that a table is never there without being known as ours
+                self._record_new_tables()
+                if self._ddl_commits:  # The record comes first, so that no table of ours ever exists without one.
                     self._commit()
-            if isinstance(step, p.Alter) and any(before is None for before, _ in step.changes):
-                had_cursors = self._ledger.widened(step.table.name)
+            if isinstance(step, p.Alter) and _adds_columns(step):
+                # The rows that a cursor has passed lack the new values, so they must be read again.
+                had_cursors = self._ledger.forget_cursors(step.table.name)
                 if had_cursors and self._ddl_commits:
                     self._commit()
             self._run(step)
 
-    def _record_creation(self) -> None:
+    def _record_new_tables(self) -> None:
         for table in self._plan.tables:
             if table.is_new:
-                self._ledger.created(table)
+                self._ledger.record_created(table)
 
     def _truncate(self, steps: Sequence[p.Step]) -> None:
+        if not steps:
+            return
         self._run_all(steps)
         for table in self._plan.tables:
-            if steps and table.load and table.load.empties:
-                self._ledger.emptied(table.name)
+            if table.load and table.load.empties:
+                self._ledger.record_emptied(table.name)
 
     def _write(self, steps: Sequence[p.Step]) -> None:
         if not steps and not self._fill:
             return
-        reads = 0  # how many of the steps need the source to be open
-        if self._moves:
-            reads = next(at for at, step in enumerate(steps, 1) if step is self._moves[-1])
-            with self._mover.reading(self._moves):
-                self._run_all(steps[:reads])
-            self._mover.release()
+        remaining = self._run_until_source_is_read(steps)
         if self._swaps:
-            self._run_all(steps[reads:-1])
-            self._swap(steps[-1])
+            *before_publishing, publish = remaining
+            self._run_all(before_publishing)
+            self._publish(publish)
             return
-        self._run_all(steps[reads:])
+        self._run_all(remaining)
         self._record_writes()
         if self._ddl_commits:
             self._commit()
 
-    def _swap(self, publish: p.Step) -> None:
-        self._record_creation()
+    def _run_until_source_is_read(self, steps: Sequence[p.Step]) -> Sequence[p.Step]:
+        """Runs the steps up to the last one that reads the source, releases the source, and returns the other steps."""
+        if not self._moves:
+            return steps
+        end = next(number for number, step in enumerate(steps, 1) if step is self._moves[-1])
+        with self._mover.reading(self._moves):
+            self._run_all(steps[:end])
+        self._mover.release()
+        return steps[end:]
+
+    def _publish(self, step: p.Step) -> None:
+        """Runs a swap that commits by itself, so that the ledger is right wherever a kill interrupts it."""
+        self._record_new_tables()
         self._record_writes()
-        self._ledger.intend(self._swaps)
+        self._ledger.announce_swaps(self._swaps)
         self._target.commit()
-        self._run(publish)
+        self._run(step)
         self._commit()
         self._target.discard([swap.retired for swap in self._swaps if swap.retired])
 
@@ -172,10 +211,9 @@ class Execution:
         for table in self._plan.tables:
             if load := table.load:
                 counts = self._counts[table.name]
-                must_all_go_in = load.inserts and not load.skips_present and not load.version
-                if must_all_go_in and not load.target.triggers and counts["inserted"] != counts["read"]:
+                if _must_insert_every_row(load) and counts["inserted"] != counts["read"]:
                     raise DataError(f"{table.name}: {counts['read']:,} rows were read, {counts['inserted']:,} written.")
-                self._ledger.written(table, row_counts(counts, load), self._cursors.get(table.name))
+                self._ledger.record_written(table, row_counts(counts, load), self._cursors.get(table.name))
 
     def _run_all(self, steps: Sequence[p.Step]) -> None:
         for step in steps:
@@ -185,18 +223,18 @@ class Execution:
         started = time.monotonic()
         self._progress.phase = step.phase
         self._progress.start(activity(step))
-        if isinstance(step, p.Copy | p.WriteSql) and not step.load.filled_staging:
-            counts = {step.load.name: self._mover.move(step)}
-        else:
-            counts = dict(self._target.execute(step))
-        for name, counted in counts.items():
-            self._counts[name].update(counted)
-            self._progress.spent[name] += (time.monotonic() - started) / len(counts)
+        by_table = {step.load.name: self._mover.move(step)} if _reads_source(step) else self._target.execute(step)
+        seconds = time.monotonic() - started
+        for name, counts in by_table.items():
+            self._counts[name].update(counts)
+            self._progress.table_seconds[name] += seconds / len(by_table)
 
     def _warnings(self) -> list[str]:
         warnings = list(self._plan.warnings)
         for name, counts in self._counts.items():
-            warnings += [f"{name}: {counts[what]:,} {done}." for what, done in _REPLACED.items() if counts[what]]
+            for rule, outcome in _REPLACED_VALUES.items():
+                if counts[rule]:
+                    warnings.append(f"{name}: {counts[rule]:,} {outcome}.")
         for name, cursor in self._cursors.items():
             if cursor.start != cursor.position:
                 warnings.append(
@@ -206,12 +244,25 @@ class Execution:
         return warnings
 
     def _table_report(self, table: p.TablePlan) -> TableReport:
-        at_home = table.source.schema == self._default_schema
+        in_default_schema = table.source.schema == self._prepared.default_schema
         return {
-            "name": table.source.name if at_home else str(table.source),
+            "name": table.source.name if in_default_schema else str(table.source),
             "target": str(table.name),
             "action": str(table.action if Phase.CREATE in self._phases else p.Action.KEEP),
             **(table.done or row_counts(self._counts[table.name], table.load)),
             "already_written": table.done is not None,
-            "seconds": round(self._progress.spent.pop(table.name, 0), 3),
+            "seconds": round(self._progress.table_seconds.pop(table.name, 0), 3),
         }
+
+
+def _reads_source(step: p.Step) -> TypeGuard[Move]:
+    return isinstance(step, p.Copy | p.WriteSql) and not step.load.filled_staging
+
+
+def _adds_columns(step: p.Alter) -> bool:
+    return any(before is None for before, _ in step.changes)
+
+
+def _must_insert_every_row(load: p.Load) -> bool:
+    may_skip_rows = load.skips_present or load.version or load.target.triggers
+    return load.inserts and not may_skip_rows

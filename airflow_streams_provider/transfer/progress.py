@@ -16,32 +16,39 @@ LOG_EVERY_SECONDS: Final = 5.0
 
 @dataclass
 class Progress:
+    """The working thread writes these fields, and the calling thread reads them."""
+
     activity: str = "Connecting"
-    rows: int = 0
-    expected: int | None = None  # the catalog's estimate
-    since: float = field(default_factory=time.monotonic)
+    rows: int = 0  # that the activity has read
+    expected: int | None = None  # the catalog's estimate of its rows
+    since: float = field(default_factory=time.monotonic)  # when it began
     phase: Phase = Phase.VALIDATE
     plans: list[Plan] = field(default_factory=list)
-    spent: dict[TableName, float] = field(default_factory=lambda: defaultdict(float))  # seconds
-    on_start: Callable[[], None] = field(default=lambda: None)  # of an activity, on the thread that does it
-    on_end: Callable[[], None] = field(default=lambda: None)  # of the work
+    table_seconds: dict[TableName, float] = field(default_factory=lambda: defaultdict(float))
+    on_start: Callable[[], None] = field(default=lambda: None)  # called on the working thread as an activity begins
+    on_end: Callable[[], None] = field(default=lambda: None)  # called when all the work has ended
 
     def start(self, activity: str, expected: int | None = None) -> None:
-        self.activity, self.rows, self.expected, self.since = activity, 0, expected, time.monotonic()
+        self.activity = activity
+        self.rows = 0
+        self.expected = expected
+        self.since = time.monotonic()
         self.on_start()
 
     def __str__(self) -> str:
         seconds = time.monotonic() - self.since
         if not self.rows:
             return f"{self.activity} ({seconds:.0f} s)"
-        of = f" of about {self.expected:,}" if self.expected and self.expected >= self.rows else ""
-        return f"{self.activity}: {self.rows:,}{of} rows, {self.rows / max(seconds, 0.001):,.0f} a second"
+        of_total = f" of about {self.expected:,}" if self.expected and self.expected >= self.rows else ""
+        rate = self.rows / max(seconds, 0.001)
+        return f"{self.activity}: {self.rows:,}{of_total} rows, {rate:,.0f} a second"
 
 
 Watcher = Callable[[Progress], None]  # called several times a second
 
 
 def log_lines(show: Callable[[Phase, str], None] = lambda _, line: log.info("%s", line)) -> Watcher:
+    """A watcher that shows one line of progress every few seconds."""
     last = time.monotonic()
 
     def watch(progress: Progress) -> None:

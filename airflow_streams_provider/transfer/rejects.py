@@ -16,39 +16,49 @@ _FIELDS: Final = ("table", "source", "position", "column", "reason", "row")
 
 
 class RejectLog:
+    """The bad rows of all tables of one run."""
+
     def __init__(self, limit: int = 0, file: Files | None = None, store: Callable[[bytes], None] | None = None) -> None:
-        """`limit` is for each table. `store` writes `file`."""
-        self._limit, self._file, self._store = limit, file, store
+        """`limit` is the most bad rows that each table may have. `store` writes the contents of `file`."""
+        self._limit = limit
+        self._file = file
+        self._store = store
         self._tables: dict[TableName, Rejects] = {}
 
     def start(self, table: TableName) -> Rejects:
+        """An empty collection for the table's bad rows."""
         self._tables[table] = Rejects(self._limit)
         return self._tables[table]
 
     def finish(self, table: TableName, good_rows: int) -> None:
-        """Before the commit, so that no row is ever left out without its record."""
+        """Writes the file. Call it before the commit, so that no row is ever left out without its record."""
         if self._store:
-            self._store(self._listing().encode())
-        if (bad := self._tables[table].rows) and not good_rows:
-            raise DataError(f"{table}: every row is bad, so none is written. The first: {bad[0]}")
+            self._store(self._file_contents().encode())
+        bad_rows = self._tables[table].rows
+        if bad_rows and not good_rows:
+            raise DataError(f"{table}: every row is bad, so none is written. The first: {bad_rows[0]}")
 
-    def _listing(self) -> str:
+    def _file_contents(self) -> str:
         assert self._file
-        rows = [(str(table), *bad) for table, rejects in self._tables.items() for bad in rejects.rows]
-        if (self._file.format or split_extensions(self._file.path)[1]) == "jsonl":
-            return "".join(json.dumps(dict(zip(_FIELDS, row, strict=True)), ensure_ascii=False) + "\n" for row in rows)
-        csv.writer(text := io.StringIO()).writerows([_FIELDS, *rows])
+        rows = [(str(table), *bad_row) for table, rejects in self._tables.items() for bad_row in rejects.rows]
+        file_format = self._file.format or split_extensions(self._file.path)[1]
+        if file_format == "jsonl":
+            records = (dict(zip(_FIELDS, row, strict=True)) for row in rows)
+            return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+        text = io.StringIO()
+        csv.writer(text).writerows([_FIELDS, *rows])
         return text.getvalue()
 
     def warnings(self) -> list[str]:
-        where = f" in {self._file}" if self._file else ""
-        found = []
+        in_file = f" in {self._file}" if self._file else ""
+        warnings = []
         for table, rejects in self._tables.items():
-            if bad := rejects.rows:
-                found.append(f"{table}: {counted(len(bad), 'bad row')} set aside{where}. The first: {bad[0]}")
+            if bad_rows := rejects.rows:
+                count = counted(len(bad_rows), "bad row")
+                warnings.append(f"{table}: {count} set aside{in_file}. The first: {bad_rows[0]}")
             if rejects.blank_rows:
-                found.append(
+                warnings.append(
                     f"{table}: {counted(rejects.blank_rows, 'row')} with no value skipped. "
                     "Set keep_blank_rows=True to load such rows as NULLs, or False to skip them in silence."
                 )
-        return found
+        return warnings

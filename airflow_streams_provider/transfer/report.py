@@ -23,8 +23,8 @@ class Report(TypedDict):
 
 def row_counts(counts: Counter[str], load: Load | None) -> dict[str, int]:
     """Each row that was read is either written or rejected, or skipped as unchanged, unmatched or outdated."""
-    by_key = counts["deleted"] if load and load.removal is Removal.MATCHED else 0
-    written = counts["inserted"] + counts["updated"] + by_key
+    deleted_by_key = counts["deleted"] if load and load.removal is Removal.MATCHED else 0
+    written = counts["inserted"] + counts["updated"] + deleted_by_key
     return {
         "rows_read": counts["read"] + counts["rejected"],
         "rows_written": written,
@@ -49,12 +49,14 @@ def combined(first: Report, second: Report) -> Report:
 
 
 def summary(table: TableReport) -> str:
+    """One table's counts in a few words, such as "3 rows read, 2 inserted, 1 skipped"."""
     parts = [
         f"{table[f'rows_{what}']:,} {what}"
         for what in ("inserted", "updated", "deleted", "skipped", "rejected")
         if table.get(f"rows_{what}")
     ]
-    if table["rows_read"] or "inserts" not in table:
+    is_cdc = "inserts" in table
+    if table["rows_read"] or not is_cdc:
         parts.insert(0, f"{counted(table['rows_read'], 'row')} read")
     parts += [counted(table[change], change.removesuffix("s")) for change in CHANGES if change in table]
     text = ", ".join(parts)
@@ -62,12 +64,16 @@ def summary(table: TableReport) -> str:
 
 
 def changes_of(table: Mapping[str, Any]) -> int:
-    """The rows that a load wrote, and the changes from a log. Changes that the user gave are counted as both."""
+    """How many changes the table got: the rows that were written, and the changes from a log."""
+    written: int = table["rows_written"]
     logged: int = sum(table.get(change, 0) for change in CHANGES)
-    return max(table["rows_written"], logged) if "changed" not in table else table["rows_written"] + logged
+    if "changed" in table:  # a CDC run, whose written rows are those of its snapshots
+        return written + logged
+    return max(written, logged)  # changes that the user gave are in both counts
 
 
 def size(count: float) -> str:
+    """A number of bytes, in a unit that suits it."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if count < 1000:
             return f"{count:.0f} bytes" if unit == "bytes" else f"{count:.1f} {unit}"
@@ -76,7 +82,7 @@ def size(count: float) -> str:
 
 
 def standing(report: Mapping[str, Any]) -> str:
-    """Where a CDC run left its stream."""
+    """A sentence on the position and the lag after a CDC run. It is empty for a load."""
     if "position" not in report:
         return ""
     kept = f"{report['retained_bytes'] / 2**20:,.1f} MB of log"

@@ -7,18 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Final, TypeVar
 
 from ..core.errors import StreamError
 from ..core.job import Job
 from ..core.plan import Phase, Plan
 from ..core.review import Review, review
-from ..core.verification import MismatchError
+from ..core.verification import MismatchError, Verification
 from ..engines.base import ParallelSource
 from . import split
 from .connections import Connections
 from .execute import Execution
-from .parallel import ParallelRowMover
+from .parallel import ParallelFiller, ParallelRowMover
 from .prepare import prepare
 from .progress import Progress, Watcher, log_lines
 from .rejects import RejectLog
@@ -26,15 +26,17 @@ from .report import Report, combined
 from .rows import RowMover
 from .status import read_status
 
-if TYPE_CHECKING:
-    from ..core.verification import Verification
-
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_WATCH_EVERY_SECONDS: Final = 0.2
+_CANCEL_EVERY_SECONDS: Final = 3
+# With atomic=False, these phases commit one after the other.
+_BEFORE_THE_ROWS: Final = frozenset({Phase.VALIDATE, Phase.CREATE, Phase.TRUNCATE})
+_WITH_THE_ROWS: Final = frozenset({Phase.WRITE, Phase.FINALIZE})
 
 
 class Runner:
-    """CDC and the checker are imported only when they are used, which spares a plain load their libraries."""
+    """What the surfaces call to do a job. CDC and verify are imported on first use, so a load does not pay for them."""
 
     def __init__(
         self,
@@ -42,7 +44,8 @@ class Runner:
         watch: Watcher | None = None,
         store_rejects: Callable[[bytes], None] | None = None,
     ) -> None:
-        self._connections, self._store_rejects = connections, store_rejects
+        self._connections = connections
+        self._store_rejects = store_rejects
         self._watch = watch or log_lines()
         self.progress = Progress()
 
@@ -52,45 +55,52 @@ class Runner:
         return self.progress.plans
 
     def plan(self, job: Job) -> Review:
-        if job.spec.mode == "cdc":
+        """What a run would do. It changes nothing."""
+        if job.task.is_cdc:
             from .cdc import entry
 
             return self._do(entry.plan, job)
         return self._do(_review, job)
 
     def run(self, job: Job) -> Report:
-        if job.spec.mode == "cdc":
+        """Runs the job's phases, and then verifies the result if the job asks for that."""
+        if job.task.is_cdc:
             from .cdc import entry
 
             report = self._timed(entry.replicate, job)
-        elif job.spec.atomic or not {Phase.CREATE, Phase.WRITE} <= job.phases:
+        elif job.task.atomic or not {Phase.CREATE, Phase.WRITE} <= job.phases:
             report = self._timed(self._load, job)
         else:
-            first, second = {Phase.VALIDATE, Phase.CREATE, Phase.TRUNCATE}, {Phase.WRITE, Phase.FINALIZE}
-            report = combined(*(self._timed(self._load, replace(job, phases=frozenset(p))) for p in (first, second)))
-        if job.spec.verify_after and Phase.VERIFY in job.phases:
+            first = self._timed(self._load, replace(job, phases=_BEFORE_THE_ROWS))
+            second = self._timed(self._load, replace(job, phases=_WITH_THE_ROWS))
+            report = combined(first, second)
+        if job.task.is_verified and Phase.VERIFY in job.phases:
             report["verification"] = self.verify(job)
             if not report["verification"]["equal"]:
                 raise MismatchError(report["verification"], report)
         return report
 
     def _load(self, job: Job, connections: Connections, progress: Progress) -> Report:
+        rejects = RejectLog(job.task.max_bad_rows, job.spec.rejects, self._store_rejects)
         with ExitStack() as stack:
-            source, target = stack.enter_context(connections.source()), stack.enter_context(connections.target())
-            more = job.task.connections - 1 if isinstance(source, ParallelSource) else 0
-            others = [stack.enter_context(connections.source()) for _ in range(more)]
-            prepared = prepare(job, source, target, progress, lock=True, readers=others)
-            rejects = RejectLog(job.spec.max_bad_rows, job.spec.rejects, self._store_rejects)
-            mover = RowMover(prepared.task, source, target, progress, rejects)
+            source = stack.enter_context(connections.source())
+            target = stack.enter_context(connections.target())
+            other_readers = []
+            if isinstance(source, ParallelSource):
+                other_readers = [stack.enter_context(connections.source()) for _ in range(job.task.connections - 1)]
+            prepared = prepare(job, source, target, progress, lock=True, readers=other_readers)
             if len(prepared.readers) > 1:
-                mover = ParallelRowMover(mover, prepared.readers, connections)
-            report = Execution(prepared, mover).run()
+                mover = ParallelRowMover(prepared.task, source, target, progress, rejects, readers=prepared.readers)
+                execution = Execution(prepared, mover, ParallelFiller(mover, connections))
+            else:
+                execution = Execution(prepared, RowMover(prepared.task, source, target, progress, rejects))
+            report = execution.run()
         for warning in rejects.warnings():
             log.warning("%s", warning)
             report["warnings"].append(warning)
         return report
 
-    def verify(self, job: Job) -> "Verification":
+    def verify(self, job: Job) -> Verification:
         from .verify import verify
 
         return self._do(verify, job)
@@ -128,15 +138,16 @@ class Runner:
     def cancel(self) -> None:
         self._connections.cancel()
 
-    def _timed(self, work: Callable[..., Report], job: Job, *more: Any) -> Report:
+    def _timed(self, work: Callable[..., Report], job: Job, *arguments: Any) -> Report:
         started = time.monotonic()
-        report = self._do(work, job, *more)
+        report = self._do(work, job, *arguments)
         report["seconds"] = round(time.monotonic() - started, 3)
         return report
 
-    def _do(self, work: Callable[..., T], job: Job, *more: Any) -> T:
+    def _do(self, work: Callable[..., T], job: Job, *arguments: Any) -> T:
+        """Calls `work` with the job, the connections and the progress. An error keeps only the remedies that fit."""
         try:
-            return self._supervise(lambda: work(job, self._connections, self.progress, *more))
+            return self._supervise(lambda: work(job, self._connections, self.progress, *arguments))
         except StreamError as error:
             error.keep_remedies(job.advisor.allows)
             raise
@@ -146,24 +157,25 @@ class Runner:
         with ThreadPoolExecutor(1, "streams") as pool:
             future = pool.submit(copy_context().run, work)
             try:
-                self._await(future)
+                self._wait_for(future)
             except BaseException:
                 self.cancel()
-                self._await(future)
+                self._wait_for(future)
                 raise
             finally:
                 self.progress.on_end()
             return future.result()
 
-    def _await(self, future: Future[T]) -> None:
-        while not self._connections.cancelled and wait([future], timeout=0.2).not_done:
+    def _wait_for(self, future: Future[T]) -> None:
+        while not self._connections.cancelled and wait([future], timeout=_WATCH_EVERY_SECONDS).not_done:
             self._watch(self.progress)
         # A server ignores a cancel that arrives just before its statement. The pause lets a clean-up finish.
-        while wait([future], timeout=3).not_done:
+        while wait([future], timeout=_CANCEL_EVERY_SECONDS).not_done:
             self.cancel()
 
 
 def _review(job: Job, connections: Connections, progress: Progress) -> Review:
     with connections.source() as source, connections.target() as target:
-        progress.plans.append(plan := prepare(job, source, target, progress, lock=False).plan)
+        plan = prepare(job, source, target, progress, lock=False).plan
+        progress.plans.append(plan)
         return review(job.spec, plan, target.dialect)

@@ -7,10 +7,10 @@ reads the source itself, so the result is right whatever happened in between.
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import Any, Final, TypedDict
+from typing import Any, Final, NamedTuple, TypedDict
 
 from ..core.cursors import Watermark
 from ..core.errors import refusal
@@ -46,71 +46,104 @@ class Part(TypedDict):
     label: str
 
 
-class Staging:
-    """The staging tables of one split load, and a table beside them that lists its parts and their receipts."""
+class _Layout(TypedDict):
+    """How the load is divided. A table goes by its index among the plan's copies."""
+
+    bounds: list[list[str]]  # for each table, the key values at which it is cut into ranges
+    parts: list[list[tuple[int, int]]]  # for each part, its ranges: the table, and which of the table's ranges
+    watermarks: list[Any]  # for each table, the fields of its `Watermark`, or None if it has no cursor
+
+
+class _StagedRange(NamedTuple):
+    """A part's receipt is a list of these. Each is stored as a JSON array."""
+
+    table: int
+    counts: Mapping[str, int]
+    seconds: float
+
+
+class _Staging:
+    """The staging tables of one split load, and its parts table, which holds the layout and the parts' receipts."""
 
     def __init__(self, prepared: Prepared, target: Target) -> None:
-        self.fill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
-        self.copies = self.fill.copies if self.fill else ()
-        self.name = staging_name(prepared.plan.tables[0].name, f"{prepared.task.attempt.token}_parts")
-        self.tables = frozenset({self.name, *(copy.into for copy in self.copies)})
-        self._state, self._target = prepared.ledger.with_history(), target
-        self._store = target.ledger(self.name)
-        self.signature = digest(*map(self._described, self.copies))
+        self._fill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
+        self.copies = self._fill.copies if self._fill else ()
+        self.parts_table = staging_name(prepared.plan.tables[0].name, f"{prepared.task.attempt.token}_parts")
+        self.tables = frozenset({self.parts_table, *(copy.into for copy in self.copies)})
+        self._state = prepared.ledger.with_history()
+        self._target = target
+        self._store = target.ledger(self.parts_table)
+        self._signature = digest(*map(self._signature_of, self.copies))
 
-    def _described(self, copy: Copy) -> object:
-        load, read, kept = copy.load, copy.load.read, self._state.tables.get(copy.load.name)
-        columns = [(c.name, str(c.type), c.nullable, c.collation) for c in (*read.columns, *load.target.columns)]
-        standing = kept and (replace(kept.schema, estimated_rows=None), self._state.records[load.name].commits)
-        rows = read.query, read.where, str(read.range), load.cursor and load.cursor.signature
-        return copy.into, columns, standing, load.key, read.table.key, rows
+    def _signature_of(self, copy: Copy) -> object:
+        """All that must stay the same for the copy's staged rows to remain usable."""
+        load, read = copy.load, copy.load.read
+        columns = [
+            (column.name, str(column.type), column.nullable, column.collation)
+            for column in (*read.columns, *load.target.columns)
+        ]
+        target_version = None
+        if existing := self._state.tables.get(load.name):
+            target_version = replace(existing.schema, estimated_rows=None), self._state.records[load.name].commits
+        rows = read.query, read.where, str(read.range), load.cursor.signature if load.cursor else None
+        return copy.into, columns, target_version, load.key, read.table.key, rows
 
-    def create(self, layout: Mapping[str, Any]) -> None:
-        assert self.fill
-        self._target.execute(self.fill)
+    def create(self, layout: _Layout) -> None:
+        assert self._fill
+        self._target.execute(self._fill)
         self._store.create()
-        self.put(_LAYOUT, {**layout, "signature": self.signature})
+        self._put(_LAYOUT, {**layout, "signature": self._signature})
 
-    def put(self, entry: str, value: Any) -> None:
+    def put_receipt(self, part: int, ranges: Sequence[_StagedRange]) -> None:
+        self._put(str(part), ranges)
+
+    def _put(self, entry: str, value: object) -> None:
         self._store.put({("", entry): json.dumps(value)})
 
-    def entries(self, *names: str) -> dict[str, Any]:
-        """Nothing, unless the tables are all there, and were made for this very plan."""
+    def read(self, part: int | None = None) -> tuple[_Layout | None, dict[int, list[_StagedRange]]]:
+        """The layout, and the receipt of one part or of all.
+
+        There is neither, unless the tables are all there and were made for this very plan.
+        """
         if not self.tables <= self._state.leftovers:
-            return {}
-        stored = self._store.get(None, [_LAYOUT, *names] if names else None)
-        found = {entry: json.loads(content) for (_, entry), content in stored.items()}
-        return found if found.get(_LAYOUT, {}).get("signature") == self.signature else {}
+            return None, {}
+        stored = self._store.get(None, None if part is None else [_LAYOUT, str(part)])
+        entries = {entry: json.loads(content) for (_, entry), content in stored.items()}
+        layout = entries.pop(_LAYOUT, {})
+        if layout.get("signature") != self._signature:
+            return None, {}
+        return layout, {int(entry): [_StagedRange(*fields) for fields in ranges] for entry, ranges in entries.items()}
 
 
-def _whole(job: Job, token: str) -> Job:
-    """Every task plans the whole load, and so names the same staging tables."""
+def _with_all_phases(job: Job, token: str) -> Job:
+    """Every task plans the whole load under one token, and so names the same staging tables."""
     return replace(job, phases=_PHASES, split=True, attempt=replace(job.attempt, token=token))
 
 
 def _mover(job: Job, source: Source, target: Target, progress: Progress) -> RowMover:
-    return RowMover(job.task, source, target, progress, RejectLog(job.spec.max_bad_rows, job.spec.rejects))
+    return RowMover(job.task, source, target, progress, RejectLog(job.task.max_bad_rows, job.spec.rejects))
+
+
+# The first task
 
 
 def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]:
-    job = _whole(job, job.attempt.token)
+    """Creates the staging tables, and returns the parts that are to fill them."""
+    job = _with_all_phases(job, job.attempt.token)
     with connections.source() as source, connections.target() as target:
         prepared = prepare(job, source, target, progress, lock=True)
         if errors := prepared.plan.errors:
             raise refusal(errors)
-        staging, mover = Staging(prepared, target), _mover(job, source, target, progress)
+        staging = _Staging(prepared, target)
         progress.start("Dividing the tables")
         loads = [copy.load for copy in staging.copies]
-        most = max(1, min(_PARTS_PER_TABLE, MOST_PARTS // len(loads)))
-        bounds = [
-            source.boundaries(x.read, ROWS_PER_PART, most) if isinstance(source, ParallelSource) else [] for x in loads
-        ]
-        ranges = [(table, number) for table, cuts in enumerate(bounds) for number in range(len(cuts) + 1)]
-        parts = [ranges[first::MOST_PARTS] for first in range(min(len(ranges), MOST_PARTS))]
-        # No part's snapshot is older than this one, so each holds all rows up to these marks.
-        marks = [mover.watermark(load, prepared.watermarks) if load.cursor else None for load in loads]
+        bounds = _boundaries(source, loads)
+        # No part's snapshot is older than this one, so each holds all rows up to these watermarks.
+        mover = _mover(job, source, target, progress)
+        watermarks = [mover.watermark(load, prepared.watermarks) if load.cursor else None for load in loads]
+        layout = _Layout(bounds=bounds, parts=_ranges_by_part(bounds), watermarks=watermarks)
         prepared.ledger.open()
-        staging.create({"bounds": bounds, "parts": parts, "watermarks": marks})
+        staging.create(layout)
         target.commit()
 
     def label(table: int, number: int) -> str:
@@ -118,95 +151,129 @@ def divide(job: Job, connections: Connections, progress: Progress) -> list[Part]
         return f"{name} {number + 1}/{len(bounds[table]) + 1}" if bounds[table] else name
 
     return [
-        Part(token=job.attempt.token, number=number, label=", ".join(label(*one) for one in part))
-        for number, part in enumerate(parts)
+        Part(token=job.attempt.token, number=number, label=", ".join(label(*key_range) for key_range in ranges))
+        for number, ranges in enumerate(layout["parts"])
     ]
 
 
+def _boundaries(source: Source, loads: Sequence[Load]) -> list[list[str]]:
+    if not isinstance(source, ParallelSource):
+        return [[] for _ in loads]
+    most_ranges = max(1, min(_PARTS_PER_TABLE, MOST_PARTS // len(loads)))
+    return [source.boundaries(load.read, ROWS_PER_PART, most_ranges) for load in loads]
+
+
+def _ranges_by_part(bounds: Sequence[Sequence[str]]) -> list[list[tuple[int, int]]]:
+    """A part has one range, unless there are more ranges than Airflow can map tasks over."""
+    ranges = [(table, number) for table, cuts in enumerate(bounds) for number in range(len(cuts) + 1)]
+    return [ranges[first::MOST_PARTS] for first in range(min(len(ranges), MOST_PARTS))]
+
+
+# The tasks in between
+
+
 def write_part(job: Job, connections: Connections, progress: Progress, part: Part) -> Report:
-    job, entry, warnings = _whole(job, part["token"]), str(part["number"]), []
+    """Copies the part's key ranges into the staging tables, and commits its receipt with them."""
+    job = _with_all_phases(job, part["token"])
+    number = part["number"]
+    warnings = []
     with connections.source() as source, connections.target() as target:
-        # The guards are for the whole, and a count of every table would cost each part as much as its own rows.
-        staging = Staging(prepare(job, source, target, progress, lock=False, guards=False), target)
+        # The guards are for the whole load, and a count of every table would cost each part as much as its own rows.
+        staging = _Staging(prepare(job, source, target, progress, lock=False, guards=False), target)
         target.rollback()
-        target.lock([TableName(staging.name.name, entry)], job.request)
-        entries = staging.entries(entry)
-        if not entries:
+        # This name stands for the part, so only another try of the same part waits for the lock.
+        target.lock([TableName(staging.parts_table.name, str(number))], job.request)
+        layout, receipts = staging.read(number)
+        if layout is None:
             warnings.append(f"{_SUPERSEDED} This part writes nothing, and finalize reads the source itself.")
-        elif entry in entries:
+        elif number in receipts:
             warnings.append("An earlier try staged this part. To read it again, clear create and what follows it.")
         else:
-            mover = _mover(job, source, target, progress)
             progress.phase = Phase.WRITE
-            staging.put(entry, written := list(_write_ranges(mover, staging, entries[_LAYOUT], part["number"])))
+            receipts[number] = _write_ranges(_mover(job, source, target, progress), staging, layout, number)
+            staging.put_receipt(number, receipts[number])
             target.commit()
-            entries[entry] = written
     for text in warnings:
         log.warning("%s", text)
     tables = [
         {"target": str(staging.copies[table].load.name), "rows_staged": counts.get("read", 0), "seconds": seconds}
-        for table, counts, seconds in entries.get(entry, ())
+        for table, counts, seconds in receipts.get(number, ())
     ]
     return Report(tables=tables, warnings=warnings, seconds=0)
 
 
-def _write_ranges(mover: RowMover, staging: Staging, layout: Mapping[str, Any], part: int) -> Iterable[object]:
+def _write_ranges(mover: RowMover, staging: _Staging, layout: _Layout, part: int) -> list[_StagedRange]:
+    staged = []
     for table, number in layout["parts"][part]:
-        copy, started = staging.copies[table], monotonic()
-        counts = mover.move(replace(copy, load=in_ranges(copy.load, layout["bounds"][table])[number]))
-        yield table, counts, round(monotonic() - started, 3)
+        started = monotonic()
+        copy = staging.copies[table]
+        load = in_ranges(copy.load, layout["bounds"][table])[number]
+        counts = mover.move(replace(copy, load=load))
+        staged.append(_StagedRange(table, counts, round(monotonic() - started, 3)))
+    return staged
 
 
-class StagedRowMover(RowMover):
-    """The rows that the parts have written."""
+# The last task
 
-    def __init__(self, single: RowMover, staging: Staging, entries: Mapping[str, Any]) -> None:
-        super().__init__(**vars(replace(single, staged=staging.tables)))
-        names, layout = [copy.load.name for copy in staging.copies], entries[_LAYOUT]
-        self._watermarks = dict(zip(names, layout["watermarks"], strict=True))
+
+class _StagedRows:
+    """What the parts have written. As a `StagingFiller`, it has nothing left to do but to give their counts."""
+
+    def __init__(self, staging: _Staging, layout: _Layout, receipts: Mapping[int, Sequence[_StagedRange]]) -> None:
+        names = [copy.load.name for copy in staging.copies]
+        self.kept_on_failure = staging.tables
+        self.watermarks = {
+            name: Watermark(*fields) for name, fields in zip(names, layout["watermarks"], strict=True) if fields
+        }
         self.counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self.seconds: dict[TableName, float] = defaultdict(float)
-        for table, counts, seconds in (one for entry, part in entries.items() if entry != _LAYOUT for one in part):
-            self.counts[names[table]].update(counts)
-            self.seconds[names[table]] += seconds
+        for receipt in receipts.values():
+            for table, counts, seconds in receipt:
+                self.counts[names[table]].update(counts)
+                self.seconds[names[table]] += seconds
 
-    def watermark(self, load: Load, taken: Mapping[TableName, Watermark]) -> Watermark:
-        return Watermark(*self._watermarks[load.name])
-
-    def fill_staging(self, step: FillStaging) -> Counts:
-        self.progress.spent.update(self.seconds)
+    def fill(self, step: FillStaging) -> Counts:
         return self.counts
 
 
 def publish(job: Job, connections: Connections, progress: Progress, token: str) -> Report:
-    with connections.source() as source, connections.target() as target:
-        mover = _mover(job, source, target, progress)
-        whole = _whole(job, token)
-        prepared = prepare(whole, source, target, progress, lock=True, guards=False)
-        if staged := _staged(mover, Staging(prepared, target)):
-            rows = {name: counts["read"] for name, counts in staged.counts.items()}
-            return Execution(prepared.guarded(source, target, rows), staged).run()
-    # The source's snapshot and the target's locks start anew, in their usual order.
-    alone = replace(job, spec=job.spec.replace(parallelism=None), phases=_PHASES)
-    with connections.source() as source, connections.target() as target:
-        prepared = prepare(alone, source, target, progress, lock=True)
-        if any(table.load for table in prepared.plan.tables):
-            prepared = prepared.with_findings(
-                warning("staging_superseded", None, f"{_SUPERSEDED} This task reads the source.")
-            )
-        return Execution(prepared, _mover(alone, source, target, progress)).run()
+    """Writes the staged rows into the tables. If they can't be used, it reads the source instead."""
+    return _publish_staged_rows(job, connections, progress, token) or _load_from_source(job, connections, progress)
 
 
-def _staged(mover: RowMover, staging: Staging) -> StagedRowMover | None:
-    entries = staging.entries()
-    if not entries or len(entries) <= len(entries[_LAYOUT]["parts"]):
+def _publish_staged_rows(job: Job, connections: Connections, progress: Progress, token: str) -> Report | None:
+    with connections.source() as source, connections.target() as target:
+        prepared = prepare(_with_all_phases(job, token), source, target, progress, lock=True, guards=False)
+        staged = _complete_staged_rows(_Staging(prepared, target), target, progress)
+        if staged is None:
+            return None
+        rows = {name: counts["read"] for name, counts in staged.counts.items()}
+        prepared = replace(prepared.guarded(source, target, rows), watermarks=staged.watermarks)
+        progress.table_seconds.update(staged.seconds)
+        return Execution(prepared, _mover(job, source, target, progress), staged).run()
+
+
+def _complete_staged_rows(staging: _Staging, target: Target, progress: Progress) -> _StagedRows | None:
+    """None unless every part has written its rows, and they are all still there."""
+    layout, receipts = staging.read()
+    if layout is None or len(receipts) < len(layout["parts"]):
         return None
-    staged = StagedRowMover(mover, staging, entries)
-    mover.progress.start("Counting the staged rows")
-    # A crash empties an unlogged table, and leaves the receipts.
-    whole = all(_rows_in(mover.target, c.into) == staged.counts[c.load.name]["read"] for c in staging.copies)
-    return staged if whole else None
+    staged = _StagedRows(staging, layout, receipts)
+    progress.start("Counting the staged rows")
+    for copy in staging.copies:
+        # A crash empties an unlogged table, and leaves the receipts.
+        rows = target.count(Read(TableSchema(copy.into, target.dialect.engine, ())))
+        if rows != staged.counts[copy.load.name]["read"]:
+            return None
+    return staged
 
 
-def _rows_in(target: Target, table: TableName) -> int:
-    return target.count(Read(TableSchema(table, target.dialect.engine, ())))
+def _load_from_source(job: Job, connections: Connections, progress: Progress) -> Report:
+    """An ordinary load. It connects anew, so that the target's locks come before the source's snapshot, as usual."""
+    job = replace(job, spec=job.spec.replace(parallelism=None), phases=_PHASES)
+    with connections.source() as source, connections.target() as target:
+        prepared = prepare(job, source, target, progress, lock=True)
+        if any(table.load for table in prepared.plan.tables):
+            superseded = warning("staging_superseded", None, f"{_SUPERSEDED} This task reads the source.")
+            prepared = prepared.with_findings(superseded)
+        return Execution(prepared, _mover(job, source, target, progress)).run()

@@ -21,6 +21,8 @@ from ..engines.base import ListsTransactions, Source, SqlDatabase, WrapsSource
 
 WAIT_SECONDS = 1.0  # most transactions end within this, and one that does not makes the next run read rows again
 _POLL_SECONDS: Final = 0.02
+_CURSOR_KINDS: Final = (*MOMENTS, Kind.INTEGER, Kind.DECIMAL)  # the plan refuses any other
+_ABOVE_ANY_CURSOR: Final = str(10**45)
 
 
 def _unwrapped(source: Source) -> Source:
@@ -28,36 +30,47 @@ def _unwrapped(source: Source) -> Source:
 
 
 def highest(source: Source, read: Read, zone: tzinfo, start: str | None = None) -> str | None:
-    """Of the read's one column. One row dated in the future would carry the cursor past all that changes until then."""
+    """The highest value in the read's one column that a cursor can move to, or None if there is none.
+
+    Times in the future are left out, since one such row would carry the cursor past all that changes until then.
+    """
     (column,) = read.columns
     end = None
     if column.type.kind in MOMENTS:
         end = ranges.bound(datetime.now(UTC), column, zone)
     elif Trait.NAN in column.type.traits:  # which sorts above every number
-        end = str(10**45)
-    found = source.highest(replace(read, range=Range(column, start, end) if start or end else None))
-    return None if found is None or found.lower().endswith(("infinity", " bc")) else found
+        end = _ABOVE_ANY_CURSOR
+    bounds = Range(column, start, end) if start or end else None
+    value = source.highest(replace(read, range=bounds))
+    if value is None or value.lower().endswith(("infinity", " bc")):
+        return None
+    return value
 
 
 def take_watermarks(source: Source, selected: Sequence[Selected], zone: tzinfo) -> dict[TableName, Watermark]:
-    """By target table, if the source can tell its open transactions. Call it before the snapshot opens."""
-    source, followed = _unwrapped(source), [item for item in selected if item.cursor]
-    if not followed or not isinstance(source, ListsTransactions):
+    """Each cursor's watermark by target table, if the source can list its open transactions.
+
+    Call it before the snapshot opens.
+    """
+    source = _unwrapped(source)
+    with_cursor = [item for item in selected if item.cursor]
+    if not with_cursor or not isinstance(source, ListsTransactions):
         return {}
-    source.open_snapshot(followed)
-    found, has_times = {}, False
-    for item, table in zip(followed, source.describe(followed), strict=True):
+    source.open_snapshot(with_cursor)
+    values = {}
+    has_times = False
+    for item, table in zip(with_cursor, source.describe(with_cursor), strict=True):
         column = table.column(item.cursor or "")
-        if column and column.type.kind in (*MOMENTS, Kind.INTEGER, Kind.DECIMAL):  # the plan refuses any other
-            found[item.target] = highest(source, Read(table, (column,), item.query, item.where), zone)
+        if column and column.type.kind in _CURSOR_KINDS:
+            values[item.target] = highest(source, Read(table, (column,), item.query, item.where), zone)
             has_times |= column.type.kind in MOMENTS
     # now() is the time at which a transaction began, which may be long before its first write.
-    still_open = _outlasting(source, writers_only=not has_times)
-    return {name: Watermark(value, still_open) for name, value in found.items()}
+    still_open = _long_transactions(source, writers_only=not has_times)
+    return {name: Watermark(value, still_open) for name, value in values.items()}
 
 
-def _outlasting(source: ListsTransactions, *, writers_only: bool) -> list[str] | None:
-    """The transactions that are open now, and still are after a short wait."""
+def _long_transactions(source: ListsTransactions, *, writers_only: bool) -> list[str] | None:
+    """The transactions that are open now, and still are after a short wait. None if the source can't list them."""
     deadline = time.monotonic() + WAIT_SECONDS
     waiting = source.open_transactions(writers_only=writers_only)
     while waiting and time.monotonic() < deadline:
@@ -69,7 +82,10 @@ def _outlasting(source: ListsTransactions, *, writers_only: bool) -> list[str] |
 
 
 def with_origins(source: Source, declared: object, selected: Sequence[Selected]) -> list[Selected]:
-    """Tells each table that has a cursor which rows its name stands for. `declared` is the stream's source."""
+    """Gives each table that has a cursor its origin, so that a saved position is not applied to another table's rows.
+
+    `declared` is the stream's source, as the user gave it.
+    """
     source = _unwrapped(source)
 
     def origin(item: Selected) -> Mapping[str, str]:
@@ -84,7 +100,7 @@ def with_origins(source: Source, declared: object, selected: Sequence[Selected])
 
 
 def blind_spots(source: Source, selected: Sequence[Selected], taken: Mapping[TableName, Watermark]) -> list[str]:
-    """A warning, if there is a cursor and the source can't tell all of its open transactions."""
+    """A warning, if there is a cursor and the source can't list all of its open transactions."""
     source = _unwrapped(source)
     if not any(item.cursor for item in selected) or not isinstance(source, SqlDatabase):
         return []

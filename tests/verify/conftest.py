@@ -1,6 +1,6 @@
 import pytest
 
-from airflow_streams_provider.engines.sql.sums import SqlSummer
+from airflow_streams_provider.engines.sql.checksums import SqlChecksums
 from airflow_streams_provider.transfer.verify import comparison, grouping
 from tests.cdc.conftest import new_replica, replica  # noqa: F401
 from tests.surfaces.conftest import connect, metadata, run_dag  # noqa: F401
@@ -9,10 +9,10 @@ from tests.values.conftest import route  # noqa: F401
 
 @pytest.fixture
 def on_the_client(monkeypatch):
-    """Turns off the servers' sums, and sends even a few rows through files."""
+    """Turns off the servers' checksums, and sends even a few rows through files."""
 
     def switch():
-        monkeypatch.setattr(SqlSummer, "can_sum", lambda *_: False)
+        monkeypatch.setattr(SqlChecksums, "can_compute", lambda *_: False)
         monkeypatch.setattr(grouping, "HELD_BYTES", 2**15)
 
     return switch
@@ -21,12 +21,12 @@ def on_the_client(monkeypatch):
 @pytest.fixture
 def rows_read(monkeypatch):
     """The sizes of the batches that came to the client."""
-    read, batches = [], comparison.Side.batches
+    read, batches = [], comparison.TableScan.batches
 
     def watched(side, progress):
         for batch in batches(side, progress):
             read.append(len(batch))
             yield batch
 
-    monkeypatch.setattr(comparison.Side, "batches", watched)
+    monkeypatch.setattr(comparison.TableScan, "batches", watched)
     return read

@@ -27,7 +27,7 @@ from .mysqlclient_internals import is_encrypted, send_query, socket_descriptor
 from .names import NAME_LENGTH
 from .read_locks import writes_blocked
 from .session import MySqlSession
-from .sums import MySqlSummer
+from .checksums import MySqlChecksums
 from .types import ALWAYS_CONVERTIBLE
 
 _SELECTS_PER_QUERY: Final = 50
@@ -103,8 +103,8 @@ class MySqlSource(DivisibleSource):
         """In a UNION with a quoted constant, MySQL turns a column of any other kind into text."""
         return all(column.type.kind in (Kind.TEXT, Kind.INTEGER) for column in columns)
 
-    def summer(self) -> MySqlSummer:
-        return MySqlSummer(self.session, self.syntax)
+    def checksums(self) -> MySqlChecksums:
+        return MySqlChecksums(self.session, self.syntax)
 
     def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         from .changes import MySqlLog  # only CDC needs PyMySQL and the decoder

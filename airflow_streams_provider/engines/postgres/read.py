@@ -24,7 +24,7 @@ from .results import describe_query
 from .sequences import UNUSED_SEQUENCES
 from .session import PostgresSession
 from .source_catalog import describe_source_tables
-from .sums import PostgresSummer
+from .checksums import PostgresChecksums
 from .syntax import PostgresSyntax
 from .transport import transport_for
 
@@ -120,8 +120,8 @@ class PostgresSource(DivisibleSource):
             return f"The source's snapshot could not be shared ({error.__cause__})."
         return None
 
-    def summer(self) -> PostgresSummer:
-        return PostgresSummer(self.session, self.syntax)
+    def checksums(self) -> PostgresChecksums:
+        return PostgresChecksums(self.session, self.syntax)
 
     def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         return PostgresLog(self.session.endpoint, slot_config)

@@ -1,18 +1,20 @@
 """Opens a snapshot of each side, and compares the selected tables in them."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ...core.errors import StreamError, refusal
+from ...core.errors import PolicyError, refusal
 from ...core.inheritance import unselected_target_children
 from ...core.job import Job
+from ...core.listing import Naming
 from ...core.plan import Phase
-from ...core.schema import TableName, TableSchema
+from ...core.remedies import SET_TARGET_NAME
+from ...core.schema import TableName
 from ...core.selection import Selected, select_tables
 from ...core.state import TableHistory, TargetState
-from ...core.table_request import TableRequest
+from ...core.task import Task
 from ...core.verification import TableVerification, Verification
 from ...core.wording import counted
 from ...engines.base import Source, Target
@@ -20,49 +22,61 @@ from ...engines.schemaless import Expected, Rejects, SchemalessSource
 from ..connections import Connections
 from ..ledger import Ledger
 from ..progress import Progress
-from .audit import misjudged_rows
-from .comparison import Comparison, Side
-from .scope import Scope, Scoper
-from .tally import Tally
+from .comparison import Comparison, TableScan
+from .differences import Differences
+from .filter_check import check_translated_filter
+from .scope import Scope, ScopeResolver
+from .target_tables import TargetTables, comparable_name, open_target_tables
 
 
 def verify(job: Job, connections: Connections, progress: Progress) -> Verification:
-    started, progress.phase = time.monotonic(), Phase.VERIFY
+    """Compares each selected table with its copy. A difference is part of the result, and not an error."""
+    started = time.monotonic()
+    task = job.task
+    progress.phase = Phase.VERIFY
     with ExitStack() as stack:
         source = stack.enter_context(connections.source())
         listing = source.list_tables()
         with connections.target() as target:
-            scoper = Scoper(job.task, target.dialect, target.naming())
-            selected, warnings = select_tables(job.spec, listing, scoper.naming)
-            with _snapshot(job, connections, progress, source, selected) as caveats:
+            naming = target.naming()
+            scopes = ScopeResolver(task, target.dialect, naming)
+            selected, warnings = select_tables(job.spec, listing, naming)
+            with _source_snapshot(job, connections, progress, source, selected) as snapshot_warnings:
                 progress.start("Comparing schemas")
-                state = _inspect(job, target, selected)
-                _refuse_own_sources(connections, target, selected)
-                copies = _open_copies(stack, connections, scoper, state, selected)
+                state = _inspect(task, target, selected)
+                _refuse_own_sources(connections, target, naming, selected)
+                is_database = scopes.dialect.capabilities.matches_keys
+                target_tables = open_target_tables(
+                    stack, connections, state, naming, is_database=is_database, is_one_table=len(selected) == 1
+                )
         if isinstance(source, SchemalessSource):
-            kept = {name: Expected(table.schema) for name, table in state.tables.items()}
-            source.expect(kept, job.spec.max_bad_rows)
+            source.expect({name: Expected(table.schema) for name, table in state.tables.items()}, task.max_bad_rows)
+
+        checker = _TableChecker(task, source, target_tables, connections, progress)
         tables = []
         for item, table in zip(selected, source.describe(selected), strict=True):
-            record = state.records.get(item.target, TableHistory())
-            scope = scoper.scope(job.resolve(item, table), copies.tables.get(item.target), record)
+            history = state.records.get(item.target, TableHistory())
+            scope = scopes.resolve(job.resolve(item, table), target_tables.schemas.get(item.target), history)
             name = table.name.name if table.name.schema == listing.default_schema else str(table.name)
-            ours = Side(source, scope.source, scope.spellers(of_source=True), Rejects(job.spec.max_bad_rows))
-            reader = copies.reader if item.target in copies.readable else None
-            scope = replace(scope, problems=(*scope.problems, *misjudged_rows(scope, reader, connections)))
-            tables.append(_compare(name, item.target, scope, ours, copies, connections, progress))
-        warnings += caveats
-        for end in (source, copies.reader):
-            warnings += end.warnings if isinstance(end, SchemalessSource) else []
-    equal, seconds = all(table["equal"] for table in tables), round(time.monotonic() - started, 3)
-    return Verification(equal=equal, tables=tables, warnings=warnings, seconds=seconds)
+            tables.append(checker.check(name, item.target, scope))
+
+        warnings += snapshot_warnings
+        for reader in (source, target_tables.reader):
+            if isinstance(reader, SchemalessSource):
+                warnings += reader.warnings
+    return Verification(
+        equal=all(table["equal"] for table in tables),
+        tables=tables,
+        warnings=warnings,
+        seconds=round(time.monotonic() - started, 3),
+    )
 
 
-def _snapshot(
+def _source_snapshot(
     job: Job, connections: Connections, progress: Progress, source: Source, selected: Sequence[Selected]
 ) -> AbstractContextManager[list[str]]:
-    """Opens the source's. The target's is to be opened inside. Gives warnings."""
-    if job.spec.mode == "cdc":
+    """Opens the source's snapshot, and gives warnings about it. The target's must be opened inside the block."""
+    if job.task.is_cdc:
         from ..cdc.entry import level_with_source
 
         return level_with_source(job, connections, progress, source, selected)
@@ -70,103 +84,82 @@ def _snapshot(
     return nullcontext([])
 
 
-def _inspect(job: Job, target: Target, selected: Sequence[Selected]) -> TargetState:
+def _inspect(task: Task, target: Target, selected: Sequence[Selected]) -> TargetState:
     names = [item.target for item in selected]
-    target.lock([], job.request)
-    state = target.inspect(names, [], job.request)
-    if job.task.is_verified:  # the write's own plan has looked for inherited rows
-        return Ledger(job.task, target, state, names).with_history()
-    inherited = (unselected_target_children(found.schema, names, job.task.excluded) for found in state.tables.values())
-    if problems := [str(finding) for finding in inherited if finding]:
+    target.lock([], task.request)
+    state = target.inspect(names, [], task.request)
+    if task.is_verified:  # the write's own plan has looked for inherited rows
+        return Ledger(task, target, state, names).with_history()
+    findings = (unselected_target_children(table.schema, names, task.excluded) for table in state.tables.values())
+    if problems := [str(finding) for finding in findings if finding]:
         raise refusal(problems)
     return state
 
 
-def _refuse_own_sources(connections: Connections, target: Target, selected: Sequence[Selected]) -> None:
+def _refuse_own_sources(connections: Connections, target: Target, naming: Naming, selected: Sequence[Selected]) -> None:
     """A table equals itself, which would pass for proof of a copy."""
-    fold = target.naming().fold
-    namesakes = [i for i in selected if not i.query and [*map(fold, i.source.name)] == [*map(fold, i.target)]]
-    if namesakes:
-        with connections.source() as probe:  # asking may tie a source to the target's connection
-            if probe.is_in(target):
-                remedy = "Set another target, schema or target_name."
-                raise refusal([f"{namesakes[0].target}: The source and the target are the same table. {remedy}"])
+    same_names = [
+        item.target
+        for item in selected
+        if not item.query and comparable_name(item.source.name, naming) == comparable_name(item.target, naming)
+    ]
+    if not same_names:
+        return
+    with connections.source() as probe:  # asking may tie a source to the target's connection
+        if probe.is_in(target):
+            problem = f"{same_names[0]}: The source and the target are the same table."
+            raise PolicyError(problem, remedies=["set another target or schema", SET_TARGET_NAME])
 
 
 @dataclass(frozen=True)
-class _Copies:
-    """The target's tables, as a source."""
+class _TableChecker:
+    """Compares one table after another, in snapshots that are open already."""
 
-    reader: Source | None
-    tables: Mapping[TableName, TableSchema]
-    readable: frozenset[TableName] = frozenset()  # the others are folders with no rows
+    task: Task
+    source: Source
+    target_tables: TargetTables
+    connections: Connections
+    progress: Progress
 
+    def check(self, name: str, target_name: TableName, scope: Scope) -> TableVerification:
+        """`name` is what the result calls the source's table."""
+        target_reader = self.target_tables.reader_of(target_name)
+        problems = [*scope.problems, *check_translated_filter(scope, target_reader, self.connections)]
+        started = time.monotonic()
+        rejects = Rejects(self.task.max_bad_rows)
+        source = TableScan(self.source, scope.source, scope.normalizers(of_source=True), rejects)
+        target = TableScan(target_reader, scope.target, scope.normalizers(of_source=False))
 
-def _open_copies(
-    stack: ExitStack, connections: Connections, scoper: Scoper, state: TargetState, selected: Sequence[Selected]
-) -> _Copies:
-    tables = {name: table.schema for name, table in state.tables.items()}
-    is_database, fold = scoper.dialect.capabilities.matches_keys, scoper.naming.fold
-    names = [name for name, table in state.tables.items() if is_database or table.has_rows] + list(state.others)
-    if not names:
-        return _Copies(None, tables)
-    reader = stack.enter_context(connections.target_as_source())
-    relations = reader.list_tables().relations
-    by_name = {tuple(map(fold, relation.name)): relation for relation in relations}
-    found = {name: by_name[folded] for name in names if (folded := tuple(map(fold, name))) in by_name}
-    if not (is_database or found) and len(relations) == len(selected) == 1:  # a lone file goes by its own name
-        found = {names[0]: relations[0]}
-    if denied := [
-        f"The account may not read {r.name}. Run on the target: {r.grant}" for r in found.values() if r.grant
-    ]:
-        raise refusal(denied)
-    items = [TableRequest(source=relation, target=name) for name, relation in found.items()]
-    reader.open_snapshot(items)
-    return _Copies(reader, tables | dict(zip(found, reader.describe(items), strict=True)), frozenset(found))
+        exists = target_name in self.target_tables.schemas
+        if not exists:
+            problems.append("the target has no such table")
+        if exists and scope.source.columns:
+            differences = Comparison(scope, source, target, self.progress, self.connections.check_cancelled).run()
+        else:  # there is no column to compare, so no row matches
+            differences = Differences(scope)
+            differences.counts["missing"] = source.count()
+            differences.counts["extra"] = target.count()
 
-
-def _check(connections: Connections) -> None:
-    if connections.cancelled:
-        raise StreamError("The run was stopped.")
-
-
-def _compare(
-    name: str,
-    target: TableName,
-    scope: Scope,
-    ours: Side,
-    copies: _Copies,
-    connections: Connections,
-    progress: Progress,
-) -> TableVerification:
-    started, problems = time.monotonic(), list(scope.problems)
-    theirs = Side(copies.reader if target in copies.readable else None, scope.target, scope.spellers(of_source=False))
-    if target in copies.tables and scope.source.columns:
-        tally = Comparison(scope, ours, theirs, progress, lambda: _check(connections)).run()
-    else:
-        problems += ["the target has no such table"] * (target not in copies.tables)
-        tally = Tally(scope)
-        tally.counts["missing"] = ours.count()
-        tally.counts["extra"] = theirs.count()
-    # What the write set aside, beyond what the source sets aside as it is read, is known to be absent or outdated.
-    if not tally.counts["extra"] and tally.counts.total() <= scope.rejected - len(ours.rejects.rows):
-        tally = Tally(scope)
-    if (bad := ours.rejects.rows) and not scope.follows_write:
-        first = f"{bad[0].place}, {bad[0].position}"
-        problems.append(f"the source has {counted(len(bad), 'bad row')} that no load copies; the first is {first}")
-    if scope.unconfined and tally.counts["extra"]:
-        problems.append(f"the extra rows may lie outside {scope.unconfined}")
-    return TableVerification(
-        name=name,
-        target=str(target),
-        equal=not (problems or tally.counts.total()),
-        rows_source=ours.rows or 0,
-        rows_target=theirs.rows or 0,
-        missing=tally.counts["missing"],
-        extra=tally.counts["extra"],
-        differing=tally.counts["differing"],
-        columns=dict(+tally.columns),
-        examples=tally.examples,
-        problems=problems,
-        seconds=round(time.monotonic() - started, 3),
-    )
+        # A row that the write set aside is known to be absent or outdated. Some were set aside again just now.
+        excused = scope.rejected - len(rejects.rows)
+        if not differences.counts["extra"] and differences.counts.total() <= excused:
+            differences = Differences(scope)
+        if rejects.rows and not scope.follows_write:
+            count, first = counted(len(rejects.rows), "bad row"), rejects.rows[0]
+            problems.append(f"the source has {count} that no load copies; the first is {first.place}, {first.position}")
+        if scope.unproven_limit and differences.counts["extra"]:
+            problems.append(f"the extra rows may lie outside {scope.unproven_limit}")
+        return TableVerification(
+            name=name,
+            target=str(target_name),
+            equal=not (problems or differences.counts.total()),
+            rows_source=source.rows or 0,
+            rows_target=target.rows or 0,
+            missing=differences.counts["missing"],
+            extra=differences.counts["extra"],
+            differing=differences.counts["differing"],
+            columns={column: count for column, count in differences.by_column.items() if count},
+            examples=differences.examples,
+            problems=problems,
+            seconds=round(time.monotonic() - started, 3),
+        )

@@ -1,12 +1,16 @@
-"""Compares one table. Sums of row hashes rule out the buckets that are equal; only the others are looked at."""
+"""Compares one table, in up to three passes. Each is skipped once it is known that there is nothing left to find.
+
+1. Both servers compute a checksum for each bucket of rows, if they can. Only the buckets that differ are read.
+2. If that leaves many rows, this process computes checksums of its own, over normalized values and in finer buckets.
+3. The rows of the buckets that still differ are grouped by key, and compared one by one.
+"""
 
 import secrets
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import Any, Final
+from typing import Final
 
 import numpy as np
 import numpy.typing as npt
@@ -14,121 +18,173 @@ import pyarrow as pa
 
 from ...core.plan import Read
 from ...engines.base import Source
-from ...engines.checksums import BUCKETS, ChecksumSide, Summing
+from ...engines.checksums import BUCKETS, Checksum, ChecksumSide, ComputesChecksums, ServerChecksums
+from ...engines.pipeline import write_behind
 from ...engines.schemaless import Rejects, SchemalessSource
 from ..progress import Progress
-from .grouping import entries, grouped
-from .rows import Hashes, alongside, hashes, shortened
+from .differences import Differences
+from .grouping import group_by_key, to_entries
+from .hashing import Hashes, hash_rows, shorten
+from .normalize import Normalizer
 from .scope import Scope
-from .spelling import Speller
-from .tally import Tally
 
-FEW_ROWS: Final = 50_000  # are looked at sooner than they are summed again
-_OWN_BUCKETS: Final = np.uint64(2**16)
+FEW_ROWS: Final = 50_000  # comparing this many one by one is faster than another pass of checksums
+_LOCAL_BUCKETS: Final = np.uint64(2**16)
 Mask = npt.NDArray[np.bool_]
 
 
 @dataclass
-class Side:
-    reader: Source | None  # None has no rows
+class TableScan:
+    """Reads the source's or the target's side of one table, as often as needed."""
+
+    reader: Source | None  # None if this side has no rows
     read: Read
-    spellers: list[Speller]
-    rejects: Rejects = field(default_factory=Rejects)
-    rows: int | None = None  # once they are counted
+    normalizers: list[Normalizer]  # one for each column
+    rejects: Rejects = field(default_factory=Rejects)  # those of the latest pass
+    rows: int | None = None  # of the whole side, once a pass has counted them
 
     def batches(self, progress: Progress) -> Iterator[pa.RecordBatch]:
-        reader, count = self.reader, 0
         self.rejects.rows.clear()
-        if isinstance(reader, SchemalessSource):
-            batches = reader.read_with_rejects(self.read, self.rejects)
-        else:
-            batches = reader.read(self.read) if reader else iter(())
-        for batch in filter(len, batches):
+        count = 0
+        for batch in filter(len, self._read()):
             count += len(batch)
             progress.rows += len(batch)
             yield batch
-        self.rows = count if self.rows is None else self.rows
+        if self.rows is None:
+            self.rows = count
+
+    def _read(self) -> Iterator[pa.RecordBatch]:
+        if self.reader is None:
+            return iter(())
+        if isinstance(self.reader, SchemalessSource):
+            return self.reader.read_with_rejects(self.read, self.rejects)
+        return self.reader.read(self.read)
 
     def count(self) -> int:
         self.rows = self.reader.count(self.read) if self.reader else 0
         return self.rows
 
-    def spelled(self, batch: pa.RecordBatch, *, parse_json: bool = True) -> list[pa.Array]:
-        return [spell(array, parse_json=parse_json) for spell, array in zip(self.spellers, batch.columns, strict=True)]
+    def normalize(self, batch: pa.RecordBatch, *, parse_json: bool = True) -> list[pa.Array]:
+        columns = zip(self.normalizers, batch.columns, strict=True)
+        return [normalize(array, parse_json=parse_json) for normalize, array in columns]
+
+
+@dataclass(frozen=True)
+class _ServerSide:
+    """A side whose server can compute checksums."""
+
+    scan: TableScan
+    reader: Source
+    server: ServerChecksums
+    side: ChecksumSide
 
 
 class Comparison:
-    def __init__(self, scope: Scope, source: Side, target: Side, progress: Progress, check: Callable[[], None]) -> None:
-        self._scope, self._sides, self._progress, self._check = scope, (source, target), progress, check
+    def __init__(
+        self,
+        scope: Scope,
+        source: TableScan,
+        target: TableScan,
+        progress: Progress,
+        check_cancelled: Callable[[], None],
+    ) -> None:
+        self._scope = scope
+        self._source = source
+        self._target = target
+        self._progress = progress
+        self._check_cancelled = check_cancelled
         self._name = scope.target.table.name
 
-    def run(self) -> Tally:
-        tally, suspects = Tally(self._scope), None
-        if not self._scope.deleted:  # there, rows that match are the fault
-            unsettled = self._narrow_on_servers()
-            if unsettled == 0:
-                return tally
-            if unsettled is None or unsettled > FEW_ROWS:
-                suspects = self._unequal_buckets()
-                if not suspects.any():
-                    return tally
+    def run(self) -> Differences:
+        differences = Differences(self._scope)
+        unequal_buckets = None  # so every row that is read is compared
+        if not self._scope.keys_must_be_absent:  # in that case, the rows that match are the fault
+            rows_left = self._narrow_on_servers()
+            if rows_left == 0:
+                return differences
+            if rows_left is None or rows_left > FEW_ROWS:
+                unequal_buckets = self._unequal_local_buckets()
+                if not unequal_buckets.any():
+                    return differences
         self._progress.start(f"Finding the differences in {self._name}")
-        found = chain.from_iterable(self._entries(side, suspects) for side in self._sides)
-        for table in grouped(found, self._check):
-            tally.add(table)
-        return tally
+        entries = chain(self._entries(self._source, unequal_buckets), self._entries(self._target, unequal_buckets))
+        for group in group_by_key(entries, self._check_cancelled):
+            differences.add(group)
+        return differences
 
     def _narrow_on_servers(self) -> int | None:
-        """Leaves each side with the buckets whose sums differ, and returns how many rows those have."""
-        readers = [side.reader for side in self._sides if side.reader]
-        summers = [reader.summer() for reader in readers if isinstance(reader, Summing)]
-        seed, reads = secrets.randbits(31), [side.read for side in self._sides]
-        sides = [
-            ChecksumSide(read, [column.type for column in other.columns], other.table.engine, self._scope.key, seed)
-            for read, other in (reads, reversed(reads))
-        ]
-        if len(summers) < 2 or not all(summer.can_sum(one) for summer, one in zip(summers, sides, strict=True)):
+        """Narrows both scans to the buckets whose checksums differ, and returns how many rows those have.
+
+        Returns None if one of the servers can't compute checksums of these columns.
+        """
+        seed = secrets.randbits(31)
+        source = self._server_side(self._source, self._target.read, seed)
+        target = self._server_side(self._target, self._source.read, seed)
+        if not (source and target):
             return None
         self._progress.start(f"Comparing {self._name} on both servers")
-        with ThreadPoolExecutor(1, "streams-verify") as pool:
-            coming = pool.submit(summers[1].sums, sides[1])
+
+        def compute(one: _ServerSide) -> Mapping[int, Checksum]:
             try:
-                sums = [summers[0].sums(sides[0]), coming.result()]
+                return one.server.by_bucket(one.side)
             except BaseException:
-                readers[1].cancel()  # or the error would wait for its scan
+                if one is source:  # or its error would wait for the end of the target's scan
+                    target.reader.cancel()
                 raise
-        unequal = sorted({bucket for bucket, _ in sums[0].items() ^ sums[1].items()})
-        for side, summer, summed, found in zip(self._sides, summers, sides, sums, strict=True):
-            side.rows = sum(one.rows for one in found.values())
-            if 0 < len(unequal) < BUCKETS // 2:
-                side.read = summer.within(summed, unequal)
-        return sum(found[bucket].rows for found in sums for bucket in unequal if bucket in found)
 
-    def _hashes(self, values: list[pa.Array]) -> tuple[Hashes, Hashes]:
-        rows = hashes(values)
-        return hashes([values[at] for at in self._scope.key]) if self._scope.key else rows, rows
+        in_source, in_target = write_behind(compute, (source, target), threads=2)
+        unequal = sorted({bucket for bucket, _ in in_source.items() ^ in_target.items()})
+        rows_left = 0
+        for one, checksums in ((source, in_source), (target, in_target)):
+            one.scan.rows = sum(checksum.rows for checksum in checksums.values())
+            rows_left += sum(checksums[bucket].rows for bucket in unequal if bucket in checksums)
+            if 0 < len(unequal) < BUCKETS // 2:  # with more, the filter would save too little
+                one.scan.read = one.server.narrow_to(one.side, unequal)
+        return rows_left
 
-    def _buckets(self, side: Side, batch: pa.RecordBatch) -> tuple[Any, Hashes]:
-        """With the rows' hashes. JSON is left as it is, since parsing is slow and most copies keep its text."""
-        keys, rows = self._hashes(side.spelled(batch, parse_json=False))
-        return keys % _OWN_BUCKETS, rows
+    def _server_side(self, scan: TableScan, other: Read, seed: int) -> _ServerSide | None:
+        reader = scan.reader
+        if reader is None or not isinstance(reader, ComputesChecksums):
+            return None
+        server = reader.checksums()
+        other_types = [column.type for column in other.columns]
+        side = ChecksumSide(scan.read, other_types, other.table.engine, self._scope.key, seed)
+        return _ServerSide(scan, reader, server, side) if server.can_compute(side) else None
 
-    def _unequal_buckets(self) -> Mask:
+    def _unequal_local_buckets(self) -> Mask:
+        """Reads both sides, and tells for each bucket whether their checksums differ."""
         self._progress.start(f"Comparing {self._name}", 2 * (self._scope.source.table.estimated_rows or 0))
-        sums = np.zeros((2, _OWN_BUCKETS), np.uint64)
-        for side, total in zip(self._sides, sums, strict=True):
-            for buckets, rows in alongside(partial(self._buckets, side), side.batches(self._progress)):
-                np.add.at(total, buckets, rows)
-        return np.asarray(sums[0] != sums[1])
+        return np.asarray(self._local_checksums(self._source) != self._local_checksums(self._target))
 
-    def _entries(self, side: Side, suspects: Mask | None) -> Iterator[pa.Table]:
-        def chosen(batch: pa.RecordBatch) -> pa.Table | None:
-            if suspects is not None:
-                key = self._scope.key or range(len(side.spellers))
-                keys = hashes([side.spellers[at](batch.column(at), parse_json=False) for at in key])
-                if not len(batch := batch.filter(suspects[keys % _OWN_BUCKETS])):
-                    return None
-            values = [shortened(column) for column in side.spelled(batch)]
-            return entries(*self._hashes(values), values, of_source=side is self._sides[0])
+    def _local_checksums(self, scan: TableScan) -> Hashes:
+        def hash_batch(batch: pa.RecordBatch) -> tuple[Hashes, Hashes]:
+            # JSON is left as it is, since parsing is slow and most copies keep its text.
+            return self._hash_keys_and_rows(scan.normalize(batch, parse_json=False))
 
-        return filter(None, alongside(chosen, side.batches(self._progress)))
+        checksums = np.zeros(_LOCAL_BUCKETS, np.uint64)
+        for key_hashes, row_hashes in write_behind(hash_batch, scan.batches(self._progress)):
+            np.add.at(checksums, key_hashes % _LOCAL_BUCKETS, row_hashes)
+        return checksums
+
+    def _hash_keys_and_rows(self, values: list[pa.Array]) -> tuple[Hashes, Hashes]:
+        """Without a key, the whole row takes its place."""
+        row_hashes = hash_rows(values)
+        if not self._scope.key:
+            return row_hashes, row_hashes
+        return hash_rows([values[at] for at in self._scope.key]), row_hashes
+
+    def _entries(self, scan: TableScan, buckets: Mask | None) -> Iterator[pa.Table]:
+        """The side's rows in these buckets, or all of them, in the form that `group_by_key` takes."""
+        convert = partial(self._batch_entries, scan, buckets)
+        return filter(None, write_behind(convert, scan.batches(self._progress)))
+
+    def _batch_entries(self, scan: TableScan, buckets: Mask | None, batch: pa.RecordBatch) -> pa.Table | None:
+        if buckets is not None:
+            key = self._scope.key or range(batch.num_columns)
+            key_hashes = hash_rows([scan.normalizers[at](batch.column(at), parse_json=False) for at in key])
+            batch = batch.filter(buckets[key_hashes % _LOCAL_BUCKETS])
+            if not batch.num_rows:
+                return None
+        values = [shorten(column) for column in scan.normalize(batch)]
+        key_hashes, row_hashes = self._hash_keys_and_rows(values)
+        return to_entries(key_hashes, row_hashes, values, of_source=scan is self._source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from ...core import ranges
@@ -18,91 +18,116 @@ from ...core.task import Task
 from ...core.types import MOMENTS, Kind
 from ...core.value_rules import ValueRules
 from ...core.verification import Difference
-from .spelling import Speller
+from .normalize import Normalizer
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The source's and the target's columns pair by position. Their names may differ."""
+
     source: Read
-    target: Read  # with one column for each of the source's
-    value_rules: tuple[ValueRules, ...]  # and one of these
-    key: tuple[int, ...] = ()  # places among the columns
-    version: int | None = None  # of the source's rows that share a key, only the highest counts
+    target: Read
+    value_rules: tuple[ValueRules, ...]  # one for each column
+    key: tuple[int, ...] = ()  # positions among the columns
+    version: int | None = None  # a position. Of the source's rows that share a key, only the highest version counts.
     allowed: frozenset[Difference] = frozenset()
-    keeps_newer: bool = False  # a row of the target may have a higher version
-    deleted: bool = False  # the source's keys must be absent
+    target_may_be_newer: bool = False  # a row with a higher version in the target is no difference
+    keys_must_be_absent: bool = False  # the write has deleted the source's keys from the target
     rejected: int = 0  # rows that the write set aside
     follows_write: bool = False  # so the bad rows of a file have been reported already
     problems: tuple[str, ...] = ()
-    unconfined: str | None = None  # why extra rows may be those of other loads
+    # The window or the filter that could not be applied to the target, and why. Extra rows may be those of other loads.
+    unproven_limit: str | None = None
 
-    def spellers(self, *, of_source: bool) -> list[Speller]:
+    def normalizers(self, *, of_source: bool) -> list[Normalizer]:
+        """One for each column of one side."""
         columns = zip(self.source.columns, self.target.columns, self.value_rules, strict=True)
-        return [Speller(ours.type, theirs.type, of_source, rules) for ours, theirs, rules in columns]
+        return [
+            Normalizer(source=source.type, target=target.type, of_source=of_source, rules=rules)
+            for source, target, rules in columns
+        ]
 
 
 @dataclass(frozen=True)
-class Scoper:
+class ScopeResolver:
+    """Decides the scope of each table of a task. It does no I/O."""
+
     task: Task
     dialect: Dialect
     naming: Naming
 
-    def scope(self, table: TableJob, target: TableSchema | None, history: TableHistory) -> Scope:
+    def resolve(self, table: TableJob, target: TableSchema | None, history: TableHistory) -> Scope:
         """`target` is None if the table is missing there."""
+        # The target's columns, by the source's names.
         found = table.columns.find_in(target, self.naming.fit) if target else table.copied.by_name
+        scope = self._with_columns(table, target, found)
+        if not target:
+            return scope
+        if scope.keys_must_be_absent:
+            return self._without_soft_deleted(scope, table)
+        scope = self._within_window_and_filter(scope, table, found)
+        scope = self._without_soft_deleted(scope, table)
+        if self.task.is_verified and not self.task.is_cdc:
+            return self._after_write(scope, table, history)
+        return scope
+
+    def _with_columns(self, table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> Scope:
+        """A scope of all rows, with the columns that both sides have. After a delete, it has only the key."""
         key = _key(table, target, found)
-        deleted = self.task.is_verified and table.mode.only_deletes and bool(key)
-        names = list(key if deleted else found)
-        lacking = [] if deleted else [name for name in table.columns.by_source if name not in found]
-        has_version = key and table.version in names and self.dialect.capabilities.matches_keys
+        keys_must_be_absent = self.task.is_verified and table.mode.only_deletes and bool(key)
+        if keys_must_be_absent:
+            names, lacking = list(key), []
+        else:
+            names = list(found)
+            lacking = [column.name for column in table.columns.columns if column.source.name not in found]
+        version = None
+        if key and table.version in names and self.dialect.capabilities.matches_keys:
+            version = names.index(table.version)
         compared = [table.columns.by_source[name] for name in names]
-        scope = Scope(
+        return Scope(
             replace(table.read(), columns=tuple(column.source for column in compared), range=table.window_range()),
             Read(target or table.source, tuple(found[name] for name in names)),
             tuple(column.values for column in compared),
             key=tuple(map(names.index, key)),
-            version=names.index(table.version) if has_version and table.version else None,
-            deleted=deleted,
+            version=version,
+            keys_must_be_absent=keys_must_be_absent,
             follows_write=self.task.is_verified,
             problems=tuple(f"the target has no column {name!r}" for name in lacking),
         )
-        if not target:
-            return scope
-        if deleted:
-            return self._without_soft_deleted(scope, table)
-        scope = self._without_soft_deleted(self._confined(scope, table, found), table)
-        if self.task.is_verified and not self.task.is_cdc:
-            return self._after_write(scope, table, history)
-        return scope
 
     def _holds_one_load(self, table: TableJob) -> bool:
         """Whether a write leaves no earlier row in the table."""
         return table.mode.leaves_no_earlier_rows or self.task.drops_tables
 
-    def _confined(self, scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
-        """To the target's rows that the filter and the window stand for, as far as that can be proven.
+    def _within_window_and_filter(self, scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
+        """Narrows the target's side to the rows that the window and the filter stand for, as far as can be proven.
 
         Where it can't, more rows are compared and never fewer, so the doubt can't end in "equal".
         """
         if self.task.is_verified and self._holds_one_load(table):
             return scope  # the write has left no other rows
-        read, doubt = scope.target, None
+        read = scope.target
+        unproven = None
         if window := scope.source.range:
             column = found.get(window.column.name)
             if column and ranges.are_comparable(window.column.type, column.type):
                 read = replace(read, range=replace(window, column=column))
             else:
-                doubt = f"the window: the target has no date or timestamp column {window.column.name!r}."
+                mapped = table.columns.by_source.get(window.column.name)
+                name = mapped.name if mapped else window.column.name
+                unproven = f"the window: the target has no date or timestamp column {name!r}."
         if table.where:
             present = replace(table, columns=table.columns.only(found))
             read = replace(read, where=filter_for_target(present, read.table, self.dialect))
             if read.where is None:
                 cause = f"where={table.where!r}, which the target can't evaluate as the source does."
-                doubt = with_remedies(cause, filter(table.allows, FILTER_REMEDIES))
-        return replace(scope, target=read, unconfined=doubt)
+                unproven = with_remedies(cause, filter(table.allows, FILTER_REMEDIES))
+        return replace(scope, target=read, unproven_limit=unproven)
 
     def _without_soft_deleted(self, scope: Scope, table: TableJob) -> Scope:
-        column, target = table.soft_delete, scope.target.table
+        """Leaves out the target's rows that are marked as deleted."""
+        column = table.soft_delete
+        target = scope.target.table
         if not column or table.mode.only_adds:
             return scope
         if column not in target.by_name:
@@ -120,11 +145,13 @@ class Scoper:
             allowed.add("missing")
         if mode.appends and table.rereads_rows and self.dialect.capabilities.matches_keys:
             allowed.add("differing")  # a row that is read again is not written again
-        if table.cursor and (saved := history.cursors.get(self.task.stream)):
+        saved_cursor = history.cursors.get(self.task.stream)
+        if table.cursor and saved_cursor:
             allowed.add("extra")
-            scope = replace(scope, source=replace(scope.source, range=_up_to(table.cursor.column, saved["position"])))
+            passed = _up_to(table.cursor.column, saved_cursor["position"])
+            scope = replace(scope, source=replace(scope.source, range=passed))
         rejected = history.last_run.get("rows_rejected", 0) if self.task.max_bad_rows else 0
-        return replace(scope, allowed=frozenset(allowed), keeps_newer=scope.version is not None, rejected=rejected)
+        return replace(scope, allowed=frozenset(allowed), target_may_be_newer=scope.version is not None, rejected=rejected)
 
 
 def _key(table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> tuple[str, ...]:
@@ -137,10 +164,13 @@ def _key(table: TableJob, target: TableSchema | None, found: Mapping[str, Column
     return ()
 
 
-def _up_to(column: Column, position: str) -> Range | None:
-    """The rows that a cursor has passed. Later ones are for the next run."""
-    if column.type.kind not in MOMENTS:
-        return Range(column, None, str(int(Decimal(position) // 1) + 1), column.nullable)
-    is_date = column.type.kind is Kind.DATE
-    end = datetime.fromisoformat(position) + (timedelta(days=1) if is_date else timedelta(microseconds=1))
-    return Range(column, None, str(end.date() if is_date else end), column.nullable)
+def _up_to(column: Column, position: str) -> Range:
+    """The rows that a cursor has passed, with those at its position. Later ones are for the next run."""
+    end: date | int
+    if column.type.kind is Kind.DATE:
+        end = datetime.fromisoformat(position).date() + timedelta(days=1)
+    elif column.type.kind in MOMENTS:
+        end = datetime.fromisoformat(position) + timedelta(microseconds=1)
+    else:
+        end = int(Decimal(position) // 1) + 1
+    return Range(column, None, str(end), nulls=column.nullable)

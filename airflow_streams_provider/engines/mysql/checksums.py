@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from ...core.schema import Column
 from ...core.types import NUMBERS, DataType, Kind
 from ..checksums import ChecksumSide
-from ..sql.sums import SqlSummer
+from ..sql.checksums import SqlChecksums
 from .types import ALWAYS_CONVERTIBLE
 
 
-class MySqlSummer(SqlSummer):
-    def can_sum(self, side: ChecksumSide) -> bool:
+class MySqlChecksums(SqlChecksums):
+    def can_compute(self, side: ChecksumSide) -> bool:
         convertible = all(column.type.charset in ALWAYS_CONVERTIBLE for column in side.read.columns)
-        return convertible and super().can_sum(side)
+        return convertible and super().can_compute(side)
 
     def text(self, column: Column, other: DataType) -> str:
         value = self.syntax.selected(column)

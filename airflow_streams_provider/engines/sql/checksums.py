@@ -11,7 +11,7 @@ from typing import Final
 from ...core.plan import Read
 from ...core.schema import Column
 from ...core.types import DataType, Kind
-from ..checksums import BUCKETS, ChecksumSide, Sum
+from ..checksums import BUCKETS, ChecksumSide, Checksum
 from .session import Session
 from .syntax import Syntax
 
@@ -25,7 +25,7 @@ _SPELLED_ALIKE: Final = (
 )
 
 
-class SqlSummer(ABC):
+class SqlChecksums(ABC):
     """Computes the checksums of one side of a comparison in that side's database."""
 
     def __init__(self, session: Session, syntax: Syntax) -> None:
@@ -39,20 +39,20 @@ class SqlSummer(ABC):
     def hashed(self, parts: Sequence[str], side: ChecksumSide) -> str:
         """An integer for the parts that are not NULL, joined by commas: the first 56 bits of their SHA-256."""
 
-    def can_sum(self, side: ChecksumSide) -> bool:
+    def can_compute(self, side: ChecksumSide) -> bool:
         """Whether equal checksums would mean equal rows, given the column types of both sides."""
-        pairs = zip(side.read.columns, side.others, strict=True)
+        pairs = zip(side.read.columns, side.other_types, strict=True)
         return all(_are_spelled_alike({column.type.kind, other.kind}) for column, other in pairs)
 
-    def sums(self, side: ChecksumSide) -> Mapping[int, Sum]:
+    def by_bucket(self, side: ChecksumSide) -> Mapping[int, Checksum]:
         """The number of rows and the sum of their hashes, for each bucket that has rows."""
-        row_hash = self._hash_of(side, range(len(side.others)))
+        row_hash = self._hash_of(side, range(len(side.other_types)))
         query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({row_hash})")
         with self.session.about(side.read.table.name):
             found = self.session.rows(f"{query} GROUP BY 1")
-        return {int(bucket): Sum(int(count), int(hashes)) for bucket, count, hashes in found}
+        return {int(bucket): Checksum(int(count), int(hashes)) for bucket, count, hashes in found}
 
-    def within(self, side: ChecksumSide, buckets: Collection[int]) -> Read:
+    def narrow_to(self, side: ChecksumSide, buckets: Collection[int]) -> Read:
         """The side's read, narrowed to the rows of these buckets."""
         chosen = f"{self._bucket(side)} IN ({', '.join(map(str, buckets))})"
         return replace(side.read, where=" AND ".join([*self.syntax.conditions(side.read), chosen]), range=None)
@@ -61,7 +61,7 @@ class SqlSummer(ABC):
         """The hash of the columns at these positions."""
         parts = []
         for at in positions:
-            column, other = side.read.columns[at], side.others[at]
+            column, other = side.read.columns[at], side.other_types[at]
             text = self.text(column, other)
             if _TEXTS & {column.type.kind, other.kind}:
                 parts += [f"coalesce(octet_length({text}), -1)", text]
@@ -75,7 +75,7 @@ class SqlSummer(ABC):
         integers = [
             f"coalesce(abs({self.syntax.quote(columns[at].name)} % {BUCKETS}), 0)"
             for at in side.key or range(len(columns))
-            if columns[at].type.kind is side.others[at].kind is Kind.INTEGER
+            if columns[at].type.kind is side.other_types[at].kind is Kind.INTEGER
         ]
         number = " + ".join(integers) if integers else self._hash_of(side, side.key or [0])
         return f"abs(({number}) % {BUCKETS})"

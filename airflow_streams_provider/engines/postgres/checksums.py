@@ -1,4 +1,4 @@
-"""How PostgreSQL spells and hashes a row, for a comparison."""
+"""How PostgreSQL computes the checksum of a row, for a verification."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -6,18 +6,19 @@ from typing import Final
 from ...core.schema import Column
 from ...core.types import DataType, Kind, Trait
 from ..checksums import ChecksumSide
-from ..sql.sums import SqlSummer
+from ..sql.checksums import SqlChecksums
 
-_MOST_ARGUMENTS: Final = 90  # of a function
+_MOST_ARGUMENTS: Final = 90  # a function takes at most 100
 
 
-class PostgresSummer(SqlSummer):
+class PostgresChecksums(SqlChecksums):
     def text(self, column: Column, other: DataType) -> str:
-        name, of = self.syntax.quote(column.name), column.type
-        match of.kind:
+        name = self.syntax.quote(column.name)
+        data_type = column.type
+        match data_type.kind:
             case Kind.BOOLEAN:
                 return f"{name}::int::text"
-            case Kind.DECIMAL if of.scale is None or of.scale != other.scale:
+            case Kind.DECIMAL if data_type.scale is None or data_type.scale != other.scale:
                 return f"trim_scale({name})::text"
             case Kind.FLOAT:
                 return f"{name}::float8::text"
@@ -25,8 +26,8 @@ class PostgresSummer(SqlSummer):
                 return f"encode(sha256({name}), 'hex')"
             case Kind.INSTANT:
                 return f"({name} AT TIME ZONE 'UTC')::text"
-        keeps_padding = of.kind is Kind.TEXT and Trait.PADDED in of.traits and Trait.PADDED not in other.traits
-        if of.kind is Kind.OTHER or keeps_padding:  # a cast would not print them as COPY does
+        keeps_padding = data_type.kind is Kind.TEXT and Trait.PADDED in data_type.traits and Trait.PADDED not in other.traits
+        if data_type.kind is Kind.OTHER or keeps_padding:  # a cast would not print them as COPY does
             return f"CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"
         return f"{name}::text"
 
