@@ -1,4 +1,4 @@
-"""What applying changes comes to where each step is a load that overwrites or deletes by key."""
+"""What CDC needs of Doris to apply a batch of changes. Each of its steps is a load that writes or deletes by key."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,21 +8,24 @@ import pyarrow as pa
 
 from ...core.errors import DataError, PolicyError
 from ...core.plan import Load
+from ...core.remedies import Remedy
 from ...core.schema import ForeignKey, TableName
-from .commit import Work
+from .commit import PendingCommit
 
 
-class _PendingWork(Protocol):
+class _Target(Protocol):
+    """The part of `DorisTarget` that is used here."""
+
     applies_changes: bool
 
     @property
-    def work(self) -> Work: ...
+    def pending(self) -> PendingCommit: ...
 
-    def undo(self, loads: int, swaps: int) -> None: ...
+    def undo(self, *, loads: int, swaps: int) -> None: ...
 
 
 class DorisChangeWriter:
-    def __init__(self, target: _PendingWork) -> None:
+    def __init__(self, target: _Target) -> None:
         self._target = target
 
     @contextmanager
@@ -35,11 +38,13 @@ class DorisChangeWriter:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        loads, swaps = len(self._target.work.loads), len(self._target.work.swaps)
+        """Works as a savepoint does: a `DataError` undoes the loads and swaps of the block."""
+        loads = len(self._target.pending.loads)
+        swaps = len(self._target.pending.swaps)
         try:
             yield
         except DataError:
-            self._target.undo(loads, swaps)
+            self._target.undo(loads=loads, swaps=swaps)
             raise
 
     def children(
@@ -53,6 +58,6 @@ class DorisChangeWriter:
 
 def _refuse_cascade(child: TableName) -> NoReturn:
     raise PolicyError(
-        f"{child}: a change may have cascaded into it, which the source's log leaves out and a load can't repeat. "
-        "Run once with full_refresh=['*']."
+        f"{child}: a change may have cascaded into it, which the source's log leaves out and a load can't repeat.",
+        remedies=[Remedy("run once with full_refresh=['*']", mode="cdc")],
     )

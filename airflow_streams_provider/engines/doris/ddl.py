@@ -25,6 +25,7 @@ class DorisDialect(DorisSyntax):
         return [table for table, _ in designs], [finding for _, findings in designs for finding in findings]
 
     def bare(self, table: TableSchema) -> TableSchema:
+        """A table has its one key from the start, so nothing is added after the rows."""
         return table
 
     def stamp_column(self, name: str) -> Column:
@@ -44,6 +45,7 @@ class DorisDialect(DorisSyntax):
         return f"CREATE TABLE {self.table(swap.staged)} {definition}"
 
     def swap(self, staged: TableName, table: TableName, *, replaces: bool) -> str:
+        """Gives the staging table the table's name. With `replaces`, the same statement drops the old table."""
         if not replaces:
             return f"ALTER TABLE {self.table(staged)} RENAME {self.quote(table.name)}"
         replacement = f"REPLACE WITH TABLE {self.quote(staged.name)} PROPERTIES ('swap' = 'false')"

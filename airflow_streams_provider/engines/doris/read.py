@@ -11,6 +11,7 @@ from ...core.errors import ConfigError, DataError
 from ...core.listing import Listing, Relation
 from ...core.names import digest
 from ...core.plan import Read
+from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
 from ...core.schema import Column, TableName, TableSchema
 from ...core.table_request import TableRequest
 from ...core.types import Kind
@@ -31,9 +32,9 @@ class DorisSource(SqlSource):
 
     def list_tables(self) -> Listing:
         schemas = {name for name, *_ in self.session.rows("SHOW DATABASES")} - {"information_schema", "mysql"}
-        kinds = catalog.kinds(self.session, schemas).items()
+        kinds = catalog.kinds(self.session, schemas)
         tables = tuple(
-            Relation(name) for name, kind in kinds if kind == "table" and not name.name.startswith(OWN_PREFIX)
+            Relation(name) for name, kind in kinds.items() if kind == "table" and not name.name.startswith(OWN_PREFIX)
         )
         return Listing(tables, self.session.database, self.session.database)
 
@@ -41,15 +42,16 @@ class DorisSource(SqlSource):
         return target.identity() == digest("doris", self.session.endpoint.database.conn_id)
 
     def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
-        """Each statement has a snapshot of its own."""
+        """Doris has no snapshot that lasts: each statement has its own."""
         self.session.catch_up()
-        self.session.run("SET query_timeout = 259200")
+        self.session.run("SET query_timeout = 259200")  # three days
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         return {name: replace(catalog.describe(self.session, name), transactional=False, triggers=()) for name in names}
 
     def describe_query(self, query: str) -> Sequence[Column]:
-        raise ConfigError(f"{self.session.subject}: Doris's tables can be read, and its queries can't. Use where.")
+        problem = f"{self.session.subject}: Doris's tables can be read, and its queries can't."
+        raise ConfigError(problem, remedies=[Remedy("use where", uses="where"), "read a table"])
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         row = pa.struct([(str(at), pa.string()) for at in range(len(read.columns))])
@@ -71,12 +73,15 @@ def _canonical(text: pa.Array, column: Column) -> pa.Array:
 
 
 def exact_float(printed: str, column: Column) -> float | None:
-    """From what `DorisSyntax.selected` gives: nothing for NULL, or the printed number and what it lacks."""
+    """Reads what `DorisSyntax.selected` gives: nothing for NULL, or the printed number and its rounding error."""
     if not printed:
         return None
-    number, *lacking = printed.split()
-    if not any(map(str.isdigit, number)):  # NaN or an infinity
-        return float(number)
-    if not (lacking and math.isfinite(float(number))):
-        raise DataError(f"Column {column.name!r}: Doris prints {number}, which is rounded. Leave it out with columns.")
-    return float(number) + float(lacking[0]) if float(lacking[0]) else float(number)
+    digits, *after_digits = printed.split()
+    number = float(digits)
+    if not any(map(str.isdigit, digits)):  # NaN or an infinity
+        return number
+    if not (after_digits and math.isfinite(number)):
+        problem = f"Column {column.name!r}: Doris prints {digits}, which is rounded."
+        raise DataError(problem, remedies=[LEAVE_COLUMN_OUT])
+    rounding_error = float(after_digits[0])
+    return number + rounding_error if rounding_error else number  # adding 0 would turn -0 into 0

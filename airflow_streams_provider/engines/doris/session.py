@@ -13,6 +13,10 @@ from ..sql.session import NO_RIGHT, Endpoint, Session
 from ..sql.syntax import Syntax
 
 OWN_PREFIX: Final = "streams__"  # Doris 2.1 wants a letter first in a table's name
+_ESCAPES: Final = str.maketrans({"\\": "\\\\", "'": "\\'", '"': '\\"', "\0": "\\0"})
+_CLIENT_ERRORS: Final = range(2001, 3000)  # the driver's own, such as a lost connection
+_ACCESS_DENIED: Final = 1045
+_UNKNOWN_DATABASE: Final = 1049
 
 
 class DorisSyntax(Syntax):
@@ -23,8 +27,8 @@ class DorisSyntax(Syntax):
         return "doris"
 
     def literal(self, text: str) -> str:
-        """Fit to stand between either kind of quotes."""
-        return "'" + text.translate({ord(c): f"\\{c}" for c in "\\'\""} | {0: "\\0"}) + "'"
+        """Both kinds of quote are escaped, so that a template may put the inside of this between either."""
+        return f"'{text.translate(_ESCAPES)}'"
 
     def selected(self, column: Column) -> str:
         """Doris 4.0 prints 16 digits of a double, which needs 17. So what the printing loses follows, after a space."""
@@ -57,12 +61,15 @@ class DorisSession(Session):
         return int(self.connection.affected_rows())
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        """Each value as text."""
+        """The statement's rows, with each value as text."""
         with self.guarded():
             self.connection.query(sql.encode())
             result = self.connection.store_result()
             rows = result.fetch_row(0) if result else ()
-        return [tuple(v.decode(errors="replace") if isinstance(v, bytes) else v for v in row) for row in rows]
+        return [
+            tuple(value.decode(errors="replace") if isinstance(value, bytes) else value for value in row)
+            for row in rows
+        ]
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         raise NotImplementedError("the planner refuses write_sql")
@@ -72,10 +79,11 @@ class DorisSession(Session):
         self.run("SYNC")
 
     def explain(self, error: MySQLdb.Error) -> StreamError:
-        code, message = error.args[0], f"{self.subject}: {str(error.args[-1]).rstrip('.')}."
-        if isinstance(code, int) and 2000 < code < 3000:
+        code = error.args[0]
+        message = f"{self.subject}: {str(error.args[-1]).rstrip('.')}."
+        if code in _CLIENT_ERRORS:
             return TransientError(f"{message} Try again.")
-        if code in (1045, 1049):
+        if code in (_ACCESS_DENIED, _UNKNOWN_DATABASE):
             return ConfigError(message)
         # Doris gives most of its errors one code.
         return PolicyError(f"{message} {NO_RIGHT}") if " denied" in message else StreamError(message)

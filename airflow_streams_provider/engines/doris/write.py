@@ -20,7 +20,7 @@ from ..sql.source import SqlEndpoint
 from . import catalog
 from .bulk import fillers, json_lines, without_repeats
 from .changes import DorisChangeWriter
-from .commit import DorisLedger, Prepared, Swap, Work
+from .commit import DorisLedger, PendingCommit, PendingSwap, PrecommittedLoad
 from .ddl import DorisDialect
 from .session import OWN_PREFIX, DorisSession
 from .settings import Settings
@@ -39,23 +39,29 @@ class DorisTarget(SqlEndpoint):
     _request: TargetRequest
 
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
-        self.session, self._settings = DorisSession(endpoint), settings
+        self.session = DorisSession(endpoint)
+        self._settings = settings
         self.syntax = self.dialect = DorisDialect(settings)
         self._loader = StreamLoader(settings, self.check_cancelled)
         self._ledger = DorisLedger(
             self.session, self.dialect, self._loader, self.ledger_name(None), settings.label_prefix
         )
-        self._unpublished: set[TableName] = set()  # staging tables that no swap has been planned for yet
-        self._one_phase: frozenset[TableName] = frozenset()
-        self.applies_changes = self._ran_pre_sql = False
+        self._unpublished: set[TableName] = set()  # staging tables that no `Publish` step has named yet
+        self._one_phase_tables: frozenset[TableName] = frozenset()
+        self._ran_pre_sql = False
+        self.applies_changes = False  # set by the change writer, while it applies a batch of changes
 
     @property
-    def work(self) -> Work:
-        return self._ledger.work
+    def pending(self) -> PendingCommit:
+        return self._ledger.pending
 
     def naming(self) -> Naming:
-        stored = str.lower if self.session.value("SELECT @@lower_case_table_names") == "1" else str
-        return Naming(self.session.database, False, lambda name: cut(stored(name), _LONGEST_NAME), str.lower)
+        stores_lowercase = self.session.value("SELECT @@lower_case_table_names") == "1"
+
+        def fit(name: str) -> str:
+            return cut(name.lower() if stores_lowercase else name, _LONGEST_NAME)
+
+        return Naming(self.session.database, keeps_schemas=False, fit=fit, fold=str.lower)
 
     def identity(self) -> str:
         return digest("doris", self.session.endpoint.database.conn_id)
@@ -70,31 +76,33 @@ class DorisTarget(SqlEndpoint):
     def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
         """Doris has no locks, so no writer waits. This finishes the commit that an earlier one had begun."""
         self._request = request
-        self.work.stream = request.cdc_stream or ""
+        self.pending.stream = request.cdc_stream or ""
         self.session.catch_up()
-        if tables and self.exists(name := self.ledger_name(request.ledger_schema)):
-            self.ledger(name).settle(tables)
+        ledger_name = self.ledger_name(request.ledger_schema)
+        if tables and self.exists(ledger_name):
+            self.ledger(ledger_name).finish_interrupted_commits(tables)
 
     def inspect(
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
     ) -> TargetState:
         ledger = self.ledger_name(request.ledger_schema)
         kinds = catalog.kinds(self.session, (name.schema for name in (ledger, *tables)))
-        found = {}
-        for name in (name for name in tables if kinds.get(name) == "table"):
-            table = catalog.describe(self.session, name)
-            has_rows = bool(self.count(p.Read(table), limit=1))
-            found[name] = TargetTable(table, has_rows, dependants=catalog.rollups(self.session, name))
-        self._one_phase = self._without_two_phases(tables, found)
+        found = {name: self._inspect_table(name) for name in tables if kinds.get(name) == "table"}
+        self._one_phase_tables = self._without_two_phases(tables, found)
         return TargetState(
             found,
             ledger,
-            ledger in kinds,
+            has_ledger=ledger in kinds,
             others={name: "view" for name in tables if kinds.get(name) == "view"},
             protected=self.session.endpoint.protected,
             takes_deletes=self._settings.deletes,
-            one_phase_tables=self._one_phase,
+            one_phase_tables=self._one_phase_tables,
         )
+
+    def _inspect_table(self, name: TableName) -> TargetTable:
+        table = catalog.describe(self.session, name)
+        has_rows = bool(self.count(p.Read(table), limit=1))
+        return TargetTable(table, has_rows, dependants=catalog.rollups(self.session, name))
 
     def _without_two_phases(self, tables: Sequence[TableName], existing: Collection[TableName]) -> frozenset[TableName]:
         """In storage-compute mode, Doris has no two-phase commit for a table that merges on write."""
@@ -102,7 +110,9 @@ class DorisTarget(SqlEndpoint):
             return frozenset()
 
         def definition(name: TableName) -> str:
-            return catalog.definition(self.session, name) if name in existing else self._settings.template or ""
+            if name in existing:
+                return catalog.show_create_table(self.session, name)
+            return self._settings.template or ""
 
         return frozenset(name for name in tables if not catalog.merges_on_read(definition(name)))
 
@@ -114,9 +124,10 @@ class DorisTarget(SqlEndpoint):
             case p.CreateStaging():
                 for swap in step.swaps:
                     self._create_staging(swap)
-            case p.Publish():
+            case p.Publish():  # the swaps are made at the commit
                 for swap in step.swaps:
-                    self.work.swaps.append(Swap(swap.table.name, swap.staged, replaces=swap.retired is not None))
+                    replaces = swap.retired is not None
+                    self.pending.swaps.append(PendingSwap(swap.table.name, swap.staged, replaces=replaces))
                     self._unpublished.remove(swap.staged)
             case p.RunSql():
                 with self.session.about("pre_sql"):
@@ -124,8 +135,8 @@ class DorisTarget(SqlEndpoint):
                 self._ran_pre_sql = True
             case p.Reshape():
                 raise PolicyError(
-                    f"{step.before.name}: Doris alters columns in the background, so a stream does not alter them. "
-                    "Alter the table, and run again."
+                    f"{step.before.name}: Doris alters columns in the background, so a stream does not alter them.",
+                    remedies=["alter the table, and run again"],
                 )
             case _:
                 raise TypeError(f"Doris can't take the step {type(step).__name__}.")
@@ -133,7 +144,7 @@ class DorisTarget(SqlEndpoint):
 
     def _create_staging(self, swap: p.Swap) -> None:
         name = swap.table.name
-        ours = self._unpublished | {pending.staged for pending in self.work.swaps}
+        ours = self._unpublished | {other.staged for other in self.pending.swaps}
         with self.session.about(name):
             for found in catalog.kinds(self.session, [name.schema]).keys() - ours:
                 if found.name.startswith(staging_prefix(name, OWN_PREFIX)):  # a killed run left it
@@ -141,47 +152,48 @@ class DorisTarget(SqlEndpoint):
             self._unpublished.add(swap.staged)
             self.session.run(self.dialect.create_staging(swap))
 
-    def _current(self, name: TableName) -> TableName:
-        """The table that will have this name after the commit."""
-        staged = [swap.staged for swap in self.work.swaps if swap.table == name]
+    def _after_commit(self, name: TableName) -> TableName:
+        """The table that will have this name after the commit: the latest staging table for it, or else itself."""
+        staged = [swap.staged for swap in self.pending.swaps if swap.table == name]
         return staged[-1] if staged else name
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
         assert isinstance(step, p.Copy) and not isinstance(rows, RawRows)
-        load, attempt, into = step.load, self._request.attempt, self._current(step.into)
+        load = step.load
+        attempt = self._request.attempt
+        into = self._after_commit(step.into)
         own_label = uuid4().hex
-        # The tries of a task share a label, unless the rows go into a table of one try's own, or come from a log.
-        if into != load.name or self.work.stream:
+        # The tries of a task share a label, so that Doris refuses to load their rows twice. That does not apply to
+        # rows that go into one try's own staging table, or that come from a log.
+        if into != load.name or self.pending.stream:
             return self._load(load, into, own_label, rows)
         shared_label = digest(*load.name, attempt.run, attempt.task, attempt.generation, length=32)
         try:
             return self._load(load, into, shared_label, rows)
         except AlreadyLoaded as error:  # and the ledger has no receipt for it
-            if load.target.key:
+            if load.target.key:  # so a second load only overwrites the rows of the first
                 return self._load(load, into, own_label, rows)
             if self._ran_pre_sql:
-                problem = f"{error} pre_sql has run again since."
+                problem = f"{error.problem} pre_sql has run again since."
                 raise StreamError(problem, remedies=["check the table, and start a new run"]) from None
             log.warning("%s So no rows are written now.", error)
             return 0
 
     def _load(self, load: p.Load, into: TableName, label: str, rows: Iterator[pa.RecordBatch]) -> int:
-        deletes, count = load.removal is p.Removal.MATCHED, 0
+        """Sends the rows as one Stream Load, and returns their number."""
+        deletes = load.removal is p.Removal.MATCHED
         constants = fillers(load) if deletes else {}
-        names = [*(column.name for column in load.columns), *constants]
-        headers = {"columns": self.dialect.names(names), "merge_type": "DELETE" if deletes else "APPEND"}
-        if not (deletes or load.inserts) and len(names) < sum(not c.generated for c in load.target.columns):
-            headers["partial_columns"] = "true"  # the log leaves out a large value that did not change
-            headers["partial_update_new_key_behavior"] = "ERROR"  # from 3.1 on, strict mode lets a missing key in
-        # No one reads a staging table, so its rows need not wait, unless a later change may undo them.
-        one_phase = bool(load.target.key) and load.name in self._one_phase  # which the plan allows if not atomic
-        waits = self.applies_changes or (into == load.name and not one_phase)
-        if waits:
+        headers = self._column_headers(load, constants, deletes=deletes)
+        in_two_phases = self._must_wait_for_commit(load, into)
+        if in_two_phases:
             headers["two_phase_commit"] = "true"
+        count = 0
 
         def body() -> Generator[memoryview]:
             nonlocal count
-            for batch in rows if deletes or self.applies_changes else without_repeats(rows, load):
+            may_repeat_keys = deletes or self.applies_changes
+            batches = rows if may_repeat_keys else without_repeats(rows, load)
+            for batch in batches:
                 count += batch.num_rows
                 yield json_lines(batch.columns, load.columns, constants)
             if not count:
@@ -190,17 +202,39 @@ class DorisTarget(SqlEndpoint):
         label = f"{self._settings.label_prefix}_{label}"
         with suppress(_NoRows), closing(body()) as lines:
             answer = self._loader.load(into, label, headers, lines, load.name)
-            if waits:
-                self.work.loads.append(Prepared(load.name, into, label, answer["TxnId"], bool(load.target.key)))
-            if (taken := answer["NumberLoadedRows"]) != count:
+            if in_two_phases:
+                has_key = bool(load.target.key)
+                self.pending.loads.append(PrecommittedLoad(load.name, into, label, answer["TxnId"], repeatable=has_key))
+            taken = answer["NumberLoadedRows"]
+            if taken != count:
                 raise DataError(f"{load.name}: {count:,} rows were sent, and Doris took {taken:,}.")
         return count
+
+    def _column_headers(self, load: p.Load, constants: Collection[str], *, deletes: bool) -> dict[str, str]:
+        """The headers that say which columns the rows have, and what is to be done with them."""
+        names = [*(column.name for column in load.columns), *constants]
+        headers = {"columns": self.dialect.names(names), "merge_type": "DELETE" if deletes else "APPEND"}
+        only_updates = not (deletes or load.inserts)
+        writable = [column for column in load.target.columns if not column.generated]
+        if only_updates and len(names) < len(writable):
+            headers["partial_columns"] = "true"  # the log leaves out a large value that did not change
+            headers["partial_update_new_key_behavior"] = "ERROR"  # from 3.1 on, strict mode lets a missing key in
+        return headers
+
+    def _must_wait_for_commit(self, load: p.Load, into: TableName) -> bool:
+        """Whether the load's rows must stay invisible until our own commit."""
+        if self.applies_changes:  # a later change of the batch may fail, and this load must then be undone
+            return True
+        if into != load.name:  # no one reads a staging table
+            return False
+        cannot_wait = bool(load.target.key) and load.name in self._one_phase_tables  # planned only with atomic=False
+        return not cannot_wait
 
     def change_writer(self) -> DorisChangeWriter:
         return DorisChangeWriter(self)
 
     def check_cancelled(self) -> None:
-        with self.session.guarded():
+        with self.session.guarded():  # which raises if the session was cancelled
             pass
 
     def cancel(self) -> None:
@@ -214,18 +248,19 @@ class DorisTarget(SqlEndpoint):
     def commit(self) -> None:
         self._ledger.commit()
 
-    def undo(self, loads: int, swaps: int) -> None:
-        """Go back to when there were that many of each."""
-        while len(self.work.loads) > loads:
-            load = self.work.loads.pop()
+    def undo(self, *, loads: int, swaps: int) -> None:
+        """Keeps only the first so many of the pending loads and swaps."""
+        while len(self.pending.loads) > loads:
+            load = self.pending.loads.pop()
             self._loader.abort(load.into, load.transaction)
-        undone, self.work.swaps = self.work.swaps[swaps:], self.work.swaps[:swaps]
+        undone = self.pending.swaps[swaps:]
+        del self.pending.swaps[swaps:]
         self.discard([swap.staged for swap in undone])
 
     def rollback(self) -> None:
         self.session.cancelled = False
-        self.work.entries.clear()
-        self.undo(0, 0)
+        self.pending.entries.clear()
+        self.undo(loads=0, swaps=0)
         while self._unpublished:
             self._ledger.drop(self._unpublished.pop())
 

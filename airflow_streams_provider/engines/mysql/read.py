@@ -21,13 +21,13 @@ from ..sql.splitting import DivisibleSource
 from ..values.conversion_errors import row_name
 from ..values.forms import batch_of, bounded_fetches
 from . import catalog, query_columns, transactions, versions, wire
+from .checksums import MySqlChecksums
 from .grants import Grants
 from .listing import list_relations
 from .mysqlclient_internals import is_encrypted, send_query, socket_descriptor
 from .names import NAME_LENGTH
 from .read_locks import writes_blocked
 from .session import MySqlSession
-from .checksums import MySqlChecksums
 from .types import ALWAYS_CONVERTIBLE
 
 _SELECTS_PER_QUERY: Final = 50

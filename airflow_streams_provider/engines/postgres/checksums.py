@@ -26,7 +26,9 @@ class PostgresChecksums(SqlChecksums):
                 return f"encode(sha256({name}), 'hex')"
             case Kind.INSTANT:
                 return f"({name} AT TIME ZONE 'UTC')::text"
-        keeps_padding = data_type.kind is Kind.TEXT and Trait.PADDED in data_type.traits and Trait.PADDED not in other.traits
+        keeps_padding = (
+            data_type.kind is Kind.TEXT and Trait.PADDED in data_type.traits and Trait.PADDED not in other.traits
+        )
         if data_type.kind is Kind.OTHER or keeps_padding:  # a cast would not print them as COPY does
             return f"CASE WHEN num_nulls({name}) = 0 THEN concat({name}) END"
         return f"{name}::text"

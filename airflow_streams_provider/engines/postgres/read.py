@@ -18,13 +18,13 @@ from ..sql.session import Endpoint
 from ..sql.splitting import DivisibleSource
 from . import transactions, versions
 from .cdc.changes import PostgresLog
+from .checksums import PostgresChecksums
 from .fragments import FIRST_USER_OID, USER_SCHEMAS
 from .inheritance import children_with_rows
 from .results import describe_query
 from .sequences import UNUSED_SEQUENCES
 from .session import PostgresSession
 from .source_catalog import describe_source_tables
-from .checksums import PostgresChecksums
 from .syntax import PostgresSyntax
 from .transport import transport_for
 

@@ -11,7 +11,7 @@ from typing import Final
 from ...core.plan import Read
 from ...core.schema import Column
 from ...core.types import DataType, Kind
-from ..checksums import BUCKETS, ChecksumSide, Checksum
+from ..checksums import BUCKETS, Checksum, ChecksumSide
 from .session import Session
 from .syntax import Syntax
 

@@ -143,7 +143,7 @@ class ScopeResolver:
             allowed.add("extra")
         if mode.updates and not mode.inserts:
             allowed.add("missing")
-        if mode.appends and table.rereads_rows and self.dialect.capabilities.matches_keys:
+        if table.keeps_present_rows and self.dialect.capabilities.matches_keys:
             allowed.add("differing")  # a row that is read again is not written again
         saved_cursor = history.cursors.get(self.task.stream)
         if table.cursor and saved_cursor:
@@ -151,7 +151,9 @@ class ScopeResolver:
             passed = _up_to(table.cursor.column, saved_cursor["position"])
             scope = replace(scope, source=replace(scope.source, range=passed))
         rejected = history.last_run.get("rows_rejected", 0) if self.task.max_bad_rows else 0
-        return replace(scope, allowed=frozenset(allowed), target_may_be_newer=scope.version is not None, rejected=rejected)
+        return replace(
+            scope, allowed=frozenset(allowed), target_may_be_newer=scope.version is not None, rejected=rejected
+        )
 
 
 def _key(table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> tuple[str, ...]:
