@@ -77,7 +77,9 @@ class DorisHttp:
             cause = str(error)
             if isinstance(error, TimeoutError):
                 cause = f"no answer within http_timeout, {self._settings.timeout:g} s"
-            raise TransientError(self.without_secrets(f"{node}: {cause}. Try again; no row is written twice.")) from None
+            raise TransientError(
+                self.without_secrets(f"{node}: {cause}. Try again; no row is written twice.")
+            ) from None
         return self._interpret(node, response, content)
 
     def _exchange(
