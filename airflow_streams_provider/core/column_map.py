@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 from .schema import Column, TableSchema
+from .types import DataType, Kind
 from .value_rules import ValueRules
 
 
@@ -63,6 +64,18 @@ class ColumnMap:
     def native_types(self) -> dict[str, str]:
         """By the target's name."""
         return {column.name: column.native_type for column in self.columns if column.native_type}
+
+    def target_name(self, source_name: str) -> str:
+        """The name that any column of the source has, or would have, in the target.
+
+        That includes a column which is not copied, and one that the source has dropped but its log still shows.
+        """
+        if source_name in self.by_source:
+            return self.by_source[source_name].name
+        column = MappedColumn(Column(source_name, DataType(Kind.OTHER, "")), source_name)
+        for rule in self.rules:
+            column = rule(column) or column
+        return column.name
 
     def target_names(self, source_names: Iterable[str]) -> tuple[str, ...]:
         return tuple(self.by_source[name].name for name in source_names)

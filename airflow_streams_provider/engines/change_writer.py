@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -12,7 +12,7 @@ from ..core.remedies import Remedy
 from ..core.schema import Column, ForeignKey
 
 
-class KeyWouldAct(DataError):
+class ForeignKeyActionError(DataError):
     """The action of a target's foreign key would delete or change a row that the source did not."""
 
     def __init__(self, message: str, key: ForeignKey, *, remedies: Iterable[Remedy | str] = ()) -> None:
@@ -21,8 +21,8 @@ class KeyWouldAct(DataError):
 
 
 def is_refusal_by(key: ForeignKey, error: Exception) -> bool:
-    """A server's own refusal names the key."""
-    if isinstance(error, KeyWouldAct):
+    """Whether this foreign key caused the error. A server's own message names the key, in quotes."""
+    if isinstance(error, ForeignKeyActionError):
         return error.key == key
     message = str(error)
     return key.table.name in message and any(f"{quote}{key.name}{quote}" in message for quote in '"`')
@@ -42,35 +42,43 @@ class ChangeWriter(Protocol):
     def attempt(self) -> AbstractContextManager[Any]:
         """What is done inside is undone if it raises."""
 
-    def children(
+    def read_children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
     ) -> list[tuple[Any, ...]]:
-        """These columns, as `comparable` gives them, of the live rows that refer to the values."""
+        """The columns `names`, as `comparable` gives them, of at most `limit` live rows that refer to the values.
 
-    def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> list[tuple[Any, ...]]:
-        """The values in live children. Those that are spelled just as a live row of `parent` may be left out."""
+        A row is live unless it is soft-deleted.
+        """
+
+    def unmatched_references(
+        self, key: ForeignKey, child: Load, parent: Load | None, limit: int
+    ) -> list[tuple[Any, ...]]:
+        """The key's values in live children. It may leave out those that a live row of `parent` spells just so."""
 
 
+@runtime_checkable
 class StagingChangeWriter(ChangeWriter, Protocol):
-    """That of a target with transactions, where changes are staged. A `Load` stands for its temporary table here."""
+    """The writer of a target with transactions, where changes go through a staging table for each `Load`."""
 
-    def forget(self, load: Load) -> None:
-        """Drops its temporary table, if there is one."""
+    def drop_staging(self, load: Load) -> None:
+        """Drops the load's staging table, if there is one."""
 
-    def present(self, load: Load) -> int:
+    def count_present(self, load: Load) -> int:
         """How many of the staged keys the table has."""
 
     def count_live(self, load: Load) -> int:
         """How many rows a removal of the staged keys would take."""
 
-    def can_move(self, load: Load) -> bool:
+    def can_update_key(self, load: Load) -> bool:
         """Whether an UPDATE can change the table's key."""
 
-    def carry(self, moved: Load, complete: Load) -> int:
-        """Stage the moved rows again, with the further values that their old keys hold. Returns how many were found."""
+    def stage_with_old_values(self, moved: Load, complete: Load) -> int:
+        """Stages the rows of `moved` again for `complete`, with the further values that the table has under their
+        old keys. Returns how many of them the table has.
+        """
 
-    def drop_carried(self, moved: Load, complete: Load) -> None:
-        """Leave in `moved` only the rows that were not found."""
+    def drop_restaged(self, moved: Load, complete: Load) -> None:
+        """Leaves in the staging table of `moved` only the rows that `stage_with_old_values` did not find."""
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
-        """Raise `KeyWouldAct` if an ON UPDATE action would leave a row other than the loads have it."""
+        """Raises `ForeignKeyActionError` if an ON UPDATE action would leave a row other than the loads have it."""

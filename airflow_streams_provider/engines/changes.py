@@ -1,28 +1,29 @@
-"""The one model of a change, and what change data capture asks of a source."""
+"""What change data capture asks of a source, and the form in which every log hands over its changes.
+
+Within one read of a log, each change and event has an *order*: a number that grows across all tables.
+"""
 
 from collections.abc import Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Final, NamedTuple, Protocol, Self
+from typing import Final, NamedTuple, Protocol, Self
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from ..core.cdc.definition import Definition, Marks, UnloggedChange
+from ..core.cdc.definition import Definition, TableMarkers, UnloggedChange
 from ..core.errors import PolicyError
 from ..core.schema import Column, TableName, TableSchema
+from ..core.table_request import TableRequest
 from .change_writer import Collations
-
-if TYPE_CHECKING:
-    from ..core.table_request import TableRequest
-    from .base import Source
 
 INSERT: Final = 0
 UPDATE: Final = 1
 DELETE: Final = 2
+END_OF_ORDER: Final = 2**63 - 1  # beyond the order of any change
 LOG_BYTES: Final = 8 * 2**20  # of the log in one batch
 LOG_WAIT_SECONDS: Final = 0.04  # before a quiet log's batch is handed over
-LOG_FILL_SECONDS: Final = 0.4  # and a busy one's
+LOG_FILL_SECONDS: Final = 0.4  # before a busy log's batch is handed over
 
 Integers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
@@ -49,6 +50,7 @@ class Changes:
     cascades: Mask | None = None  # where the source cascaded without logging it; None if it logs cascades
 
     def between(self, start: int, stop: int) -> Self:
+        """The changes whose order is from `start` and below `stop`."""
         first, end = np.searchsorted(self.order, (start, stop)).tolist()
         part = slice(first, end)
         return replace(
@@ -65,8 +67,12 @@ class Changes:
         return self.rows.column([column.name for column in self.columns].index(name))
 
     def followed_by(self, later: Self) -> Self:
+        """These changes and then the later ones, which must have the same columns."""
         both = (self, later)
         none = [np.zeros(len(part.ops), bool) for part in both]
+        cascades = None
+        if self.cascades is not None and later.cascades is not None:
+            cascades = np.append(self.cascades, later.cascades)
         return replace(
             self,
             order=np.concatenate([self.order, later.order]),
@@ -80,19 +86,17 @@ class Changes:
                 name: np.concatenate([self.unchanged.get(name, none[0]), later.unchanged.get(name, none[1])])
                 for name in {*self.unchanged, *later.unchanged}
             },
-            cascades=None
-            if self.cascades is None or later.cascades is None
-            else np.append(self.cascades, later.cascades),
+            cascades=cascades,
         )
 
 
 def between(changes: Sequence[Changes], start: int, stop: int) -> list[Changes]:
-    """Those in this stretch of the order, without the tables that have none there."""
+    """The changes whose order is from `start` and below `stop`, without the tables that have none there."""
     return [part for part in (found.between(start, stop) for found in changes) if len(part.order)]
 
 
 def joined(changes: Sequence[Changes]) -> list[Changes]:
-    """One for each table, for as long as its columns stay the same."""
+    """The same changes, joined into one `Changes` for each table for as long as its columns stay the same."""
     found: list[Changes] = []
     latest: dict[TableName, int] = {}
     for later in sorted(changes, key=lambda part: int(part.order[0])):
@@ -130,7 +134,7 @@ class TableEvent(NamedTuple):
 
 @dataclass(frozen=True)
 class LogBatch:
-    """The next stretch of the log. It may begin or end inside a transaction."""
+    """The next part of the log. It may begin or end inside a transaction."""
 
     end: int  # the order of what comes next
     changes: Sequence[Changes] = ()
@@ -140,14 +144,14 @@ class LogBatch:
 
 @dataclass(frozen=True)
 class SlotConfig:
-    """What a stream holds on its source."""
+    """The replication slot and the publication of a stream, where its source has such things."""
 
-    token: str
+    token: str  # part of the names of those that we create
     slot: str | None = None  # a DBA's, which we neither create nor drop
     publication: str | None = None
 
 
-class Followed(NamedTuple):
+class FollowedTable(NamedTuple):
     """A table whose changes are read."""
 
     table: TableSchema  # as the catalog has it now
@@ -155,17 +159,25 @@ class Followed(NamedTuple):
     watched: Collection[str]  # the columns whose earlier values matter
 
 
+class SnapshotSource(Protocol):
+    """The `Source` that gave the log. Each log knows its own engine's source, and may ask more of it."""
+
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None: ...
+
+
 class ChangeLog(Protocol):
-    logs_cascades: bool
-    logs_generated: bool
+    """A source's log of changes, on a connection of its own."""
+
+    logs_cascades: bool  # the changes that foreign keys' actions make
+    logs_generated: bool  # the values of generated columns
     logs_ddl: bool  # else only the catalog shows it
     collations: Collations | None  # None where the log holds cascades, so that none is replayed
 
     def problems(self, tables: Sequence[TableSchema], keys: Mapping[TableName, Sequence[str]]) -> list[str]:
-        """What keeps these tables from being captured, each with its fix. Changes nothing."""
+        """What keeps these tables from being captured, each with its remedy. Changes nothing."""
 
     def warnings(self) -> list[str]:
-        """What may stop the stream later, each with its fix."""
+        """What may stop the stream later, each with its remedy."""
 
     def identity_keys(self, tables: Sequence[TableSchema]) -> Mapping[TableName, tuple[str, ...]]:
         """For a table whose rows the log identifies by another key than the table's own, that key."""
@@ -176,15 +188,16 @@ class ChangeLog(Protocol):
     def publish(self, tables: Collection[TableName]) -> None:
         """Have the log carry these tables."""
 
-    def marks(self, tables: Sequence[TableSchema]) -> Mapping[TableName, Marks]: ...
+    def ddl_markers(self, tables: Sequence[TableSchema]) -> Mapping[TableName, TableMarkers]:
+        """The traces of DDL in the catalog now. They are empty where the log holds DDL."""
 
-    def open_snapshot(self, source: "Source", selected: Sequence["TableRequest"], *, restart: bool) -> Position:
+    def open_snapshot(self, source: SnapshotSource, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         """Open the source's snapshot, and give its exact position. With `restart`, the log is kept from there."""
 
     def end(self) -> Position:
         """Where the log stands now."""
 
-    def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
+    def read(self, start: Position, tables: Sequence[FollowedTable]) -> Generator[LogBatch]:
         """Never ends; a quiet log gives empty batches. What comes before a fault is given before it is raised."""
 
     def acknowledge(self, position: Position) -> None:

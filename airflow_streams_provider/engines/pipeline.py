@@ -19,18 +19,23 @@ _END: Final[Any] = object()
 _POLL_SECONDS: Final = 0.1
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T]:
-    """The same items. Another thread fetches the next one while the caller works on this one.
+def read_ahead(items: Iterator[T], *, depth: int = 1) -> Generator[T]:
+    """The same items. Another thread fetches the next `depth` of them while the caller works on this one.
 
-    Closing this waits for the fetch that is under way, and then closes `items` on that thread.
+    An error is raised in its place, after the items before it. Closing this waits for the fetch that is under way,
+    starts no other, and then closes `items` on that thread.
     """
     with ThreadPoolExecutor(1, "streams-read") as pool:
+        coming: deque[Future[T]] = deque()
         try:
-            coming = pool.submit(next, items, _END)
-            while (item := coming.result()) is not _END:
-                coming = pool.submit(next, items, _END)
+            coming.extend(pool.submit(next, items, _END) for _ in range(depth))
+            while (item := coming[0].result()) is not _END:
+                coming.popleft()
+                coming.append(pool.submit(next, items, _END))
                 yield item
         finally:
+            for fetch in reversed(coming):
+                fetch.cancel()
             if isinstance(items, Generator):
                 pool.submit(items.close)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from airflow_streams_provider import DataError, Table
-from airflow_streams_provider.transfer.cdc import drain
+from airflow_streams_provider.transfer.cdc import log_consumer
 from tests.values.specimens import assert_exact, create_specimens, stored
 
 from .replica import totals
@@ -200,7 +200,7 @@ def test_a_value_that_does_not_fit_stops_the_stream_at_the_commit_before(replica
 
 
 def test_a_long_transaction_is_applied_in_parts_and_committed_whole(replica, monkeypatch):
-    monkeypatch.setattr(drain, "_PART_BYTES", 1)
+    monkeypatch.setattr(log_consumer, "_PART_BYTES", 1)
     for module in ("postgres.cdc.replication", "mysql.binlog.dump"):
         monkeypatch.setattr(f"airflow_streams_provider.engines.{module}.LOG_BYTES", 20_000)
     replica.start(tables=[Table("items", types={"name": "varchar(30)"})])

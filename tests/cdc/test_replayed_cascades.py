@@ -7,7 +7,7 @@ import pytest
 from airflow_streams_provider.core.schema import Column
 from airflow_streams_provider.core.types import DataType, Kind
 from airflow_streams_provider.engines.mysql.collations import MySqlCollations, folding_of
-from airflow_streams_provider.transfer.cdc import replay
+from airflow_streams_provider.transfer.cdc import cascade_replay
 from tests.support.streams import warnings
 
 from .replica import totals
@@ -106,7 +106,7 @@ def test_keys_of_each_usual_type_cascade(new_replica, target):
 
 
 def test_a_wide_cascade_is_replayed_in_parts(new_replica, monkeypatch):
-    monkeypatch.setattr(replay, "MOST_ROWS", 20)
+    monkeypatch.setattr(cascade_replay, "MOST_ROWS", 20)
     replica = new_replica("mariadb", "postgres")
     replica.run(
         *family("integer"),

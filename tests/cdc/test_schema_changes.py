@@ -10,7 +10,7 @@ import pytest
 from airflow_streams_provider import DataError, PolicyError, Table
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.engines.mysql.binlog.dump import Dump
-from airflow_streams_provider.transfer.cdc import drain
+from airflow_streams_provider.transfer.cdc import log_consumer
 from tests.conformance.workers import DURABLE, exit_code
 from tests.migrations.playing import printed_statements
 from tests.support.equality import assert_same
@@ -411,7 +411,7 @@ def test_a_target_of_ones_own_design_is_left_as_it_is(new_replica, policy):
 
 
 def test_a_stream_that_follows_the_log_follows_ddl_too(from_each, monkeypatch):
-    monkeypatch.setattr(drain, "_CATALOG_CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(log_consumer, "_CATALOG_CHECK_SECONDS", 0.1)
     from_each.options["schema_policy"] = "evolve"
     from_each.run(*NUMBERS)
     runner = (stream := from_each.stream(follow=600)).runner()
@@ -491,7 +491,7 @@ def test_a_table_has_one_stream(new_replica, new_db):
     first.start()
     second = Replica(new_db("postgres"), first.target)
     second.options |= {"name": "second", "initial_load": False}
-    refusal = f"items is written by the CDC stream '{first.target.name}'.*target_name.*tear the other down"
+    refusal = f"items: It is written by the CDC stream '{first.target.name}'.*target_name.*tear the other down"
 
     with pytest.raises(PolicyError, match=refusal):
         second.run(ITEMS)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from airflow_streams_provider import DataError
-from airflow_streams_provider.transfer.cdc import batch_writer, drain
+from airflow_streams_provider.transfer.cdc import batch_writer, log_consumer
 
 from .replica import totals
 
@@ -89,7 +89,11 @@ def test_a_cascade_too_long_to_check_is_left_to_a_copy(from_postgres, monkeypatc
     from_postgres.run(*TABLES, "ALTER TABLE c ADD FOREIGN KEY (p) REFERENCES p ON DELETE CASCADE")
     from_postgres.follows("INSERT INTO c SELECT n, 1 FROM generate_series(3, 20000) n")
     monkeypatch.setattr("airflow_streams_provider.engines.postgres.cdc.replication.LOG_BYTES", 20_000)
-    for module, limit in ((batch_writer, "_LONG_BYTES"), (drain, "_PART_BYTES"), (drain, "_MOST_HELD_BYTES")):
+    for module, limit in (
+        (batch_writer, "_LONG_BYTES"),
+        (log_consumer, "_PART_BYTES"),
+        (log_consumer, "_MOST_HELD_BYTES"),
+    ):
         monkeypatch.setattr(module, limit, 1)
     assert totals(from_postgres.follows("DELETE FROM p WHERE id = 1"))[0] == 2
 

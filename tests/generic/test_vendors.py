@@ -28,7 +28,7 @@ from airflow_streams_provider.engines.generic.vendors import vendor_for
 from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
 from airflow_streams_provider.engines.values.forms import as_text
-from airflow_streams_provider.transfer.cdc.keyed import keys_of
+from airflow_streams_provider.transfer.cdc.keyed_changes import load_of_keys
 from tests.support.own_servers import translated
 from tests.support.samples import DATA
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, stream
@@ -139,13 +139,17 @@ def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, so
     parent, child = (replace(t.load, stage="doomed") for t in plan(dialect, sources, created, **UPSERT).tables)
     (key,), writer = child.target.foreign_keys, target.change_writer()
     key = replace(key, on_delete="CASCADE", on_update="CASCADE")
-    moved, wanted = replace(parent, old_key=parent.key), keys_of(parent, parent.key, "wanted")
+    moved, wanted = replace(parent, old_key=parent.key), load_of_keys(parent, parent.key, "wanted")
     with pytest.raises(DataError), writer.begin([key]), writer.attempt():
-        writer.present(moved), writer.carry(moved, replace(parent, stage="all")), writer.forget(child)
-        writer.drop_carried(moved, parent), writer.check_updates([moved, child], [key], as_one=True)
-        writer.children(wanted, pa.record_batch({"0": [1]}), key, child, child.key, 9)
-        writer.unmatched(key, child, parent, 9)
-        target.execute(p.Remove(Phase.WRITE, (keys_of(parent, parent.key, "gone"),), False, (), (key,)))
+        (
+            writer.count_present(moved),
+            writer.stage_with_old_values(moved, replace(parent, stage="all")),
+            writer.drop_staging(child),
+        )
+        writer.drop_restaged(moved, parent), writer.check_updates([moved, child], [key], as_one=True)
+        writer.read_children(wanted, pa.record_batch({"0": [1]}), key, child, child.key, 9)
+        writer.unmatched_references(key, child, parent, 9)
+        target.execute(p.Remove(Phase.WRITE, (load_of_keys(parent, parent.key, "gone"),), False, (), (key,)))
         for soft_delete in (None, "at"):
             gone = replace(child, removal=p.Removal.MATCHED, exact_keys=True, soft_delete=soft_delete)
             target.execute(p.Remove(Phase.WRITE, (gone,), False, (key,)))

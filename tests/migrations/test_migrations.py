@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from airflow_streams_provider.transfer.cdc.recovery import Recovery
-from airflow_streams_provider.transfer.cdc.tracker import Tracker
+from airflow_streams_provider.transfer.cdc.tracker import TableTracker
 
 from .playing import HistoryError, Route, play
 from .shrinking import shrink
@@ -57,6 +57,6 @@ def test_histories_leave_wrong_rows_once_the_new_copy_is_switched_off(new_db, mo
             return error.problem
         return ""
 
-    monkeypatch.setattr(Tracker, "note", lambda *_: None)
+    monkeypatch.setattr(TableTracker, "record_unlogged_change", lambda *_: None)
     monkeypatch.setattr(Recovery, "_suspects", lambda *_: [])  # the copy that mends a refused change
     assert any("the rows differ" in problem(seed) for seed in range(first_seed, 24, 2))

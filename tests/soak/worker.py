@@ -22,7 +22,7 @@ from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.engines.sql.session import Session
 from airflow_streams_provider.transfer import parallel, split  # noqa: F401 - for _shrink_batches
-from airflow_streams_provider.transfer.cdc import drain  # noqa: F401
+from airflow_streams_provider.transfer.cdc import log_consumer  # noqa: F401
 from tests.conformance.tables import ALL_PHASES
 from tests.support.streams import stream
 

@@ -1,1 +1,1 @@
-"""The policies of change data capture."""
+"""The decisions of change data capture that need no connection. `transfer/cdc` acts on them."""

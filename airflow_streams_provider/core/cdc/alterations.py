@@ -1,7 +1,11 @@
-"""The steps that make a stream's target tables follow their sources' definitions."""
+"""The steps that make a stream's target tables follow their sources' definitions.
+
+`reshape.py` decides about each table alone. This adds the foreign keys between them, and puts the steps in order.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from .. import plan as p
 from ..column_map import BoundColumn
@@ -14,9 +18,19 @@ from ..planning.draft import make_drafts
 from ..schema import Column, ForeignKey, Index, Right, TableName, TableSchema
 from ..state import TargetState
 from ..table_job import TableJob
-from .constraints import constraints_of, copies, copy_of, obsolete, pinned, remember, restricts_rows, with_constraints
+from .constraints import (
+    by_name_if_found,
+    constraints_of,
+    describe_constraints,
+    describe_copy,
+    find_copies,
+    obsolete,
+    restricts_rows,
+    with_constraints,
+)
 from .definition import CopiedConstraint, Definition, UnloggedChange
-from .reshape import Reshaping, Situation, archive_name, reshape
+from .requirements import generated_column_not_logged
+from .reshape import ReshapeInput, Reshaping, archive_name, reshape
 from .tasks import key_of
 
 
@@ -24,14 +38,19 @@ from .tasks import key_of
 class Alterations:
     """Tables go by their target names."""
 
-    before: tuple[p.Step, ...] = ()  # the rows are written
-    after: tuple[p.Step, ...] = ()
+    before: tuple[p.Step, ...] = ()  # the steps before any rows are copied
+    after: tuple[p.Step, ...] = ()  # the steps after that
     tables: Mapping[TableName, TableSchema] = field(default_factory=dict)  # those that change, as they end up
     emptied: frozenset[TableName] = frozenset()
     needs_copy: Mapping[TableName, UnloggedChange] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
 
+    @property
+    def steps(self) -> tuple[p.Step, ...]:
+        return (*self.before, *self.after)
+
     def applied_to(self, state: TargetState) -> TargetState:
+        """The target as it will be after the steps."""
         tables = dict(state.tables)
         for name, schema in self.tables.items():
             if name not in tables:
@@ -44,7 +63,7 @@ class Alterations:
         return replace(state, tables=tables, foreign_keys=tuple(keys))
 
 
-class Comparison:
+class SchemaComparison:
     """The source's tables as we would create them, beside the target's and the stream's definitions of them."""
 
     def __init__(
@@ -56,52 +75,57 @@ class Comparison:
         *,
         logs_generated: bool,
     ) -> None:
-        self.state, self._dialect, self._logs_generated = state, dialect, logs_generated
+        self.state = state
+        self._dialect = dialect
+        self._logs_generated = logs_generated
         self._jobs = {table.target: table for table in tables}
         drafts, _ = make_drafts(tables)
         designs, _ = dialect.design(drafts, state)
         self.wanted = {table.name: table for table in designs}
-        by_target = {definition.target: definition for definition in sorted(definitions, key=lambda d: not d.retired)}
+        # Where a retired table and a followed one share a target, the followed one counts.
+        retired_first = sorted(definitions, key=lambda definition: not definition.retired)
+        by_target = {definition.target: definition for definition in retired_first}
         self._definitions = {name: by_target[str(name)] for name in state.tables if str(name) in by_target}
 
-    def constraints(self, name: TableName) -> dict[str, CopiedConstraint]:
-        """What to remember: the source's constraints, and earlier ones for as long as the target has them."""
-        current = remember(self.wanted[name])
+    def constraints_to_remember(self, name: TableName) -> dict[str, CopiedConstraint]:
+        """The source's constraints, and earlier ones for as long as the target has them."""
+        current = describe_constraints(self.wanted[name])
         if name not in self._definitions:
             return current
-        found, earlier = self.state.tables[name].schema, self._definitions[name].constraints
-        gone = {text: known for text, known in earlier.items() if text not in current and copies([known], found)}
-        return {text: pinned(known, found) for text, known in gone.items()} | current
+        found = self.state.tables[name].schema
+        earlier = self._definitions[name].constraints
+        gone = {text: known for text, known in earlier.items() if text not in current and find_copies([known], found)}
+        return {text: by_name_if_found(known, found) for text, known in gone.items()} | current
 
-    def only_in_target(self, tables: Collection[TableName]) -> list[p.Step]:
+    def steps_to_drop_target_only_constraints(self, tables: Collection[TableName]) -> list[p.Step]:
         """The steps that would drop these tables' constraints which their sources lack."""
         steps: list[p.Step] = []
         for name in sorted(self.state.tables.keys() & self.wanted.keys() & set(tables)):
             found = self.state.tables[name].schema
-            shared = copies(remember(self.wanted[name]).values(), found)
-            kept = with_constraints(found, [c for c in constraints_of(found) if c in shared or not restricts_rows(c)])
-            steps += [p.Reshape(Phase.CREATE, found, kept)] if kept != found else []
+            shared = find_copies(describe_constraints(self.wanted[name]).values(), found)
+            harmless = [other for other in constraints_of(found) if other in shared or not restricts_rows(other)]
+            kept = with_constraints(found, harmless)
+            if kept != found:
+                steps.append(p.Reshape(Phase.CREATE, found, kept))
         return steps
 
     def copied_foreign_keys(self, tables: Collection[TableName]) -> Iterator[ForeignKey]:
         """The target's copies of these tables' foreign keys."""
         for name in self._definitions.keys() & tables:
-            found = copies(self._definitions[name].constraints.values(), self.state.tables[name].schema)
+            found = find_copies(self._definitions[name].constraints.values(), self.state.tables[name].schema)
             yield from (key for key in found if isinstance(key, ForeignKey))
 
-    def uncomputable(self) -> Iterator[str]:
+    def uncomputable_columns(self) -> Iterator[Finding]:
+        """An error for each generated column whose values neither the log gives nor the target can compute."""
         if self._logs_generated:
             return
         for name, job in self._jobs.items():
-            for column, wanted in zip(job.columns.sources, self.wanted[name].columns, strict=True):
-                if column.generated and not wanted.generated:
-                    yield (
-                        f"{job.source.name}: the log leaves out the generated column {column.name!r}, and the target "
-                        "can't compute it. Leave it out with columns."
-                    )
+            for column, wanted in zip(job.columns.columns, self.wanted[name].columns, strict=True):
+                if column.source.generated and not wanted.generated:
+                    yield generated_column_not_logged(job, column)
 
-    def differences(self, tables: Collection[TableName]) -> Iterator[Finding]:
-        """What validation has against these tables' columns."""
+    def column_errors(self, tables: Collection[TableName]) -> Iterator[Finding]:
+        """What validation has against these tables' columns. The caller has its own remedies."""
         for name in self._jobs.keys() & tables:
             for finding in compare_columns(name, self._bound(name), loose=False):
                 if finding.is_error:
@@ -113,47 +137,57 @@ class Comparison:
         *,
         copied: Collection[TableName] = (),
         waiting: Collection[TableName] = (),
-        saved: Collection[TableName] = (),
+        archived: Collection[TableName] = (),
         rekeyed: Collection[TableName] = (),
         only_needed: bool = False,
         retiring: bool = False,
     ) -> Alterations:
-        """For these tables. The `copied` ones get their rows next, and the `waiting` ones after more of the log.
+        """What these tables need.
 
-        The rows of the `saved` ones first go into another table too. So do those of the `rekeyed` ones, whose keys may
-        have new values, if they have values of their own. With `retiring`, a table that the source has dropped loses
-        the foreign keys that it had.
+        - The `copied` ones get their rows next.
+        - The `waiting` ones get more of the log first, so they are only loosened.
+        - The rows of the `archived` ones are first saved in another table.
+        - So are those of the `rekeyed` ones, whose keys may have new values, if they have values of their own.
+        - With `only_needed`, whatever does not stand in the way of today's rows is left alone.
+        - With `retiring`, a table that the source has dropped loses the foreign keys that it had.
         """
         known = [name for name in tables if name in self._definitions]
-        reshapings = {name: reshape(self._situation(name, name in copied, only_needed)) for name in known}
+        reshapings = {name: self._reshape(name, is_copied=name in copied, only_needed=only_needed) for name in known}
         needs_copy = {name: found.needs_copy for name, found in reshapings.items() if found.needs_copy}
         reshapings |= {name: self._only_loosened(reshapings[name]) for name in known if name in waiting}
         for name in known:
-            is_at_risk = name in saved or (name in rekeyed and reshapings[name].has_own_values)
+            is_at_risk = name in archived or (name in rekeyed and reshapings[name].has_own_values)
             if is_at_risk and self.state.tables[name].has_rows:
                 reshapings[name].archive = archive_name(name)
-        reshapings |= self._retired() if retiring else {}
+        if retiring:
+            reshapings |= self._retired()
         findings = list(self._follow_foreign_keys(reshapings))
         return self._assembled(reshapings, needs_copy, findings)
 
     def missing_columns(self, tables: Collection[TableName]) -> Alterations:
-        """Adds those that these tables lack, and changes nothing else."""
+        """Adds the columns that these tables lack, and changes nothing else."""
         reshapings = {}
         needs_copy = {}
         for name in self._definitions.keys() & tables:
-            found, whole = self.state.tables[name].schema, reshape(self._situation(name, False, True))
-            added = {n: column for n, column in self._only_loosened(whole).columns.items() if n not in found.by_name}
+            found = self.state.tables[name].schema
+            whole = self._reshape(name, is_copied=False, only_needed=True)
+            loosened = self._only_loosened(whole).columns.values()
+            added = {column.name: column for column in loosened if column.name not in found.by_name}
             reshapings[name] = Reshaping(found, found.by_name | added)
             if added and whole.needs_copy:
                 needs_copy[name] = whole.needs_copy
         return self._assembled(reshapings, needs_copy, [])
 
-    def adding(self, name: TableName, columns: Sequence[Column]) -> p.Step:
+    def step_to_add(self, name: TableName, columns: Sequence[Column]) -> p.Step:
         """Gives a table columns that its source has had, and has no longer."""
-        table = self._jobs[name].source
-        bare = tuple(Column(c.name, c.type, collation=c.collation, needs=c.needs) for c in columns)
-        draft = Draft(TableSchema(name, table.engine, bare), table.name, {})
-        found, (designed,) = self.state.tables[name].schema, self._dialect.design([draft], self.state)[0]
+        job = self._jobs[name]
+        bare = tuple(
+            Column(job.columns.target_name(column.name), column.type, collation=column.collation, needs=column.needs)
+            for column in columns
+        )
+        draft = Draft(TableSchema(name, job.source.engine, bare), job.source.name, {})
+        (designed,), _ = self._dialect.design([draft], self.state)
+        found = self.state.tables[name].schema
         return p.Reshape(Phase.CREATE, found, replace(found, columns=found.columns + designed.columns))
 
     def _assembled(
@@ -163,40 +197,46 @@ class Comparison:
         findings: Sequence[Finding],
     ) -> Alterations:
         steps = {name: _steps(found) for name, found in reshapings.items()}
-        ordered = [[step for name in steps if (step := steps[name][at])] for at in range(4)]
         changed = {name: found for name, found in reshapings.items() if any(steps[name])}
+        # All tables take one step before any takes the next, since a foreign key involves two of them.
+        before = [step.drop_foreign_keys for step in steps.values()] + [step.prepare for step in steps.values()]
+        after = [step.finish for step in steps.values()] + [step.add_foreign_keys for step in steps.values()]
         return Alterations(
-            (*ordered[0], *ordered[1]),
-            (*ordered[2], *ordered[3]),
-            {name: _stages(found)[-1] for name, found in changed.items()},
-            frozenset(name for name, found in changed.items() if found.empties),
-            needs_copy,
-            (*findings, *(finding for found in changed.values() for finding in self._findings(found))),
+            before=tuple(filter(None, before)),
+            after=tuple(filter(None, after)),
+            tables={name: _stages(found)[-1] for name, found in changed.items()},
+            emptied=frozenset(name for name, found in changed.items() if found.empties),
+            needs_copy=needs_copy,
+            findings=(*findings, *(finding for found in changed.values() for finding in self._findings(found))),
         )
 
     def _bound(self, name: TableName) -> tuple[BoundColumn, ...]:
         return self._jobs[name].columns.bind(self.wanted[name], self.state.tables[name].schema)
 
-    def _situation(self, name: TableName, is_copied: bool, only_needed: bool) -> Situation:
-        job, columns = self._jobs[name], self._bound(name)
-        names = {column.source.name: (column.found or column.wanted).name for column in columns}
-        stamps = None if job.mode.only_adds else job.soft_delete
-        return Situation(
-            columns,
-            self.wanted[name],
-            self.state.tables[name].schema,
-            self._definitions[name],
-            tuple(names[column] for column in key_of(job) if column in names),
-            self._dialect.stamp_column(stamps) if stamps else None,
-            self._logs_generated,
-            is_copied,
-            is_whole=is_copied and not stamps,
+    def _reshape(self, name: TableName, *, is_copied: bool, only_needed: bool) -> Reshaping:
+        job = self._jobs[name]
+        columns = self._bound(name)
+        target_names = {column.source.name: (column.found or column.wanted).name for column in columns}
+        soft_delete = None if job.mode.only_adds else job.soft_delete
+        given = ReshapeInput(
+            column_map=job.columns,
+            columns=columns,
+            wanted=self.wanted[name],
+            found=self.state.tables[name].schema,
+            definition=self._definitions[name],
+            key=tuple(target_names[column] for column in key_of(job) if column in target_names),
+            soft_delete_column=self._dialect.stamp_column(soft_delete) if soft_delete else None,
+            logs_generated=self._logs_generated,
+            is_copied=is_copied,
+            is_whole=is_copied and not soft_delete,
             only_needed=only_needed,
         )
+        return reshape(given)
 
     def _only_loosened(self, whole: Reshaping) -> Reshaping:
-        """What lets the log be applied for as long as possible, and touches no value."""
-        found, columns = whole.found, dict(whole.found.by_name)
+        """The part of a reshaping that lets the log be applied for as long as possible, and touches no value."""
+        found = whole.found
+        columns = dict(found.by_name)
         for name, column in whole.columns.items():
             old = found.by_name.get(name)
             if old is None and name not in whole.renamed.values() and not column.generated:
@@ -204,14 +244,18 @@ class Comparison:
             elif old and name not in (*whole.retyped, *found.primary_key) and column.nullable:
                 columns[name] = column
         gone = obsolete(self._definitions[found.name].constraints, self.wanted[found.name], found)
-        return Reshaping(found, columns, dropped=[c for c in whole.dropped if c in gone and not isinstance(c, Index)])
+        dropped = [other for other in whole.dropped if other in gone and not isinstance(other, Index)]
+        return Reshaping(found, columns, dropped=list(dropped))
 
     def _retired(self) -> dict[TableName, Reshaping]:
+        """Drops the copied foreign keys of the tables that the source no longer has."""
         reshapings = {}
         for name, definition in self._definitions.items():
             if name not in self._jobs:
                 found = self.state.tables[name].schema
-                keys = [key for key in copies(definition.constraints.values(), found) if isinstance(key, ForeignKey)]
+                keys = [
+                    key for key in find_copies(definition.constraints.values(), found) if isinstance(key, ForeignKey)
+                ]
                 reshapings[name] = Reshaping(found, dict(found.by_name), dropped=[*keys])
         return reshapings
 
@@ -221,7 +265,9 @@ class Comparison:
             child, parent = reshapings.get(key.table), reshapings.get(key.parent)
             if child and key in child.dropped:
                 continue
-            if not ((child and child.retyped & set(key.columns)) or (parent and _disturbs(parent, key))):
+            child_changes = child and child.retyped & set(key.columns)
+            parent_changes = parent and _disturbs(parent, key)
+            if not (child_changes or parent_changes):
                 continue
             if key.table not in self.state.tables:
                 problem = f"It must be altered, and {key.table} has a {key}."
@@ -235,9 +281,10 @@ class Comparison:
                 child.added_last += self._successors(key, found)
 
     def _successors(self, key: ForeignKey, found: TableSchema) -> list[ForeignKey]:
+        """What takes the place of a key that had to make way: nothing, the source's version of it, or itself."""
         wanted = self.wanted.get(key.table, found)
-        signature = copy_of(key, found).signature
-        successors = [other for other in wanted.foreign_keys if copy_of(other, wanted).signature == signature]
+        signature = describe_copy(key, found).signature
+        successors = [other for other in wanted.foreign_keys if describe_copy(other, wanted).signature == signature]
         remembered = self._definitions[key.table].constraints if key.table in self._definitions else {}
         if key in obsolete(remembered, wanted, found):
             return []
@@ -262,6 +309,7 @@ class Comparison:
 
 
 def _disturbs(parent: Reshaping, key: ForeignKey) -> bool:
+    """Whether the parent loses the rows, the index or the column types that the key rests on."""
     referred = set(key.parent_columns)
     loses_index = any(
         isinstance(index, Index) and set(index.columns[: len(referred)]) == referred for index in parent.dropped
@@ -271,30 +319,42 @@ def _disturbs(parent: Reshaping, key: ForeignKey) -> bool:
 
 def _stages(reshaping: Reshaping) -> list[TableSchema]:
     """The table as it is; without foreign keys that are in the way; ready for rows; finished; with its foreign keys."""
-    found, dropped, last = reshaping.found, reshaping.dropped, list(dict.fromkeys(reshaping.added_last))
-    unlinked = with_constraints(
-        found, [c for c in constraints_of(found) if not (isinstance(c, ForeignKey) and c in dropped)]
-    )
-    kept = [*(c for c in constraints_of(found) if c not in dropped), *reshaping.added_first]
+    found = reshaping.found
+    dropped = reshaping.dropped
+    dropped_keys = [key for key in dropped if isinstance(key, ForeignKey)]
+    unlinked = with_constraints(found, [other for other in constraints_of(found) if other not in dropped_keys])
+    kept = [other for other in constraints_of(found) if other not in dropped] + reshaping.added_first
     ready = replace(with_constraints(found, kept), columns=tuple(reshaping.columns.values()))
     final = replace(ready, columns=tuple((reshaping.columns | reshaping.final_columns).values()))
-    finished = with_constraints(final, kept + [c for c in last if not isinstance(c, ForeignKey)])
+    last = list(dict.fromkeys(reshaping.added_last))
+    finished = with_constraints(final, kept + [other for other in last if not isinstance(other, ForeignKey)])
     return [found, unlinked, ready, finished, with_constraints(final, kept + last)]
 
 
-def _steps(reshaping: Reshaping) -> list[p.Step | None]:
-    """One from each stage to the next, or None."""
+class _TableSteps(NamedTuple):
+    """The step from each of a table's stages to the next, or None where they are the same."""
+
+    drop_foreign_keys: p.Reshape | None
+    prepare: p.Reshape | None
+    finish: p.Reshape | None
+    add_foreign_keys: p.Reshape | None
+
+
+def _steps(reshaping: Reshaping) -> _TableSteps:
+    def step(phase: Phase, before: TableSchema, after: TableSchema) -> p.Reshape | None:
+        return p.Reshape(phase, before, after) if before != after else None
+
     found, unlinked, ready, finished, linked = _stages(reshaping)
-    steps: list[p.Step | None] = [
-        p.Reshape(phase, before, after) if before != after else None
-        for phase, before, after in (
-            (Phase.CREATE, found, unlinked),
-            (Phase.CREATE, unlinked, ready),
-            (Phase.FINALIZE, ready, finished),
-            (Phase.FINALIZE, finished, linked),
+    prepare = step(Phase.CREATE, unlinked, ready)
+    touches_rows = reshaping.cleared or reshaping.renamed or reshaping.empties or reshaping.archive
+    if touches_rows:
+        cleared = frozenset(reshaping.cleared)
+        prepare = p.Reshape(
+            Phase.CREATE, unlinked, ready, cleared, reshaping.renamed, reshaping.empties, reshaping.archive
         )
-    ]
-    if reshaping.cleared or reshaping.renamed or reshaping.empties or reshaping.archive:
-        cleared, renamed = frozenset(reshaping.cleared), reshaping.renamed
-        steps[1] = p.Reshape(Phase.CREATE, unlinked, ready, cleared, renamed, reshaping.empties, reshaping.archive)
-    return steps
+    return _TableSteps(
+        drop_foreign_keys=step(Phase.CREATE, found, unlinked),
+        prepare=prepare,
+        finish=step(Phase.FINALIZE, ready, finished),
+        add_foreign_keys=step(Phase.FINALIZE, finished, linked),
+    )

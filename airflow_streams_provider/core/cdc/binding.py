@@ -1,4 +1,7 @@
-"""Matches the columns that a change was logged with to the target's."""
+"""Matches the columns that a change was logged with to the target's.
+
+They need not be those that the source's catalog has now, so each set of logged columns gets a plan of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,11 +18,17 @@ from .tasks import changes_task, key_of
 
 
 def bind(
-    task: Task, table: TableJob, logged: Sequence[Column], state: TargetState, dialect: Dialect, *, validates: bool
+    task: Task,
+    table: TableJob,
+    logged: Sequence[Column],
+    state: TargetState,
+    dialect: Dialect,
+    *,
+    validates_types: bool,
 ) -> Load:
-    """How changes that have these columns are written. Each value is checked, and with `validates` each type too."""
+    """How changes with these columns are written. Each value is checked, and with `validates_types` each type too."""
     found = state.tables[table.target].schema
-    described = [_described(column, table.source, found if validates else None) for column in logged]
+    described = [_described(column, table, found if validates_types else None) for column in logged]
     columns = table.columns.for_columns(described)
     if lacking := set(key_of(table)) - columns.by_source.keys():
         raise PolicyError(
@@ -29,19 +38,20 @@ def bind(
     indexes = (index_on("", table.key, primary=True),) if has_key else ()
     as_logged = replace(table.source, columns=columns.sources, indexes=indexes, foreign_keys=(), checks=())
     table = replace(table, source=as_logged, columns=columns, declared_key=())
-    plan = plan_one_table(changes_task(task, validates_types=validates), table, state, dialect)
+    plan = plan_one_table(changes_task(task, validates_types=validates_types), table, state, dialect)
     if plan.errors:
         raise refusal(plan.errors)
     assert plan.tables[0].load
     return plan.tables[0].load
 
 
-def _described(logged: Column, now: TableSchema, validated: TableSchema | None) -> Column:
+def _described(logged: Column, table: TableJob, validated: TableSchema | None) -> Column:
     """The logged column, with what only the source's catalog knows. `validated` is the target's table."""
-    column = replace(now.by_name.get(logged.name, logged), type=logged.type)
+    column = replace(table.source.by_name.get(logged.name, logged), type=logged.type)
     # A log without DDL names a user's type, but not what that held at the time. Its values will tell.
-    ours = validated.column(logged.name) if validated and logged.needs else None
-    if ours and ours.needs and ours.type.kind is logged.type.kind:
-        column = replace(column, type=ours.type)
+    if validated and logged.needs:
+        ours = validated.column(table.columns.target_name(logged.name))
+        if ours and ours.needs and ours.type.kind is logged.type.kind:
+            column = replace(column, type=ours.type)
     # Only the catalog knows NOT NULL, and it may be ahead of the log. So here too the values will tell.
     return replace(column, nullable=False)

@@ -42,13 +42,13 @@ def columns_used(constraint: Constraint, table: TableSchema) -> set[str]:
     }
 
 
-def remember(wanted: TableSchema) -> dict[str, CopiedConstraint]:
-    """`wanted` is the source's table as we would create it."""
-    return {_whole_text(found): copy_of(found, wanted) for found in constraints_of(wanted)}
+def describe_constraints(wanted: TableSchema) -> dict[str, CopiedConstraint]:
+    """What `Definition.constraints` stores of a table. `wanted` is the source's table as we would create it."""
+    return {_whole_text(found): describe_copy(found, wanted) for found in constraints_of(wanted)}
 
 
-def copy_of(constraint: Constraint, table: TableSchema) -> CopiedConstraint:
-    """A server prints a definition in its own way, so only its signature survives the trip."""
+def describe_copy(constraint: Constraint, table: TableSchema) -> CopiedConstraint:
+    """What to recognize a copy by. A server prints a definition in its own way, so the text would not do."""
     match constraint:
         case Index():
             mark = index_signature(constraint, table)
@@ -57,36 +57,40 @@ def copy_of(constraint: Constraint, table: TableSchema) -> CopiedConstraint:
         case ForeignKey():
             mark = str(constraint.link).casefold()
     kind = type(constraint).__name__
-    return CopiedConstraint(constraint.name and f"{kind} {constraint.name}", digest(kind, _in_order(mark)))
+    name = f"{kind} {constraint.name}" if constraint.name else constraint.name
+    return CopiedConstraint(name, digest(kind, _in_order(mark)))
 
 
-def copies(remembered: Collection[CopiedConstraint], found: TableSchema) -> list[Constraint]:
-    """The target's copies of these constraints. One that has no namesake there goes by its signature."""
-    described = [(constraint, copy_of(constraint, found)) for constraint in constraints_of(found)]
+def find_copies(remembered: Collection[CopiedConstraint], found: TableSchema) -> list[Constraint]:
+    """The target's copies of these constraints. One whose name the target lacks is found by its signature."""
+    described = [(constraint, describe_copy(constraint, found)) for constraint in constraints_of(found)]
     names = {known.name for known in remembered} & {copy.name for _, copy in described if copy.name}
     signatures = {known.signature for known in remembered if known.name not in names}
     return [constraint for constraint, copy in described if copy.name in names or copy.signature in signatures]
 
 
-def pinned(known: CopiedConstraint, found: TableSchema) -> CopiedConstraint:
+def by_name_if_found(known: CopiedConstraint, found: TableSchema) -> CopiedConstraint:
     """Once a copy is found by its name, another constraint that merely looks like it is never taken for it."""
-    has_namesake = known.name and any(copy_of(other, found).name == known.name for other in constraints_of(found))
+    has_namesake = known.name and any(describe_copy(other, found).name == known.name for other in constraints_of(found))
     return known._replace(signature="") if has_namesake else known
 
 
 def obsolete(remembered: Mapping[str, CopiedConstraint], wanted: TableSchema, found: TableSchema) -> list[Constraint]:
     """The target's copies of what the source once had, and has since dropped or changed."""
-    current = remember(wanted)
+    current = describe_constraints(wanted)
     gone = [known for text, known in remembered.items() if text not in current]
     if not gone:
         return []
     # Two may share a signature, and then the name tells which is which.
     unchanged = {known.name for text, known in remembered.items() if text in current and known.name}
     unchanged -= {known.name for known in gone}
-    return [constraint for constraint in copies(gone, found) if copy_of(constraint, found).name not in unchanged]
+    return [
+        constraint for constraint in find_copies(gone, found) if describe_copy(constraint, found).name not in unchanged
+    ]
 
 
 def _whole_text(constraint: Constraint) -> str:
+    """A digest that changes with any part of the constraint's definition."""
     match constraint:
         case Index():
             parts = [(part.column, part.expression, part.prefix) for part in constraint.parts]
@@ -98,7 +102,7 @@ def _whole_text(constraint: Constraint) -> str:
 
 
 def _in_order(mark: object) -> object:
-    """A set prints in another order in each process."""
+    """The same with each set sorted, since a set prints in another order in each process."""
     if isinstance(mark, frozenset):
         return sorted(mark)
     return [_in_order(part) for part in mark] if isinstance(mark, tuple) else mark

@@ -24,12 +24,12 @@ class UnloggedChange(NamedTuple):
     invalidates_log: bool = False  # the logged changes are another table's, or go by another key
 
 
-TRUNCATED_BY_MAKER: Final = UnloggedChange("a partition may have been truncated by the transaction that made it")
+TRUNCATED_BY_CREATOR: Final = UnloggedChange("a partition may have been truncated by the transaction that made it")
 
 
 @dataclass(frozen=True)
-class ColumnMarks:
-    """What a catalog knows of a column beyond its declaration."""
+class ColumnMarkers:
+    """The traces that DDL on a column leaves in the catalog."""
 
     number: int = 0  # stays through a rename, and is never used again; 0 where the engine has none
     version: str = ""  # changes with each ALTER of the column
@@ -37,8 +37,11 @@ class ColumnMarks:
     backfilled: bool = False  # the rows that were there when it was added got a value
 
 
-class Birth(NamedTuple):
-    """A transaction can truncate a partition that it has made, and leave no trace but that its first row is gone."""
+class PartitionCreation(NamedTuple):
+    """Which transaction created a partition.
+
+    That one can also truncate it, and leave no trace but that the first row which it wrote is gone.
+    """
 
     maker: int  # a transaction, or a savepoint, which gets a later number than its transaction
     first_writer: int | None  # of the first row in its file
@@ -51,8 +54,8 @@ class Birth(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Marks:
-    """What a catalog knows of a table beyond its declaration. A log that holds DDL needs none."""
+class TableMarkers:
+    """The traces that DDL on a table leaves in the catalog. A log that holds DDL needs none."""
 
     identity: str = ""  # tells the table from another that takes its name
     rows: frozenset[str] = frozenset()  # if one of these is gone, so may rows be: partitions, its publication
@@ -60,9 +63,9 @@ class Marks:
     storage: str = ""  # changes when the table is rewritten
     last_number: int = 0  # of any column that it ever had
     version: str = ""  # changes with any DDL on the table or its types
-    columns: Mapping[str, ColumnMarks] = field(default_factory=dict)
+    columns: Mapping[str, ColumnMarkers] = field(default_factory=dict)
     unique_indexes: Mapping[str, str] = field(default_factory=dict)  # the identity of each, by its name
-    births: Mapping[str, Birth] = field(default_factory=dict)  # of each partition
+    births: Mapping[str, PartitionCreation] = field(default_factory=dict)  # of each partition
     first_writes: Mapping[str, int] = field(default_factory=dict)  # the transaction that the log shows in each new one
 
 
@@ -72,7 +75,7 @@ class ColumnDefinition:
     nullable: bool = True
     collation: str | None = None
     formula: str | None = None
-    counter: bool = False
+    counter: bool = False  # it is an auto-increment column
     is_whole: bool = True  # else only its type is known
 
 
@@ -85,12 +88,12 @@ class CopiedConstraint(NamedTuple):
 
 @dataclass(frozen=True)
 class Definition:
-    """It is stored in the ledger, so a change to its fields needs a migration."""
+    """Columns go by the source's names. It is stored in the ledger, so a change to its fields needs a migration."""
 
     source: str
     target: str
     columns: Mapping[str, ColumnDefinition]  # those that are selected
-    marks: Marks = field(default_factory=Marks)
+    marks: TableMarkers = field(default_factory=TableMarkers)
     key: tuple[str, ...] | None = None  # None until the catalog tells, as for `foreign_keys`
     key_index: str = ""  # its identity, else its name
     foreign_keys: tuple[ForeignKey, ...] | None = None
@@ -107,7 +110,8 @@ class Definition:
         """The catalog's definition, with what only this one remembers."""
         dropped = (self.dropped | self.columns.keys()) - now.columns.keys()
         just_dropped = (self.just_dropped | self.marks.columns.keys()) - now.marks.columns.keys()
-        just_made = (self.just_made | (now.marks.births.keys() - self.marks.births.keys())) & now.marks.births.keys()
+        partitions = now.marks.births.keys()
+        just_made = (self.just_made & partitions) | (partitions - self.marks.births.keys())
         return replace(
             now,
             just_made=frozenset(just_made),
@@ -118,19 +122,22 @@ class Definition:
         )
 
 
-def define(job: TableJob, marks: Marks) -> Definition:
-    table, selected, key = job.source, job.columns.by_source, key_of(job)
+def define(job: TableJob, markers: TableMarkers) -> Definition:
+    """The definition of a table as the source's catalog has it now."""
+    table = job.source
+    selected = job.columns.by_source
+    key = key_of(job)
     index = next((index.name for index in table.indexes if index.is_key and set(index.columns) == set(key)), "")
     charset = re.search(r"CHARSET=(\w+)", table.options)
     return Definition(
-        str(table.name),
-        str(job.target),
-        {column.name: define_column(column) for column in table.columns if column.name in selected},
-        marks,
-        key,
-        marks.unique_indexes.get(index, index),
-        table.foreign_keys,
-        charset[1] if charset else None,
+        source=str(table.name),
+        target=str(job.target),
+        columns={column.name: define_column(column) for column in table.columns if column.name in selected},
+        marks=markers,
+        key=key,
+        key_index=markers.unique_indexes.get(index, index),
+        foreign_keys=table.foreign_keys,
+        charset=charset[1] if charset else None,
         stamp=job.soft_delete,
     )
 
@@ -152,7 +159,8 @@ def keeps_values(old: DataType, new: DataType) -> bool:
         case Kind.DECIMAL:
             return new.scale in (None, old.scale)
         case Kind.TEXT if old.labels is not None:
-            return old.traits == new.traits and old.labels == tuple(x for x in new.labels or () if x in old.labels)
+            kept_labels = tuple(label for label in new.labels or () if label in old.labels)
+            return old.traits == new.traits and old.labels == kept_labels
         case Kind.TEXT | Kind.BYTES:
             return Trait.PADDED not in old.traits | new.traits
         case Kind.OTHER:
@@ -175,10 +183,13 @@ def unlogged_changes(then: Definition, now: Definition) -> Iterator[UnloggedChan
         columns = frozenset(now.columns) if what == "storage" else None
         yield UnloggedChange(f"its {what} was dropped, replaced or changed", columns)
     if key_is_known and now.stamp and now.stamp != then.stamp:
-        yield UnloggedChange("soft_delete was off, so its stamps may be out of date", frozenset(now.columns))
+        yield UnloggedChange(
+            "soft_delete was off, so the rows that it marks as deleted may be out of date", frozenset(now.columns)
+        )
     for partition, transaction in then.marks.first_writes.items():
-        if (birth := now.marks.births.get(partition)) and birth.may_be_truncated_by(transaction):
-            yield TRUNCATED_BY_MAKER
+        creation = now.marks.births.get(partition)
+        if creation and creation.may_be_truncated_by(transaction):
+            yield TRUNCATED_BY_CREATOR
     if now.marks.filled - then.marks.rows:
         yield UnloggedChange("it has a new partition whose rows are not all in the log")
     for name in now.columns:
@@ -194,8 +205,9 @@ def has_rewritten_key(then: Definition, now: Definition) -> bool:
 
 
 def _altered(name: str, then: Definition, now: Definition) -> str | None:
+    """Why the values of a column that both definitions have may have changed, if they may."""
     old, new = then.columns[name], now.columns[name]
-    old_marks, new_marks = (table.marks.columns.get(name, ColumnMarks()) for table in (then, now))
+    old_marks, new_marks = (table.marks.columns.get(name, ColumnMarkers()) for table in (then, now))
     if old_marks.number != new_marks.number:
         return "is another column of the same name"
     if old_marks.version != new_marks.version and then.marks.storage != now.marks.storage:
@@ -214,7 +226,9 @@ def _altered(name: str, then: Definition, now: Definition) -> str | None:
 
 
 def _added(name: str, then: Definition, now: Definition) -> str | None:
-    marks, known = now.marks.columns.get(name, ColumnMarks()), then.marks.last_number
+    """Why a new column may have values that the log does not show, if it may."""
+    marks = now.marks.columns.get(name, ColumnMarkers())
+    known = then.marks.last_number
     if marks.number <= known:
         return "is new to the stream, or was renamed"
     if name in then.dropped | then.just_dropped:
@@ -233,14 +247,16 @@ def unexplained_columns(definition: Definition, logged: Sequence[Column]) -> set
     if not numbered:
         return set()
     numbers = [numbered[column.name].number for column in logged if column.name in numbered]
-    foreign_files = {column.name for column in logged} - numbered.keys() - definition.just_dropped
-    if foreign_files or numbers != sorted(numbers):  # any column may have gone by another name
-        return {*foreign_files, *definition.columns}
+    unknown = {column.name for column in logged} - numbered.keys() - definition.just_dropped
+    if unknown or numbers != sorted(numbers):  # any column may have gone by another name
+        return {*unknown, *definition.columns}
     types = {name: known.type for name, known in definition.columns.items() if known.type}
-    return {c.name for c in logged if c.name in types and not keeps_values(c.type, types[c.name])}
+    typed = (column for column in logged if column.name in types)
+    return {column.name for column in typed if not keeps_values(column.type, types[column.name])}
 
 
 def cascading(keys: Collection[ForeignKey] | None) -> list[ForeignKey]:
+    """The keys that change a child when its parent is deleted or updated."""
     return [key for key in keys or () if {key.on_delete, key.on_update} & _ACTIONS]
 
 

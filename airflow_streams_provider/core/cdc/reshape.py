@@ -1,4 +1,7 @@
-"""What one target table must become, so that it holds its source's rows as they are now."""
+"""What one target table must become, so that it holds its source's rows as they are now.
+
+This decides about columns and constraints. `alterations.py` turns the result into steps, for all tables together.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -6,7 +9,7 @@ from itertools import count
 from typing import Final
 from uuid import uuid4
 
-from ..column_map import BoundColumn
+from ..column_map import BoundColumn, ColumnMap
 from ..compare import too_narrow
 from ..names import cut
 from ..plan import Phase, Reshape
@@ -17,10 +20,10 @@ from .constraints import (
     Constraint,
     columns_used,
     constraints_of,
-    copies,
-    copy_of,
+    describe_constraints,
+    describe_copy,
+    find_copies,
     obsolete,
-    remember,
     restricts_rows,
     with_constraints,
 )
@@ -31,13 +34,16 @@ _ANY_PRINTED_VALUE: Final = DataType(Kind.TEXT, "", length=70)
 
 
 @dataclass(frozen=True)
-class Situation:
+class ReshapeInput:
+    """One table as the source has it, as the target has it, and as the stream remembers it."""
+
+    column_map: ColumnMap
     columns: tuple[BoundColumn, ...]
     wanted: TableSchema  # as we would create it
     found: TableSchema  # as the target has it
     definition: Definition
     key: tuple[str, ...]  # in the target's names
-    stamp: Column | None  # what `soft_delete` needs
+    soft_delete_column: Column | None
     logs_generated: bool
     is_copied: bool  # its rows are about to be copied again
     is_whole: bool  # a copy can give back every row that it has
@@ -46,35 +52,35 @@ class Situation:
 
 @dataclass
 class Reshaping:
-    """Columns go by the target's names."""
+    """The changes to one table. Columns go by the target's names."""
 
     found: TableSchema
     columns: dict[str, Column]  # while the rows are written
     final_columns: dict[str, Column] = field(default_factory=dict)  # those that change once more afterwards
-    cleared: set[str] = field(default_factory=set)
-    renamed: dict[str, str] = field(default_factory=dict)
+    cleared: set[str] = field(default_factory=set)  # columns that lose their values
+    renamed: dict[str, str] = field(default_factory=dict)  # columns whose values are set aside under another name
     dropped: list[Constraint] = field(default_factory=list)
-    added_first: list[Constraint] = field(default_factory=list)
-    added_last: list[Constraint] = field(default_factory=list)
+    added_first: list[Constraint] = field(default_factory=list)  # before the rows are written
+    added_last: list[Constraint] = field(default_factory=list)  # after them
     lost: list[Constraint] = field(default_factory=list)  # the target's own, which can't come back
     has_own_values: bool = False  # which no copy of the source would bring back
     empties: bool = False
-    archive: TableName | None = None
+    archive: TableName | None = None  # a new table that gets its rows first
     needs_copy: UnloggedChange | None = None  # why the log alone can't fill it afterwards
 
     @property
     def retyped(self) -> set[str]:
-        """With the columns that are cleared, set aside or dropped."""
+        """The columns that get another type, or are cleared, set aside or dropped."""
         changed = {
             old.name
             for old in self.found.columns
-            if old.name not in self.columns or _declared(self.columns[old.name]) != _declared(old)
+            if old.name not in self.columns or _declaration(self.columns[old.name]) != _declaration(old)
         }
         return changed | self.cleared | self.renamed.keys()
 
 
-def reshape(situation: Situation) -> Reshaping:
-    return _Reshaper(situation).run()
+def reshape(given: ReshapeInput) -> Reshaping:
+    return _Reshaper(given).run()
 
 
 def set_aside(table: TableSchema, column: Column) -> Reshape:
@@ -95,18 +101,20 @@ def _name_aside(name: str, taken: Collection[str]) -> str:
 
 
 class _Reshaper:
-    def __init__(self, situation: Situation) -> None:
-        self.now = situation
-        self.found, self.wanted, self.definition = situation.found, situation.wanted, situation.definition
-        self.pairs = situation.columns
+    def __init__(self, given: ReshapeInput) -> None:
+        self.given = given
+        self.found = given.found
+        self.wanted = given.wanted
+        self.definition = given.definition
+        self.pairs = given.columns
         self.result = Reshaping(self.found, dict(self.found.by_name))
 
     def run(self) -> Reshaping:
         ours = {column.name for column in (*self._leftovers(), *(pair.found for pair in self.pairs)) if column}
-        self.result.has_own_values = not self.now.is_whole or bool(self.found.by_name.keys() - ours)
-        stamp = self.now.stamp
-        if stamp and not self.found.column(stamp.name):
-            self.result.columns[stamp.name] = stamp
+        self.result.has_own_values = not self.given.is_whole or bool(self.found.by_name.keys() - ours)
+        soft_delete = self.given.soft_delete_column
+        if soft_delete and not self.found.column(soft_delete.name):
+            self.result.columns[soft_delete.name] = soft_delete
         self._follow_key()
         for pair in self.pairs:
             if pair.found is None:
@@ -124,22 +132,23 @@ class _Reshaper:
     # Columns
 
     def _has_changed(self, pair: BoundColumn) -> bool:
-        """Since the table was last equal to its source."""
+        """Whether the source's column has changed since the table was last equal to its source."""
         return self.definition.columns.get(pair.source.name) != define_column(pair.source)
 
     def _must_compute(self, pair: BoundColumn) -> bool:
-        return bool(pair.wanted.generated and not self.now.logs_generated)
+        return bool(pair.wanted.generated and not self.given.logs_generated)
 
     def _leftovers(self) -> list[Column]:
         """The target's columns that the source has dropped."""
         written = {pair.found.name for pair in self.pairs if pair.found}
-        known = filter(None, map(self.found.column, (*self.definition.columns, *self.definition.dropped)))
+        names = map(self.given.column_map.target_name, (*self.definition.columns, *self.definition.dropped))
+        known = filter(None, map(self.found.column, names))
         return [column for column in known if column.name not in written]
 
     def _drop_leftover_formulas(self) -> None:
-        """One may fail on the values to come, and keeps its inputs from being altered."""
+        """A generated column that the source has dropped may fail on new values, or keep an input from changing."""
         for column in self._leftovers():
-            is_risky = self.now.is_copied and not self.now.only_needed
+            is_risky = self.given.is_copied and not self.given.only_needed
             if column.generated and (is_risky or self._has_retyped_input(column)):
                 self.result.columns.pop(column.name, None)
 
@@ -148,7 +157,7 @@ class _Reshaper:
         return bool(mentioned(column.generated.sql, self.found.engine, self.result.retyped))
 
     def _add(self, pair: BoundColumn) -> None:
-        self.result.columns[pair.wanted.name] = _blank(pair.wanted)
+        self.result.columns[pair.wanted.name] = _without_default(pair.wanted)
         self._restore_later(pair, pair.wanted.name)
         if pair.source.name in self.definition.columns:
             self._need_copy(pair, "is missing in the target")
@@ -160,20 +169,22 @@ class _Reshaper:
     def _restore_later(self, pair: BoundColumn, name: str) -> None:
         """Once its rows have their values, a column can have its default and NOT NULL."""
         wanted = replace(pair.wanted, name=name)
-        if self.now.is_copied and not wanted.generated:
-            nullable = wanted.nullable or not (self.now.is_whole or self.result.empties)
-            self.result.final_columns[name] = replace(_blank(wanted), default=_plain_default(wanted), nullable=nullable)
+        if self.given.is_copied and not wanted.generated:
+            nullable = wanted.nullable or not (self.given.is_whole or self.result.empties)
+            self.result.final_columns[name] = replace(
+                _without_default(wanted), default=_plain_default(wanted), nullable=nullable
+            )
 
     def _follow_type(self, pair: BoundColumn, old: Column) -> None:
         new = pair.wanted
-        follows = self.now.is_copied and not self.now.only_needed and self._is_outdated(pair, old)
-        if not (follows or too_narrow(pair)):
+        takes_source_type = self.given.is_copied and not self.given.only_needed and self._is_outdated(pair, old)
+        if not (takes_source_type or too_narrow(pair)):
             return
         converted = _converted(old, new)
-        if follows or (old.type.kind, old.type.charset) != (new.type.kind, new.type.charset):
+        if takes_source_type or (old.type.kind, old.type.charset) != (new.type.kind, new.type.charset):
             converted = replace(converted, collation=new.collation, folding=new.folding)
-        merges_keys = old.name in self.now.key and converted.folding and converted.collation != old.collation
-        if _converts(old.type, new.type) and not (merges_keys and old.type.kind is Kind.TEXT):
+        merges_keys = old.name in self.given.key and converted.folding and converted.collation != old.collation
+        if _converts_losslessly(old.type, new.type) and not (merges_keys and old.type.kind is Kind.TEXT):
             self.result.columns[old.name] = converted
         else:
             self._discard_values(pair, old)
@@ -183,18 +194,20 @@ class _Reshaper:
         ours, theirs = (_domains(column) for column in (old, pair.wanted))
         if ours - theirs and (theirs or self._has_changed(pair)):  # ours may have a check that the source's has lost
             return True
-        if not self._has_changed(pair) or _declared(old) == _declared(pair.wanted):
+        if not self._has_changed(pair) or _declaration(old) == _declaration(pair.wanted):
             return False
-        # Narrowing would cost a key its rows, and a stamped row its value.
-        is_costly = (old.name in self.now.key or not self.now.is_whole) and not self.result.empties
+        # Narrowing would cost a key its rows, and a soft-deleted row its value.
+        is_costly = (old.name in self.given.key or not self.given.is_whole) and not self.result.empties
         return not (is_costly and _compare_alike(old, pair.wanted))
 
     def _discard_values(self, pair: BoundColumn, old: Column) -> None:
-        result, name = self.result, old.name
+        """Gives the column its new type and no values. Values that no copy would bring back are set aside."""
+        result = self.result
+        name = old.name
         self._need_copy(pair, f"can't keep its values as {pair.wanted.type}")
-        if name in self.now.key:
+        if name in self.given.key:
             self._empty()
-        if not (self.now.is_whole or result.empties or old.generated):
+        if not (self.given.is_whole or result.empties or old.generated):
             aside = _name_aside(name, result.columns)
             result.renamed[name] = aside
             result.columns[aside] = replace(
@@ -202,7 +215,7 @@ class _Reshaper:
             )
         else:
             result.cleared.add(name)
-        result.columns[name] = replace(_blank(pair.wanted), name=name)
+        result.columns[name] = replace(_without_default(pair.wanted), name=name)
         self._restore_later(pair, name)
 
     def _follow_formula(self, pair: BoundColumn, old: Column) -> None:
@@ -213,7 +226,9 @@ class _Reshaper:
             then = self.definition.columns.get(pair.source.name, now)
             outdated = not (now.formula and old.generated) or (then.is_whole and then.formula != now.formula)
         else:
-            differs = _bare(old.generated.sql) != _bare(new.generated.sql) or _declared(old) != _declared(new)
+            differs = _without_quotes(old.generated.sql) != _without_quotes(new.generated.sql) or _declaration(
+                old
+            ) != _declaration(new)
             outdated = too_narrow(pair) or (differs and self._has_changed(pair)) or self._has_retyped_input(old)
         if outdated and new.generated:  # the target computes it anew
             self.result.cleared.add(old.name)
@@ -222,22 +237,24 @@ class _Reshaper:
             self._discard_values(pair, old)
 
     def _relax_columns(self) -> None:
+        """Lifts NOT NULL and GENERATED ALWAYS wherever they would refuse the source's rows."""
         result = self.result
         kept = [*(found for found in constraints_of(self.found) if found not in result.dropped), *result.added_first]
         primary = {name for index in kept if isinstance(index, Index) and index.primary for name in index.columns}
         written = {pair.found.name: pair.wanted for pair in self.pairs if pair.found}
-        nullable = {c.name for c in self.found.columns if not (c.name in written or c.default or c.autoincrement)}
+        unwritten = [column for column in self.found.columns if column.name not in written]
+        nullable = {column.name for column in unwritten if not (column.default or column.autoincrement)}
         nullable |= {column.name for column in self._leftovers() if column.autoincrement and not column.default}
-        if self.now.is_copied or not self.now.only_needed:  # else it stands in the way only once a NULL comes
+        if self.given.is_copied or not self.given.only_needed:  # else it stands in the way only once a NULL comes
             nullable |= {name for name, wanted in written.items() if wanted.nullable}
-        updated = set() if self.now.only_needed else written.keys() - self.now.key
+        updated = set() if self.given.only_needed else written.keys() - self.given.key
         for name, column in result.columns.items():
             if name in primary:
                 if result.added_first:
                     result.columns[name] = replace(column, nullable=False)
                     result.final_columns.pop(name, None)
             elif name in nullable and not column.nullable and not column.generated:
-                result.columns[name] = replace(_without_counter(column), nullable=True)
+                result.columns[name] = replace(_without_autoincrement(column), nullable=True)
             elif name in updated and column.clause.startswith("GENERATED ALWAYS"):
                 # The source can give it a new value, and we could not.
                 result.columns[name] = replace(column, clause=column.clause.replace("ALWAYS", "BY DEFAULT", 1))
@@ -246,23 +263,29 @@ class _Reshaper:
 
     def _follow_key(self) -> None:
         """A key that the target never had is its owner's to add, unless the table is copied anyway."""
-        key, known = set(self.now.key), self.definition.key
-        has_changed = known is not None and {name.casefold() for name in known} != {name.casefold() for name in key}
+        key = set(self.given.key)
+        has_changed = False
+        if self.definition.key is not None:
+            known = map(self.given.column_map.target_name, self.definition.key)
+            has_changed = {name.casefold() for name in known} != {name.casefold() for name in key}
         gone = obsolete(self.definition.constraints, self.wanted, self.found) if has_changed else []
         staying = replace(self.found, indexes=tuple(index for index in self.found.indexes if index not in gone))
-        if key and not staying.is_unique(key) and (has_changed or self.now.is_copied):
+        if key and not staying.is_unique(key) and (has_changed or self.given.is_copied):
             self._empty()
 
     def _empty(self) -> None:
         """Rows can't be matched with the source's. What only the target holds is kept in another table."""
-        self.result.empties, self.result.needs_copy = True, UnloggedChange("its key has changed")
+        self.result.empties = True
+        self.result.needs_copy = UnloggedChange("its key has changed")
         if self.result.has_own_values:
             self.result.archive = archive_name(self.found.name)
 
     def _follow_constraints(self) -> None:
-        result, remembered = self.result, self.definition.constraints
+        """Drops the constraints that are obsolete or in the way, and adds back afterwards those that still hold."""
+        result = self.result
+        remembered = self.definition.constraints
         gone = obsolete(remembered, self.wanted, self.found)
-        ours = copies([*remembered.values(), *remember(self.wanted).values()], self.found)
+        ours = find_copies([*remembered.values(), *describe_constraints(self.wanted).values()], self.found)
         retyped = result.retyped
         disturbed = {name for name in retyped if not self._only_grows(name)}
         leftovers = {column.name for column in self._leftovers()}
@@ -271,29 +294,35 @@ class _Reshaper:
             is_primary = isinstance(constraint, Index) and constraint.primary
             if constraint in gone:
                 in_the_way = used & retyped or (is_primary and (result.empties or used & leftovers))
-                limits_rows = restricts_rows(constraint) or self.now.is_copied
-                if not (in_the_way or (limits_rows and not self.now.only_needed)):
-                    continue
-            elif not (used & disturbed or (is_primary and result.empties and set(used) != set(self.now.key))):
+                limits_rows = restricts_rows(constraint) or self.given.is_copied
+                must_go = in_the_way or (limits_rows and not self.given.only_needed)
+            else:
+                is_old_key = is_primary and result.empties and used != set(self.given.key)
+                must_go = used & disturbed or is_old_key
+            if not must_go:
                 continue
             result.dropped.append(constraint)
-            successor = self._wanted_copies().get(copy_of(constraint, self.found).signature)
+            successor = self._wanted_copies().get(describe_copy(constraint, self.found).signature)
             if constraint not in ours:
-                (result.added_last if self._keeps_kinds(used) and not is_primary else result.lost).append(constraint)
+                if self._keeps_kinds(used) and not is_primary:
+                    result.added_last.append(constraint)
+                else:
+                    result.lost.append(constraint)
             elif successor and self._holds_afterwards(successor, is_new=constraint in gone):
                 result.added_last.append(successor)
         self._keep_key()
 
     def _holds_afterwards(self, constraint: Constraint, *, is_new: bool) -> bool:
         """Only a whole copy leaves no row that is older than today's definition."""
-        if self.now.is_whole or self.result.empties or not restricts_rows(constraint):
+        if self.given.is_whole or self.result.empties or not restricts_rows(constraint):
             return True
         is_primary = isinstance(constraint, Index) and constraint.primary
         return not is_new and not (is_primary and self.result.renamed)
 
     def _keep_key(self) -> None:
         """Rows are matched by the key, so it must be there before them."""
-        result, key = self.result, set(self.now.key)
+        result = self.result
+        key = set(self.given.key)
 
         def is_the_key(constraint: Constraint) -> bool:
             return isinstance(constraint, Index) and constraint.is_key and set(constraint.columns) == key
@@ -301,18 +330,21 @@ class _Reshaper:
         remaining = [found for found in constraints_of(self.found) if found not in result.dropped]
         if any(map(is_the_key, remaining)) or not (result.empties or any(map(is_the_key, result.dropped))):
             return
-        for index in [index for index in self.wanted.indexes if is_the_key(index)][:1]:
-            result.dropped += [
-                found for found in remaining if isinstance(found, Index) and found.primary and index.primary
-            ]
-            result.added_first.append(index)
-            result.added_last = [found for found in result.added_last if found != index]
+        index = next(filter(is_the_key, self.wanted.indexes), None)
+        if index is None:
+            return
+        if index.primary:  # a table can have only one
+            result.dropped += [found for found in remaining if isinstance(found, Index) and found.primary]
+        result.added_first.append(index)
+        result.added_last = [found for found in result.added_last if found != index]
 
     def _wanted_copies(self) -> dict[str, Constraint]:
-        return {copy_of(found, self.wanted).signature: found for found in constraints_of(self.wanted)}
+        return {describe_copy(found, self.wanted).signature: found for found in constraints_of(self.wanted)}
 
     def _only_grows(self, name: str) -> bool:
-        old, new = self.found.by_name[name], self.result.columns.get(name)
+        """Whether the column keeps its values and how they compare, so that its constraints can stay."""
+        old = self.found.by_name[name]
+        new = self.result.columns.get(name)
         is_kept = name not in self.result.cleared and name not in self.result.renamed
         return bool(new and is_kept and _compare_alike(old, new) and not (old.needs or new.needs))
 
@@ -321,13 +353,13 @@ class _Reshaper:
         return all(name in columns and columns[name].type.kind is self.found.by_name[name].type.kind for name in names)
 
 
-def _blank(column: Column) -> Column:
+def _without_default(column: Column) -> Column:
     """A column that gives the rows which are there no value, unless it computes one."""
     return column if column.generated else replace(column, nullable=True, default=None, autoincrement=False, clause="")
 
 
 def _converted(old: Column, new: Column) -> Column:
-    """The old column in the new one's type. Its default and its counter stay, where they still make sense."""
+    """The old column in the new one's type. Its default and auto-increment stay, where they still make sense."""
     converted = replace(old, type=new.type, needs=new.needs, autoincrement=old.autoincrement and new.autoincrement)
     has_plain_types = not (old.type.labels or new.type.labels or old.needs or new.needs)
     if old.type.kind is new.type.kind and has_plain_types:
@@ -336,46 +368,49 @@ def _converted(old: Column, new: Column) -> Column:
 
 
 def _plain_default(column: Column) -> Default | None:
-    """One that calls on nothing that the target may lack."""
+    """The column's default, if that calls on nothing that the target may lack."""
     default = column.default
-    return (
-        default if default and not column.autoincrement and (default.literal is not None or not default.needs) else None
-    )
+    if default is None or column.autoincrement:
+        return None
+    return default if default.literal is not None or not default.needs else None
 
 
 def _domains(column: Column) -> set[TableName]:
-    return {need.name for need in _closure(column.needs) if need.kind == "domain"}
+    return {need.name for need in _all_dependencies(column.needs) if need.kind == "domain"}
 
 
-def _without_counter(column: Column) -> Column:
+def _without_autoincrement(column: Column) -> Column:
     return replace(column, autoincrement=False, clause="") if column.autoincrement and not column.default else column
 
 
-def _declared(column: Column) -> object:
-    """A server and our design spell types differently, so this has no spelling in it."""
-    collation = column.collation and column.collation.rpartition(".")[2].strip('"')
+def _declaration(column: Column) -> object:
+    """The column's type and collation, in a form that is the same however a server or our design spells them."""
+    collation = column.collation.rpartition(".")[2].strip('"') if column.collation else column.collation
     return column.type, collation, {need.name for need in column.needs if need.kind in ("pg_type", "domain")}
 
 
 def _compare_alike(old: Column, new: Column) -> bool:
     """Whether equal values in one are equal in the other, and come back the same."""
-    shapes = [
-        (c.type.kind, Trait.PADDED in c.type.traits and c.type.length, c.type.base, c.folding) for c in (old, new)
-    ]
-    return shapes[0] == shapes[1]
+
+    def traits(column: Column) -> object:
+        padded_length = column.type.length if Trait.PADDED in column.type.traits else 0
+        return column.type.kind, padded_length, column.type.base, column.folding
+
+    return traits(old) == traits(new)
 
 
-def _converts(old: DataType, new: DataType) -> bool:
+def _converts_losslessly(old: DataType, new: DataType) -> bool:
     """Whether a server turns each old value into the new type, and loses nothing."""
     if old.kind in _PRINTED_ALIKE and new.kind is Kind.TEXT:
         return holds(new, _ANY_PRINTED_VALUE) and Trait.PADDED not in new.traits
     pads = Trait.PADDED in new.traits and Trait.PADDED not in old.traits  # 'a' and 'a ' would become one
-    return holds(new, old) and not pads and not (old.traits & ~new.traits & (Trait.NUL | Trait.ZERO_DATES))
+    lost_values = old.traits & ~new.traits & (Trait.NUL | Trait.ZERO_DATES)
+    return holds(new, old) and not pads and not lost_values
 
 
-def _closure(needs: tuple[Dependency, ...]) -> list[Dependency]:
-    return [found for need in needs for found in (need, *_closure(need.needs))]
+def _all_dependencies(needs: tuple[Dependency, ...]) -> list[Dependency]:
+    return [found for need in needs for found in (need, *_all_dependencies(need.needs))]
 
 
-def _bare(sql: str) -> str:
+def _without_quotes(sql: str) -> str:
     return "".join(sql.replace('"', "").replace("`", "").split())

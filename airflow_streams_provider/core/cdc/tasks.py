@@ -1,6 +1,6 @@
 """The two kinds of work that a CDC stream gives the planner: copying tables, and applying changes."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..modes import FIRST_COPY, RECOPY_BY_KEY, RECOPY_WITHOUT_KEY
@@ -16,25 +16,13 @@ def key_of(table: TableJob) -> tuple[str, ...]:
     return () if table.mode.only_adds else table.key
 
 
-def source_problems(tables: Sequence[TableJob], target_engine: str, *, logs_generated: bool) -> Iterator[str]:
-    for table in tables:
-        name = table.source.name
-        if not (table.mode.only_adds or table.key):
-            yield f"{name} has no key. Set Table(..., primary_key=), or write_mode='append' if it only grows."
-        for column in table.columns.columns:
-            target_computes_it = target_engine == table.source.engine and not column.native_type
-            if column.source.generated and not (logs_generated or target_computes_it):
-                yield (
-                    f"{name}: the log leaves out the generated column {column.source.name!r}. "
-                    "Leave it out with columns."
-                )
-
-
 def for_copy(table: TableJob, *, is_new: bool, is_first_run: bool) -> TableJob:
     """A new table must be empty. Any other is made equal to its source, by key if it has one."""
     recopy = RECOPY_BY_KEY if table.key else RECOPY_WITHOUT_KEY
     # Once a stream runs, an empty source table is what its log has said, and no accident.
-    allow_empty = not is_first_run if table.allow_empty is None else table.allow_empty
+    allow_empty = table.allow_empty
+    if allow_empty is None:
+        allow_empty = not is_first_run
     return replace(table, mode=FIRST_COPY if is_new else recopy, allow_empty=allow_empty)
 
 

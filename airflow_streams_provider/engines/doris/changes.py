@@ -47,12 +47,12 @@ class DorisChangeWriter:
             self._target.undo(loads=loads, swaps=swaps)
             raise
 
-    def children(
+    def read_children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
     ) -> NoReturn:
         _refuse_cascade(key.table)
 
-    def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> NoReturn:
+    def unmatched_references(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> NoReturn:
         _refuse_cascade(key.table)
 
 

@@ -6,14 +6,13 @@ from dataclasses import replace
 from threading import Lock
 from typing import Any, Final
 
-from ...core.cdc.definition import Marks, cascading
+from ...core.cdc.definition import TableMarkers, cascading
 from ...core.errors import StreamError
 from ...core.names import digest
 from ...core.schema import TableName, TableSchema
 from ...core.table_request import TableRequest
-from ..base import Source
 from ..change_writer import Collations
-from ..changes import INSERT, Followed, LogBatch, LogError, Position, SlotConfig
+from ..changes import INSERT, FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .binlog.charsets import Charsets
@@ -79,10 +78,10 @@ class MySqlLog:
     def publish(self, tables: Collection[TableName]) -> None:
         pass
 
-    def marks(self, tables: Sequence[TableSchema]) -> Mapping[TableName, Marks]:
-        return {table.name: Marks() for table in tables}  # DDL is in the log
+    def ddl_markers(self, tables: Sequence[TableSchema]) -> Mapping[TableName, TableMarkers]:
+        return {table.name: TableMarkers() for table in tables}  # DDL is in the log
 
-    def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
+    def open_snapshot(self, source: SnapshotSource, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         assert isinstance(source, SqlSource)
         if self._syntax.is_mariadb:
             source.open_snapshot(selected)
@@ -122,7 +121,7 @@ class MySqlLog:
         current = self._status()
         return position_at(current.file, current.offset)
 
-    def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
+    def read(self, start: Position, tables: Sequence[FollowedTable]) -> Generator[LogBatch]:
         file, _ = file_and_offset(start)
         if file not in self._file_sizes():
             raise LogError(
@@ -159,7 +158,7 @@ class MySqlLog:
         self._session.close()
 
 
-def _with_logged_cascades(batch: LogBatch, tables: Sequence[Followed]) -> LogBatch:
+def _with_logged_cascades(batch: LogBatch, tables: Sequence[FollowedTable]) -> LogBatch:
     """The batch, marked so that no cascade is replayed, since the server has logged the rows that they changed.
 
     Even such a server has no cascades in what it logged before its upgrade, or took from an older source.

@@ -74,23 +74,23 @@ class SqlChangeWriter:
     def attempt(self) -> AbstractContextManager[None]:
         return self._target.attempt()
 
-    def forget(self, load: Load) -> None:
+    def drop_staging(self, load: Load) -> None:
         self._target.drop_staging(load)
 
-    def present(self, load: Load) -> int:
+    def count_present(self, load: Load) -> int:
         return int(self._session.value(f"SELECT count(*) FROM {self._sql.matched(load)}"))
 
     def count_live(self, load: Load) -> int:
         rows = f"{self._sql.relation(load.target)} t WHERE {self._sql.is_removed(load)}"
         return int(self._session.value(f"SELECT count(*) FROM {rows}"))
 
-    def can_move(self, load: Load) -> bool:
+    def can_update_key(self, load: Load) -> bool:
         updated = self._sql.updated_columns(replace(load, old_key=load.key))
         return set(load.key) <= {column.name for column in updated}
 
-    def carry(self, moved: Load, complete: Load) -> int:
+    def stage_with_old_values(self, moved: Load, complete: Load) -> int:
         sql = self._sql
-        self.forget(complete)
+        self.drop_staging(complete)
         self._target.create_staging(complete)
         names = [column.name for column in complete.columns]
         values = [sql.names([name], "s" if name in moved.source_names else "t") for name in names]
@@ -99,7 +99,7 @@ class SqlChangeWriter:
             f"SELECT {', '.join(values)} FROM {sql.matched(moved)}"
         )
 
-    def drop_carried(self, moved: Load, complete: Load) -> None:
+    def drop_restaged(self, moved: Load, complete: Load) -> None:
         sql = self._sql
         was_found = sql.among(moved.key, sql.staging(complete))
         self._session.run(f"{sql.delete(sql.staging(moved))} WHERE {was_found}")
@@ -108,16 +108,18 @@ class SqlChangeWriter:
         can_join_statements = len(self._sql.together(["", ""])) == 1
         self._target.key_actions.check_logged_updates(loads, keys, as_one=as_one and can_join_statements)
 
-    def children(
+    def read_children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
     ) -> list[tuple[Any, ...]]:
         sql = self._sql
-        self.forget(parents)
+        self.drop_staging(parents)
         self._target.write(Copy(Phase.WRITE, parents, parents.temporary_table, temporary=True), iter([values]))
         conditions = [sql.among(key.columns, sql.staging(parents), columns=parents.key), *self._is_live(child, "t")]
         return self._read(child, names, f"{sql.relation(child.target)} t WHERE {' AND '.join(conditions)}", limit)
 
-    def unmatched(self, key: ForeignKey, child: Load, parent: Load | None, limit: int) -> list[tuple[Any, ...]]:
+    def unmatched_references(
+        self, key: ForeignKey, child: Load, parent: Load | None, limit: int
+    ) -> list[tuple[Any, ...]]:
         sql = self._sql
         pairs = list(zip(map(sql.quote, key.columns), map(sql.quote, key.parent_columns), strict=True))
         # The children's values take the names of the parent's columns, so that `differs` can compare the two.

@@ -6,13 +6,13 @@ from ...core.graph import acts_on_update
 from ...core.plan import Load
 from ...core.remedies import Remedy
 from ...core.schema import ForeignKey
-from ..change_writer import KeyWouldAct
+from ..change_writer import ForeignKeyActionError
 from .dialect import SqlDialect
 from .session import Session
 
 
 class KeyActions:
-    """Each check runs before the statements that it is about, and raises `KeyWouldAct` if it fails."""
+    """Each check runs before the statements that it is about, and raises `ForeignKeyActionError` if it fails."""
 
     def __init__(self, session: Session, dialect: SqlDialect, drop_remedy: Callable[[ForeignKey], Remedy]) -> None:
         self._session = session
@@ -104,11 +104,11 @@ class KeyActions:
         query = f"SELECT count(*) FROM {children} c JOIN {parents} t ON {self._sql.refers(key)}"
         return int(self._session.value(query + self._sql.locking_read)) > 0
 
-    def _refusal(self, key: ForeignKey, event: str) -> KeyWouldAct:
+    def _refusal(self, key: ForeignKey, event: str) -> ForeignKeyActionError:
         action = key.on_delete if event == "DELETE" else key.on_update
         named_key = f"{key}, {key.name}," if key.name else str(key)
         follow = Remedy(f"set cascade=True if {key.table} is outside the stream and should follow", {"cascade": True})
-        return KeyWouldAct(
+        return ForeignKeyActionError(
             f"{key.table}: the target's {named_key} is ON {event} {action}, and the source has {event.lower()}d rows "
             f"of {key.parent} and left their children as they were. Either the source lacks that key, or it wrote "
             "with foreign_key_checks off or as a replica.",

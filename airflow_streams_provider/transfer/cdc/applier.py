@@ -1,11 +1,11 @@
-"""The one applier: binds each table's logged columns to the target, and has their changes written."""
+"""Where changes enter the target, be they a log's or the user's: binds their columns, and has them written."""
 
 from collections.abc import Callable, Collection, Sequence
 
-from ...core import plan as p
 from ...core.cdc.binding import bind
-from ...core.cdc.rules import make_rules
+from ...core.cdc.table_graph import make_table_graph
 from ...core.errors import refusal
+from ...core.plan import Load
 from ...core.schema import Column, TableName
 from ...core.state import TargetState
 from ...core.table_job import TableJob
@@ -14,10 +14,11 @@ from ...engines.base import ReplicaTarget
 from ...engines.changes import ChangeLog
 from .batch_writer import BatchWriter
 
-Admit = Callable[[TableName, Sequence[Column]], None]  # raises if changes with these columns must not be applied
+# Raises if a source table's changes that have these columns must not be applied.
+ColumnCheck = Callable[[TableName, Sequence[Column]], None]
 
 
-def inspect(
+def inspect_target(
     task: Task, tables: Sequence[TableJob], target: ReplicaTarget, also: Sequence[TableName] = ()
 ) -> TargetState:
     names = [*(table.target for table in tables), *also]
@@ -25,6 +26,8 @@ def inspect(
 
 
 class Applier:
+    """Tables and columns go by the source's names."""
+
     def __init__(
         self,
         task: Task,
@@ -33,35 +36,46 @@ class Applier:
         log: ChangeLog | None,
         *,
         state: TargetState | None = None,
-        admit: Admit | None = None,
+        check_columns: ColumnCheck | None = None,
         validated: Collection[TableName] = (),
     ) -> None:
-        """The target must be in a transaction. `state` is what `inspect` gave, if no table was altered since.
+        """The target must be in a transaction. `state` is what `inspect_target` gave, if no table was altered since.
 
-        A change to one of the `validated` source tables is refused for its columns' types, and not only for its values.
+        A change to one of the `validated` tables is refused for its columns' types, and not only for its values.
         """
-        self._task, self._target, self._admit, self._validated = task, target, admit, validated
+        self._task = task
+        self._target = target
+        self._check_columns = check_columns
+        self._validated = validated
         self._tables = {table.source.name: table for table in tables}
-        self.state = state or inspect(task, tables, target)
-        self.rules = make_rules(task, tables, self.state, target.dialect, logs_cascades=not log or log.logs_cascades)
-        if errors := self.rules.plan.errors:
+        self._loads: dict[tuple[TableName, tuple[Column, ...]], Load] = {}
+        self._state = state or inspect_target(task, tables, target)
+        logs_cascades = log is None or log.logs_cascades
+        self.graph = make_table_graph(task, tables, self._state, target.dialect, logs_cascades=logs_cascades)
+        if errors := self.graph.plan.errors:
             raise refusal(errors)
         collations = log.collations if log else None
-        self.writer = BatchWriter(task, tables, target, self.rules, self.load_for, collations)
-        self._loads: dict[tuple[TableName, tuple[Column, ...]], p.Load] = {}
+        self.writer = BatchWriter(task, tables, target, self.graph, self._load_for, collations)
 
-    def has_column(self, table: TableName, name: str) -> bool:
-        """Whether the source table's target does."""
-        found = self.state.tables[self._tables[table].target].schema
+    def target_has_column(self, table: TableName, column: str) -> bool:
+        job = self._tables[table]
+        found = self._state.tables[job.target].schema
+        name = job.columns.target_name(column)
         return bool(found.column(name) or found.column(self._target.naming().fit(name)))
 
-    def load_for(self, table: TableName, columns: tuple[Column, ...]) -> p.Load:
+    def _load_for(self, table: TableName, columns: tuple[Column, ...]) -> Load:
+        """How changes that were logged with these columns are written. Each set of columns is bound once."""
         if (table, columns) not in self._loads:
-            if self._admit:
-                self._admit(table, columns)
-            job, validates = self._tables[table], table in self._validated
+            if self._check_columns:
+                self._check_columns(table, columns)
             # A column that the target lacks is one that the source has since dropped, or else the table's copy is due.
-            kept = [column for column in columns if self.has_column(table, column.name)]
-            dialect = self._target.dialect
-            self._loads[table, columns] = bind(self._task, job, kept, self.state, dialect, validates=validates)
+            kept = [column for column in columns if self.target_has_column(table, column.name)]
+            self._loads[table, columns] = bind(
+                self._task,
+                self._tables[table],
+                kept,
+                self._state,
+                self._target.dialect,
+                validates_types=table in self._validated,
+            )
         return self._loads[table, columns]

@@ -24,12 +24,15 @@ _FORMAT: Final = 2
 _DEFINITIONS: Final = TypeAdapter(dict[str, Definition])
 
 
-def label(item: Selected) -> str:
+def table_id(item: Selected) -> str:
+    """What a table goes by in the checkpoint. With another source or another target, it is another table."""
     return f"{item.source.name} -> {item.target}"
 
 
 @dataclass
 class Checkpoint:
+    """It is stored in the ledger, so a change to its fields needs a migration."""
+
     token: str = field(default_factory=lambda: uuid4().hex[:16])  # names the slot, so no two streams share one
     slot: str | None = None
     publication: str | None = None
@@ -38,9 +41,9 @@ class Checkpoint:
     time: float | None = None  # the target is the source as it was then
     tables: list[str] = field(default_factory=list)  # the target tables that no other stream may write
     stale: list[str] = field(default_factory=list)  # tables that the log alone can't make equal
-    copying: list[str] = field(default_factory=list)  # tables whose changes are passed over until they are copied
+    copying: list[str] = field(default_factory=list)  # tables whose changes are skipped until they are copied
     altered: list[str] = field(default_factory=list)  # tables with DDL that the position may not have passed yet
-    changed_by: str = ""  # a task of a run
+    changed_by: str = ""  # the DAG run and the task that `changed` is about
     changed: list[str] = field(default_factory=list)  # the target tables that its tries changed
 
 
@@ -52,8 +55,11 @@ def read_definitions(content: str) -> dict[str, Definition]:
 
 
 class CheckpointStore:
+    """The two entries of one stream in the ledger: its checkpoint, and its tables' definitions."""
+
     def __init__(self, spec: StreamSpec, target: Target) -> None:
-        self._target, self._stream = target, spec.state_name
+        self._target = target
+        self._stream = spec.state_name
         self.name = target.ledger_name(spec.ledger_schema)
         self._subject = digest("stream", self._stream, length=32)
 
@@ -61,10 +67,11 @@ class CheckpointStore:
         return next(iter(self._target.ledger(self.name).get([self._subject], [entry]).values()), None)
 
     def load(self) -> tuple[Checkpoint | None, dict[str, Definition]]:
-        """With the definition of each table, by its label. Ends the target's transaction."""
+        """The checkpoint, and the definitions by table id. Ends the target's transaction."""
         if not self._target.exists(self.name):
             return None, {}
-        saved, definitions = self._saved(), self._get(DEFINITIONS)
+        saved = self._saved()
+        definitions = self._get(DEFINITIONS)
         self._target.rollback()
         return saved, read_definitions(definitions) if definitions else {}
 
@@ -72,10 +79,11 @@ class CheckpointStore:
         if (content := self._get(STREAM)) is None:
             return None
         value = decode(content)["value"]
-        return Checkpoint(**value | {"position": value["position"] and Position(*value["position"])})
+        position = Position(*value["position"]) if value["position"] else None
+        return Checkpoint(**value | {"position": position})
 
     def fence(self, expected: Checkpoint) -> None:
-        """Under the tables' locks: stop unless the ledger is as this run last saw it."""
+        """Raises if another run has written the checkpoint since this one did. The tables must be locked."""
         if self._saved() not in (None, expected):
             raise TransientError(f"Another run has taken over the stream {self._stream!r}, so this one stops.")
 
@@ -91,7 +99,7 @@ class CheckpointStore:
         self._target.ledger(self.name).delete(self._subject, [STREAM, DEFINITIONS])
 
     def ledgers_near(self, tables: Collection[TableName]) -> list[TableName]:
-        """Those in which another stream may have claimed one of these tables. Ends the target's transaction."""
+        """The ledgers in which another stream may have claimed one of these tables. Ends the target's transaction."""
         schemas = {None, *(table.schema for table in tables)}
         return list(filter(self._target.exists, sorted({self.name, *map(self._target.ledger_name, schemas)})))
 

@@ -1,4 +1,4 @@
-"""What can be asked of a CDC stream."""
+"""What can be asked of a CDC stream: its plan, a run, its teardown, and to stand still while it is verified."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,14 +16,15 @@ from ...engines.changes import ChangeLog, SlotConfig
 from ..connections import Connections
 from ..progress import Progress
 from ..report import Report
-from .checkpoint import label
+from .checkpoint import table_id
 from .replication import Replication
 from .transaction import CheckpointedTransaction
 
 
 def plan(job: Job, connections: Connections, progress: Progress) -> Review:
     with open_stream(job, connections, progress, lock=False) as (transaction, log):
-        progress.plans.append(planned := Replication(transaction, connections.source, log, progress).plan())
+        planned = Replication(transaction, connections.source, log, progress).plan()
+        progress.plans.append(planned)
         return review(job.spec, planned, transaction.target.dialect)
 
 
@@ -33,6 +34,7 @@ def replicate(job: Job, connections: Connections, progress: Progress) -> Report:
 
 
 def teardown(job: Job, connections: Connections, progress: Progress) -> list[str]:
+    """Drops what the stream keeps on the source and in the ledger, and returns the names of those things."""
     with open_stream(job, connections, progress) as (transaction, log):
         if not transaction.is_saved:
             return []
@@ -43,10 +45,10 @@ def teardown(job: Job, connections: Connections, progress: Progress) -> list[str
 
 
 @contextmanager
-def level_with_source(
+def aligned_with_source(
     job: Job, connections: Connections, progress: Progress, source: Source, selected: Sequence[Selected]
 ) -> Iterator[list[str]]:
-    """Opens the source's snapshot, and keeps the target at exactly its position for the block. Gives warnings."""
+    """Opens the source's snapshot, and keeps the target at exactly its position for the block. Yields warnings."""
     job = replace(job, spec=job.spec.replace(follow=None, max_seconds=None, max_lag=None, full_refresh=()))
     with open_stream(job, connections, progress) as (transaction, log):
         if not transaction.checkpoint.position:
@@ -54,12 +56,12 @@ def level_with_source(
             yield [f"The stream {job.spec.name!r} has no position, so it was not caught up."]
             return
         # A run with other tables would copy those, or give up the ones that it lacks.
-        if others := transaction.followed ^ set(map(label, selected)):
+        if others := transaction.followed ^ set(map(table_id, selected)):
             raise ConfigError(
                 f"The stream {job.spec.name!r} follows other tables than are selected, such as {min(others)}. "
                 "Select the same ones, or run the stream first."
             )
-        yield Replication(transaction, connections.source, log, progress).level_with(source)
+        yield Replication(transaction, connections.source, log, progress).align_with_snapshot(source)
         with transaction.rolling_back():
             transaction.begin()  # fails if another run has moved the target meanwhile
 
@@ -68,16 +70,16 @@ def level_with_source(
 def open_stream(
     job: Job, connections: Connections, progress: Progress, *, lock: bool = True
 ) -> Iterator[tuple[CheckpointedTransaction, ChangeLog]]:
+    """Connects to both ends, and reads the checkpoint. With `lock`, it first waits for any other run to end."""
     with ExitStack() as stack:
         target = stack.enter_context(connections.replica())
         if lock and target.dialect.capabilities.locks_tables:
-            # A run commits many times, so a second connection holds its turn.
+            # A run commits many times, so a second connection holds the lock on the stream.
             progress.start("Waiting for another run of the stream")
             stack.enter_context(connections.target()).lock([TableName(LEDGER, job.spec.state_name)], job.request)
         transaction = CheckpointedTransaction(job, target)
         with connections.source() as source:
-            slot_config = SlotConfig(
-                transaction.checkpoint.token, transaction.checkpoint.slot, transaction.checkpoint.publication
-            )
+            saved = transaction.checkpoint
+            slot_config = SlotConfig(saved.token, saved.slot, saved.publication)
             log = stack.enter_context(connections.connected(partial(source.change_log, slot_config)))
         yield transaction, log

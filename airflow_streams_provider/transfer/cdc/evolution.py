@@ -1,208 +1,233 @@
-"""Keeps the target's tables fit for their sources: it alters them where it may, and else says what to run."""
+"""Schema evolution: keeps the target's tables fit for their sources.
+
+It alters the tables that it may alter: all under `evolve`, and else those in `full_refresh`. For the others it stops
+the stream, and prints the statements to run. `core/cdc/alterations.py` works the steps out.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
-from ...core.cdc.alterations import Alterations, Comparison
+from ...core.cdc.alterations import Alterations, SchemaComparison
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
 from ...core.errors import DataError, PolicyError, StreamError, refusal
+from ...core.findings import Finding, warning
 from ...core.plan import Phase, Read, Reshape, Step
 from ...core.policies import SchemaPolicy
+from ...core.remedies import USE_EVOLVE
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.table_job import TableJob
-from ...core.task import Task
-from ...engines.base import ReplicaTarget
 from ...engines.change_writer import is_refusal_by
-from .applier import inspect
-from .tracker import Tracker
+from .applier import inspect_target
+from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
 
 _STOPPED: Final = "The stream stands at the commit before, and goes on once you have run on the target:"
 
 
-def compare(
-    task: Task,
+def compare_schemas(
+    transaction: CheckpointedTransaction,
     tables: Sequence[TableJob],
     definitions: Mapping[str, Definition],
-    target: ReplicaTarget,
     *,
     logs_generated: bool,
-) -> Comparison:
-    """The target must be in a transaction."""
-    state = inspect(task, tables, target)
+) -> SchemaComparison:
+    """Inspects the target, in a transaction that the caller must end."""
+    task, target = transaction.job.task, transaction.target
+    target.lock([], task.request)
+    state = inspect_target(task, tables, target)
     # A table that the source has dropped may still refer to the others.
     retired = {definition.target for definition in definitions.values() if definition.retired}
     referring = {key.table for key in state.foreign_keys if str(key.table) in retired} - state.tables.keys()
     if referring:
-        state = inspect(task, tables, target, also=sorted(referring))
-    return Comparison(tables, definitions.values(), state, target.dialect, logs_generated=logs_generated)
+        state = inspect_target(task, tables, target, also=sorted(referring))
+    return SchemaComparison(tables, definitions.values(), state, target.dialect, logs_generated=logs_generated)
 
 
 class Evolution:
-    """Tables go by their labels."""
+    """For one pass. Making it changes nothing in the target, but tells the tracker which tables need a new copy."""
 
     def __init__(
         self,
         transaction: CheckpointedTransaction,
-        tracker: Tracker,
-        warnings: list[str],
-        ripe: Collection[str],
+        tracker: TableTracker,
+        warnings: list[Finding],
+        at_ddl: Collection[str],
         *,
         logs_generated: bool,
     ) -> None:
-        """The `ripe` tables are those whose log has come to the DDL, so that their columns can be set aside."""
-        self._transaction, self._tracker, self._survey, self._warnings = transaction, tracker, tracker.survey, warnings
-        self._policy, self._logs_generated = transaction.job.spec.schema_policy, logs_generated
-        self._in_the_way: dict[TableName, tuple[TableSchema, Column]] = {}
-        self._look_at_the_target()
-        self._note_missing_tables()
-        followed = set(tracker.followed)
-        self._alterable = followed if self._policy is SchemaPolicy.EVOLVE else followed & tracker.refreshed
-        self._fixed = followed - self._alterable
-        self.deferred: set[str] = set()  # tables that get no copy, and whose older changes need their older columns
-        self.ahead = self._plan_ahead_of_the_log(ripe)
-        self._needed = self._plan_for_the_user()
-        self.blocked = {self._survey.label_of_target.get(name, "") for name in self._needed.tables}
-
-    def _look_at_the_target(self, *, notes: bool = True) -> None:
-        transaction, captured = self._transaction, list(self._survey.tables.values())
+        """The log of the `at_ddl` tables is applied up to their DDL, so they need not be deferred any longer."""
+        self._transaction = transaction
+        self._tracker = tracker
+        self._catalog = tracker.catalog
+        self._warnings = warnings
+        self._policy = transaction.job.spec.schema_policy
+        self._evolves = self._policy is SchemaPolicy.EVOLVE
+        self._logs_generated = logs_generated
+        self._clashing: dict[TableName, tuple[TableSchema, Column]] = {}
         with transaction.rolling_back():
-            transaction.target.lock([], transaction.job.request)
-            self._comparison = compare(
-                transaction.job.task,
-                captured,
-                self._tracker.definitions,
-                transaction.target,
-                logs_generated=self._logs_generated,
-            )
-            if notes:
-                self._note_old_values(self.state)
+            self._compare()
+            self._check_new_columns()
+        self._check_missing_tables()
+
+        followed = set(tracker.followed)
+        self._alterable = followed if self._evolves else followed & tracker.refreshed
+        self._unalterable = followed - self._alterable
+        # Tables that get no copy, and keep their older columns for as long as the log has changes that need those.
+        self.deferred: set[str] = set()
+        self.immediate = self._plan_immediate(at_ddl)  # what `alter_target` does
+        self._left_to_user = self._plan_for_the_user()
+        # Tables that the user must alter before the stream can go on.
+        self.blocked = {self._catalog.id_of_target.get(name, "") for name in self._left_to_user.tables}
 
     @property
     def state(self) -> TargetState:
         return self._comparison.state
 
-    def _note_missing_tables(self) -> None:
-        if self._policy.creates_tables:
-            missing = [name for name in self._tracker.live if self._survey.tables[name].target not in self.state.tables]
-            self._tracker.suspend(missing, "it is missing in the target")
-
     @property
-    def problems(self) -> list[str]:
-        errors = [str(finding) for finding in self.ahead.findings if finding.is_error]
-        return [*self._comparison.uncomputable(), *errors]
+    def problems(self) -> list[Finding]:
+        errors = [finding for finding in self.immediate.findings if finding.is_error]
+        return [*self._comparison.uncomputable_columns(), *errors]
 
-    def _note_old_values(self, state: TargetState) -> None:
+    # Looking at the target
+
+    def _compare(self) -> None:
+        self._comparison = compare_schemas(
+            self._transaction,
+            list(self._catalog.tables.values()),
+            self._tracker.definitions,
+            logs_generated=self._logs_generated,
+        )
+
+    def _compare_again(self) -> None:
+        with self._transaction.rolling_back():
+            self._compare()
+
+    def _check_missing_tables(self) -> None:
+        if self._policy.creates_tables:
+            tables = self._catalog.tables
+            missing = [name for name in self._tracker.streaming if tables[name].target not in self.state.tables]
+            self._tracker.skip_until_copied(missing, "it is missing in the target")
+
+    def _check_new_columns(self) -> None:
         """A new column is empty in the source, but the target may have had one of that name all along."""
-        tracker = self._tracker
-        for name in tracker.live:
-            item, known = self._survey.tables[name], tracker.definitions[name]
-            if item.target not in state.tables:
+        for name in self._tracker.streaming:
+            if self._catalog.tables[name].target not in self.state.tables:
                 continue
-            table = state.tables[item.target].schema
-            for new in sorted(self._survey.definition(name).columns.keys() - known.columns.keys()):
-                if not ((column := table.column(new)) and self._has_values(table, column)):
-                    continue
-                # Until a table is stale, the stream writes no column that its definition lacks.
-                is_the_users = name not in self._transaction.checkpoint.stale and column.name not in known.dropped
-                if is_the_users and self._policy is SchemaPolicy.EVOLVE and not item.has_fixed_columns:
-                    self._in_the_way[table.name] = table, column
-                else:
-                    change = UnloggedChange(f"the target has values in the new column {new!r}", frozenset({new}))
-                    tracker.note(name, change)
+            known = self._tracker.definitions[name].columns
+            for column in sorted(self._catalog.definition(name).columns.keys() - known.keys()):
+                self._check_new_column(name, column)
 
-    def make_room(self) -> bool:
-        """Renames a column of the target's own whose name the source has taken. Whether there was one."""
-        for table, column in self._in_the_way.values():
-            self._transaction.alter([step := set_aside(table, column)])
-            self._warnings.append(
-                f"{table.name}: the source has a new column {column.name!r}, so the target's own column of that name "
-                f"is now {step.renamed[column.name]!r}."
-            )
-        return bool(self._in_the_way)
+    def _check_new_column(self, name: str, source_column: str) -> None:
+        job = self._catalog.tables[name]
+        table = self.state.tables[job.target].schema
+        column = table.column(job.columns.target_name(source_column))
+        if not (column and self._has_values(table, column)):
+            return
+        once_ours = {job.columns.target_name(dropped) for dropped in self._tracker.definitions[name].dropped}
+        # Until a table is stale, the stream writes no column that its definition lacks.
+        is_the_users = name not in self._transaction.checkpoint.stale and column.name not in once_ours
+        if is_the_users and self._evolves and not job.has_fixed_columns:
+            self._clashing[table.name] = table, column
+        else:
+            reason = f"the target has values in the new column {source_column!r}"
+            self._tracker.record_unlogged_change(name, UnloggedChange(reason, frozenset({source_column})))
 
     def _has_values(self, table: TableSchema, column: Column) -> bool:
         target = self._transaction.target
         where = target.dialect.is_null(table, column.name, negated=True)
         return bool(target.count(Read(table, where=where), limit=1))
 
-    def _plan_ahead_of_the_log(self, ripe: Collection[str]) -> Alterations:
-        """What loses nothing is done at once, since it also holds every row that the log has yet to bring."""
-        retiring = self._policy is SchemaPolicy.EVOLVE
-        planned = self._alterations(self._alterable, copied=False, retiring=retiring)
+    def linked_to(self, names: Collection[str]) -> set[str]:
+        """The stream's tables that a foreign key of the target links with one of these, in either direction."""
+        table_ids = self._catalog.id_of_target
+        linked = set()
+        for key in self.state.foreign_keys:
+            if key.table not in table_ids or key.parent not in table_ids:
+                continue
+            child, parent = table_ids[key.table], table_ids[key.parent]
+            if child in names:
+                linked.add(parent)
+            if parent in names:
+                linked.add(child)
+        return linked
+
+    # Planning
+
+    def _plan_immediate(self, at_ddl: Collection[str]) -> Alterations:
+        """What loses nothing is done at once, since the table can then still take every row that is yet to come."""
+        planned = self._before_the_log()
         if not planned.needs_copy:
             return planned
-        self._note_needed_copies(planned)
-        self.deferred = {self._survey.label_of_target[table] for table in planned.needs_copy}
-        self.deferred -= {*self._tracker.to_copy_again, *ripe}
-        return self._alterations(self._alterable, copied=False, retiring=retiring)
+        self._record_needed_copies(planned)
+        self.deferred = {self._catalog.id_of_target[table] for table in planned.needs_copy}
+        self.deferred -= {*self._tracker.to_copy_again, *at_ddl}
+        return self._before_the_log()
+
+    def _before_the_log(self) -> Alterations:
+        """For the tables that the stream may alter, while more of the log comes before any copy."""
+        targets = self._catalog.targets
+        waiting = targets({*self._tracker.to_copy_again, *self.deferred})
+        return self._comparison.alterations(targets(self._alterable), waiting=waiting, retiring=self._evolves)
 
     def _plan_for_the_user(self) -> Alterations:
+        """The least that the tables which the stream may not alter need, to take today's rows."""
         if self._policy is SchemaPolicy.IGNORE:
-            planned = self._comparison.missing_columns(self._survey.targets(self._fixed))
-            self._note_needed_copies(planned)
+            planned = self._comparison.missing_columns(self._catalog.targets(self._unalterable))
+            self._record_needed_copies(planned)
             return planned
-        planned = self._alterations(self._fixed, copied=True, only_needed=True)
-        if self._note_needed_copies(planned):  # before anyone is told to discard values
-            return self._alterations(self._fixed, copied=True, only_needed=True)
+        planned = self._before_the_copy(only_needed=True)
+        if self._record_needed_copies(planned):  # this must be known before anyone is told to discard values
+            return self._before_the_copy(only_needed=True)
         return planned
 
-    def _alterations(
-        self, names: Collection[str], *, copied: bool, only_needed: bool = False, retiring: bool = False
-    ) -> Alterations:
-        """The tables that are due for a copy get it next if `copied`, and else wait for it."""
-        due = self._survey.targets(self._tracker.to_copy_again)
+    def _before_the_copy(self, *, only_needed: bool = False, retiring: bool = False) -> Alterations:
+        """For the tables that only the user may alter. Those that are due for a copy get it next."""
         return self._comparison.alterations(
-            self._survey.targets(names),
-            copied=due if copied else (),
-            waiting=() if copied else [*due, *self._survey.targets(self.deferred)],
+            self._catalog.targets(self._unalterable),
+            copied=self._catalog.targets(self._tracker.to_copy_again),
             only_needed=only_needed,
             retiring=retiring,
         )
 
-    def _note_needed_copies(self, planned: Alterations) -> bool:
+    def _record_needed_copies(self, planned: Alterations) -> bool:
+        """Returns whether that changes which tables are due for a copy."""
         before = self._tracker.to_copy_again
         for table, change in planned.needs_copy.items():
-            self._tracker.note(self._survey.label_of_target[table], change)
+            self._tracker.record_unlogged_change(self._catalog.id_of_target[table], change)
         return self._tracker.to_copy_again != before
 
-    def run(self) -> None:
+    # Altering the target
+
+    def rename_clashing_columns(self) -> bool:
+        """Renames the target's own columns whose names the source has taken. Returns whether there were any."""
+        for table, column in self._clashing.values():
+            step = set_aside(table, column)
+            self._transaction.alter([step])
+            problem = (
+                f"the source has a new column {column.name!r}, so the target's own column of that name "
+                f"is now {step.renamed[column.name]!r}."
+            )
+            self._warnings.append(warning("column_set_aside", table.name, problem, column=column.name))
+        return bool(self._clashing)
+
+    def alter_target(self) -> None:
         if problems := self.problems:
-            raise refusal(problems)
+            raise refusal([str(problem) for problem in problems])
+        definitions = self._tracker.definitions
         for name in self._tracker.followed:
-            constraints = self._comparison.constraints(self._survey.tables[name].target)
-            self._tracker.definitions[name] = replace(self._tracker.definitions[name], constraints=constraints)
-        if steps := (*self.ahead.before, *self.ahead.after):
-            self._transaction.alter(steps)
-            self._warnings += map(str, self.ahead.findings)
-            self._look_at_the_target(notes=False)
-
-    def stop(self) -> PolicyError | None:
-        """The refusal of a stream whose target lacks what its source's rows now need."""
-        return PolicyError(self._advice(self._needed)) if self.blocked else None
-
-    def advice_about(self, names: Collection[str]) -> str | None:
-        """For a change to these tables that the target refused: the statements that make it follow the source."""
-        planned = self._alterations(self._fixed, copied=True, retiring=self._policy is not SchemaPolicy.EVOLVE)
-        involved = self.linked_to(names) | set(names) if names else self._survey.tables.keys()
-        unrelated = self._survey.targets(self._survey.tables.keys() - involved)
-        if not planned.tables.keys() - set(unrelated):
-            return None
-        self._note_needed_copies(planned)
-        return self._advice(planned)
-
-    def linked_to(self, names: Collection[str]) -> set[str]:
-        """The tables at the other end of a foreign key of the target."""
-        labels = self._survey.label_of_target
-        links = [(labels.get(key.table, ""), labels.get(key.parent, "")) for key in self._comparison.state.foreign_keys]
-        return {far for pair in links for near, far in (pair, pair[::-1]) if near in names and far}
+            constraints = self._comparison.constraints_to_remember(self._catalog.tables[name].target)
+            definitions[name] = replace(definitions[name], constraints=constraints)
+        if self.immediate.steps:
+            self._transaction.alter(self.immediate.steps)
+            self._warnings += self.immediate.findings
+            self._compare_again()
 
     def add_columns(self, name: str, columns: Sequence[Column]) -> None:
-        """For values that the log has under a name which the source no longer has."""
-        step = self._comparison.adding(self._survey.tables[name].target, columns)
+        """Makes a place for values that the log has in columns which the source no longer has."""
+        step = self._comparison.step_to_add(self._catalog.tables[name].target, columns)
         if name not in self._alterable:
             problem = f"{name}: the log has values in a column that the source has since dropped or renamed."
             raise PolicyError("\n".join([problem, _STOPPED, *self._statements([step])]))
@@ -212,45 +237,79 @@ class Evolution:
         self._tracker.definitions[name] = replace(definition, dropped=definition.dropped | gone)
 
     def drop_refusing_key(self, error: StreamError) -> bool:
-        """A source can write past its own foreign key, as with foreign_key_checks off. Our copy of it must then go."""
-        self._look_at_the_target(notes=False)  # a copy that failed may have altered it
-        keys = self._comparison.copied_foreign_keys(self._survey.targets(self._alterable))
-        if not (key := next((key for key in keys if is_refusal_by(key, error)), None)):
+        """Drops our copy of a source's foreign key if that caused the error, and returns whether it did.
+
+        A source can write rows that break its own key, as with foreign_key_checks off.
+        """
+        self._compare_again()  # a copy that failed may have altered the target
+        keys = self._comparison.copied_foreign_keys(self._catalog.targets(self._alterable))
+        key = next((key for key in keys if is_refusal_by(key, error)), None)
+        if key is None:
             return False
-        table = self._comparison.state.tables[key.table].schema
+        table = self.state.tables[key.table].schema
         without = replace(table, foreign_keys=tuple(other for other in table.foreign_keys if other != key))
         self._transaction.alter([Reshape(Phase.CREATE, table, without)])
-        self._warnings.append(f"{key.table}: its {key} is dropped, since the source has written rows that break it.")
+        problem = f"its {key} is dropped, since the source has written rows that break it."
+        self._warnings.append(warning("foreign_key_dropped", key.table, problem))
         return True
 
-    def explained(self, error: DataError, names: Collection[str]) -> DataError:
-        """With the constraints of these tables that may be the cause, and are not the stream's to drop."""
-        steps = self._comparison.only_in_target(self._survey.targets(names))
-        hint = ["If the cause is a constraint that only the target has, this drops it:"] if steps else []
-        return DataError("\n".join([self.fitted(error), *hint, *self._statements(steps)]))
+    # Telling the user what to run
 
-    def fitted(self, error: StreamError) -> str:
-        """Its message, to be quoted in another, with only the remedies that a CDC stream can follow."""
+    def reason_to_stop(self) -> PolicyError | None:
+        """The refusal of a stream whose target lacks what its source's rows now need."""
+        return PolicyError(self._instructions(self._left_to_user)) if self.blocked else None
+
+    def with_statements_to_run(self, error: StreamError, names: Collection[str]) -> PolicyError | None:
+        """The error of a write to these tables, with the statements that make the target follow the source.
+
+        None if neither they nor the tables linked to them need any. With no names, all tables count.
+        """
+        planned = self._before_the_copy(retiring=not self._evolves)
+        unrelated: list[TableName] = []
+        if names:
+            unrelated = self._catalog.targets(self._catalog.tables.keys() - self.linked_to(names) - set(names))
+        if not planned.tables.keys() - set(unrelated):
+            return None
+        self._record_needed_copies(planned)
+        return PolicyError(f"{self._quoted(error)}\n{self._instructions(planned)}")
+
+    def with_target_only_constraints(self, error: DataError, names: Collection[str]) -> DataError:
+        """The error, with the constraints of these tables that may be its cause, and are not the stream's to drop."""
+        lines = [self._quoted(error)]
+        if steps := self._comparison.steps_to_drop_target_only_constraints(self._catalog.targets(names)):
+            lines.append("If the cause is a constraint that only the target has, this drops it:")
+            lines += self._statements(steps)
+        return DataError("\n".join(lines))
+
+    def _quoted(self, error: StreamError) -> str:
+        """Its message, with only the remedies that this stream can follow."""
         error.keep_remedies(self._transaction.job.task.allows)
         return str(error)
 
     def _statements(self, steps: Sequence[Step]) -> list[str]:
         return [f"    {sql};" for step in steps for sql in self._transaction.target.dialect.statements(step)]
 
-    def _advice(self, planned: Alterations) -> str:
-        lines = [*map(str, self._comparison.differences(planned.tables)), *map(str, planned.findings)]
+    def _instructions(self, planned: Alterations) -> str:
+        lines = [*map(str, self._comparison.column_errors(planned.tables)), *map(str, planned.findings)]
         lines.append(
             f"The source's definition has changed, and schema_policy={self._policy.value!r} does not alter the target. "
             + _STOPPED
         )
         lines += self._statements(planned.before)
-        if planned.after and planned.tables.keys() & self._survey.targets(self._tracker.to_copy_again):
+        if planned.after and planned.tables.keys() & self._catalog.targets(self._tracker.to_copy_again):
             lines.append("After the next run, which copies the rows again, this restores the rest:")
         lines += self._statements(planned.after)
-        lines.append("Or let the stream do it: use schema_policy='evolve'.")
-        if sources := [str(self._source_name(name)) for name in planned.tables if name in self._survey.label_of_target]:
-            lines[-1] += f" To let it this once, run with full_refresh={sources}."
+        if alternatives := self._alternatives(planned):
+            lines.append(" ".join(alternatives))
         return "\n".join(lines)
 
-    def _source_name(self, target: TableName) -> TableName:
-        return self._survey.tables[self._survey.label_of_target[target]].source.name
+    def _alternatives(self, planned: Alterations) -> list[str]:
+        """The sentences that say how the stream could run the statements itself."""
+        sentences = []
+        if self._transaction.job.task.allows(USE_EVOLVE):
+            sentences.append("Or let the stream do it: use schema_policy='evolve'.")
+        table_ids = self._catalog.id_of_target
+        jobs = [self._catalog.tables[table_ids[name]] for name in planned.tables if name in table_ids]
+        if sources := [str(job.source.name) for job in jobs]:
+            sentences.append(f"To let the stream do it this once, run with full_refresh={sources}.")
+        return sentences

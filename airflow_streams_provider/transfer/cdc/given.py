@@ -1,4 +1,7 @@
-"""Applies a batch of changes that the user holds, through the same applier as a log's."""
+"""Applies a batch of changes that the user holds, through the same applier as a log's.
+
+It runs as a load of one table, so it has a load's schema policy and ledger, and no checkpoint.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -25,8 +28,8 @@ from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report, row_counts
 from ..rows import Move, RowMover
-from .applier import Applier, inspect
-from .drain import op_counts
+from .applier import Applier, inspect_target
+from .log_consumer import op_counts
 
 
 @dataclass(kw_only=True)
@@ -36,7 +39,7 @@ class _GivenChanges(RowMover):
     table: TableJob
     changes: Changes
     replica: ReplicaTarget
-    state: TargetState | None  # if no step has changed the table since
+    state: TargetState | None  # None if a step changes the table after it was inspected
 
     def move(self, step: Move) -> Counter[str]:
         key = tuple(step.load.source_names[column] for column in step.load.key)
@@ -49,14 +52,15 @@ class _GivenChanges(RowMover):
 def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress) -> Report:
     item, warnings = _select(job, target)
     source, changes = read_changes(given, item.source.name)
-    counts = op_counts(changes) | {"rows_inserted": 0}  # of a snapshot, in a CDC report
+    counts = op_counts(changes) | {"rows_inserted": 0}  # in a CDC report, that counts a snapshot's rows
     if changes is None:
         entry = {"name": item.source.name.name, "target": str(item.target), "action": "keep", "already_written": False}
         return Report(tables=[entry | row_counts(Counter(), None) | counts], warnings=warnings, seconds=0)
 
-    task, table = replace(job.task, phases=ORDINARY_PHASES), job.resolve(item, source)
+    task = replace(job.task, phases=ORDINARY_PHASES)
+    table = job.resolve(item, source)
     target.lock([table.target], task.request)
-    state = inspect(task, [table], target)
+    state = inspect_target(task, [table], target)
     ledger = Ledger(task, target, state, [table.target])
     plan = make_plan(task, [table], ledger.with_history(), target.dialect)
     (planned,) = plan.tables
@@ -83,7 +87,7 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
 
 
 def _select(job: Job, target: ReplicaTarget) -> tuple[Selected, list[str]]:
-    """The one table, as if a source had it."""
+    """Selects the one table as if a source had it. Also returns the selection's warnings."""
     spec = job.spec
     if not spec.tables or len(spec.tables) != 1:
         raise ConfigError("changes are those of one table. Name it in tables.")

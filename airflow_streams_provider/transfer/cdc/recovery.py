@@ -1,79 +1,94 @@
-"""Finds the way on after a change could not be applied: another look at the source, a new copy, or a stop."""
+"""Decides how to go on after a change could not be applied: read the catalog again, copy a table again, or stop."""
 
 from collections.abc import Collection
 
-from ...core.errors import CopyNeeded, DataError, PolicyError, StreamError, TransientError
+from ...core.errors import CopyNeeded, DataError, StreamError, TransientError
 from ...engines.changes import LogError, Position
 from .evolution import Evolution
-from .gate import Unexpected
-from .tracker import Tracker
+from .schema_check import UnexpectedColumns
+from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
 
 
 class Recovery:
-    """Tables go by their labels."""
+    """It lasts for a whole run, so that a failure which comes again gets a stronger remedy."""
 
     def __init__(self, transaction: CheckpointedTransaction) -> None:
         self._transaction = transaction
         self._failed_at: Position | None = None
-        self.excused: set[str] = set()  # tables whose unexpected columns have been dealt with
-        self.ripe: set[str] = set()  # tables whose log has come to the DDL that sets a column aside
+        self.tolerated: set[str] = set()  # tables whose unexpected columns have been dealt with
+        self.at_ddl: set[str] = set()  # deferred tables whose older changes are all applied, so they can be altered
 
-    def recover(self, error: StreamError, involved: Collection[str], tracker: Tracker, evolution: Evolution) -> None:
-        """Returns if a new pass can get further. `involved` are the tables of the transaction that failed."""
+    def recover(
+        self, error: StreamError, involved: Collection[str], tracker: TableTracker, evolution: Evolution
+    ) -> None:
+        """Returns if a new pass can get further, and else raises. `involved` are the failed transaction's tables."""
         if isinstance(error, TransientError):
             raise error
         tracker.reset()
         try:
-            self._find_a_way(error, set(involved), tracker, evolution)
+            self._recover(error, set(involved), tracker, evolution)
         finally:
             tracker.commit()
 
-    def _find_a_way(self, error: StreamError, involved: set[str], tracker: Tracker, evolution: Evolution) -> None:
-        if isinstance(error, CopyNeeded):
-            named = {tracker.survey.label_of_target.get(table) for table in error.tables}
-            due = set(tracker.to_copy_again)
-            if suspects := [n for n in tracker.live if n in named and (tracker.is_whole_copy(n) or n in due)]:
-                tracker.suspend(suspects, "a change can't be replayed on it")
-                return
-        if tracker.lost:
+    def _recover(self, error: StreamError, involved: set[str], tracker: TableTracker, evolution: Evolution) -> None:
+        if isinstance(error, CopyNeeded) and (named := _copyable_tables(error, tracker)):
+            tracker.skip_until_copied(named, "a change can't be replayed on it")
+            return
+        if tracker.needing_full_refresh:
             return  # the next pass says so
         if not isinstance(error, LogError):
-            if self._is_first_failure_here():
-                return  # the source may have been altered since the survey
-            if isinstance(error, Unexpected) and error.homeless:
-                tracker.note(error.label, error.change)
-                evolution.add_columns(error.label, error.homeless)
+            if self._recover_without_copy(error, involved, tracker, evolution):
                 return
-            if isinstance(error, Unexpected) and error.label not in self.excused:
-                self.excused.add(error.label)
-                tracker.note(error.label, error.change)
-                return
-            if ripe := involved & evolution.deferred:
-                self.ripe |= ripe
-                return
-            if advice := evolution.advice_about(involved):
-                raise PolicyError(f"{evolution.fitted(error)}\n{advice}") from error
-        if not (suspects := self._suspects(involved, tracker, evolution)):
-            if evolution.drop_refusing_key(error):
-                return
-            raise evolution.explained(error, involved) if isinstance(error, DataError) else error
-        tracker.suspend(suspects, "the target refuses a change that was logged around DDL")
+            if with_statements := evolution.with_statements_to_run(error, involved):
+                raise with_statements from error
+        if suspects := self._suspects(involved, tracker, evolution):
+            tracker.skip_until_copied(suspects, "the target refuses a change that was logged around DDL")
+            return
+        if evolution.drop_refusing_key(error):
+            return
+        if isinstance(error, DataError):
+            raise evolution.with_target_only_constraints(error, involved)
+        raise error
 
-    def _is_first_failure_here(self) -> bool:
-        before, self._failed_at = self._failed_at, self._transaction.checkpoint.position
-        return before != self._failed_at
+    def _recover_without_copy(
+        self, error: StreamError, involved: set[str], tracker: TableTracker, evolution: Evolution
+    ) -> bool:
+        """Returns whether a new pass may be able to apply the same changes."""
+        position = self._transaction.checkpoint.position
+        if position != self._failed_at:
+            self._failed_at = position
+            return True  # the source may have been altered since its catalog was read
+        if isinstance(error, UnexpectedColumns) and error.missing_in_target:
+            tracker.record_unlogged_change(error.table_id, error.change)
+            evolution.add_columns(error.table_id, error.missing_in_target)
+            return True
+        if isinstance(error, UnexpectedColumns) and error.table_id not in self.tolerated:
+            self.tolerated.add(error.table_id)
+            tracker.record_unlogged_change(error.table_id, error.change)
+            return True
+        deferred = involved & evolution.deferred
+        self.at_ddl |= deferred
+        return bool(deferred)
 
-    def _suspects(self, involved: set[str], tracker: Tracker, evolution: Evolution) -> list[str]:
+    def _suspects(self, involved: set[str], tracker: TableTracker, evolution: Evolution) -> list[str]:
         """The tables whose changes are best given up for a copy. Without DDL to explain it, a refusal stands."""
-        waiting = set(tracker.to_copy_again) & set(tracker.live)
-        copyable = {name for name in involved.intersection(tracker.live) if tracker.is_whole_copy(name)}
-        unsettled = tracker.altered | set(tracker.to_copy_again)
-        choices = (
+        streaming = set(tracker.streaming)
+        due = set(tracker.to_copy_again)
+        due_and_streaming = due & streaming
+        if due_and_streaming & involved:
             # Only `soft_delete` gains by the changes of a table that is to be copied anyway.
-            waiting & involved if tracker.survey.spec.soft_delete or not waiting & involved else waiting,
-            copyable & tracker.altered,
-            copyable & evolution.linked_to(unsettled),
-            waiting,
-        )
-        return sorted(next(filter(None, choices), ()))
+            return sorted(due_and_streaming & involved if tracker.catalog.spec.soft_delete else due_and_streaming)
+        copyable = {name for name in involved & streaming if tracker.is_whole_copy(name)}
+        if altered := copyable & tracker.altered:
+            return sorted(altered)
+        if linked := copyable & evolution.linked_to(tracker.altered | due):
+            return sorted(linked)
+        return sorted(due_and_streaming)
+
+
+def _copyable_tables(error: CopyNeeded, tracker: TableTracker) -> list[str]:
+    """Of the tables that the error names, those that a new copy costs no rows, or that get one anyway."""
+    named = {tracker.catalog.id_of_target.get(table) for table in error.tables}
+    due = set(tracker.to_copy_again)
+    return [name for name in tracker.streaming if name in named and (tracker.is_whole_copy(name) or name in due)]

@@ -2,34 +2,38 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from ...core import findings
-from ...core.cdc.tasks import key_of, source_problems
+from ...core.cdc.requirements import source_problems
+from ...core.cdc.tasks import key_of
 from ...core.errors import DataError, PolicyError, StreamError, refusal
+from ...core.findings import Finding, error, warning
 from ...core.plan import Plan
 from ...core.schema import TableName
+from ...core.table_job import TableJob
 from ...engines.base import Source
 from ...engines.changes import ChangeLog, Position
 from ..progress import Progress
 from ..report import Report, TableReport, row_counts
 from .applier import Applier
-from .drain import Drain, Goal, Outcome, op_counts
 from .evolution import Evolution
-from .gate import Gate
+from .log_consumer import LogConsumer, Outcome, StopCondition, op_counts
 from .recovery import Recovery
+from .schema_check import SchemaCheck
 from .snapshot import Snapshot
-from .survey import OpenSource, take_survey
-from .tracker import Tracker
+from .source_catalog import OpenSource, read_catalog
+from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
 
-_MOST_ROUNDS: Final = 5  # of copies, and of looks at the source after the log's end, so that constant DDL ends a run
+# A run must end even if DDL never does. So it copies, and rechecks the catalog at the log's end, only this often.
+_MOST_ROUNDS: Final = 5
 
 
-class _Interrupted(Exception):
-    """The catch-up before a copy failed in a way that a new pass can get past."""
+class _CatchUpFailed(Exception):
+    """Applying the log up to a snapshot failed, in a way that a new pass can get past."""
 
 
 class LagError(StreamError):
@@ -39,55 +43,222 @@ class LagError(StreamError):
 
 
 class Replication:
-    """A run makes passes. Each starts with a survey of the source, and then copies tables or applies the log."""
+    """A run makes passes. Each reads the source's catalog anew, and then copies tables or applies the log."""
 
     def __init__(
         self, transaction: CheckpointedTransaction, open_source: OpenSource, change_log: ChangeLog, progress: Progress
     ) -> None:
-        self._transaction, self._job, self._spec, self._target = (
-            transaction,
-            transaction.job,
-            transaction.job.spec,
-            transaction.target,
-        )
-        self._open_source, self._log, self._progress = open_source, change_log, progress
-        self._counts: dict[TableName, Counter[str]] = defaultdict(Counter)
-        self._drain = Drain(transaction, change_log, progress, self._counts)
+        self._transaction = transaction
+        self._job = transaction.job
+        self._spec = transaction.job.spec
+        self._target = transaction.target
+        self._open_source = open_source
+        self._log = change_log
+        self._progress = progress
+        self._change_counts: dict[TableName, Counter[str]] = defaultdict(Counter)  # by the source's table
+        self._consumer = LogConsumer(transaction, change_log, progress, self._change_counts)
         self._recovery = Recovery(transaction)
-        self._copied: dict[str, TableReport] = {}
-        self._warnings: list[str] = []
+        self._copy_reports: dict[str, TableReport] = {}  # by the target's table
+        self._warnings: list[Finding] = []
         self._deadline = time.monotonic() + (self._spec.max_seconds or float("inf"))
-        self._follow_until: float | None = None
-        self._copies = self._last_looks = 0
-        self._surveyed = self._job  # until `full_refresh` is done
-        self._deferred: set[str] = set()
+        self._follow_until: float | None = None  # set when the log is first read
+        self._copy_rounds = 0
+        self._end_checks = 0
+        self._job_of_pass = self._job  # loses `full_refresh` once that is done
+        self._deferred: set[str] = set()  # see `Evolution.deferred`
 
-    def _take_survey(self) -> None:
-        self._survey = take_survey(self._surveyed, self._open_source, self._target, self._log)
-        self._transaction.tables = [item.target for item in self._survey.selected]
-        self._warnings += self._survey.warnings
-        self._tracker = Tracker(self._transaction, self._log, self._survey, self._warnings)
-        self._tracker.take_stock()
+    def plan(self) -> Plan:
+        """The plan of the copies that are due, or else of the changes to the target's tables. Changes nothing."""
+        self._read_catalog()
+        problems = list(self._problems())
+        plan = Plan((), (), (), ())
+        if owner_problems := self._transaction.owner_problems():
+            return plan.with_findings(*problems, *owner_problems)
+        evolution = self._evolution()
+        if stop := self._reason_to_stop(evolution):
+            problems.append(error("stream_stopped", None, stop.problem, *stop.remedies))
+        elif self._has_copies_due:
+            plan = self._snapshot().plans()[0]
+        else:
+            plan = self._plan_of_changes(evolution)
+        return plan.with_findings(*self._warnings, *self._log_warnings(), *(problems or evolution.problems))
 
-    def _problems(self) -> list[str]:
-        spec, captured, saved = self._spec, list(self._survey.tables.values()), self._transaction.checkpoint
-        engine = self._target.dialect.engine
-        problems = list(source_problems(captured, engine, logs_generated=self._log.logs_generated))
-        if (saved.slot, saved.publication) != (spec.slot, spec.publication):
-            problems.append(
-                "slot or publication is not what the stream began with. Put it back, or tear the stream down."
-            )
+    def run(self) -> Report:
+        is_done = False
+        while not is_done:
+            is_done = self._make_pass()
+        self._warnings += self._log_warnings()
+        return self._report()
+
+    def align_with_snapshot(self, source: Source) -> list[str]:
+        """Catches up, opens the source's snapshot, and applies the log exactly up to it. Returns the warnings."""
+        warnings = self.run()["warnings"]
+        self._progress.start("Opening a snapshot, once the source's running transactions end")
+        self._catch_up(self._log.open_snapshot(source, self._catalog.selected, restart=False))
+        return warnings
+
+    # The start of a pass
+
+    def _make_pass(self) -> bool:
+        """Returns whether the run is done."""
+        # This comes before any refusal, since the application's writes fail until it is done.
+        self._add_warnings("table_unpublished", self._log.unpublish_harmful())
+        self._read_catalog()
+        problems = list(self._problems())
+        owner_problems = self._transaction.owner_problems()
+        # A new stream reports its problems later, together with those of its first copy.
+        if owner_problems or (problems and self._tracker.followed):
+            raise refusal([str(problem) for problem in (*problems, *owner_problems)])
+        evolution = self._evolution()
+        if evolution.rename_clashing_columns():
+            return False
+        if self._tracker.followed:
+            self._follow_definitions(evolution)
+        if not self._may_copy:
+            return self._apply_log(evolution)
+        with suppress(_CatchUpFailed):
+            self._copy(evolution, problems or evolution.problems)
+        return False
+
+    def _read_catalog(self) -> None:
+        self._catalog = read_catalog(self._job_of_pass, self._open_source, self._target, self._log)
+        self._transaction.tables = [item.target for item in self._catalog.selected]
+        self._add_warnings("selection", self._catalog.warnings)
+        self._tracker = TableTracker(self._transaction, self._log, self._catalog, self._warnings)
+        self._tracker.compare_with_catalog()
+
+    def _problems(self) -> Iterator[Finding]:
+        """What keeps the stream from reading these tables' changes."""
+        tables = list(self._catalog.tables.values())
+        yield from source_problems(tables, self._target.dialect.engine, logs_generated=self._log.logs_generated)
+        saved = self._transaction.checkpoint
+        if (saved.slot, saved.publication) != (self._spec.slot, self._spec.publication):
+            problem = "slot or publication is not what the stream began with."
+            yield error("slot_changed", None, problem, "put it back", "tear the stream down")
         if self._job.attempt.backfill:
-            problems.append("A log has no past to backfill. Keep the CDC task in a DAG that is not backfilled.")
-        keys = {table.source.name: key_of(table) for table in captured}
-        return problems + self._log.problems(self._survey.schemas, keys)
+            problem = "A log has no past to backfill."
+            yield error("cdc_backfill", None, problem, "keep the CDC task in a DAG that is not backfilled")
+        keys = {table.source.name: key_of(table) for table in tables}
+        for problem in self._log.problems(self._catalog.schemas, keys):
+            yield error("source_not_ready", None, problem)
+
+    def _log_warnings(self) -> list[Finding]:
+        return [warning("source_log", None, text) for text in self._log.warnings()]
+
+    def _add_warnings(self, code: str, texts: Iterable[str]) -> None:
+        self._warnings += [warning(code, None, text) for text in texts]
+
+    # Following the source's definitions
 
     def _evolution(self) -> Evolution:
-        ripe, logs_generated = self._recovery.ripe, self._log.logs_generated
-        return Evolution(self._transaction, self._tracker, self._warnings, ripe, logs_generated=logs_generated)
+        return Evolution(
+            self._transaction,
+            self._tracker,
+            self._warnings,
+            self._recovery.at_ddl,
+            logs_generated=self._log.logs_generated,
+        )
 
-    def _snapshot(self) -> Snapshot:
-        return Snapshot(self._transaction, self._log, self._open_source, self._progress, self._tracker)
+    def _plan_of_changes(self, evolution: Evolution) -> Plan:
+        with self._transaction.rolling_back():
+            self._target.lock([], self._job.request)
+            applier = Applier(self._job.task, self._tracker.streaming_jobs(), self._target, self._log)
+        return replace(applier.graph.plan, steps=evolution.immediate.steps)
+
+    def _follow_definitions(self, evolution: Evolution) -> None:
+        tracker = self._tracker
+        self._transaction.claim()
+        tracker.commit()  # the need for a copy must be on record before an ALTER discards any values
+        evolution.alter_target()
+        self._deferred = evolution.deferred
+        if not self._log.logs_ddl:
+            tracker.adopt_catalog(set(tracker.followed) - evolution.blocked - evolution.deferred)
+        tracker.check_cascades()
+        tracker.commit()
+        if stop := self._reason_to_stop(evolution):
+            if not tracker.copying:
+                self._apply_until_blocked(evolution)
+            raise stop
+
+    def _reason_to_stop(self, evolution: Evolution) -> StreamError | None:
+        """The error of a stream that can't go on until the user acts."""
+        if not self._tracker.needing_full_refresh:
+            return evolution.reason_to_stop()
+        table = self._catalog.tables[self._tracker.needing_full_refresh[0]]
+        start_again = "start it again with initial_load=False" if self._spec.initial_load else "start it again"
+        return DataError(
+            f"{table.source.name} was replaced, or may have lost or gained rows outside the log. Its target is not a "
+            "whole copy, so it is copied only if you name it in full_refresh.",
+            remedies=[f"to keep the target's rows as they are, tear the stream down and {start_again}"],
+        )
+
+    def _apply_until_blocked(self, evolution: Evolution) -> None:
+        """Applies the changes that the target can take as it is, so that the stream stops as late as possible."""
+        until = StopCondition(self._log.end(), deadline=self._deadline)
+        check = SchemaCheck(self._tracker, blocked=evolution.blocked)
+        with suppress(PolicyError, DataError):  # the caller raises the error that the user must deal with first
+            outcome = self._consumer.run(self._tracker, check, until)
+            while outcome is Outcome.SCHEMA_CHANGED and not self._tracker.copying:
+                outcome = self._consumer.run(self._tracker, check, until)
+
+    # Applying the log
+
+    def _apply_log(self, evolution: Evolution) -> bool:
+        """Returns whether the run is done."""
+        tracker = self._tracker
+        if not tracker.streaming:
+            return True
+        self._log.publish(self._catalog.source_names)
+        if self._follow_until is None:
+            self._follow_until = min(self._deadline, time.monotonic() + (self._spec.follow or 0))
+        is_following = time.monotonic() < self._follow_until
+        until = StopCondition(
+            None if is_following else self._log.end(),
+            follow_until=self._follow_until,
+            deadline=self._deadline,
+            has_catalog_changed=self._has_catalog_changed,
+        )
+        self._consumer.tables_with_ddl.clear()
+        try:
+            outcome = self._consumer.run(tracker, self._schema_check(), until, evolution.state)
+        except StreamError as failure:
+            self._recovery.recover(failure, self._consumer.failed_tables, tracker, evolution)
+            return False
+        if outcome is Outcome.REACHED:
+            return self._check_at_end_of_log()
+        return outcome is Outcome.OUT_OF_TIME and not self._needs_pass_for_copies
+
+    def _schema_check(self) -> SchemaCheck:
+        return SchemaCheck(self._tracker, deferred=self._deferred, tolerated=self._recovery.tolerated)
+
+    def _has_catalog_changed(self) -> bool:
+        return self._log.ddl_markers(self._catalog.schemas) != self._catalog.markers
+
+    def _check_at_end_of_log(self) -> bool:
+        """Returns whether the run is done: the catalog is as this pass read it, and no table waits for a copy."""
+        tracker = self._tracker
+        if self._deferred:
+            self._recovery.at_ddl |= self._deferred
+            return False
+        if self._log.logs_ddl:
+            tracker.check_against_catalog(set(tracker.streaming) - self._consumer.tables_with_ddl)
+        is_current = not self._consumer.tables_with_ddl and not self._has_catalog_changed()
+        if is_current:
+            tracker.forget_passed_ddl()
+        tracker.commit()
+        self._end_checks += 1
+        if self._needs_pass_for_copies:
+            return False
+        return is_current or self._end_checks >= _MOST_ROUNDS
+
+    def _catch_up(self, position: Position) -> None:
+        """Applies the log up to exactly this position."""
+        until = StopCondition(position, exact=True)
+        while self._tracker.streaming:
+            if self._consumer.run(self._tracker, self._schema_check(), until) is Outcome.REACHED:
+                return
+
+    # Copying tables
 
     @property
     def _has_copies_due(self) -> bool:
@@ -95,195 +266,68 @@ class Replication:
 
     @property
     def _may_copy(self) -> bool:
-        return self._has_copies_due and self._copies < _MOST_ROUNDS
+        return self._has_copies_due and self._copy_rounds < _MOST_ROUNDS
 
-    def plan(self) -> Plan:
-        """Of the snapshot, if there is one to take."""
-        self._take_survey()
-        problems, plan = self._problems(), Plan((), (), (), ())
-        if owned := self._transaction.owner_problems():
-            return _with_errors(plan, problems + owned)
-        evolution = self._evolution()
-        if stop := self._stop(evolution):
-            problems.append(str(stop))
-        elif self._has_copies_due:
-            plan = self._snapshot().plans()[0]
-        else:
-            with self._transaction.rolling_back():
-                self._target.lock([], self._job.request)
-                plan = Applier(self._job.task, self._tracker.captured(), self._target, self._log).rules.plan
-            plan = replace(plan, steps=(*evolution.ahead.before, *evolution.ahead.after))
-        plan = plan.with_findings(
-            *(findings.warning("cdc", None, text) for text in (*self._warnings, *self._log.warnings()))
-        )
-        return _with_errors(plan, problems or evolution.problems)
+    @property
+    def _needs_pass_for_copies(self) -> bool:
+        """Whether another pass must copy a table, or tell the user to ask for a copy."""
+        return self._may_copy or bool(self._tracker.needing_full_refresh)
 
-    def run(self) -> Report:
-        while not self._make_pass():
-            pass
-        self._warnings += self._log.warnings()
-        return self._report()
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._transaction, self._log, self._open_source, self._progress, self._tracker)
 
-    def level_with(self, source: Source) -> list[str]:
-        """Catch up, open the source's snapshot, and apply the log up to it and no further. Gives warnings."""
-        warnings = self.run()["warnings"]
-        self._progress.start("Opening a snapshot, once the source's running transactions end")
-        self._catch_up(self._log.open_snapshot(source, self._survey.selected, restart=False))
-        return warnings
-
-    def _make_pass(self) -> bool:
-        """Whether the run is done."""
-        self._warnings += self._log.unpublish_harmful()  # before any refusal, since the application waits for it
-        self._take_survey()
-        problems = self._problems()
-        if (owned := self._transaction.owner_problems()) or (problems and self._tracker.followed):
-            raise refusal(problems + owned)
-        evolution = self._evolution()
-        if evolution.make_room():
-            return False
-        if self._tracker.followed:
-            self._follow_definitions(evolution)
-        if not self._may_copy:
-            return self._apply_log(evolution)
-        with suppress(_Interrupted):
-            self._copy(evolution, problems or evolution.problems)
-        return False
-
-    def _follow_definitions(self, evolution: Evolution) -> None:
-        tracker = self._tracker
-        self._transaction.claim()
-        tracker.commit()  # what needs a copy is on record before any of its values go
-        evolution.run()
-        self._deferred = evolution.deferred
-        if not self._log.logs_ddl:
-            tracker.adopt_catalog(set(tracker.followed) - evolution.blocked - evolution.deferred)
-        tracker.check_cascades()
-        tracker.commit()
-        if stop := self._stop(evolution):
-            if not tracker.copying:
-                self._apply_up_to_the_stop(evolution)
-            raise stop
-
-    def _stop(self, evolution: Evolution) -> StreamError | None:
-        for name in self._tracker.lost:
-            return DataError(
-                f"{self._survey.tables[name].source.name} was replaced, or may have lost or gained rows outside "
-                "the log. Its target is not a whole copy, so it is copied only if you name it in full_refresh. To "
-                "keep the target's rows as they are, tear the stream down and start it again with initial_load=False."
-            )
-        return evolution.stop()
-
-    def _apply_up_to_the_stop(self, evolution: Evolution) -> None:
-        goal, gate = Goal(self._log.end(), deadline=self._deadline), Gate(self._tracker, blocked=evolution.blocked)
-        try:
-            while self._drain.run(self._tracker, gate, goal) is Outcome.REDEFINED and not self._tracker.copying:
-                pass
-        except (PolicyError, DataError):
-            return  # the stop is the first thing to mend
-
-    def _apply_log(self, evolution: Evolution) -> bool:
-        """Whether the run is done."""
-        tracker = self._tracker
-        if not tracker.live:
-            return True
-        self._log.publish(self._survey.source_names)
-        if self._follow_until is None:
-            self._follow_until = min(self._deadline, time.monotonic() + (self._spec.follow or 0))
-        follows = time.monotonic() < self._follow_until
-        goal = Goal(None if follows else self._log.end(), follow_until=self._follow_until, deadline=self._deadline)
-        goal.is_outdated = self._has_the_catalog_changed
-        self._drain.redefined.clear()
-        try:
-            outcome = self._drain.run(tracker, self._gate(), goal, evolution.state)
-        except StreamError as error:
-            self._recovery.recover(error, self._drain.failed, tracker, evolution)
-            return False
-        if outcome is Outcome.REACHED:
-            return self._settle()
-        return outcome is Outcome.LATE and not (self._may_copy or tracker.lost)
-
-    def _gate(self) -> Gate:
-        return Gate(self._tracker, deferred=self._deferred, excused=self._recovery.excused)
-
-    def _has_the_catalog_changed(self) -> bool:
-        return self._log.marks(self._survey.schemas) != self._survey.marks
-
-    def _settle(self) -> bool:
-        """At the log's end: whether the survey still tells the truth, and no table waits for a copy."""
-        tracker = self._tracker
-        if self._deferred:
-            self._recovery.ripe |= self._deferred
-            return False
-        if self._log.logs_ddl:
-            tracker.check_against_catalog(set(tracker.live) - self._drain.redefined)
-        is_current = not self._drain.redefined and not self._has_the_catalog_changed()
-        if is_current:
-            tracker.pass_all_ddl()
-        tracker.commit()
-        self._last_looks += 1
-        if tracker.lost or self._may_copy:
-            return False
-        return is_current or self._last_looks >= _MOST_ROUNDS
-
-    def _catch_up(self, position: Position) -> None:
-        goal = Goal(position, exact=True)
-        while self._tracker.live and self._drain.run(self._tracker, self._gate(), goal) is not Outcome.REACHED:
-            pass
-
-    def _copy(self, evolution: Evolution, problems: list[str]) -> None:
+    def _copy(self, evolution: Evolution, problems: Iterable[Finding]) -> None:
         snapshot = self._snapshot()
-        if problems := problems + [error for plan in snapshot.plans() for error in plan.errors]:
-            with self._transaction.rolling_back():
-                if self._target.exists(self._transaction.store.name):
-                    self._transaction.begin()  # if another run's work is the cause, this run is merely late
-            raise refusal(list(dict.fromkeys(problems)))
+        self._refuse_unless_ready(snapshot, problems)
 
         def catch_up(position: Position) -> None:
             try:
                 self._catch_up(position)
-            except StreamError as error:
-                self._recovery.recover(error, self._drain.failed, self._tracker, evolution)
-                raise _Interrupted from error
+            except StreamError as failure:
+                self._recovery.recover(failure, self._consumer.failed_tables, self._tracker, evolution)
+                raise _CatchUpFailed from failure
 
         self._transaction.claim()
         try:
             reports = snapshot.take(catch_up)
-        except DataError as error:
-            if evolution.drop_refusing_key(error):
+        except DataError as failure:
+            if evolution.drop_refusing_key(failure):
                 return
-            if advice := evolution.advice_about(self._tracker.to_copy_again):
-                raise PolicyError(f"{evolution.fitted(error)}\n{advice}") from error
-            raise evolution.explained(error, self._tracker.to_copy_again) from error
+            if with_statements := evolution.with_statements_to_run(failure, self._tracker.to_copy_again):
+                raise with_statements from failure
+            raise evolution.with_target_only_constraints(failure, self._tracker.to_copy_again) from failure
         for report in reports:
-            self._copied |= {table["target"]: table for table in report["tables"]}
-            self._warnings += report["warnings"]
-        self._surveyed = replace(self._job, spec=self._spec.replace(full_refresh=()))
-        if time.monotonic() >= (self._follow_until or 0):
-            self._copies += 1
+            self._copy_reports |= {table["target"]: table for table in report["tables"]}
+            self._add_warnings("copy", report["warnings"])
+        self._job_of_pass = replace(self._job, spec=self._spec.replace(full_refresh=()))
+        if time.monotonic() >= (self._follow_until or 0):  # while following, time limits the run
+            self._copy_rounds += 1
+
+    def _refuse_unless_ready(self, snapshot: Snapshot, problems: Iterable[Finding]) -> None:
+        messages = [str(problem) for problem in problems]
+        for plan in snapshot.plans():
+            messages += plan.errors
+        if not messages:
+            return
+        with self._transaction.rolling_back():
+            if self._target.exists(self._transaction.store.name):
+                # If another run's work is the cause, this raises an error that a retry gets past.
+                self._transaction.begin()
+        raise refusal(list(dict.fromkeys(messages)))
+
+    # The report
 
     def _report(self) -> Report:
-        saved, tables = self._transaction.checkpoint, []
+        saved = self._transaction.checkpoint
         assert saved.position
-        for item in self._survey.tables.values():
-            table = item.source
-            at_home = table.name.schema == self._survey.listing.default_schema
-            plain = {
-                "name": table.name.name if at_home else str(table.name),
-                "target": str(item.target),
-                "action": "keep",
-            }
-            copied = self._copied.get(str(item.target)) or plain | row_counts(Counter(), None) | {
-                "already_written": False
-            }
-            changed = {"changed": str(item.target) in self._transaction.changed}
-            tables.append(copied | op_counts(None) | self._counts[table.name] | changed)
-        waiting = self._survey.targets(self._tracker.to_copy_again)
-        self._warnings += [f"{name} differs from its source until the next run has copied it." for name in waiting]
-        behind = self._log.end().rank > saved.position.rank
-        lag = round(max(0.0, time.time() - (saved.time or 0)), 3) if behind else 0.0
+        warnings = [str(finding) for finding in self._warnings]
+        for name in self._catalog.targets(self._tracker.to_copy_again):
+            warnings.append(f"{name} differs from its source until the next run has copied it.")
+        is_behind = self._log.end().rank > saved.position.rank
+        lag = round(max(0.0, time.time() - (saved.time or 0)), 3) if is_behind else 0.0
         report = Report(
-            tables=tables,
-            warnings=list(dict.fromkeys(self._warnings + self._drain.warnings)),
+            tables=[self._table_report(table) for table in self._catalog.tables.values()],
+            warnings=list(dict.fromkeys(warnings + self._consumer.warnings)),
             seconds=0,
             position=saved.position.text,
             lag_seconds=lag,
@@ -297,6 +341,17 @@ class Replication:
             )
         return report
 
-
-def _with_errors(plan: Plan, problems: list[str]) -> Plan:
-    return plan.with_findings(*(findings.error("cdc", None, problem) for problem in problems))
+    def _table_report(self, table: TableJob) -> TableReport:
+        source, target = table.source.name, str(table.target)
+        report = self._copy_reports.get(target)
+        if report is None:
+            is_in_default_schema = source.schema == self._catalog.listing.default_schema
+            report = {
+                "name": source.name if is_in_default_schema else str(source),
+                "target": target,
+                "action": "keep",
+                **row_counts(Counter(), None),
+                "already_written": False,
+            }
+        changed = {"changed": target in self._transaction.changed}
+        return report | op_counts(None) | self._change_counts[source] | changed

@@ -1,13 +1,16 @@
-"""Copies some of a stream's tables from a snapshot, once the others are at its position."""
+"""Copies the tables that are new or stale, from one snapshot of the source.
+
+The other tables are first brought to the snapshot's position in the log, so that all stand at one position afterwards.
+The copy itself is an ordinary load, between the steps that make the target's tables follow their sources.
+"""
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import cast
 
 from ...core.cdc.alterations import Alterations
-from ...core.cdc.constraints import remember
+from ...core.cdc.constraints import describe_constraints
 from ...core.cdc.definition import has_rewritten_key
 from ...core.cdc.tasks import copy_task, for_altering, for_copy
 from ...core.errors import DataError, PolicyError, StreamError
@@ -28,17 +31,19 @@ from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report
 from ..rows import RowMover
-from .evolution import compare
-from .survey import OpenSource, Survey
-from .tracker import Tracker
+from .evolution import compare_schemas
+from .source_catalog import OpenSource, SourceCatalog
+from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
 
 
 @dataclass(frozen=True)
 class _Copy:
+    """One load. Without `initial_load` there may be two: one only creates the new tables."""
+
     task: Task
     tables: Sequence[TableJob]
-    filled: Sequence[str]  # the labels of those that get their rows
+    filled: Sequence[str]  # the ids of the tables that get their rows
 
 
 @dataclass(frozen=True)
@@ -47,50 +52,52 @@ class Snapshot:
     log: ChangeLog
     open_source: OpenSource
     progress: Progress
-    tracker: Tracker
+    tracker: TableTracker
 
-    def _copies(self, survey: Survey) -> list[_Copy]:
+    def _copies(self, catalog: SourceCatalog) -> list[_Copy]:
         new, again = self.tracker.to_copy_first, self.tracker.to_copy_again
         if self.transaction.job.task.initial_load or not new:
-            return [self._copy(survey, new, again)]
-        without_rows = self._copy(survey, new, [])
+            return [self._copy(catalog, new, again)]
+        without_rows = self._copy(catalog, new, [])
         copies = [replace(without_rows, task=replace(without_rows.task, structure_only=True), filled=[])]
         if again:
-            copies.append(self._copy(survey, [], again))
+            copies.append(self._copy(catalog, [], again))
         return copies
 
-    def _copy(self, survey: Survey, new: Sequence[str], again: Sequence[str]) -> _Copy:
+    def _copy(self, catalog: SourceCatalog, new: Sequence[str], again: Sequence[str]) -> _Copy:
         is_first_run = self.transaction.checkpoint.position is None
         tables = [
-            for_copy(survey.tables[name], is_new=name in new, is_first_run=is_first_run) for name in (*new, *again)
+            for_copy(catalog.tables[name], is_new=name in new, is_first_run=is_first_run) for name in (*new, *again)
         ]
-        replicated = survey.targets(set(self.tracker.live) - set(self.tracker.to_copy_again))
+        replicated = catalog.targets(set(self.tracker.streaming) - set(self.tracker.to_copy_again))
         task = copy_task(self.transaction.job.task, tables, replicated, is_first_run=is_first_run)
-        return _Copy(task, self._without_late_keys(tables), filled=[*new, *again])
+        return _Copy(task, self._without_keys_to_older_tables(tables), filled=[*new, *again])
 
     def plans(self) -> list[Plan]:
-        return list(map(self._plan, self._copies(self.tracker.survey)))
+        """The plans of the copies that are due. Changes nothing."""
+        return list(map(self._plan, self._copies(self.tracker.catalog)))
 
     def _plan(self, copy: _Copy) -> Plan:
         with self.open_source() as source, self.transaction.rolling_back():
             source.list_tables()
-            prepared = self._prepare(copy, source, self.tracker.survey, is_in_snapshot=False)
+            prepared = self._prepare(copy, source, self.tracker.catalog, is_in_snapshot=False)
         if grants := prepared.ledger.missing_grants:
             problem = f"CDC keeps its position in the ledger. Run on the target: {grants}"
             return prepared.plan.with_findings(error("ledger_unusable", None, problem))
         return prepared.plan
 
-    def _prepare(self, copy: _Copy, source: Source, survey: Survey, *, is_in_snapshot: bool) -> Prepared:
+    def _prepare(self, copy: _Copy, source: Source, catalog: SourceCatalog, *, is_in_snapshot: bool) -> Prepared:
         """The copy's own plan, between the steps that make the target's tables follow their sources.
 
-        In the log's snapshot the copy is about to run, so its tables are locked. Else this only looks.
+        In the log's snapshot the copy is about to run, so its tables are locked. Else this only plans.
         """
-        target, alterations = self.transaction.target, self._alterations(copy.filled, survey)
+        target = self.transaction.target
+        alterations = self._alterations(copy.filled, catalog)
         task, tables = copy.task, copy.tables
         if alterations.tables and not target.dialect.capabilities.checks_references:
             task = for_altering(task)
         names = [table.target for table in tables]
-        selected = [item for item in survey.selected if item.target in set(names)]
+        selected = [item for item in catalog.selected if item.target in set(names)]
 
         self.progress.start("Waiting for other writers")
         target.lock(names if is_in_snapshot else [], task.request)
@@ -108,102 +115,116 @@ class Snapshot:
             return replace(plan, steps=steps, findings=(*alterations.findings, *plan.findings))
 
         prepared = plan_with_ledger(task, tables, state, target, planner)
-        return replace(prepared, default_schema=survey.listing.default_schema).guarded(source, target)
+        return replace(prepared, default_schema=catalog.listing.default_schema).guarded(source, target)
 
-    def _without_late_keys(self, tables: Sequence[TableJob]) -> list[TableJob]:
+    def _without_keys_to_older_tables(self, tables: Sequence[TableJob]) -> list[TableJob]:
         """A new table gets no foreign key to an older one, whose columns need not be as we would design them today."""
-        older = {table.source.name for table in self.tracker.survey.pick(self.tracker.followed)}
+        older = {table.source.name for table in self.tracker.catalog.jobs(self.tracker.followed)}
 
         def without(source: TableSchema) -> TableSchema:
-            keys = tuple(key for key in source.foreign_keys if source.name in older or key.parent not in older)
+            if source.name in older:
+                return source
+            keys = tuple(key for key in source.foreign_keys if key.parent not in older)
             return replace(source, foreign_keys=keys)
 
         return [replace(table, source=without(table.source)) for table in tables]
 
-    def _alterations(self, labels: Sequence[str], survey: Survey) -> Alterations:
+    def _alterations(self, table_ids: Sequence[str], catalog: SourceCatalog) -> Alterations:
+        """What must be done to those of these tables that exist, and that the stream may alter."""
         transaction, tracker = self.transaction, self.tracker
-        alterable = set(labels) & set(tracker.to_copy_again)
+        alterable = set(table_ids) & set(tracker.to_copy_again)
         if transaction.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
             alterable &= tracker.refreshed & tracker.definitions.keys()
         if not alterable:
             return Alterations()
-        definitions = {name: survey.definition(name) for name in alterable} | tracker.definitions
+        definitions = {name: catalog.definition(name) for name in alterable} | tracker.definitions
         with transaction.rolling_back():
-            transaction.target.lock([], transaction.job.request)
-            captured = list(survey.tables.values())
-            comparison = compare(
-                transaction.job.task, captured, definitions, transaction.target, logs_generated=self.log.logs_generated
-            )
+            jobs = list(catalog.tables.values())
+            comparison = compare_schemas(transaction, jobs, definitions, logs_generated=self.log.logs_generated)
         # A copy that no one asked for must not cost a table the rows that it had of its own.
         unasked = [name for name in alterable - tracker.refreshed if name in tracker.definitions]
-        saved = survey.targets([name for name in unasked if not (tracker.is_whole_copy(name) or tracker.appends(name))])
-        rekeyed = [name for name in alterable if has_rewritten_key(definitions[name], survey.definition(name))]
-        tables = survey.targets(alterable)
-        return comparison.alterations(tables, copied=tables, saved=saved, rekeyed=survey.targets(rekeyed))
+        with_own_rows = [name for name in unasked if not (tracker.is_whole_copy(name) or tracker.is_append_only(name))]
+        rekeyed = [name for name in alterable if has_rewritten_key(definitions[name], catalog.definition(name))]
+        tables = catalog.targets(alterable)
+        return comparison.alterations(
+            tables, copied=tables, archived=catalog.targets(with_own_rows), rekeyed=catalog.targets(rekeyed)
+        )
 
     def take(self, catch_up: Callable[[Position], None]) -> list[Report]:
-        """Afterwards all tables stand at one position. `catch_up` applies the log up to there."""
-        transaction, tracker, survey = self.transaction, self.tracker, self.tracker.survey
-        first = transaction.checkpoint.position is None
-        # Unless told otherwise the log is read, for a deleted row's last values and for rows that change their keys.
-        restart = set(tracker.live) <= tracker.refreshed
+        """Runs the copies that are due, and commits the snapshot's position. `catch_up` applies the log up to it."""
+        transaction, tracker, catalog = self.transaction, self.tracker, self.tracker.catalog
+        is_first_run = transaction.checkpoint.position is None
+        # The log so far is skipped only if the user refreshes all tables. Even for a table that is copied, it has
+        # a deleted row's last values, and tells which rows changed their keys.
+        restart = set(tracker.streaming) <= tracker.refreshed
         try:
-            self.log.publish(survey.source_names)
+            self.log.publish(catalog.source_names)
             with self.open_source() as source:
                 source.list_tables()
                 self.progress.start("Opening a snapshot, once the source's running transactions end")
                 if restart:
                     tracker.copying |= set(tracker.followed)
                     tracker.commit()
-                marks = self.log.marks(survey.schemas)  # first, so that what the snapshot misses shows later
-                taken, position = time.time(), self.log.open_snapshot(source, survey.selected, restart=restart)
-                survey = survey.as_described(source.describe(survey.selected), marks)
+                # The markers are read first, so that DDL which the snapshot misses shows as a difference later.
+                markers = self.log.ddl_markers(catalog.schemas)
+                opened_at = time.time()
+                position = self.log.open_snapshot(source, catalog.selected, restart=restart)
+                catalog = catalog.as_described(source.describe(catalog.selected), markers)
                 if not restart:
                     catch_up(position)
                 copied = [*tracker.to_copy_first, *tracker.to_copy_again]
-                loads = [self._load(copy, source, survey) for copy in self._copies(survey)]
+                loads = [self._load(copy, source, catalog) for copy in self._copies(catalog)]
         except Exception:
-            if first:  # nothing may stay on the source that no later run might come for
+            if is_first_run:  # nothing may stay on the source that no later run might come for
                 with suppress(StreamError):
                     self.log.release()
                     transaction.commit(replace(transaction.checkpoint, tables=[]))
             raise
-        self._record(copied, survey, [plan for plan, _ in loads])
-        tracker.commit(position=position, time=taken)
+        self._record(copied, catalog, [plan for plan, _ in loads])
+        tracker.commit(position=position, time=opened_at)
         return [report for _, report in loads]
 
-    def _record(self, copied: Sequence[str], survey: Survey, plans: Sequence[Plan]) -> None:
-        tracker, again = self.tracker, set(self.tracker.to_copy_again)
+    def _record(self, copied: Sequence[str], catalog: SourceCatalog, plans: Sequence[Plan]) -> None:
+        """Gives the tracker the definitions that the tables were copied with."""
+        tracker = self.tracker
+        again = set(tracker.to_copy_again)
         wanted = {table.name: table.wanted for plan in plans for table in plan.tables if table.wanted}
         for name in copied:
-            now = survey.definition(name)
+            now = catalog.definition(name)
             definition = tracker.definitions.get(name, now).updated_to(now)
-            constraints = {**definition.constraints, **remember(wanted[survey.tables[name].target])}
+            constraints = {**definition.constraints, **describe_constraints(wanted[catalog.tables[name].target])}
             has_rows = name in again or self.transaction.job.spec.initial_load
             tracker.definitions[name] = replace(definition, constraints=constraints, is_copied=has_rows)
-        for state in (tracker.stale, tracker.copying, tracker.altered):
-            state -= set(copied)
+        tracker.stale -= set(copied)
+        tracker.copying -= set(copied)
+        tracker.altered -= set(copied)
 
-    def _load(self, copy: _Copy, source: Source, survey: Survey) -> tuple[Plan, Report]:
-        transaction, before, labels = self.transaction, self.transaction.checkpoint, copy.filled
-        transaction.changed.update(map(str, survey.targets(labels)))
-        transaction.mark_copying(labels)  # from here on, the next run can't know whether the rows are in
+    def _load(self, copy: _Copy, source: Source, catalog: SourceCatalog) -> tuple[Plan, Report]:
+        transaction = self.transaction
+        copying_before = set(transaction.checkpoint.copying)
+        transaction.changed.update(map(str, catalog.targets(copy.filled)))
+        transaction.mark_copying(copy.filled)  # from here on, the next run can't know whether the rows are in
         try:
             with transaction.rolling_back():
-                prepared = self._prepare(copy, source, survey, is_in_snapshot=True)
+                prepared = self._prepare(copy, source, catalog, is_in_snapshot=True)
                 transaction.store.fence(transaction.checkpoint)
-                for step in prepared.plan.steps:  # an earlier copy in this session has left its temporary tables
-                    if isinstance(step, Copy) and step.temporary:
-                        cast(StagingChangeWriter, transaction.target.change_writer()).forget(step.load)
+                self._drop_old_staging_tables(prepared.plan)
                 mover = RowMover(
                     prepared.task, source, transaction.target, self.progress, RejectLog(), keeps_source=True
                 )
                 return prepared.plan, Execution(prepared, mover).run()
         except (PolicyError, DataError) as failure:
-            if isinstance(failure, PolicyError) or not transaction.target.dialect.capabilities.ddl_commits:
-                # Nothing was written, so the next run must demand what this one did of the tables that are new.
-                new = set(labels) - self.tracker.definitions.keys() - set(before.copying)
-                transaction.commit(
-                    replace(transaction.checkpoint, copying=sorted(set(transaction.checkpoint.copying) - new))
-                )
+            wrote_nothing = isinstance(failure, PolicyError) or not transaction.target.dialect.capabilities.ddl_commits
+            if wrote_nothing:  # so the new tables are still new, and the next run must again find them empty
+                new = set(copy.filled) - self.tracker.definitions.keys() - copying_before
+                copying = sorted(set(transaction.checkpoint.copying) - new)
+                transaction.commit(replace(transaction.checkpoint, copying=copying))
             raise
+
+    def _drop_old_staging_tables(self, plan: Plan) -> None:
+        """An earlier copy on this connection has left its temporary tables, under the same names."""
+        for step in plan.steps:
+            if isinstance(step, Copy) and step.temporary:
+                writer = self.transaction.target.change_writer()
+                assert isinstance(writer, StagingChangeWriter)  # no other target has temporary tables
+                writer.drop_staging(step.load)

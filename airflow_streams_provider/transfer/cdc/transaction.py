@@ -1,4 +1,7 @@
-"""A run's hold on the target: each of its transactions takes the tables' locks, and passes the fence."""
+"""The target's transactions in a run, and the checkpoint that is committed with them.
+
+Each transaction locks the stream's tables, and then checks that no other run has taken the stream over.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +11,7 @@ from dataclasses import replace
 from ...core.cdc.definition import Definition
 from ...core.cdc.tasks import for_altering
 from ...core.errors import StreamError, refusal
+from ...core.findings import Finding, error
 from ...core.job import Job
 from ...core.plan import Step
 from ...core.schema import TableName
@@ -20,19 +24,22 @@ log = logging.getLogger(__name__)
 
 class CheckpointedTransaction:
     def __init__(self, job: Job, target: ReplicaTarget) -> None:
-        self.job, self.target = job, target
+        self.job = job
+        self.target = target
         self.store = CheckpointStore(job.spec, target)
         saved, self.definitions = self.store.load()
         self.is_saved = saved is not None
         self.checkpoint = saved or Checkpoint(slot=job.spec.slot, publication=job.spec.publication)
-        self.tables: Sequence[TableName] = ()
+        self.tables: Sequence[TableName] = ()  # the target tables to lock
         self.in_transaction = False
-        self._task = f"{job.attempt.run}/{job.attempt.task}"
-        self.changed = set(self.checkpoint.changed if self.checkpoint.changed_by == self._task else ())
+        self._task_instance = f"{job.attempt.run}/{job.attempt.task}"
+        self.changed: set[str] = set()  # the target tables that any try of this task instance has changed
+        if self.checkpoint.changed_by == self._task_instance:
+            self.changed.update(self.checkpoint.changed)
 
     @property
     def followed(self) -> set[str]:
-        """The labels of the tables that have had their first copy."""
+        """The ids of the tables that have had their first copy."""
         return {name for name, definition in self.definitions.items() if not definition.retired}
 
     def begin(self, task: Task | None = None) -> None:
@@ -42,18 +49,24 @@ class CheckpointedTransaction:
             self.store.fence(self.checkpoint)
 
     def commit(self, checkpoint: Checkpoint | None = None, definitions: Mapping[str, Definition] | None = None) -> None:
+        """Stores `checkpoint` in the same commit, and with it `definitions` if they have changed."""
         self.begin()
         if checkpoint:
-            owner, changed = self.job.attempt.token, sorted(self.changed)
-            checkpoint = replace(checkpoint, owner=owner, changed_by=self._task, changed=changed)
-            self.store.save(checkpoint, None if self.is_saved and definitions == self.definitions else definitions)
+            checkpoint = replace(
+                checkpoint, owner=self.job.attempt.token, changed_by=self._task_instance, changed=sorted(self.changed)
+            )
+            are_definitions_saved = self.is_saved and definitions == self.definitions
+            self.store.save(checkpoint, None if are_definitions_saved else definitions)
         self.target.commit()
-        self.in_transaction, self.is_saved = False, self.is_saved or bool(checkpoint)
-        self.checkpoint = checkpoint or self.checkpoint
+        self.in_transaction = False
+        if checkpoint:
+            self.checkpoint = checkpoint
+            self.is_saved = True
         if definitions is not None:
             self.definitions = dict(definitions)
 
     def alter(self, steps: Iterable[Step]) -> None:
+        """Runs and commits steps that alter the target's tables."""
         with self.rolling_back():
             self.begin(for_altering(self.job.task))
             for step in steps:
@@ -69,31 +82,43 @@ class CheckpointedTransaction:
                 self.target.ledger(self.store.name).create()
                 self.target.commit()
 
-    def owner_problems(self, ledgers: Sequence[TableName] | None = None) -> list[str]:
-        """A stream's copy makes a whole table equal to its source, so it would delete a second stream's rows."""
+    def owner_problems(self, ledgers: Sequence[TableName] | None = None) -> list[Finding]:
+        """An error for each table that another stream writes. By default it looks in all ledgers near the tables.
+
+        A stream's copy makes a whole table equal to its source, so it would delete a second stream's rows.
+        """
         unclaimed = [name for name in self.tables if str(name) not in self.checkpoint.tables]
+        if not unclaimed:
+            return []
+        if ledgers is None:
+            ledgers = self.store.ledgers_near(unclaimed)
         owners: dict[str, str] = {}
-        if unclaimed:
-            for ledger in self.store.ledgers_near(unclaimed) if ledgers is None else ledgers:
-                owners |= self.store.other_owners(ledger)
+        for ledger in ledgers:
+            owners |= self.store.other_owners(ledger)
         return [
-            f"{name} is written by the CDC stream {owners[str(name)]!r}, and a table can have only one. Give this "
-            "stream another target_name, leave the table out of one of the two, or tear the other down."
+            error(
+                "table_has_another_stream",
+                name,
+                f"It is written by the CDC stream {owners[str(name)]!r}, and a table can have only one.",
+                "give this stream another target_name",
+                "leave the table out of one of the two",
+                "tear the other down",
+            )
             for name in unclaimed
             if str(name) in owners
         ]
 
     def claim(self) -> None:
-        """Fence out earlier runs and other streams. This also records the slot's name, before there is a slot."""
+        """Fences out earlier runs and other streams. This also records the slot's name, before there is a slot."""
         self.create_ledger()
         with self.rolling_back():
             self.begin()
             if problems := self.owner_problems([self.store.name]):  # again, now that the tables are locked
-                raise refusal(problems)
+                raise refusal([str(problem) for problem in problems])
             self.commit(replace(self.checkpoint, tables=sorted(map(str, self.tables))), self.definitions)
 
-    def mark_copying(self, labels: Iterable[str]) -> None:
-        self.commit(replace(self.checkpoint, copying=sorted({*self.checkpoint.copying, *labels})))
+    def mark_copying(self, table_ids: Iterable[str]) -> None:
+        self.commit(replace(self.checkpoint, copying=sorted({*self.checkpoint.copying, *table_ids})))
 
     def rollback(self) -> None:
         self.in_transaction = False

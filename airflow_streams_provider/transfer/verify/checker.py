@@ -77,9 +77,9 @@ def _source_snapshot(
 ) -> AbstractContextManager[list[str]]:
     """Opens the source's snapshot, and gives warnings about it. The target's must be opened inside the block."""
     if job.task.is_cdc:
-        from ..cdc.entry import level_with_source
+        from ..cdc.entry import aligned_with_source
 
-        return level_with_source(job, connections, progress, source, selected)
+        return aligned_with_source(job, connections, progress, source, selected)
     source.open_snapshot(selected)
     return nullcontext([])
 

@@ -13,7 +13,18 @@ from typing import Final
 
 from ....core.cdc.definition import UnloggedChange
 from ....core.schema import TableName
-from ...changes import DELETE, INSERT, LOG_BYTES, UPDATE, Commit, Followed, LogBatch, LogError, Position, TableEvent
+from ...changes import (
+    DELETE,
+    INSERT,
+    LOG_BYTES,
+    UPDATE,
+    Commit,
+    FollowedTable,
+    LogBatch,
+    LogError,
+    Position,
+    TableEvent,
+)
 from ...values.gather import Bytes
 from . import event_types as types
 from .charsets import Charsets
@@ -56,7 +67,7 @@ class Decoder:
     def __init__(
         self,
         start: Position,
-        followed: Sequence[Followed],
+        followed: Sequence[FollowedTable],
         charsets: Charsets,
         *,
         has_checksums: bool,

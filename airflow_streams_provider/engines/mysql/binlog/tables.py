@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from ....core.schema import Column, TableName, TableSchema
-from ...changes import Followed
+from ...changes import FollowedTable
 
 UNDECODED: Final = "\N{REPLACEMENT CHARACTER}"
 
@@ -14,7 +14,7 @@ UNDECODED: Final = "\N{REPLACEMENT CHARACTER}"
 class FollowedTables:
     """Finds them under the names that a statement or an event may give them."""
 
-    def __init__(self, followed: Sequence[Followed], engine: str, *, has_case_insensitive_names: bool) -> None:
+    def __init__(self, followed: Sequence[FollowedTable], engine: str, *, has_case_insensitive_names: bool) -> None:
         self.engine = engine
         self.current = {item.table.name: item.table for item in followed}  # as the catalog has them now
         self.definitions = {item.table.name: item.definition for item in followed}  # at the reader's position

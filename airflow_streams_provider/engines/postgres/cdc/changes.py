@@ -7,19 +7,18 @@ from threading import Lock
 from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 from uuid import uuid4
 
-from ....core.cdc.definition import Marks
+from ....core.cdc.definition import TableMarkers
 from ....core.errors import TransientError
 from ....core.schema import Column, TableName, TableSchema
 from ....core.table_request import TableRequest
-from ...base import Source
 from ...change_writer import Collations
-from ...changes import Followed, LogBatch, LogError, Position, SlotConfig
+from ...changes import FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
 from ...sql.session import Endpoint
 from ..replica_identity import read_identities
 from ..results import describe_fields
 from ..session import PostgresSession, ResultField
 from ..syntax import SYNTAX
-from .definitions import read_marks
+from .definitions import read_markers
 from .pgoutput import Decoder, position_at
 from .publication import Publication
 from .replication import Replication
@@ -130,11 +129,11 @@ class PostgresLog:
     def publish(self, tables: Collection[TableName]) -> None:
         self._publication.publish(tables)
 
-    def marks(self, tables: Sequence[TableSchema]) -> Mapping[TableName, Marks]:
+    def ddl_markers(self, tables: Sequence[TableSchema]) -> Mapping[TableName, TableMarkers]:
         with self._transaction():
-            return read_marks(self._session, tables, self._publication.name)
+            return read_markers(self._session, tables, self._publication.name)
 
-    def open_snapshot(self, source: Source, selected: Sequence[TableRequest], *, restart: bool) -> Position:
+    def open_snapshot(self, source: SnapshotSource, selected: Sequence[TableRequest], *, restart: bool) -> Position:
         assert isinstance(source, _ImportsSnapshots)
         creates_own_slot = restart and self._owns_slot
         if creates_own_slot:
@@ -175,7 +174,7 @@ class PostgresLog:
         self._rows(f"SELECT pg_drop_replication_slot({SYNTAX.literal(self._slot)})")
         return True
 
-    def read(self, start: Position, tables: Sequence[Followed]) -> Generator[LogBatch]:
+    def read(self, start: Position, tables: Sequence[FollowedTable]) -> Generator[LogBatch]:
         state = self._wait_for_slot()
         with closing(Replication(self._endpoint)) as replication:
             self._replication = replication

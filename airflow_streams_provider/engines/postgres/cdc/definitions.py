@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple, TypeVar
 
-from ....core.cdc.definition import Birth, ColumnMarks, Marks
+from ....core.cdc.definition import ColumnMarkers, PartitionCreation, TableMarkers
 from ....core.names import digest
 from ....core.schema import TableName, TableSchema
 from ..fragments import FIRST_USER_OID, named_tables_and_partitions, oid_list
@@ -106,12 +106,14 @@ class _ColumnRow(NamedTuple):
     type_oid: int
 
 
-class _TypeMarks(NamedTuple):
+class _TypeMarkers(NamedTuple):
     contents: set[str]  # of what its values print as
     rules: set[str]  # of which values it lets in
 
 
-def read_marks(session: PostgresSession, tables: Sequence[TableSchema], publication: str) -> dict[TableName, Marks]:
+def read_markers(
+    session: PostgresSession, tables: Sequence[TableSchema], publication: str
+) -> dict[TableName, TableMarkers]:
     def rows_by_table(query: str, some: Sequence[TableSchema], row_type: Callable[..., T]) -> dict[TableName, list[T]]:
         found: dict[TableName, list[T]] = defaultdict(list)
         if some:
@@ -123,22 +125,22 @@ def read_marks(session: PostgresSession, tables: Sequence[TableSchema], publicat
     partitions = rows_by_table(_PARTITIONS, [table for table in tables if table.partitioned], _PartitionRow)
     columns = rows_by_table(_COLUMNS, tables, _ColumnRow)
     types = _read_type_marks(session, {column.type_oid for rows in columns.values() for column in rows})
-    marks = {table.name: Marks() for table in tables}  # a table that was dropped a moment ago keeps these
+    marks = {table.name: TableMarkers() for table in tables}  # a table that was dropped a moment ago keeps these
     for name, (row,) in rows_by_table(_TABLES, tables, _TableRow).items():
-        marks[name] = _table_marks(row, columns[name], types)
+        marks[name] = _table_markers(row, columns[name], types)
         if partitions[name]:
             marks[name] = _with_partitions(marks[name], partitions[name], _first_writers(session, name))
     return marks
 
 
-def _table_marks(table: _TableRow, columns: Sequence[_ColumnRow], types: Mapping[int, _TypeMarks]) -> Marks:
+def _table_markers(table: _TableRow, columns: Sequence[_ColumnRow], types: Mapping[int, _TypeMarkers]) -> TableMarkers:
     versions = set(table.versions)
     column_marks = {}
     for column in columns:
         contents, rules = types[column.type_oid]
         versions |= {column.version, *contents, *rules}
-        column_marks[column.name] = ColumnMarks(column.number, column.version, frozenset(contents), column.backfilled)
-    return Marks(
+        column_marks[column.name] = ColumnMarkers(column.number, column.version, frozenset(contents), column.backfilled)
+    return TableMarkers(
         identity=table.oid,
         rows=frozenset(table.row_marks),
         storage=table.storage,
@@ -149,7 +151,9 @@ def _table_marks(table: _TableRow, columns: Sequence[_ColumnRow], types: Mapping
     )
 
 
-def _with_partitions(marks: Marks, partitions: Sequence[_PartitionRow], first_writers: Mapping[int, int]) -> Marks:
+def _with_partitions(
+    marks: TableMarkers, partitions: Sequence[_PartitionRow], first_writers: Mapping[int, int]
+) -> TableMarkers:
     rows = set(marks.rows)
     filled = set()
     births = {}
@@ -157,14 +161,14 @@ def _with_partitions(marks: Marks, partitions: Sequence[_PartitionRow], first_wr
         table_mark = partition_mark(partition.oid)
         file_mark = f"partition {partition.file}"
         rows |= {table_mark, file_mark, f"partition attached {partition.oid} {partition.attached_by}"}
-        births[table_mark] = Birth(int(partition.attached_by), first_writers.get(partition.oid))
+        births[table_mark] = PartitionCreation(int(partition.attached_by), first_writers.get(partition.oid))
         if partition.may_have_brought_rows:
             filled.add(file_mark)
     return replace(marks, rows=frozenset(rows), filled=frozenset(filled), births=births)
 
 
-def _read_type_marks(session: PostgresSession, oids: set[int]) -> dict[int, _TypeMarks]:
-    marks = {oid: _TypeMarks(set(), set()) for oid in oids}
+def _read_type_marks(session: PostgresSession, oids: set[int]) -> dict[int, _TypeMarkers]:
+    marks = {oid: _TypeMarkers(set(), set()) for oid in oids}
     if user_types := [oid for oid in oids if oid >= FIRST_USER_OID]:
         for oid, contents, rules in session.rows(_TYPES.format(oids=oid_list(user_types))):
             marks[oid].contents.update(contents)

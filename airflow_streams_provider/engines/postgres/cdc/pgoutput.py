@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....core.cdc.definition import TRUNCATED_BY_MAKER, UnloggedChange
+from ....core.cdc.definition import TRUNCATED_BY_CREATOR, UnloggedChange
 from ....core.schema import Column, TableName
 from ...changes import (
     DELETE,
@@ -17,7 +17,7 @@ from ...changes import (
     UPDATE,
     Changes,
     Commit,
-    Followed,
+    FollowedTable,
     Integers,
     LogBatch,
     LogError,
@@ -85,7 +85,7 @@ def position_at(lsn: int, proof: str) -> Position:
 
 
 class Decoder:
-    def __init__(self, tables: Mapping[int, Followed], describe: Describe, start: Position) -> None:
+    def __init__(self, tables: Mapping[int, FollowedTable], describe: Describe, start: Position) -> None:
         """`tables` are by their OID."""
         self._tables = dict(tables)
         self._describe = describe
@@ -218,14 +218,14 @@ class Decoder:
             if not may_be_made_now:
                 return
         if marks.first_writes.get(partition) == self._transaction:  # it is described again after DDL, such as TRUNCATE
-            yield TableEvent(order, followed.table.name, change=TRUNCATED_BY_MAKER)
+            yield TableEvent(order, followed.table.name, change=TRUNCATED_BY_CREATOR)
         first_writes = {partition: self._transaction, **marks.first_writes}
         seen = replace(marks, rows=marks.rows | {partition}, first_writes=first_writes)
         self._tables[root] = followed._replace(definition=replace(followed.definition, marks=seen))
         yield TableEvent(order, followed.table.name, definition=self._tables[root].definition)
 
 
-def _identity_events(order: int, followed: Followed, layout: TableLayout) -> Iterator[TableEvent]:
+def _identity_events(order: int, followed: FollowedTable, layout: TableLayout) -> Iterator[TableEvent]:
     if not layout.identity.issuperset(followed.definition.key or ()):
         change = UnloggedChange("for a while, the log did not identify its rows by their key")
         yield TableEvent(order, followed.table.name, change=change)

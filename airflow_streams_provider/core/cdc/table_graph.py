@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..collations import matches_as_loosely
 from ..dialect import Dialect
-from ..findings import error
+from ..findings import Finding, error
 from ..graph import acts_on_update, parents_first, protected_keys, reach
 from ..plan import Load, Plan
 from ..planning.planner import make_plan
@@ -18,6 +18,8 @@ from ..task import Task
 from ..types import DataType, Kind, Trait
 from .definition import cascading
 from .tasks import changes_task
+
+Group = tuple[TableName, ...]  # one table, or a cycle of tables that refer to each other
 
 
 @dataclass(frozen=True)
@@ -45,93 +47,109 @@ class Cascade:
 
 
 @dataclass(frozen=True)
-class Rules:
-    """What holds for all changes of a run. Tables go by their target names."""
+class TableGraph:
+    """The stream's tables and the foreign keys between them, under the target's names."""
 
-    plan: Plan
+    plan: Plan  # for its tables and its findings; it has no steps
     loads: Mapping[TableName, Load]
-    groups: Sequence[tuple[TableName, ...]]  # parents first
-    enforced: Sequence[ForeignKey]  # by the target, as changes are applied
-    protected: Sequence[ForeignKey]  # those of them whose actions must reach no row
-    mirrored: Sequence[ForeignKey]  # those that the source has too, and whose actions it logs
-    verified: Sequence[ForeignKey]  # by us, since the source does not vouch for them
-    referenced: frozenset[TableName]  # by any foreign key of the target
-    cascades: Sequence[Cascade]
+    groups: Sequence[Group]  # parents first
+    enforced: Sequence[ForeignKey]  # the keys that the target checks while changes are applied
+    protected: Sequence[ForeignKey]  # the enforced keys whose actions must reach no row
+    mirrored: Sequence[ForeignKey]  # the enforced keys that the source has too, and whose actions it logs
+    verified: Sequence[ForeignKey]  # the keys that we check, since neither the source nor the target does
+    referenced: frozenset[TableName]  # the tables that any foreign key of the target refers to
+    cascades: Sequence[Cascade]  # to replay
 
     @cached_property
-    def followed(self) -> set[TableName]:
+    def cascading_outside(self) -> set[TableName]:
         """The tables whose key changes the user lets cascade out of the stream."""
         return {key.parent for key in self.enforced if acts_on_update(key) and key not in self.protected}
 
-    def is_cyclic(self, group: tuple[TableName, ...]) -> bool:
+    def is_cyclic(self, group: Group) -> bool:
         return any(key.table in group and key.parent in group for key in self.enforced)
 
-    def below(self, tables: Iterable[TableName]) -> set[TableName]:
+    def reached_by_cascades(self, tables: Iterable[TableName]) -> set[TableName]:
         """These tables, and those that a replayed cascade can reach from them."""
         return reach(tables, ((cascade.key.parent, cascade.key.table) for cascade in self.cascades))
 
-    def cascading(self, parents: Collection[TableName]) -> tuple[ForeignKey, ...]:
+    def protected_from_deletes(self, parents: Collection[TableName]) -> tuple[ForeignKey, ...]:
         """The keys that must not act on a delete from these tables."""
         return tuple(key for key in self.protected if key.parent in parents and key.cascades)
 
 
-def make_rules(
+def make_table_graph(
     task: Task, tables: Sequence[TableJob], state: TargetState, dialect: Dialect, *, logs_cascades: bool
-) -> Rules:
+) -> TableGraph:
     """Columns are not compared here: the catalog may be ahead of the log, and each change is judged by its own."""
     # A log brings deletes, so the plan must allow for all that deleting a row involves.
     present = [replace(_as_in_target(table, state), mode=table.mode.deleting_missing()) for table in tables]
     plan = make_plan(changes_task(task, validates_types=False), present, state, dialect)
     loads = {table.name: table.load for table in plan.tables if table.load}
-    targets = {table.source.name: table.target for table in tables}
-    findings = list(plan.findings)
+    source_keys = _source_keys(tables, loads)
 
-    def renamed(table: TableName, names: Sequence[str]) -> tuple[str, ...]:
-        load = loads.get(table)
-        found = (
-            dict(zip((c.name for c in load.read.columns), (c.name for c in load.columns), strict=True)) if load else {}
-        )
-        return tuple(found[name] for name in names if name in found)
+    cascades: list[Cascade] = []
+    findings: list[Finding] = list(plan.findings)
+    sources = {table.source.name: table.source for table in tables}
+    for key, ours in source_keys:
+        if logs_cascades or not cascading([key]):
+            continue
+        if len(ours.columns) == len(ours.parent_columns) == len(key.columns):
+            cascades.append(_cascade(key, sources, ours, loads))
+        elif not plan.errors:
+            problem = f"Its {key} cascades unseen by the log."
+            findings.append(error("cascade_not_logged", ours.table, problem, "copy its columns"))
 
     can = dialect.capabilities
     keys = [key for key in state.foreign_keys if key.table in loads or key.parent in loads]
     # SQLite checks keys, and runs their actions, only under `cascade`. MySQL's checks are turned off.
     is_enforcing = can.checks_references_late or (task.cascade and not can.checks_references)
     enforced = keys if is_enforcing else []
-    sources = {table.source.name: table.source for table in tables}
-    in_source, cascades = {}, []
-    for key in (key for table in sources.values() for key in table.foreign_keys if key.parent in targets):
-        child, parent = targets[key.table], targets[key.parent]
-        ours = replace(
-            key,
-            table=child,
-            columns=renamed(child, key.columns),
-            parent=parent,
-            parent_columns=renamed(parent, key.parent_columns),
-        )
-        in_source[child, ours.link] = key.on_delete, key.on_update
-        if logs_cascades or not cascading([key]):
-            continue
-        if len(ours.columns + ours.parent_columns) == 2 * len(key.columns):
-            cascades.append(_cascade(key, sources, ours, loads))
-        elif not plan.errors:
-            findings.append(
-                error("cascade_not_logged", child, f"Its {key} cascades unseen by the log.", "copy its columns")
-            )
-    alike = [key for key in enforced if in_source.get((key.table, key.link)) == (key.on_delete, key.on_update)]
-    # A table that waits for its copy is checked by that.
-    unvouched = [k for k in keys if (k.table, k.link) not in in_source and not task.replicated & {k.table, k.parent}]
-    return Rules(
+    source_actions = {(ours.table, ours.link): (ours.on_delete, ours.on_update) for _, ours in source_keys}
+    alike = [key for key in enforced if source_actions.get((key.table, key.link)) == (key.on_delete, key.on_update)]
+    target_only = [key for key in keys if (key.table, key.link) not in source_actions]
+    # A table that waits for its copy is checked by that copy.
+    unchecked = [key for key in target_only if not task.replicated & {key.table, key.parent}]
+    return TableGraph(
         replace(plan, findings=tuple(findings), steps=(), destroys=()),
         loads,
         parents_first(list(loads), enforced),
         enforced,
         protected=protected_keys(enforced, {*loads, *task.replicated}, cascade=task.cascade),
         mirrored=alike if logs_cascades else [],
-        verified=[] if can.checks_references_late else unvouched,
+        verified=[] if can.checks_references_late else unchecked,
         referenced=frozenset(key.parent for key in keys),
         cascades=cascades,
     )
+
+
+def _source_keys(tables: Sequence[TableJob], loads: Mapping[TableName, Load]) -> list[tuple[ForeignKey, ForeignKey]]:
+    """Each of the source's keys between these tables, and the same under the target's names.
+
+    The second lacks the columns that are not written.
+    """
+    by_source = {table.source.name: table for table in tables}
+
+    def target_names(table: TableName, names: Sequence[str]) -> tuple[str, ...]:
+        if table not in loads:
+            return ()
+        written = {source: target for target, source in loads[table].source_names.items()}
+        return tuple(written[name] for name in names if name in written)
+
+    pairs = []
+    for table in by_source.values():
+        for key in table.source.foreign_keys:
+            if key.parent not in by_source:
+                continue
+            child, parent = by_source[key.table].target, by_source[key.parent].target
+            ours = replace(
+                key,
+                table=child,
+                columns=target_names(child, key.columns),
+                parent=parent,
+                parent_columns=target_names(parent, key.parent_columns),
+            )
+            pairs.append((key, ours))
+    return pairs
 
 
 def _as_in_target(table: TableJob, state: TargetState) -> TableJob:
@@ -146,7 +164,9 @@ def _as_in_target(table: TableJob, state: TargetState) -> TableJob:
 def _cascade(
     key: ForeignKey, sources: Mapping[TableName, TableSchema], ours: ForeignKey, loads: Mapping[TableName, Load]
 ) -> Cascade:
-    table, load = sources[key.table], loads[ours.table]
+    """`key` is the source's, and `ours` is the same under the target's names."""
+    table = sources[key.table]
+    load = loads[ours.table]
     parents = tuple(sources[key.parent].by_name[name] for name in key.parent_columns)
     children = tuple(table.by_name[name] for name in key.columns)
     copied_parents = [loads[ours.parent].target.by_name[name] for name in ours.parent_columns]

@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from ...core.cdc.rules import Cascade, Rules
+from ...core.cdc.table_graph import Cascade, TableGraph
 from ...core.errors import CopyNeeded
 from ...core.plan import Load
 from ...core.schema import TableName
@@ -19,7 +19,7 @@ from ...engines.change_writer import ChangeWriter, Collations
 from ...engines.changes import DELETE, INSERT, UPDATE
 from ...engines.values.comparable import Incomparable, array_of, comparable
 from ...engines.values.forms import batch_of
-from .keyed import Keyed, keys_of, only_grows, with_cascaded
+from .keyed_changes import KeyedChanges, append_only_error, load_of_keys, with_cascaded
 
 MOST_ROWS: Final = 100_000  # in memory at once, of the target and again of the log
 
@@ -28,6 +28,8 @@ Values = tuple[Any, ...]
 
 
 class Change(NamedTuple):
+    """A change to one row. An insert has no `before`, and a delete no `after`."""
+
     order: int
     table: TableName
     before: Row | None  # of a logged change, only the key and the referenced columns
@@ -35,50 +37,54 @@ class Change(NamedTuple):
     cascades: bool = True
 
 
-class TooWide(CopyNeeded):
-    """The cascades reach more rows than are kept in memory. `first` holds some of the changes, which can go ahead."""
+class CascadeTooLarge(CopyNeeded):
+    """The cascades reach more rows than are kept in memory."""
 
-    first: Keyed | None = None
+    first_changes: KeyedChanges | None = None  # some of the children's, which can be written ahead of their cause
 
 
-class Replay:
-    """For one run of changes, none of which the target has yet."""
+class CascadeReplay:
+    """For changes that are written together, none of which the target has yet."""
 
     def __init__(
-        self, writer: ChangeWriter, rules: Rules, collations: Collations | None, parts: Sequence[Keyed]
+        self, writer: ChangeWriter, graph: TableGraph, collations: Collations | None, parts: Sequence[KeyedChanges]
     ) -> None:
-        self._writer, self._rules, self._collations = writer, rules, collations
+        self._writer = writer
+        self._graph = graph
+        self._collations = collations
         self._parts = {part.load.name: part for part in parts}
-        self._loads = {**rules.loads, **{part.load.name: part.load for part in parts}}
-        self._from: dict[TableName, list[int]] = defaultdict(list)  # cascades by their place, which is quick to hash
-        self._into: dict[TableName, list[int]] = defaultdict(list)
-        for at, cascade in enumerate(rules.cascades):
-            self._from[cascade.key.parent].append(at)
-            self._into[cascade.key.table].append(at)
+        self._loads = {**graph.loads, **{part.load.name: part.load for part in parts}}
+        # A cascade goes by its place in the graph's list, `at`, which is quick to hash.
+        self._cascades_from: dict[TableName, list[int]] = defaultdict(list)
+        self._cascades_into: dict[TableName, list[int]] = defaultdict(list)
+        for at, cascade in enumerate(graph.cascades):
+            self._cascades_from[cascade.key.parent].append(at)
+            self._cascades_into[cascade.key.table].append(at)
         self._sort_keys: dict[str | None, dict[str, str]] = defaultdict(dict)  # by collation
-        self._stored: dict[TableName, dict[Values, Row]] = defaultdict(dict)
-        self._asked: dict[int, set[Values]] = defaultdict(set)
+        self._target_rows: dict[TableName, dict[Values, Row]] = defaultdict(dict)  # read from the target, by key
+        self._parents_read: dict[int, set[Values]] = defaultdict(set)  # the parents whose children are among those
         self._misspelled: dict[int, list[Values]] = {}
 
-    def complete(self) -> list[Keyed]:
+    def with_cascades(self) -> list[KeyedChanges]:
         """The logged changes, with those of the cascades among them."""
         starting = {name for name, part in self._parts.items() if part.sets_off_cascades.any()}
         if not starting:
             return list(self._parts.values())
-        reached = self._rules.below(starting)
+        reached = self._graph.reached_by_cascades(starting)
         if sum(len(self._parts[name].ops) for name in reached & self._parts.keys()) > MOST_ROWS:
-            raise TooWide("There are too many changes to replay at once.")
+            raise CascadeTooLarge("There are too many changes to replay at once.")
         try:
             cascaded = self._cascaded(self._logged(reached & self._parts.keys()))
             parts = dict(self._parts)
             for name in {change.table for change in cascaded}:
-                parts[name] = self._keyed(name, parts.get(name), [c for c in cascaded if c.table == name])
+                of_table = [change for change in cascaded if change.table == name]
+                parts[name] = self._keyed(name, parts.get(name), of_table)
         except Incomparable as error:
-            raise self._copy_needed(reached & self._into.keys(), str(error)) from None
+            raise self._copy_needed(reached & self._cascades_into.keys(), str(error)) from None
         return list(parts.values())
 
     def _copy_needed(self, tables: Iterable[TableName], reason: str, kind: type[CopyNeeded] = CopyNeeded) -> CopyNeeded:
-        names = sorted(self._rules.below(tables))
+        names = sorted(self._graph.reached_by_cascades(tables))
         return kind(
             f"{', '.join(map(str, names))}: the source's log leaves out a cascade that can't be repeated here, since "
             f"{reason}. Copy the tables afresh, as with full_refresh.",
@@ -86,9 +92,11 @@ class Replay:
         )
 
     def _columns(self, table: TableName) -> list[str]:
-        cascades, load = self._rules.cascades, self._loads[table]
-        referring = [name for at in self._into.get(table, ()) for name in cascades[at].key.columns]
-        referenced = [name for at in self._from.get(table, ()) for name in cascades[at].key.parent_columns]
+        """The columns that a `Row` of this table has."""
+        cascades = self._graph.cascades
+        load = self._loads[table]
+        referring = [name for at in self._cascades_into.get(table, ()) for name in cascades[at].key.columns]
+        referenced = [name for at in self._cascades_from.get(table, ()) for name in cascades[at].key.parent_columns]
         names = list(dict.fromkeys([*load.key, *referring, *referenced]))
         if lacking := set(names) - load.source_names.keys():
             raise Incomparable(f"the column {min(lacking)!r} of {table} is not written")
@@ -97,40 +105,50 @@ class Replay:
     # The log
 
     def _logged(self, tables: Iterable[TableName]) -> list[Change]:
-        changes = []
-        for name in tables:
-            part = self._parts[name]
-            columns = part.load.target.by_name
-            live = part.row[part.ops != DELETE]
-            after = iter(_rows({n: comparable(part.column(n).take(live), columns[n]) for n in self._columns(name)}))
-            earlier = dict(zip(part.load.key, part.keys.take(part.old).columns, strict=False)) | dict(part.before)
-            before = _rows({n: comparable(array, columns[n]) for n, array in earlier.items()}) or [{}] * len(part.ops)
-            for order, op, row, cascades in zip(
-                part.order.tolist(), part.ops.tolist(), before, part.sets_off_cascades.tolist(), strict=True
-            ):
-                old, new = None if op == INSERT else row, None if op == DELETE else next(after)
-                changes.append(Change(order, name, old, new, cascades))
+        changes = [change for name in tables for change in self._logged_of_table(name)]
         return sorted(changes, key=lambda change: change.order)
 
-    def _keyed(self, name: TableName, logged: Keyed | None, changes: Sequence[Change]) -> Keyed:
+    def _logged_of_table(self, table: TableName) -> list[Change]:
+        part = self._parts[table]
+        columns = part.load.target.by_name
+        places = part.row[part.ops != DELETE]
+        new_values = {name: comparable(part.column(name).take(places), columns[name]) for name in self._columns(table)}
+        new_rows = iter(_rows(new_values))
+        old_values = dict(zip(part.load.key, part.keys.take(part.old).columns, strict=False)) | dict(part.before)
+        old_rows = _rows({name: comparable(array, columns[name]) for name, array in old_values.items()})
+        if not old_values:  # a table without a key, which nothing refers to
+            old_rows = [{}] * len(part.ops)
+        changes = []
+        for order, op, old_row, cascades in zip(
+            part.order.tolist(), part.ops.tolist(), old_rows, part.sets_off_cascades.tolist(), strict=True
+        ):
+            before = None if op == INSERT else old_row
+            after = None if op == DELETE else next(new_rows)
+            changes.append(Change(order, table, before, after, cascades))
+        return changes
+
+    def _keyed(self, name: TableName, logged: KeyedChanges | None, changes: Sequence[Change]) -> KeyedChanges:
+        """The table's logged changes, with these cascaded ones among them."""
         load = self._loads[name]
-        columns = {n: load.target.by_name[n] for n in self._columns(name)}
-        before = {n: array_of([(c.before or {})[n] for c in changes], column) for n, column in columns.items()}
-        after = {n: array_of([c.after[n] for c in changes if c.after], column) for n, column in columns.items()}
+        before = {}
+        after = {}
+        for column in (load.target.by_name[needed] for needed in self._columns(name)):
+            before[column.name] = array_of([(change.before or {})[column.name] for change in changes], column)
+            after[column.name] = array_of([change.after[column.name] for change in changes if change.after], column)
         ops = np.array([UPDATE if change.after else DELETE for change in changes], np.uint8)
         return with_cascaded(load, logged, np.array([change.order for change in changes]), ops, before, after)
 
     # Playing it
 
     def _cascaded(self, logged: Sequence[Change]) -> list[Change]:
-        """A round finds the values whose children are yet to be read, one level further down each time."""
+        """The changes that the cascades made. Each round reads the children of one level further down."""
         starts = [change for change in logged if change.cascades]
         logged = [change for change in logged if change.order <= starts[-1].order]
         self._learn_sort_keys((c.table, row) for c in logged for row in (c.before, c.after) if row)
         for changes in (starts, logged):  # the first is quicker, and finds nearly all
             while True:
                 cascaded, wanted = self._play(changes)
-                unread = {at: values - self._asked[at] for at, values in wanted.items()}
+                unread = {at: values - self._parents_read[at] for at, values in wanted.items()}
                 if not any(unread.values()):
                     break
                 for at, values in unread.items():
@@ -138,9 +156,10 @@ class Replay:
         return cascaded
 
     def _play(self, changes: Sequence[Change]) -> tuple[list[Change], dict[int, set[Values]]]:
+        """Plays the changes over the rows read so far. Returns the cascades' changes, and the parents they need."""
         self._rows: dict[TableName, dict[Values, Row]] = defaultdict(dict)
         self._children: dict[tuple[int, Values], dict[Values, None]] = defaultdict(dict)  # their keys, in order
-        for table, rows in self._stored.items():
+        for table, rows in self._target_rows.items():
             for key, row in rows.items():
                 self._add(table, key, row)
         cascaded: list[Change] = []
@@ -150,17 +169,18 @@ class Replay:
             pending = [logged] if logged.before else []
             while pending:
                 change = pending.pop()
-                for at in self._from.get(change.table, ()):
+                for at in self._cascades_from.get(change.table, ()):
                     caused = self._follow(at, change, wanted[at])
                     cascaded += caused
                     pending += reversed(caused)
         return cascaded, wanted
 
     def _follow(self, at: int, change: Change, wanted: set[Values]) -> list[Change]:
-        """Make the changes that one cascade makes of a parent's."""
+        """Makes and returns the changes that one cascade makes of a parent's change. Adds the parent to `wanted`."""
         assert change.before
-        cascade = self._rules.cascades[at]
-        key, old = cascade.key, tuple(change.before.get(name) for name in cascade.key.parent_columns)
+        cascade = self._graph.cascades[at]
+        key = cascade.key
+        old = tuple(change.before.get(name) for name in key.parent_columns)
         action = key.on_delete if change.after is None else key.on_update
         # InnoDB cascades when the bytes change, also from 'US' to 'us', and sets only the columns that do.
         new = {
@@ -175,13 +195,15 @@ class Replay:
             return []
         if acts or any(cascade.collations):  # a later parent may have these children under another spelling
             wanted.add(old)
+        if not acts:
+            return []
         if action == "SET NULL":
             new = dict.fromkeys(key.columns)
         caused = []
-        for child in list(self._children.get((at, self._folded(cascade, old)), ())) if acts else ():
+        for child in list(self._children.get((at, self._as_compared(cascade, old)), ())):
             row = self._rows[key.table][child]
             if not self._loads[key.table].key:
-                raise only_grows(self._loads[key.table], "a cascading update" if new else "a cascading delete")
+                raise append_only_error(self._loads[key.table], "a cascading update" if new else "a cascading delete")
             if obstacle := cascade.obstacle(new):
                 raise self._copy_needed([key.table], obstacle)
             caused.append(Change(change.order, key.table, row, {**row, **new} if new else None))
@@ -189,7 +211,7 @@ class Replay:
         return caused
 
     def _apply(self, change: Change) -> None:
-        if change.table not in self._into:
+        if change.table not in self._cascades_into:
             return
         key = self._loads[change.table].key
         if change.before:
@@ -209,12 +231,15 @@ class Replay:
                 del self._children[parent][key]
 
     def _parents(self, table: TableName, row: Row) -> list[tuple[int, Values]]:
-        cascades = [(at, self._rules.cascades[at]) for at in self._into[table]]
-        return [(at, self._folded(cascade, [row[name] for name in cascade.key.columns])) for at, cascade in cascades]
+        cascades = [(at, self._graph.cascades[at]) for at in self._cascades_into[table]]
+        return [
+            (at, self._as_compared(cascade, [row[name] for name in cascade.key.columns])) for at, cascade in cascades
+        ]
 
     # Comparing as the source does
 
-    def _folded(self, cascade: Cascade, values: Sequence[Any]) -> Values:
+    def _as_compared(self, cascade: Cascade, values: Sequence[Any]) -> Values:
+        """The values in a form that is equal exactly where the source's collations take them for equal."""
         if not any(cascade.collations):
             return tuple(values)
         return tuple(
@@ -223,16 +248,19 @@ class Replay:
         )
 
     def _learn_sort_keys(self, rows: Iterable[tuple[TableName, Row]]) -> None:
-        folded = defaultdict(set)
-        for cascade in self._rules.cascades:
+        """Asks the source for the sort keys of these rows' texts, where a collation lets unequal texts match."""
+        collated = defaultdict(set)
+        for cascade in self._graph.cascades:
             key = cascade.key
             for column, child, parent in zip(cascade.collations, key.columns, key.parent_columns, strict=True):
                 if column:
-                    folded[key.table].add((child, column))
-                    folded[key.parent].add((parent, column))
+                    collated[key.table].add((child, column))
+                    collated[key.parent].add((parent, column))
+        if not collated:
+            return
         unknown = defaultdict(set)
-        for table, row in rows if folded else ():
-            for name, column in folded[table]:
+        for table, row in rows:
+            for name, column in collated[table]:
                 if (value := row.get(name)) is not None and value not in self._sort_keys[column.collation]:
                     unknown[column].add(value)
         for column, values in unknown.items():
@@ -245,25 +273,27 @@ class Replay:
     def _read_children(self, at: int, parents: set[Values], logged: Sequence[Change]) -> None:
         if not parents:
             return
-        cascade = self._rules.cascades[at]
+        cascade = self._graph.cascades[at]
         key = cascade.key
-        self._asked[at] |= parents
+        self._parents_read[at] |= parents
         if cascade.mismatch:
             raise Incomparable(cascade.mismatch)
-        self._read_rows(cascade, keys_of(self._loads[key.parent], key.parent_columns, "parents"), parents, logged)
+        self._read_rows(cascade, load_of_keys(self._loads[key.parent], key.parent_columns, "parents"), parents, logged)
         if cascade.may_be_misspelled:
-            folded = {self._folded(cascade, values) for values in parents}
-            spellings = {values for values in self._spellings(at) if self._folded(cascade, values) in folded}
+            compared = {self._as_compared(cascade, values) for values in parents}
+            spellings = {values for values in self._spellings(at) if self._as_compared(cascade, values) in compared}
             if spellings := spellings - parents:
-                self._read_rows(cascade, keys_of(self._loads[key.table], key.columns, "spellings"), spellings, logged)
+                self._read_rows(
+                    cascade, load_of_keys(self._loads[key.table], key.columns, "spellings"), spellings, logged
+                )
 
     def _spellings(self, at: int) -> list[Values]:
         """The children's values that the target would not match with their parents'."""
         if at not in self._misspelled:
-            cascade = self._rules.cascades[at]
+            cascade = self._graph.cascades[at]
             key = cascade.key
             parent = self._loads[key.parent] if cascade.has_unique_parent else None
-            found = self._writer.unmatched(key, self._loads[key.table], parent, MOST_ROWS + 1)
+            found = self._writer.unmatched_references(key, self._loads[key.table], parent, MOST_ROWS + 1)
             if len(found) > MOST_ROWS:
                 raise self._copy_needed([key.table], "too many children are not spelled as their parents are")
             self._learn_sort_keys((key.table, dict(zip(key.columns, values, strict=True))) for values in found)
@@ -272,29 +302,35 @@ class Replay:
 
     def _read_rows(self, cascade: Cascade, staged: Load, values: set[Values], logged: Sequence[Change]) -> None:
         table = cascade.key.table
-        child, names, stored = self._loads[table], self._columns(table), self._stored[table]
+        child = self._loads[table]
+        names = self._columns(table)
+        stored = self._target_rows[table]
         arrays = [
             array_of(some, column) for some, column in zip(zip(*values, strict=True), staged.columns, strict=True)
         ]
-        found = self._writer.children(staged, batch_of(arrays), cascade.key, child, names, MOST_ROWS + 1)
+        found = self._writer.read_children(staged, batch_of(arrays), cascade.key, child, names, MOST_ROWS + 1)
         rows = [dict(zip(names, row, strict=True)) for row in found]
         self._learn_sort_keys((table, row) for row in rows)
         for row in rows:
+            # A row without a key gets a negative number, which no logged change has for its order.
             stored[tuple(row[name] for name in child.key) or (-len(stored) - 1,)] = row
-        if sum(map(len, self._stored.values())) > MOST_ROWS:
-            raise self._too_wide(cascade, logged)
+        if sum(map(len, self._target_rows.values())) > MOST_ROWS:
+            raise self._too_large(cascade, logged)
 
-    def _too_wide(self, cascade: Cascade, logged: Sequence[Change]) -> CopyNeeded:
+    def _too_large(self, cascade: Cascade, logged: Sequence[Change]) -> CopyNeeded:
         table = cascade.key.table
-        error = self._copy_needed([cascade.key.parent], f"it reaches more than {MOST_ROWS:,} rows", TooWide)
-        assert isinstance(error, TooWide)
-        changes = [change for change in self._play(logged)[0] if change.table == table] if len(logged) == 1 else []
-        changes = [change for change in changes if change.before != change.after]
-        is_enforced = any((key.table, key.link) == (table, cascade.key.link) for key in self._rules.enforced)
-        needs_parent = any(c.after and c.after[cascade.key.columns[0]] is not None for c in changes)
+        error = self._copy_needed([cascade.key.parent], f"it reaches more than {MOST_ROWS:,} rows", CascadeTooLarge)
+        assert isinstance(error, CascadeTooLarge)
+        if len(logged) != 1:
+            return error
+        cascaded, _ = self._play(logged)
+        changes = [change for change in cascaded if change.table == table and change.before != change.after]
+        is_enforced = any((key.table, key.link) == (table, cascade.key.link) for key in self._graph.enforced)
+        referring = cascade.key.columns[0]
+        needs_parent = any(change.after and change.after[referring] is not None for change in changes)
         if changes and not (is_enforced and needs_parent):
             first = self._keyed(table, None, [change._replace(order=at) for at, change in enumerate(changes)])
-            error.first = replace(first, sets_off_cascades=np.full(len(changes), table in self._from))
+            error.first_changes = replace(first, sets_off_cascades=np.full(len(changes), table in self._cascades_from))
         return error
 
 

@@ -1,4 +1,7 @@
-"""The stream's tables, as the source's catalog has them at one moment."""
+"""The stream's tables, as the source's catalog has them at the start of a pass.
+
+The catalog shows the present, so it may be ahead of the stream's position in the log.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -6,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from ...core.cdc.definition import Definition, Marks, define
+from ...core.cdc.definition import Definition, TableMarkers, define
 from ...core.job import Job
 from ...core.listing import Listing
 from ...core.schema import TableName, TableSchema
@@ -15,19 +18,19 @@ from ...core.spec import StreamSpec
 from ...core.table_job import TableJob
 from ...engines.base import Source, Target
 from ...engines.changes import ChangeLog
-from .checkpoint import label
+from .checkpoint import table_id
 
 OpenSource = Callable[[], AbstractContextManager[Source]]
 
 
 @dataclass(frozen=True)
-class Survey:
+class SourceCatalog:
     job: Job
     listing: Listing
     selected: Sequence[Selected]
-    tables: dict[str, TableJob]  # by label
-    marks: Mapping[TableName, Marks]
-    warnings: list[str]
+    tables: dict[str, TableJob]  # by table id
+    markers: Mapping[TableName, TableMarkers]  # by the source's table
+    warnings: list[str]  # about the selection
 
     @property
     def spec(self) -> StreamSpec:
@@ -42,40 +45,41 @@ class Survey:
         return [table.name for table in self.schemas]
 
     @cached_property
-    def label_of_source(self) -> dict[TableName, str]:
+    def id_of_source(self) -> dict[TableName, str]:
         return {table.source.name: name for name, table in self.tables.items()}
 
     @cached_property
-    def label_of_target(self) -> dict[TableName, str]:
+    def id_of_target(self) -> dict[TableName, str]:
         return {table.target: name for name, table in self.tables.items()}
 
-    def pick(self, labels: Collection[str]) -> list[TableJob]:
-        wanted = set(labels)
+    def jobs(self, table_ids: Collection[str]) -> list[TableJob]:
+        wanted = set(table_ids)
         return [table for name, table in self.tables.items() if name in wanted]
 
-    def targets(self, labels: Collection[str]) -> list[TableName]:
-        return [table.target for table in self.pick(labels)]
+    def targets(self, table_ids: Collection[str]) -> list[TableName]:
+        return [table.target for table in self.jobs(table_ids)]
 
     def definition(self, name: str) -> Definition:
         table = self.tables[name]
-        return define(table, self.marks[table.source.name])
+        return define(table, self.markers[table.source.name])
 
-    def as_described(self, schemas: Sequence[TableSchema], marks: Mapping[TableName, Marks]) -> Self:
+    def as_described(self, schemas: Sequence[TableSchema], markers: Mapping[TableName, TableMarkers]) -> Self:
         """The same selection, as a later snapshot shows it."""
-        return replace(self, tables=_resolved(self.job, self.selected, schemas), marks=marks)
+        return replace(self, tables=_resolved(self.job, self.selected, schemas), markers=markers)
 
 
-def take_survey(job: Job, open_source: OpenSource, target: Target, log: ChangeLog) -> Survey:
+def read_catalog(job: Job, open_source: OpenSource, target: Target, log: ChangeLog) -> SourceCatalog:
     with open_source() as source:
         listing = source.list_tables()
         selected, warnings = select_tables(job.spec, listing, target.naming())
         source.open_snapshot(selected)
         schemas = source.describe(selected)
-    # Only now, since the log's own connection could queue behind an ALTER that waits for the source's locks.
-    keys, marks = log.identity_keys(schemas), log.marks(schemas)
+    # The source's locks are released first, or the log's own connection could queue behind an ALTER that waits.
+    keys = log.identity_keys(schemas)
+    markers = log.ddl_markers(schemas)
     selected = [replace(item, primary_key=item.primary_key or keys.get(item.source.name, ())) for item in selected]
-    return Survey(job, listing, selected, _resolved(job, selected, schemas), marks, warnings)
+    return SourceCatalog(job, listing, selected, _resolved(job, selected, schemas), markers, warnings)
 
 
 def _resolved(job: Job, selected: Sequence[Selected], schemas: Sequence[TableSchema]) -> dict[str, TableJob]:
-    return {label(item): job.resolve(item, schema) for item, schema in zip(selected, schemas, strict=True)}
+    return {table_id(item): job.resolve(item, schema) for item, schema in zip(selected, schemas, strict=True)}

@@ -1,0 +1,80 @@
+"""The `NetWriter` of a target that takes only bulk loads, and has neither foreign keys nor sequences."""
+
+from collections.abc import Sequence
+from uuid import uuid4
+
+import pyarrow as pa
+
+from ...core import plan as p
+from ...core.errors import CopyNeeded, DataError
+from ...core.names import staging_name
+from ...core.plan import Phase
+from ...core.schema import TableSchema
+from ...engines.base import ReplicaTarget
+from ...engines.change_writer import ChangeWriter
+from .keyed_changes import KeyedChanges, load_of_columns, load_of_keys
+from .net_effect import Origin, RowGroup, net_effect
+from .net_writer import copy_rows, for_net_effect, missing_row_message
+
+
+class BulkLoadWriter:
+    def __init__(self, target: ReplicaTarget, writer: ChangeWriter) -> None:
+        self._target = target
+        self._writer = writer
+
+    def write(self, parts: Sequence[KeyedChanges]) -> DataError | None:
+        try:
+            with self._writer.attempt():
+                for part in parts:
+                    self._write_table(part)
+        except CopyNeeded:
+            raise
+        except DataError as error:
+            return error
+        return None
+
+    def truncate(self, loads: Sequence[p.Load]) -> None:
+        """Swaps an empty table in for each."""
+        token = uuid4().hex[:8]
+        prefix = self._target.dialect.capabilities.own_prefix
+        swaps = tuple(
+            p.Swap(
+                load.target,
+                staging_name(load.name, token, prefix),
+                retired=staging_name(load.name, f"{token}_old", prefix),
+                created=False,
+                expect_empty=False,
+            )
+            for load in loads
+        )
+        self._target.execute(p.CreateStaging(Phase.WRITE, swaps))
+        self._target.execute(p.Publish(Phase.WRITE, swaps))
+
+    def repeats_a_key(self, part: KeyedChanges, source: TableSchema) -> bool:
+        """This can't be told, since the target has no staging table to look keys up with."""
+        return False
+
+    def advance_sequences(self) -> None:
+        """The target has none."""
+
+    def _write_table(self, part: KeyedChanges) -> None:
+        load = for_net_effect(part.load)
+        # A load can't change a key, so that becomes a delete and an insert.
+        net = net_effect(part, may_move=False, keeps_old_keys=False)
+        if net.deleted.num_rows:
+            self._load(load_of_keys(load, load.key, "gone"), net.deleted)
+        for rows in net.written:
+            self._load(_load_of(load, rows), rows.values)
+
+    def _load(self, load: p.Load, rows: pa.RecordBatch) -> None:
+        copy_rows(self._target, p.Copy(Phase.WRITE, load, load.name), rows)
+
+
+def _load_of(whole: p.Load, rows: RowGroup) -> p.Load:
+    """A load that does not insert keeps the values of the columns that it lacks, and fails on a missing row."""
+    left_out = rows.left_out_of(whole)
+    if left_out and rows.origin is Origin.SHUFFLED:
+        # Not `CopyNeeded`, since here each key change would take a whole copy.
+        raise DataError(missing_row_message(whole))
+    inserts = not left_out and rows.origin is not Origin.SAME
+    return load_of_columns(whole, rows.columns, left_out=left_out, inserts=inserts)
