@@ -97,7 +97,7 @@ def test_a_generated_invisible_primary_key_identifies_the_rows(new_replica):
 def test_a_table_with_an_application_time_period_is_followed_by_a_given_key(new_replica):
     replica = new_replica("mariadb", "postgres")
     table = "CREATE TABLE t (id int, s date, e date, n int, PERIOD FOR p (s, e), PRIMARY KEY (id, p WITHOUT OVERLAPS))"
-    with pytest.raises(PolicyError, match="has no key"):
+    with pytest.raises(PolicyError, match=r"has no key\. Give it a primary key, set Table.*or use write_mode='append'"):
         replica.run(table, "INSERT INTO t VALUES (1, '2020-01-01', '2021-01-01', 0)")
     replica.options["tables"] = [Table("t", primary_key=["id", "s"])]
     assert "The period p, with any key on it, is not copied" in warnings(replica.follows())

@@ -60,8 +60,9 @@ def test_without_an_initial_load_a_copy_first_saves_the_targets_rows(evolving):
     evolving.run(*TEXTS)
     evolving.target.run("INSERT INTO t VALUES (100, 'mine', NULL)")
 
-    with pytest.raises(DataError, match="not a whole copy"):
+    with pytest.raises(DataError, match="not a whole copy") as stop:
         evolving.run(*SWAP, schema_policy="validate_existing")
+    assert "initial_load=False" not in str(stop.value)  # it is set already
     assert len(evolving.target.all("t")) == 1
 
     archive = re.search(r"kept in (\S+)\.", warnings(evolving.follows()))[1]

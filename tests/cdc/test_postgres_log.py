@@ -155,8 +155,14 @@ def test_a_deferred_foreign_key_of_the_source_may_be_immediate_in_the_target(fro
 
 def test_a_generated_column_that_the_target_cannot_compute_is_refused(new_replica):
     table = "CREATE TABLE t (id integer PRIMARY KEY, twice integer GENERATED ALWAYS AS (id * 2) STORED)"
+    unlike = new_replica("postgres", "sqlite")
     with pytest.raises(PolicyError, match="leaves out the generated column 'twice'"):
-        new_replica("postgres", "sqlite").run(table)
+        unlike.run(table)
+    plan = unlike.stream().plan()
+    assert "leaves out the generated column 'twice'" in str(plan)
+    (finding,) = [finding for finding in plan.findings if finding["code"] == "generated_column_not_logged"]
+    assert finding["column"] == "twice"
+    assert finding["remedies"] == ["leave it out with columns"]
     alike = new_replica("postgres", "postgres")
     alike.run(table)
     alike.follows("INSERT INTO t VALUES (4)")

@@ -270,7 +270,8 @@ class _Reshaper:
             has_changed = {name.casefold() for name in known} != {name.casefold() for name in key}
         gone = obsolete(self.definition.constraints, self.wanted, self.found) if has_changed else []
         staying = replace(self.found, indexes=tuple(index for index in self.found.indexes if index not in gone))
-        if key and not staying.is_unique(key) and (has_changed or self.given.is_copied):
+        lacks_key = key and not staying.is_unique(key)
+        if lacks_key and (has_changed or self.given.is_copied):
             self._empty()
 
     def _empty(self) -> None:
@@ -346,7 +347,9 @@ class _Reshaper:
         old = self.found.by_name[name]
         new = self.result.columns.get(name)
         is_kept = name not in self.result.cleared and name not in self.result.renamed
-        return bool(new and is_kept and _compare_alike(old, new) and not (old.needs or new.needs))
+        if new is None or not is_kept:
+            return False
+        return _compare_alike(old, new) and not (old.needs or new.needs)
 
     def _keeps_kinds(self, names: set[str]) -> bool:
         columns = self.result.columns

@@ -11,6 +11,7 @@ from typing import Final
 from ...core.cdc.alterations import Alterations, SchemaComparison
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
+from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
 from ...core.plan import Phase, Read, Reshape, Step
@@ -306,7 +307,8 @@ class Evolution:
     def _alternatives(self, planned: Alterations) -> list[str]:
         """The sentences that say how the stream could run the statements itself."""
         sentences = []
-        if self._transaction.job.task.allows(USE_EVOLVE):
+        can_evolve = self._transaction.target.dialect.capabilities.storage is Storage.TRANSACTIONS
+        if can_evolve and self._transaction.job.task.allows(USE_EVOLVE):
             sentences.append("Or let the stream do it: use schema_policy='evolve'.")
         table_ids = self._catalog.id_of_target
         jobs = [self._catalog.tables[table_ids[name]] for name in planned.tables if name in table_ids]
