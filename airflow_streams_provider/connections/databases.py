@@ -67,7 +67,7 @@ def _openers_for_other_type(connection: ConnectionData) -> Openers:
 
     hook = hook_for(for_chosen_database(connection))
     dialect, driver = dialect_and_driver(connection, hook)
-    registered = BY_TYPE.get(SCHEMES.get(dialect, ""))
+    registered = next((entry for entry in REGISTRATIONS if entry.conn_type == SCHEMES.get(dialect)), None)
     if not (registered and registered.sqlalchemy_driver):
         return _generic_openers(connection)
     if driver != registered.sqlalchemy_driver:

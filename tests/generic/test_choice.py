@@ -60,7 +60,7 @@ def test_another_providers_hook_with_our_driver_gets_the_databases_own_engine(so
 @pytest.mark.parametrize("engine", ["mariadb"])
 def test_another_providers_hook_with_another_driver_gets_standard_sql_only_if_asked(source, target, unregistered):
     extra = {"client": "mysql-connector-python"}
-    with pytest.raises(ConfigError, match="reaches mysql through .* streams_engine to standard"):
+    with pytest.raises(ConfigError, match=r"reaches mysql through .* streams_engine to standard"):
         target_of(target.register(extra=extra))
     other_driver = target.register(extra=extra | {"streams_engine": "standard"})
     run(make(source, NEW), other_driver)
