@@ -70,7 +70,7 @@ class Dialect(Protocol):
     def bare(self, table: TableSchema) -> TableSchema:
         """The part of a table that is created before its rows."""
 
-    def stamp_column(self, name: str) -> Column:
+    def soft_delete_column(self, name: str) -> Column:
         """A column for the moment at which a row was deleted."""
 
     def can_alter(self, before: Column, after: Column) -> bool:

@@ -18,7 +18,7 @@ class Finding:
     severity: Severity
     table: TableName | None  # the target's
     problem: str  # whole sentences
-    code: str = ""  # the kind of problem, in snake_case, such as "column_missing"
+    code: str  # the kind of problem, in snake_case, such as "column_missing"
     column: str | None = None  # the target's
     remedies: tuple[Remedy, ...] = ()
 

@@ -75,7 +75,7 @@ class Column:
     # The last value that its sequence or auto-increment has issued, where the account can see that.
     last_issued: int | None = field(default=None, compare=False)
     last_issued_unknown: str | None = field(default=None, compare=False)  # why it can't see that, and the remedy
-    counter_settings: tuple[str, ...] = field(default=(), compare=False)  # of its own sequence, but for the defaults
+    sequence_settings: tuple[str, ...] = field(default=(), compare=False)  # of its own sequence, but for the defaults
     left_behind: LeftBehind | None = field(default=None, compare=False)
     unreadable: str | None = field(default=None, compare=False)  # why the account can't read it, and the remedy
 

@@ -16,7 +16,7 @@ _SQLGLOT_NAMES: Final = {
 }
 
 
-def parse_alike(ours: str, theirs: str, engine: str) -> bool:
+def have_same_tree(ours: str, theirs: str, engine: str) -> bool:
     """Whether two expressions have the same syntax tree. It is False if either can't be parsed."""
     dialect = _SQLGLOT_NAMES.get(language(engine))
     try:

@@ -102,7 +102,7 @@ class SqlDatabase(Source, Protocol):
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
         """Distinct values of the read's columns, as text, in the rows that its `where` does not select."""
 
-    def can_judge(self, columns: Sequence[Column]) -> bool:
+    def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
         """Whether `selects_any` works for these columns."""
 
     def selects_any(self, read: Read, values: Sequence[tuple[str | None, ...]]) -> bool:

@@ -39,7 +39,7 @@ class ChangeWriter(Protocol):
     def begin(self, enforced: Sequence[ForeignKey]) -> AbstractContextManager[Any]:
         """Encloses the changes of one transaction. An error about one of the keys says how to drop it."""
 
-    def attempt(self) -> AbstractContextManager[Any]:
+    def undoing_on_error(self) -> AbstractContextManager[Any]:
         """What is done inside is undone if it raises."""
 
     def read_children(
@@ -60,7 +60,7 @@ class ChangeWriter(Protocol):
 class StagingChangeWriter(ChangeWriter, Protocol):
     """The writer of a target with transactions, where changes go through a staging table for each `Load`."""
 
-    def drop_staging(self, load: Load) -> None:
+    def drop_temporary_tables(self, load: Load) -> None:
         """Drops the load's staging table, if there is one."""
 
     def count_present(self, load: Load) -> int:

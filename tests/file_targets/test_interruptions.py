@@ -13,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from airflow_streams_provider import Files, Table
 from airflow_streams_provider.engines.files.storage import lease
 from airflow_streams_provider.engines.files.storage.store import Store
-from airflow_streams_provider.engines.frames.scratch import scratch_folder
+from airflow_streams_provider.engines.frames.scratch import temporary_folder
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.support.stores import STORES, Folder, Ftp
@@ -74,7 +74,7 @@ def die_while_rows_wait(folder):
 def test_the_rows_that_a_killed_export_had_gathered_are_cleared_away(db, local, tmp_path_factory, monkeypatch):
     out, temporary = files(local, partition_by="day(at)"), tmp_path_factory.mktemp("temporary")
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    with scratch_folder() as in_use:
+    with temporary_folder() as in_use:
         with writer(db, out, {}, die_while_rows_wait, str(temporary)) as process:
             assert workers.exit_code(process) == -SIGKILL
         assert list(temporary.glob("*/rows"))

@@ -140,11 +140,11 @@ def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, so
     (key,), writer = child.target.foreign_keys, target.change_writer()
     key = replace(key, on_delete="CASCADE", on_update="CASCADE")
     moved, wanted = replace(parent, old_key=parent.key), load_of_keys(parent, parent.key, "wanted")
-    with pytest.raises(DataError), writer.begin([key]), writer.attempt():
+    with pytest.raises(DataError), writer.begin([key]), writer.undoing_on_error():
         (
             writer.count_present(moved),
             writer.stage_with_old_values(moved, replace(parent, stage="all")),
-            writer.drop_staging(child),
+            writer.drop_temporary_tables(child),
         )
         writer.drop_restaged(moved, parent), writer.check_updates([moved, child], [key], as_one=True)
         writer.read_children(wanted, pa.record_batch({"0": [1]}), key, child, child.key, 9)
@@ -154,7 +154,7 @@ def test_every_statement_of_the_ledger_and_of_applying_changes_parses(vendor, so
             gone = replace(child, removal=p.Removal.MATCHED, exact_keys=True, soft_delete=soft_delete)
             target.execute(p.Remove(Phase.WRITE, (gone,), False, (key,)))
         raise DataError
-    target.execute(p.CheckReferences(Phase.WRITE, (key,))), list(target.filled(created))
+    target.execute(p.CheckReferences(Phase.WRITE, (key,))), list(target.tables_with_rows(created))
     ledger = target.ledger(name := target.ledger_name(None))
     ledger.get(None, None), ledger.get(["a"], ["b"]), ledger.put({("a", "b"): "c"})
     lock_table = LockTable(target.session, name)

@@ -58,7 +58,7 @@ class Transcript:
         return 9 if sql.startswith("SELECT MAX(") else 0
 
     def is_true(self, condition):
-        return not self.run(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END{self.dialect.from_nothing}")
+        return not self.run(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END{self.dialect.from_dual}")
 
     def rows(self, sql):
         """Two questions need an answer for the next statement to follow."""

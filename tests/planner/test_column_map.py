@@ -29,6 +29,13 @@ def test_keys_indexes_types_and_foreign_keys_follow_a_rule_that_renames():
     assert load(made, "c").source_names == {"x_id": "id", "x_p": "p", "x_n": "n"}
 
 
+def test_a_key_stays_although_its_engines_definition_has_the_old_name():
+    source = table()
+    source = replace(source, indexes=(replace(source.indexes[0], definition="PRIMARY KEY (id)"),))
+    (key,) = table_of(silent(plan([source], resolved=prefixed))).target.indexes
+    assert (key.primary, key.columns, key.definition) == (True, ("x_id",), None)
+
+
 def test_rows_are_matched_by_the_renamed_key():
     made = silent(plan([table()], [filled("t", "x_id integer primary key, x_n integer")], **UPSERT, resolved=prefixed))
     assert (load(made).key, names(load(made).read.columns)) == (("x_id",), ["id", "n"])

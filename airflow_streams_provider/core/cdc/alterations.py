@@ -225,7 +225,7 @@ class SchemaComparison:
             found=self.state.tables[name].schema,
             definition=self._definitions[name],
             key=tuple(target_names[column] for column in key_of(job) if column in target_names),
-            soft_delete_column=self._dialect.stamp_column(soft_delete) if soft_delete else None,
+            soft_delete_column=self._dialect.soft_delete_column(soft_delete) if soft_delete else None,
             logs_generated=self._logs_generated,
             is_copied=is_copied,
             is_whole=is_copied and not soft_delete,

@@ -92,7 +92,9 @@ class _Projection:
     def _can_copy(self, index: Index) -> bool:
         if self._omitted & set(index.columns):
             return False
-        if index.definition and mentioned(index.definition, self._source.engine, self._omitted | self._renamed):
+        # A key can do without the engine's own definition, which has the old names.
+        changed = self._omitted if index.is_key else self._omitted | self._renamed
+        if index.definition and mentioned(index.definition, self._source.engine, changed):
             return False
         return self._stays_valid(index.where, *(part.expression for part in index.parts))
 
@@ -122,7 +124,9 @@ class _Projection:
         if not self._renamed:
             return index
         names = {name: column.name for name, column in self._job.columns.by_source.items()}
-        return replace(index, parts=tuple(replace(part, column=names.get(part.column or "")) for part in index.parts))
+        parts = tuple(replace(part, column=names.get(part.column or "")) for part in index.parts)
+        is_outdated = index.definition and mentioned(index.definition, self._source.engine, self._renamed)
+        return replace(index, parts=parts, definition=None if is_outdated else index.definition)
 
     def _column(self, mapped: MappedColumn, primary_key: tuple[str, ...]) -> Column:
         column = mapped.source

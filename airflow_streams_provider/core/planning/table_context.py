@@ -53,4 +53,4 @@ class TableContext:
         """The column that marks a row as deleted, if this table needs one."""
         if not self.job.soft_delete or self.mode.appends:
             return ()
-        return (self.dialect.stamp_column(self.job.soft_delete),)
+        return (self.dialect.soft_delete_column(self.job.soft_delete),)

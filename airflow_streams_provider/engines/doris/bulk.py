@@ -16,7 +16,7 @@ from ...core.remedies import Remedy
 from ...core.schema import Column
 from ...core.types import MOMENTS, DataType, Kind, holds
 from ..values.conversion_errors import row_name
-from ..values.forms import as_typed, each, occurring, payload
+from ..values.forms import as_typed, characters_present, each, value_bytes
 from ..values.text_format import (
     JSON_ESCAPES,
     NEVER_ESCAPED,
@@ -34,7 +34,7 @@ _QUOTES: Final = ('"', '"')
 
 def _without_exponent(array: pa.Array, of: DataType) -> pa.Array:
     text = text_with_numeric_booleans(array, of)
-    if occurring(text, "eE"):
+    if characters_present(text, "eE"):
         return each(text, lambda number: format(Decimal(number), "f"), pa.string())
     return text
 
@@ -67,7 +67,7 @@ def json_lines(arrays: Sequence[pa.Array], columns: Sequence[Column], constants:
     """One JSON object for each row. `constants` are further members, which are the same in every row."""
     members = "".join(f",{json_key(name)}{json.dumps(value)}" for name, value in constants.items())
     with_constants = replace(_JSON_LINES, row_end=members + _JSON_LINES.row_end)
-    return payload(encode_rows(with_constants, arrays, columns))
+    return value_bytes(encode_rows(with_constants, arrays, columns))
 
 
 def fillers(load: Load) -> dict[str, str]:
@@ -83,7 +83,7 @@ def _demands_value(column: Column) -> bool:
     return not (column.nullable or column.default or column.autoincrement or column.generated)
 
 
-def without_repeats(batches: Iterator[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
+def reject_duplicate_keys(batches: Iterator[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
     """Passes the batches on, and raises a DataError if two rows have one key. Doris would silently keep only one."""
     names = [column.name for column in load.columns]
     key = [name for name in load.target.key if name in names]

@@ -37,7 +37,7 @@ class DorisChangeWriter:
             self._target.applies_changes = False
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
+    def undoing_on_error(self) -> Iterator[None]:
         """Works as a savepoint does: a `DataError` undoes the loads and swaps of the block."""
         loads = len(self._target.pending.loads)
         swaps = len(self._target.pending.swaps)

@@ -181,7 +181,7 @@ class DorisLedger:
 
     def _try_swap(self, staged: TableName, table: TableName, *, replaces: bool) -> StreamError | None:
         try:
-            with self._session.about(table):
+            with self._session.errors_about(table):
                 self._session.run(self._dialect.swap(staged, table, replaces=replaces))
         except TransientError:
             raise

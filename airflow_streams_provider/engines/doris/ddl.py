@@ -28,7 +28,7 @@ class DorisDialect(DorisSyntax):
         """A table has its one key from the start, so nothing is added after the rows."""
         return table
 
-    def stamp_column(self, name: str) -> Column:
+    def soft_delete_column(self, name: str) -> Column:
         return Column(name, parse_type("datetime(6)"))
 
     def can_alter(self, before: Column, after: Column) -> bool:

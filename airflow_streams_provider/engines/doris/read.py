@@ -55,7 +55,7 @@ class DorisSource(SqlSource):
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         row = pa.struct([(str(at), pa.string()) for at in range(len(read.columns))])
-        with self.session.about(read.table.name), self.session.guarded():
+        with self.session.errors_about(read.table.name), self.session.translating_errors():
             self.session.connection.query(self.syntax.select(read).encode())
             for rows in bounded_fetches(self.session.connection.use_result().fetch_row, read.columns):
                 yield batch_of(list(map(_canonical, pa.array(rows, row).flatten(), read.columns)))

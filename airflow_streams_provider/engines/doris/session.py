@@ -9,7 +9,7 @@ import MySQLdb
 from ...core.errors import ConfigError, PolicyError, StreamError, TransientError
 from ...core.schema import Column
 from ...core.types import Kind
-from ..sql.session import NO_RIGHT, Endpoint, Session
+from ..sql.session import GRANT_ADVICE, Endpoint, Session
 from ..sql.syntax import Syntax
 
 OWN_PREFIX: Final = "streams__"  # Doris 2.1 wants a letter first in a table's name
@@ -44,7 +44,7 @@ class DorisSession(Session):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self.syntax = DorisSyntax()
-        with self.guarded():
+        with self.translating_errors():
             self.connection = endpoint.connect()
             self.connection.set_character_set("utf8mb4")
             self.connection.autocommit(True)
@@ -62,7 +62,7 @@ class DorisSession(Session):
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """The statement's rows, with each value as text."""
-        with self.guarded():
+        with self.translating_errors():
             self.connection.query(sql.encode())
             result = self.connection.store_result()
             rows = result.fetch_row(0) if result else ()
@@ -78,7 +78,7 @@ class DorisSession(Session):
         """A frontend that follows the master may not know yet of the last loads and tables."""
         self.run("SYNC")
 
-    def explain(self, error: MySQLdb.Error) -> StreamError:
+    def translate_error(self, error: MySQLdb.Error) -> StreamError:
         code = error.args[0]
         message = f"{self.subject}: {str(error.args[-1]).rstrip('.')}."
         if code in _CLIENT_ERRORS:
@@ -86,7 +86,7 @@ class DorisSession(Session):
         if code in (_ACCESS_DENIED, _UNKNOWN_DATABASE):
             return ConfigError(message)
         # Doris gives most of its errors one code.
-        return PolicyError(f"{message} {NO_RIGHT}") if " denied" in message else StreamError(message)
+        return PolicyError(f"{message} {GRANT_ADVICE}") if " denied" in message else StreamError(message)
 
     def interrupt(self) -> None:
         with suppress(MySQLdb.Error), closing(self.endpoint.connect()) as other:

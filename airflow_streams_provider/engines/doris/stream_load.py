@@ -12,7 +12,7 @@ from ...core.errors import ConfigError, DataError, PolicyError, StreamError, Tra
 from ...core.remedies import FOR_A_BAD_ROW, Remedy
 from ...core.schema import TableName
 from ...core.wording import counted
-from ..sql.session import NO_RIGHT
+from ..sql.session import GRANT_ADVICE
 from .http_client import Answer, Body, DorisHttp, Redirect
 from .settings import Settings
 
@@ -141,7 +141,7 @@ class StreamLoader:
     def _error(self, about: object, answer: Answer) -> StreamError:
         cause = self._cause(answer, "Message", "msg", "data")
         if re.search("(?i)denied|unauthorized", cause):
-            return PolicyError(f"{about}: {cause}. {NO_RIGHT}")
+            return PolicyError(f"{about}: {cause}. {GRANT_ADVICE}")
         if re.search("(?i)time ?out|timed out", cause):
             return TransientError(f"{about}: {cause}. Try again.")
         return StreamError(f"{about}: {cause}.")

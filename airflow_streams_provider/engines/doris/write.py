@@ -16,9 +16,9 @@ from ...core.schema import TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
-from ..sql.source import SqlEndpoint
+from ..sql.source import SqlConnected
 from . import catalog
-from .bulk import fillers, json_lines, without_repeats
+from .bulk import fillers, json_lines, reject_duplicate_keys
 from .changes import DorisChangeWriter
 from .commit import DorisLedger, PendingCommit, PendingSwap, PrecommittedLoad
 from .ddl import DorisDialect
@@ -34,7 +34,7 @@ class _NoRows(Exception):
     """Ends a load before its body does, so that no empty transaction is kept."""
 
 
-class DorisTarget(SqlEndpoint):
+class DorisTarget(SqlConnected):
     session: DorisSession
     _request: TargetRequest
 
@@ -130,7 +130,7 @@ class DorisTarget(SqlEndpoint):
                     self.pending.swaps.append(PendingSwap(swap.table.name, swap.staged, replaces=replaces))
                     self._unpublished.remove(swap.staged)
             case p.RunSql():
-                with self.session.about("pre_sql"):
+                with self.session.errors_about("pre_sql"):
                     self.session.run(step.sql)
                 self._ran_pre_sql = True
             case p.Reshape():
@@ -145,7 +145,7 @@ class DorisTarget(SqlEndpoint):
     def _create_staging(self, swap: p.Swap) -> None:
         name = swap.table.name
         ours = self._unpublished | {other.staged for other in self.pending.swaps}
-        with self.session.about(name):
+        with self.session.errors_about(name):
             for found in catalog.kinds(self.session, [name.schema]).keys() - ours:
                 if found.name.startswith(staging_prefix(name, OWN_PREFIX)):  # a killed run left it
                     self._ledger.drop(found)
@@ -192,7 +192,7 @@ class DorisTarget(SqlEndpoint):
         def body() -> Generator[memoryview]:
             nonlocal count
             may_repeat_keys = deletes or self.applies_changes
-            batches = rows if may_repeat_keys else without_repeats(rows, load)
+            batches = rows if may_repeat_keys else reject_duplicate_keys(rows, load)
             for batch in batches:
                 count += batch.num_rows
                 yield json_lines(batch.columns, load.columns, constants)
@@ -234,7 +234,7 @@ class DorisTarget(SqlEndpoint):
         return DorisChangeWriter(self)
 
     def check_cancelled(self) -> None:
-        with self.session.guarded():  # which raises if the session was cancelled
+        with self.session.translating_errors():  # which raises if the session was cancelled
             pass
 
     def cancel(self) -> None:

@@ -18,7 +18,7 @@ from ...core.state import TargetState
 from ...core.types import DataType, Kind, Trait
 from .encoders import Delimited, Encoder, Json, Parquet, Unquoted
 from .types import MAX_DIGITS, map_type, parse_type
-from .writers.xlsx import MAX_COLUMNS, Spreadsheet
+from .writers.xlsx import MAX_COLUMNS, XlsxEncoder
 
 _OF_TEXT: Final = ("none", *COMPRESSIONS.values())
 _COMPRESSIONS: Final = {"parquet": ("snappy", "none", "gzip", "zstd", "lz4"), "xlsx": ("none",)}  # the default first
@@ -87,7 +87,7 @@ class FilesDialect:
             case "parquet":
                 return Parquet(columns, self.compression)
             case "xlsx":
-                return Spreadsheet(columns)
+                return XlsxEncoder(columns)
             case "json" | "jsonl":
                 return Json(columns, self.format, self.compression)
         encoder_class = Delimited if self.is_quoted else Unquoted
@@ -135,7 +135,7 @@ class FilesDialect:
     def bare(self, table: TableSchema) -> TableSchema:
         return table
 
-    def stamp_column(self, name: str) -> Column:
+    def soft_delete_column(self, name: str) -> Column:
         return Column(name, parse_type("timestamptz"))
 
     def can_alter(self, before: Column, after: Column) -> bool:

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from ...core.schema import Column
 from ...core.types import NUMBERS, DataType, Kind
 from ..values.conversion_errors import reject
-from ..values.forms import arrow_type, as_text, as_typed, is_text, join, offsets, payload, to_hex
+from ..values.forms import arrow_type, as_text, as_typed, is_text, join, offsets, to_hex, value_bytes
 from ..values.text_format import (
     JSON_ESCAPES,
     NEVER_ESCAPED,
@@ -171,7 +171,7 @@ class _TextEncoder:
         with _compressing(file, self._compression, self._format) as out:
             out.write(self._head)
             for batch in batches:
-                out.write(payload(batch.column(0))[start:])
+                out.write(value_bytes(batch.column(0))[start:])
                 start = 0
             out.write(self._tail)
 

@@ -36,7 +36,7 @@ class FilesTarget:
         root, self._one_file = posixpath.split(location.path) if location.files.is_one_file else (location.path, "")
         self._store = Store(location.fs, root)
         self._cancelled = Event()
-        self._turn: WriteLease | None = None
+        self._lease: WriteLease | None = None
         self._manifests: dict[str, Manifest] = {}
         self._changed: set[str] = set()
         self._overwritten: set[str] = set()
@@ -56,8 +56,8 @@ class FilesTarget:
             if self._store.kind("") == "file":
                 raise ConfigError(f"{self._store.full('')} is a file, where a folder is needed. Set another path.")
             if tables:
-                self._turn = WriteLease(self._store, request.attempt, list(map(self._entry, tables)), self._cancelled)
-                self._turn.take()
+                self._lease = WriteLease(self._store, request.attempt, list(map(self._entry, tables)), self._cancelled)
+                self._lease.take()
 
     def inspect(
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
@@ -67,7 +67,7 @@ class FilesTarget:
         self.dialect = FilesDialect(self._location.files, request.time_zone)
         found, others = {}, {}
         with self._reaching():
-            if not self._turn:  # a plan, which takes no lock
+            if not self._lease:  # a plan, which takes no lock
                 self._store.require_bucket()
             work = self._store.children(WORK)
             for name in tables:
@@ -140,7 +140,7 @@ class FilesTarget:
         return {}
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
-        assert self._turn and not isinstance(rows, RawRows)
+        assert self._lease and not isinstance(rows, RawRows)
         table, dialect = step.load.target, self.dialect
         manifest = self._describe(table)
         manifest.layout = dialect.layout(table)
@@ -149,7 +149,7 @@ class FilesTarget:
         # A file with no rows lets a reader find the columns.
         needs_a_file = not manifest.files and not dialect.files.partition_by
         with self._reaching():
-            parts = write_parts(step.load, rows, dialect, self._store, self._turn, self.check_cancelled, needs_a_file)
+            parts = write_parts(step.load, rows, dialect, self._store, self._lease, self.check_cancelled, needs_a_file)
         stem = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:12]}"
         for number, part in enumerate(parts):
             path = self._one_file or posixpath.join(
@@ -213,21 +213,21 @@ class FilesTarget:
         """There are no staging tables. Staged files go when their writer's lease ends."""
 
     def commit(self) -> None:
-        assert self._turn
+        assert self._lease
         self.check_cancelled()
         with self._reaching():
             for entry in self._changed:
                 if not self._one_file:
-                    self._turn.make_table_folder(entry)
+                    self._lease.make_table_folder(entry)
                 elif self._manifests[entry].retired:
                     self._empty_the_file(self._manifests[entry])
-            self._turn.commit([self._manifests[entry] for entry in sorted(self._changed)], self._overwritten)
+            self._lease.commit([self._manifests[entry] for entry in sorted(self._changed)], self._overwritten)
         self._changed.clear()
 
     def _empty_the_file(self, manifest: Manifest) -> None:
         """It is not deleted, since its name will be used again, and a stale writer could delete the next file too."""
-        assert self._turn
-        staged = self._turn.staging_path()
+        assert self._lease
+        staged = self._lease.staging_path()
         with self._store.creating(staged) as file:
             self.dialect.encoder(manifest.typed_columns()).write(file, iter(()))
         manifest.encoding = self._encoding()
@@ -249,10 +249,10 @@ class FilesTarget:
         self._cancelled.set()
 
     def close(self) -> None:
-        turn, self._turn = self._turn, None
-        if turn:
+        lease, self._lease = self._lease, None
+        if lease:
             with suppress(Exception):  # the next writer clears up
-                turn.end()
+                lease.end()
 
     def _reaching(self) -> AbstractContextManager[None]:
         return reaching(self.identity())

@@ -20,7 +20,7 @@ from ...core.types import DataType
 from ..base import Source
 from ..schemaless import Rejects, SchemalessSource
 from .duck import connect, explained, literal, quoted, scale_needed, with_numbers
-from .scratch import scratch_folder
+from .scratch import temporary_folder
 from .source import BatchSource, distinct, named_types, slices, table_name, typed_batches
 from .typed import exact_batch, is_wide
 
@@ -52,7 +52,7 @@ class QuerySource(BatchSource):
         self._types: Mapping[str, DataType] = {}  # known once the snapshot is open
         self._reading: Source | None = None
         self._stack = ExitStack()
-        self._folder = Path(self._stack.enter_context(scratch_folder()))
+        self._folder = Path(self._stack.enter_context(temporary_folder()))
         self._duck = self._stack.enter_context(connect(str(self._folder), memory_limit=MEMORY))
 
     def table_names(self) -> Iterable[TableName]:

@@ -13,7 +13,7 @@ _PREFIX: Final = "streams-scratch-"
 
 
 @contextmanager
-def scratch_folder() -> Iterator[str]:
+def temporary_folder() -> Iterator[str]:
     """A temporary folder that is locked while it is in use. An unlocked one is abandoned, and is removed here."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError), _locked(folder):

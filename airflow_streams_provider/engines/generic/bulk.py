@@ -13,7 +13,7 @@ from ...core.schema import Column
 from ...core.types import MOMENTS, DataType, Kind, Trait
 from ..base import BATCH_BYTES
 from ..sql.user_sql import python_values
-from ..values.forms import as_text, as_typed, offsets, payload
+from ..values.forms import as_text, as_typed, offsets, value_bytes
 from ..values.text_format import Cell, TextFormat, encode_rows, hex_digits, text_with_numeric_booleans
 from .config import VendorConfig
 
@@ -29,7 +29,7 @@ def inserts(config: VendorConfig, head: str, batch: pa.RecordBatch, columns: Seq
     while start < len(rows):
         stop_by_size = int(np.searchsorted(row_offsets, row_offsets[start] + BATCH_BYTES))
         stop = min(stop_by_size, start + config.rows_in_statement, len(rows))
-        yield head + str(payload(rows[start:stop])[: -len(",")], "utf-8")
+        yield head + str(value_bytes(rows[start:stop])[: -len(",")], "utf-8")
         start = stop
 
 

@@ -10,7 +10,7 @@ from ...core.errors import DataError
 from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.types import DataType
-from ..values.forms import as_text, payload
+from ..values.forms import as_text, value_bytes
 from .collations import character_set
 from .probes import Probes
 from .session import GenericSession
@@ -27,7 +27,7 @@ class CharacterCheck:
 
     def require_kept(self, array: pa.Array, column: Column, table: TableName) -> None:
         checked = self._checked[column.type.native]
-        new = set(str(payload(as_text(array)), "utf-8")) - checked
+        new = set(str(value_bytes(as_text(array)), "utf-8")) - checked
         if not new:
             return
         with closing(self._writer.another()) as session:  # a probe that fails may end its transaction

@@ -77,7 +77,7 @@ class VendorConfig:
 
     has_booleans: bool = True  # a condition is a value
     length_function: str | None = "char_length"  # None if no function counts a text's characters
-    from_nothing: str = ""  # what a SELECT of constants ends with
+    from_dual: str = ""  # what a SELECT of constants ends with
     # How to set a savepoint, roll back to it, and release it.
     savepoint: tuple[str, str, str | None] = ("SAVEPOINT {}", "ROLLBACK TO SAVEPOINT {}", "RELEASE SAVEPOINT {}")
     add_column: str = "ADD {}"

@@ -33,7 +33,7 @@ class GenericFacts(ServerFacts):
 class GenericDialect(SqlDialect):
     # TRUNCATE commits, restarts sequences or refuses a table that others refer to, so DELETE does all emptying.
     capabilities = Capabilities(transactional_ddl=False, truncates=False, checks_references_late=True, swaps=False)
-    merges = True
+    uses_merge = True
     database = ""  # the connected one, quoted
 
     def __init__(self, config: VendorConfig, types: TypeSystem, identifiers: Identifiers) -> None:
@@ -51,7 +51,7 @@ class GenericDialect(SqlDialect):
         # The statements that all SQL engines share look for these on the dialect.
         self.has_booleans = config.has_booleans
         self.length_function = config.length_function
-        self.from_nothing = config.from_nothing
+        self.from_dual = config.from_dual
         self.savepoint = config.savepoint
 
     def replacing(
@@ -132,7 +132,7 @@ class GenericDialect(SqlDialect):
     def selected(self, column: Column) -> str:
         return self.printed(self.quote(column.name), column.type)
 
-    def first(self, select: str, count: int) -> str:
+    def limited(self, select: str, count: int) -> str:
         return f"{select} FETCH FIRST {count} ROWS ONLY"
 
     # Creating tables
@@ -189,7 +189,7 @@ class GenericDialect(SqlDialect):
         schemas = self.missing_schemas(table.name for table in tables)
         return [*map(self.create_schema, schemas), *map(self.create_bare, tables)]
 
-    def extend(self, step: p.AddConstraints) -> list[str]:
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
         clauses = [self.key_clause(index) for index in step.indexes if index.is_key]
         clauses += [*map(self.check_clause, step.checks), *map(self.foreign_key_clause, step.foreign_keys)]
@@ -200,7 +200,7 @@ class GenericDialect(SqlDialect):
         """Standard SQL has no statement for statistics, and SQL Server and Oracle gather them by themselves."""
         return []
 
-    def stamp_column(self, name: str) -> Column:
+    def soft_delete_column(self, name: str) -> Column:
         return Column(name, self.types.map_type(INSTANT))
 
     def ledger_ddl(self, name: TableName) -> str:
@@ -220,7 +220,7 @@ class GenericDialect(SqlDialect):
     def drop_table(self, name: TableName) -> str:
         return f"DROP TABLE {self.table(name)}"
 
-    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+    def add_or_alter_column(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
         if before:
             return self.alter_column(table, before, after)
         addition = self.config.add_column.format(self.column_definition(after))
@@ -251,7 +251,7 @@ class GenericDialect(SqlDialect):
         name = staging_name(table, f"{number:02x}{self._staging_token}").name
         return TableName(table.schema, self.identifiers.fit(name))
 
-    def staging(self, load: p.Load) -> str:
+    def temporary_table_sql(self, load: p.Load) -> str:
         return self.table(self.staging_name(load))
 
     def create_temporary(self, load: p.Load) -> list[str]:
@@ -267,7 +267,7 @@ class GenericDialect(SqlDialect):
 
     def insert_into(self, step: p.Copy) -> str:
         """The start of an INSERT, up to its rows."""
-        into = self.staging(step.load) if step.temporary else self.table(step.into)
+        into = self.temporary_table_sql(step.load) if step.temporary else self.table(step.into)
         return f"INSERT INTO {into} ({self.names(column.name for column in step.load.columns)}) VALUES "
 
     def bulk_load(self, step: p.Copy) -> str:
@@ -305,7 +305,7 @@ class GenericDialect(SqlDialect):
     def can_update(self, column: Column) -> bool:
         return column.clause != "ALWAYS"
 
-    def among(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
+    def is_in_rows(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
         pairs = zip(names, columns or names, strict=True)
         tests = [f"t.{self.quote(ours)} = s.{self.quote(theirs)}" for ours, theirs in pairs]
         if where:
@@ -315,5 +315,5 @@ class GenericDialect(SqlDialect):
     def delete(self, table: str) -> str:
         return f"DELETE FROM {table} t"
 
-    def update_own(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
+    def update_in_place(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
         return f"UPDATE {table} t SET {assignments} WHERE {where}"

@@ -76,7 +76,7 @@ def _error_of_trial(
     writer: GenericSession, subject: TableName, trial: TableSchema, statements: Sequence[str]
 ) -> StreamError | None:
     """Creates the trial table, runs the statements, and drops it. An error names `subject`."""
-    with closing(writer.another()) as session, session.about(subject):
+    with closing(writer.another()) as session, session.errors_about(subject):
         try:
             for sql in (writer.dialect.create_bare(trial), *statements):
                 session.commit_ddl(sql)

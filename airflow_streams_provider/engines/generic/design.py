@@ -23,8 +23,8 @@ _FIXED_WIDTH: Final = NUMBERS | MOMENTS | {Kind.BOOLEAN}  # these take next to n
 
 
 class GenericDesigner(Designer):
-    indexes_expressions = False
-    defers_references = False
+    has_expression_indexes = False
+    has_deferrable_keys = False
 
     def __init__(
         self, syntax: Syntax, state: TargetState, config: VendorConfig, types: TypeSystem, identifiers: Identifiers
@@ -35,7 +35,7 @@ class GenericDesigner(Designer):
         self._identifiers = identifiers
         self.family = frozenset({syntax.engine})
         bigint = DataType(Kind.INTEGER, "", (0, 2**63 - 1))
-        self.counts_decimals = types.map_type(bigint).kind is Kind.DECIMAL
+        self.has_decimal_autoincrement = types.map_type(bigint).kind is Kind.DECIMAL
         # For each event, the parent and the child of each foreign key that has kept an action so far.
         self._cascades: dict[str, list[tuple[TableName, TableName]]] = {"DELETE": [], "UPDATE": []}
 
@@ -48,8 +48,8 @@ class GenericDesigner(Designer):
     def map_type(self, source: DataType) -> DataType:
         return self._types.map_type(source)
 
-    def clock(self, of: DataType) -> str:
-        return self._types.clock(of)
+    def current_time_default(self, of: DataType) -> str:
+        return self._types.current_time_default(of)
 
     # Columns
 

@@ -9,7 +9,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ...core.remedies import FOR_A_BAD_ROW
 from ..sql.connecting import wrong_driver
-from ..sql.session import NO_RIGHT, RETRY
+from ..sql.session import GRANT_ADVICE, RETRY_ADVICE
 from .config import VendorConfig
 from .ddl import GenericDialect
 
@@ -32,9 +32,9 @@ def explain_driver_error(error: Exception, subject: str, dialect: GenericDialect
     if kind is DataError:
         return DataError(problem, remedies=FOR_A_BAD_ROW)
     if kind is TransientError:
-        return TransientError(f"{problem} {RETRY}")
+        return TransientError(f"{problem} {RETRY_ADVICE}")
     if kind is PolicyError:
-        return PolicyError(f"{problem} {NO_RIGHT}")
+        return PolicyError(f"{problem} {GRANT_ADVICE}")
     return kind(problem)
 
 
@@ -42,7 +42,7 @@ def explain_other_error(error: Exception, subject: str, scheme: str, *, is_conne
     """For an error that is not of the DB-API."""
     cause = f"{subject}: {type(error).__name__}: {str(error)[:_LONGEST_QUOTE].rstrip('.')}."
     if isinstance(error, OSError):
-        return TransientError(f"{cause} {RETRY}")
+        return TransientError(f"{cause} {RETRY_ADVICE}")
     if is_connected and isinstance(error, ValueError | ArithmeticError):
         return DataError(f"{cause} The driver can't carry a value.", remedies=FOR_A_BAD_ROW)
     return wrong_driver(cause, scheme)

@@ -19,7 +19,7 @@ class Probes:
         """With `rolls_back`, a probe that fails ends the transaction, as some databases need."""
         self._session = session
         self._rolls_back = rolls_back
-        self._from_nothing = session.dialect.from_nothing
+        self._from_nothing = session.dialect.from_dual
 
     def answer(self, sql: str, parameters: Sequence[object] = ()) -> Any:
         """The first value, None if there is no row, or FAILED."""

@@ -96,7 +96,7 @@ class GenericSource(SqlSource):
     def _first_values(self, select: str, columns: int) -> list[Any]:
         """The first value of each column that is not NULL, within the rows that are sampled."""
         first: list[Any] = [None for _ in range(columns)]
-        with self.session.streaming(self._dialect.first(select, _SAMPLED_ROWS)) as fetch:
+        with self.session.streaming(self._dialect.limited(select, _SAMPLED_ROWS)) as fetch:
             while rows := fetch(_SAMPLED_AT_ONCE):
                 for row in rows:
                     first = [new if old is None else old for old, new in zip(first, row, strict=True)]
@@ -108,7 +108,7 @@ class GenericSource(SqlSource):
     def highest(self, read: Read) -> str | None:
         (column,) = read.columns
         greatest = self._dialect.printed(f"max({self._dialect.quote(column.name)})", column.type)
-        with self.session.about(read.table.name):
+        with self.session.errors_about(read.table.name):
             value = self.session.value(self._dialect.select(read, greatest))
         text: str | None = as_text(array_of([value], column, read.table.name, self._config))[0].as_py()
         if text is not None and column.type.kind in types.WITH_SECONDS:
@@ -123,7 +123,7 @@ class GenericSource(SqlSource):
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         with (
-            self.session.about(f"{read.table.name} in the source"),
+            self.session.errors_about(f"{read.table.name} in the source"),
             self.session.streaming(self._dialect.select(read)) as fetch,
         ):
             for rows in bounded_fetches(fetch, read.columns, sys.getsizeof, at_once=_FETCHED_AT_ONCE):

@@ -127,7 +127,7 @@ def _delete_in_order(
     deletes = {}
     for table, where in conditions:
         has_no_children = [
-            f"NOT EXISTS (SELECT 1 FROM {dialect.table(key.table)} c WHERE {dialect.refers(key)})"
+            f"NOT EXISTS (SELECT 1 FROM {dialect.table(key.table)} c WHERE {dialect.child_refers_to_parent(key)})"
             for key in keys
             if key.parent == table.name
         ]
@@ -142,5 +142,5 @@ def _delete_in_order(
         names = sorted(_nullable_references(table, keys) - mentioned(where, dialect.engine, table.by_name))
         if names:
             assignments = ", ".join(f"{dialect.quote(name)} = NULL" for name in names)
-            session.run(dialect.update_own(dialect.relation(table), assignments, where))
+            session.run(dialect.update_in_place(dialect.relation(table), assignments, where))
     return deleted + _repeat_until_done(session, deletes)

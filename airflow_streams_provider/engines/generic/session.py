@@ -35,7 +35,7 @@ class GenericSession(Session):
         self.reads_committed = False  # whether a writer's transaction sees what others commit meanwhile
         self._in_transaction = False
         self._transaction_start: str | None = None  # a statement that starts each transaction
-        with self.guarded():
+        with self.translating_errors():
             self._alchemy = driver.connect(endpoint.connect)
         with self.closed_on_error():
             self._set_up()
@@ -43,7 +43,7 @@ class GenericSession(Session):
     # Setting up
 
     def _set_up(self) -> None:
-        with self.guarded():
+        with self.translating_errors():
             self.connection = self._alchemy.connection.dbapi_connection
         dialect = self.dialect
         for sql in dialect.config.session_settings:
@@ -89,7 +89,7 @@ class GenericSession(Session):
             )
 
     def _isolation_levels(self) -> list[str]:
-        with self.guarded(), suppress(NotImplementedError):
+        with self.translating_errors(), suppress(NotImplementedError):
             levels = self.dialect.alchemy.get_isolation_level_values(self.connection)
             return [level for level in levels if level != "AUTOCOMMIT"]
         return []
@@ -99,7 +99,7 @@ class GenericSession(Session):
         if level not in self._isolation_levels():
             return False
         # A dialect may list levels that it has no way to set.
-        with self.guarded(), suppress(AttributeError, NotImplementedError):
+        with self.translating_errors(), suppress(AttributeError, NotImplementedError):
             self.dialect.alchemy.set_isolation_level(self.connection, cast(IsolationLevel, level))
             return True
         return False
@@ -115,10 +115,10 @@ class GenericSession(Session):
     # Errors
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """A hook, a dialect or a driver that we don't know may raise anything."""
         try:
-            with super().guarded():
+            with super().translating_errors():
                 yield
         except StreamError:
             raise
@@ -126,14 +126,14 @@ class GenericSession(Session):
             is_connected = self.connection is not None
             raise explain_other_error(error, self.subject, self.driver.scheme, is_connected=is_connected) from error
 
-    def explain(self, error: Exception) -> StreamError:
+    def translate_error(self, error: Exception) -> StreamError:
         return explain_driver_error(error, self.subject, self.dialect, self.connection)
 
     # Statements
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:
-        with self.guarded(), closing(self.connection.cursor()) as cursor:
+        with self.translating_errors(), closing(self.connection.cursor()) as cursor:
             if not self._in_transaction:
                 self._in_transaction = True
                 if self._transaction_start:
@@ -150,7 +150,7 @@ class GenericSession(Session):
             alchemy = self.dialect.alchemy
             end = alchemy.do_commit if sql == "COMMIT" else alchemy.do_rollback
             self._in_transaction = False
-            with self.guarded():
+            with self.translating_errors():
                 end(self.connection)
             return 0
         with self.cursor() as cursor:
@@ -183,7 +183,7 @@ class GenericSession(Session):
             return list(map(tuple, cursor.fetchall())) if cursor.description else []
 
     def is_true(self, condition: str) -> bool:
-        return bool(self.value(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END{self.dialect.from_nothing}"))
+        return bool(self.value(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END{self.dialect.from_dual}"))
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]], columns: Sequence[Column] = ()) -> None:
         """Runs a statement once for each row. It has a `MARK` for each value."""

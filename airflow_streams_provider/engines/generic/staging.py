@@ -47,6 +47,6 @@ class StagingTables:
                 self._run_aside(map(self._writer.dialect.drop_table, sorted(tables)))
 
     def _run_aside(self, statements: Iterable[str]) -> None:
-        with closing(self._writer.another()) as other, other.about(self._writer.subject):
+        with closing(self._writer.another()) as other, other.errors_about(self._writer.subject):
             for sql in statements:
                 other.commit_ddl(sql)

@@ -136,7 +136,7 @@ class StandardTarget(GenericTarget):
         key = load.target.key
         if not key or not load.source_names.keys() >= set(key):
             return super()._insert_all_staged(phase, load, staged)
-        with self.session.about(load.name):
+        with self.session.errors_about(load.name):
             counts = self.change_rows(p.Merge(phase, (replace(load, key=key),), cyclic=True))
         inserted = counts[load.name]["inserted"]
         if inserted < staged:
@@ -154,6 +154,7 @@ class StandardTarget(GenericTarget):
         if change.counts_as != "updated":
             return super().run_change(change)
         # A driver may count only some of the rows that a MERGE changes.
-        due = f"SELECT count(*) FROM {self.dialect.matched(change.load)} WHERE {self.dialect.is_due(change.load)}"
+        rows = self.dialect.staged_joined_to_target(change.load)
+        due = f"SELECT count(*) FROM {rows} WHERE {self.dialect.needs_update(change.load)}"
         updated = int(self.session.value(due))
         return Counter(updated=updated, inserted=super().run_change(change)["inserted"])

@@ -35,7 +35,7 @@ def missing_rights(session: GenericSession, tables: Sequence[TableName]) -> dict
     grants = {}
     for table in tables:
         tests = [f"CASE WHEN NOT ({dialect.fill(test.condition, table)}) THEN 1 ELSE 0 END" for test in rights.values()]
-        (answers,) = session.rows(f"SELECT {', '.join(tests)}{dialect.from_nothing}")
+        (answers,) = session.rows(f"SELECT {', '.join(tests)}{dialect.from_dual}")
         for is_missing, (right, test) in zip(answers, rights.items(), strict=True):
             if is_missing:
                 grants[right, table] = dialect.fill(test.grant, table)

@@ -92,6 +92,6 @@ class TypeSystem:
         chosen = sa.Unicode(length) if kind is Kind.TEXT else sa.VARBINARY(length)
         return chosen.compile(self.alchemy)
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         """The default that gives a column of this type the current date or time."""
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"

@@ -124,7 +124,7 @@ class GenericTarget(SqlTarget):
         facts = GenericFacts(frozenset(catalog.schemas), tuple(foreign_keys))
         self._use_dialect(self.dialect.with_server(facts))
 
-        with_rows = set(self.filled([table for table in found if (Right.SELECT, table.name) not in grants]))
+        with_rows = set(self.tables_with_rows([table for table in found if (Right.SELECT, table.name) not in grants]))
         staging_tables = state.staging_tables_of(tables, relations)
         self._staging.leftovers = staging_tables - self._staging.created
         return TargetState(
@@ -166,18 +166,18 @@ class GenericTarget(SqlTarget):
 
     # Staging tables
 
-    def create_staging(self, load: p.Load) -> None:
+    def create_temporary_table(self, load: p.Load) -> None:
         if self.dialect.config.temporary_prefix:
-            super().create_staging(load)
+            super().create_temporary_table(load)
         else:
             self._staging.use(self.dialect.staging_name(load), self.dialect.create_temporary(load))
 
-    def drop_staging(self, load: p.Load) -> None:
+    def drop_temporary_tables(self, load: p.Load) -> None:
         """An ordinary staging table is only emptied, and is dropped when the transaction has ended."""
         if self.dialect.config.temporary_prefix:
-            super().drop_staging(load)
+            super().drop_temporary_tables(load)
         elif self.dialect.staging_name(load) in self._staging.created:
-            self.session.run(f"DELETE FROM {self.dialect.staging(load)}")
+            self.session.run(f"DELETE FROM {self.dialect.temporary_table_sql(load)}")
 
     def discard(self, tables: Collection[TableName]) -> None:
         if not tables:
@@ -213,7 +213,7 @@ class GenericTarget(SqlTarget):
             updates=False,
             skips_present=False,
         )
-        self.drop_staging(load)
+        self.drop_temporary_tables(load)
         staged = super().write(replace(step, load=load, temporary=True), rows)
         return self._insert_all_staged(step.phase, load, staged)
 

@@ -13,7 +13,7 @@ from ...core.plan import Copy
 from ...core.remedies import FOR_A_BAD_ROW, Remedy
 from ...core.types import DataType, Kind, Trait
 from ..values.conversion_errors import ConversionError, row_name
-from ..values.forms import each, payload
+from ..values.forms import each, value_bytes
 from ..values.text_format import (
     NEVER_ESCAPED,
     TAB_SEPARATED_ESCAPES,
@@ -66,7 +66,7 @@ _INSERT_VALUES: Final = TextFormat(
 
 
 @dataclass(frozen=True)
-class Parcel:
+class EncodedBatch:
     """A batch, encoded as one statement."""
 
     batch: pa.RecordBatch
@@ -87,13 +87,13 @@ class BulkLoader:
         self._insert = f"INSERT IGNORE INTO {dialect.table(step.into)} ({names}) VALUES ".encode()
         self._load_data = dialect.bulk_load(step).encode()
 
-    def encode(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Parcel]:
+    def encode(self, batches: Iterator[pa.RecordBatch]) -> Iterator[EncodedBatch]:
         rows_before = 0
         for batch in batches:
             yield from self._parcels(batch, rows_before)
             rows_before += batch.num_rows
 
-    def _parcels(self, batch: pa.RecordBatch, rows_before: int) -> Iterator[Parcel]:
+    def _parcels(self, batch: pa.RecordBatch, rows_before: int) -> Iterator[EncodedBatch]:
         columns = self._load.columns
         # Auto-increment columns are spelled first, to look for a 0. Spelling them again costs nothing.
         arrays = batch.columns
@@ -102,11 +102,13 @@ class BulkLoader:
             arrays[at] = _LOAD_DATA.spell(arrays[at], columns[at].type)
         # LOAD DATA with a SET clause takes such a 0 as a request for the next number, whatever the SQL mode.
         if self._has_local_infile and not any(_holds_zero(arrays[at]) for at in numbered):
-            yield Parcel(batch, rows_before, self._load_data, payload(encode_rows(_LOAD_DATA, arrays, columns)))
+            yield EncodedBatch(
+                batch, rows_before, self._load_data, value_bytes(encode_rows(_LOAD_DATA, arrays, columns))
+            )
             return
-        sql = self._insert + payload(encode_rows(_INSERT_VALUES, arrays, columns))[: -len(",")]
+        sql = self._insert + value_bytes(encode_rows(_INSERT_VALUES, arrays, columns))[: -len(",")]
         if len(sql) < self._max_packet:
-            yield Parcel(batch, rows_before, sql, None)
+            yield EncodedBatch(batch, rows_before, sql, None)
         elif batch.num_rows > 1:
             half = batch.num_rows // 2
             yield from self._parcels(batch.slice(0, half), rows_before)
@@ -118,14 +120,14 @@ class BulkLoader:
                 remedies=["raise max_allowed_packet on the target", "turn local_infile on"],
             )
 
-    def send(self, session: MySqlSession, parcel: Parcel) -> int:
+    def send(self, session: MySqlSession, parcel: EncodedBatch) -> int:
         """Returns the number of rows that the server took."""
         batch = self._with_exact_json_floats(session, parcel)
         if batch is parcel.batch:
             return self._send(session, parcel)
         return sum(self._send(session, encoded) for encoded in self._parcels(batch, parcel.rows_before))
 
-    def _with_exact_json_floats(self, session: MySqlSession, parcel: Parcel) -> pa.RecordBatch:
+    def _with_exact_json_floats(self, session: MySqlSession, parcel: EncodedBatch) -> pa.RecordBatch:
         """The parcel's own batch, unless the server would misread a float in it."""
         batch = parcel.batch
         for at, column in enumerate(self._load.columns):
@@ -143,7 +145,7 @@ class BulkLoader:
                 batch = batch.set_column(at, str(at), respelled)
         return batch
 
-    def _send(self, session: MySqlSession, parcel: Parcel) -> int:
+    def _send(self, session: MySqlSession, parcel: EncodedBatch) -> int:
         if parcel.infile is None:
             count = session.run(parcel.sql)
         else:
@@ -153,7 +155,7 @@ class BulkLoader:
             self._check_warnings(session, parcel, total)
         return count
 
-    def _check_warnings(self, session: MySqlSession, parcel: Parcel, total: int) -> None:
+    def _check_warnings(self, session: MySqlSession, parcel: EncodedBatch, total: int) -> None:
         """Raises a DataError unless all of the `total` warnings are harmless. The server lists only the first ones."""
         blanks = self._blank_enums(parcel.batch)
         warnings = session.rows("SHOW WARNINGS")

@@ -29,7 +29,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
     fetches_bytes_as_hex = True  # the session decodes every value as text
     drop_temporary = "DROP TEMPORARY TABLE IF EXISTS"  # a plain DROP would commit
     now = "CURRENT_TIMESTAMP(6)"
-    stamp_type = "datetime(6)"
+    soft_delete_type = "datetime(6)"
     locking_read = " LOCK IN SHARE MODE"
     ledger_types = ("varchar(32)", "longtext")
     ledger_options = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"
@@ -157,9 +157,9 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
 
     # Altering tables
 
-    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+    def add_or_alter_column(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
         sequences = [] if before else self._create_sequences([after])
-        return sequences + super().change(table, before, after)
+        return sequences + super().add_or_alter_column(table, before, after)
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         return [f"ALTER TABLE {self.table(table.name)} MODIFY COLUMN {self.column_definition(after)}"]
@@ -181,11 +181,11 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
             *(self._add_column_clause(column, step.after) for column in added),
             *(f"ADD {self._index_clause(index)}" for index in keys),
         ]
-        statements = self.emptying(step) + self._create_sequences(added)
+        statements = self.archive_and_empty(step) + self._create_sequences(added)
         if clauses:
             statements.append(f"ALTER TABLE {self.table(step.before.name)} {', '.join(clauses)}")
         other_indexes = tuple(index for index in change.added.indexes if not index.unique)
-        return statements + self.extend(replace(change.extension(step), indexes=other_indexes))
+        return statements + self.add_constraints(replace(change.add_constraints_step(step), indexes=other_indexes))
 
     def _drop_constraint_clauses(self, dropped: TableSchema) -> list[str]:
         return [
@@ -208,7 +208,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         place = f"AFTER {self.quote(table.columns[at - 1].name)}" if at else "FIRST"
         return f"ADD COLUMN {self.column_definition(column)} {place}"
 
-    def extend(self, step: p.AddConstraints) -> list[str]:
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
         together = [
             *(self._index_clause(index) for index in step.indexes if not index.method),
             *map(self.check_clause, step.checks),
@@ -258,7 +258,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         if key and _covers_whole_values(key, load.target) and not load.may_repeat_keys:
             items.append(f"PRIMARY KEY ({self.names(key.columns)})")
         else:  # some servers require a primary key
-            items.append(f"{self.own_column(load, 'row')} bigint AUTO_INCREMENT PRIMARY KEY")
+            items.append(f"{self.helper_column(load, 'row')} bigint AUTO_INCREMENT PRIMARY KEY")
             if key and load.removal is p.Removal.MISSING:
                 items.append(f"KEY {self.index_parts(key)}")
         return self.create_table(load.temporary_table, items, _STORAGE)
@@ -298,7 +298,7 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
         # Reading the staging table first locks only those of the target's rows that it matches.
         return f"UPDATE {staged} AS s STRAIGHT_JOIN {table} AS t ON {match} SET {changes} WHERE {where}"
 
-    def stamping(self, table: str) -> str:
+    def update_target_with_join(self, table: str) -> str:
         return f"{table} AS t, (SELECT 1) AS one"  # only a join can use the staging table's keys to find its rows
 
     def delete(self, table: str) -> str:

@@ -28,7 +28,7 @@ class NonCascadingDeletes:
         session.run("SAVEPOINT trial_delete")
         SqlTarget.execute(self.target, step)
         session.run("ROLLBACK TO SAVEPOINT trial_delete")
-        with self.target.without_reference_checks():
+        with self.target.without_foreign_key_checks():
             counts = SqlTarget.execute(self.target, step)
         for key, before in orphans_before.items():
             if self._count_orphans(key) > before:
@@ -39,4 +39,4 @@ class NonCascadingDeletes:
         return counts
 
     def _count_orphans(self, key: ForeignKey) -> int:
-        return int(self.target.session.value(self.target.dialect.orphans(key, {}, "count(*)")))
+        return int(self.target.session.value(self.target.dialect.orphans_query(key, {}, "count(*)")))

@@ -43,8 +43,8 @@ _FOREIGN_KEY_PASSES: Final = 3  # a type passes down one foreign key each time, 
 
 class MySqlDesigner(Designer):
     family = frozenset({"mysql", "mariadb"})
-    indexes_expressions = False
-    defers_references = False
+    has_expression_indexes = False
+    has_deferrable_keys = False
     keeps_comments = True
 
     def __init__(self, syntax: MySqlSyntax, state: TargetState) -> None:
@@ -82,7 +82,7 @@ class MySqlDesigner(Designer):
     def map_type(self, source: DataType) -> DataType:
         return types.map_type(source, self._engine)
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         return "(CURRENT_DATE)" if of.kind is Kind.DATE else f"CURRENT_TIMESTAMP({of.scale or 0})"
 
     def literal_default(self, text: str, of: DataType) -> Default:
@@ -268,7 +268,7 @@ class MySqlDesigner(Designer):
             checks=tuple(self._allowed_checks(table)),
             options=self._table_options(table),
         )
-        return self.with_counter_positions(self._with_storable_comments(table))
+        return self.with_sequence_positions(self._with_storable_comments(table))
 
     def _with_one_auto_increment(self, table: TableSchema) -> TableSchema:
         """A table can have one AUTO_INCREMENT column, and that one must lead an index."""

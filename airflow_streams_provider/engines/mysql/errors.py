@@ -6,7 +6,7 @@ import MySQLdb
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ...core.remedies import FOR_A_BAD_ROW, Remedy
-from ..sql.session import NO_RIGHT, RETRY
+from ..sql.session import GRANT_ADVICE, RETRY_ADVICE
 
 DEADLOCK: Final = 1213
 UNKNOWN_SETTING: Final = 1193
@@ -34,9 +34,9 @@ def translate(error: MySQLdb.Error, subject: str) -> StreamError:
     if code == _ROW_TOO_LARGE:
         return DataError(message, remedies=_FOR_A_LARGE_ROW)
     if code in _TRANSIENT or code in _CLIENT_ERRORS:
-        return TransientError(f"{message} {RETRY}")
+        return TransientError(f"{message} {RETRY_ADVICE}")
     if code in _ACCESS_DENIED:
-        return PolicyError(f"{message} {NO_RIGHT}")
+        return PolicyError(f"{message} {GRANT_ADVICE}")
     if code in _BAD_VALUE:
         return DataError(message, remedies=FOR_A_BAD_ROW)
     if code in _MISCONFIGURED:

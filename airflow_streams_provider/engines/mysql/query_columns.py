@@ -37,7 +37,7 @@ _WITH_SECONDS: Final = {
 def describe_query(session: MySqlSession, query: str) -> list[Column]:
     """`query` is in parentheses."""
     syntax = session.syntax
-    with session.guarded():
+    with session.translating_errors():
         session.connection.query(f"SELECT * FROM {query} AS q LIMIT 0".encode())
         result = session.connection.store_result()
     fields = result.describe()

@@ -17,7 +17,7 @@ from ...core.types import Kind
 from ..base import Target
 from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
-from ..sql.splitting import DivisibleSource
+from ..sql.splitting import ParallelSqlSource
 from ..values.conversion_errors import row_name
 from ..values.forms import batch_of, bounded_fetches
 from . import catalog, query_columns, transactions, versions, wire
@@ -34,7 +34,7 @@ _SELECTS_PER_QUERY: Final = 50
 _LOCK_SECONDS: Final = 5  # to try for the locks under which several connections open one snapshot
 
 
-class MySqlSource(DivisibleSource):
+class MySqlSource(ParallelSqlSource):
     session: MySqlSession
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -99,7 +99,7 @@ class MySqlSource(DivisibleSource):
     def table_versions(self, names: Collection[TableName]) -> Mapping[str, str]:
         return versions.table_versions(self.session, names, has_process_right=not self._why_transactions_are_hidden)
 
-    def can_judge(self, columns: Sequence[Column]) -> bool:
+    def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
         """In a UNION with a quoted constant, MySQL turns a column of any other kind into text."""
         return all(column.type.kind in (Kind.TEXT, Kind.INTEGER) for column in columns)
 
@@ -126,7 +126,7 @@ class MySqlSource(DivisibleSource):
         if charset_check := self._charset_check(read.columns):
             expressions.append(charset_check)
         rows_before = 0
-        with self.session.about(f"{read.table.name} in the source"), self.session.guarded():
+        with self.session.errors_about(f"{read.table.name} in the source"), self.session.translating_errors():
             try:
                 for arrays in self._fetch(read, expressions):
                     batch = _as_batch(arrays, read.columns)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...core.errors import StreamError
 from ...core.plan import Copy
 from ..pipeline import write_behind
-from .bulk import BulkLoader, Parcel
+from .bulk import BulkLoader, EncodedBatch
 from .errors import DEADLOCK, error_code
 from .session import MySqlSession
 from .write_locks import WriteLocks
@@ -34,17 +34,17 @@ class BatchSender:
             return sum(write_behind(partial(_send_and_commit, loader, self.sessions[0]), encoded))
         return self._send_in_parallel(loader, encoded)
 
-    def _send_in_parallel(self, loader: BulkLoader, encoded: Iterable[Parcel]) -> int:
+    def _send_in_parallel(self, loader: BulkLoader, encoded: Iterable[EncodedBatch]) -> int:
         idle: SimpleQueue[MySqlSession] = SimpleQueue()  # a connection pool
 
-        def with_connections() -> Iterator[Parcel]:
+        def with_connections() -> Iterator[EncodedBatch]:
             """Each of the first batches adds a connection to the pool, so a small table opens none."""
             for number, batch in enumerate(encoded):
                 if number < STAGING_CONNECTIONS:
                     idle.put(self._session(number))
                 yield batch
 
-        def send(batch: Parcel) -> int:
+        def send(batch: EncodedBatch) -> int:
             session = idle.get()
             try:
                 return _send_and_commit(loader, session, batch)
@@ -64,7 +64,7 @@ class BatchSender:
         return self.sessions[number]
 
 
-def _send_and_commit(loader: BulkLoader, session: MySqlSession, batch: Parcel) -> int:
+def _send_and_commit(loader: BulkLoader, session: MySqlSession, batch: EncodedBatch) -> int:
     """No one sees a staging table, so each batch commits, and no connection waits long for another's row locks."""
     retries = _DEADLOCK_RETRIES
     while True:

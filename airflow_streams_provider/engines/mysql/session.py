@@ -49,7 +49,7 @@ class MySqlSession(Session):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        with self.guarded():
+        with self.translating_errors():
             self.connection = endpoint.connect()
             if endpoint.uses_bulk_protocol:
                 self.infile = InfileHandler(self.connection)
@@ -105,7 +105,7 @@ class MySqlSession(Session):
         return name.lower() if self.has_case_insensitive_names else name
 
     def run(self, sql: str | bytes) -> int:
-        with self.guarded():
+        with self.translating_errors():
             self.connection.query(sql.encode() if isinstance(sql, str) else sql)
             self.connection.store_result()
             return int(self.connection.affected_rows())
@@ -143,16 +143,16 @@ class MySqlSession(Session):
             self.run("SET character_set_results = utf8mb4")
 
     def _fetch(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        with self.guarded():
+        with self.translating_errors():
             self.connection.query(sql.encode())
             result = self.connection.store_result()
             return result.fetch_row(maxrows=0) if result else ()
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        with self.guarded():
+        with self.translating_errors():
             Cursor(self.connection).executemany(sql, list(rows))
 
-    def explain(self, error: MySQLdb.Error) -> StreamError:
+    def translate_error(self, error: MySQLdb.Error) -> StreamError:
         return errors.translate(error, self.subject)
 
     def interrupt(self) -> None:

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from ..base import batch_bytes
 from ..changes import Integers
-from ..values.forms import payload
+from ..values.forms import value_bytes
 from ..values.gather import Bytes
 
 _HEADER_SIZE: Final = 4
@@ -153,7 +153,7 @@ def _payloads(data: Bytes, packet_starts: Integers, end: int) -> tuple[Bytes, In
     if not is_continued.any():
         return data, starts, ends
     joined_ends = np.cumsum(sizes)[~is_continued]
-    return Bytes(payload(data.slices(starts, sizes))), np.append(0, joined_ends[:-1]), joined_ends
+    return Bytes(value_bytes(data.slices(starts, sizes))), np.append(0, joined_ends[:-1]), joined_ends
 
 
 # Finding the packets

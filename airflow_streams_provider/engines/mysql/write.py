@@ -77,7 +77,7 @@ class MySqlTarget(SqlTarget):
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
     ) -> TargetState:
         ledger = self.ledger_name(request.ledger_schema)
-        found = inspect_target(self.session, tables, sources, request, ledger=ledger, with_rows=self.filled)
+        found = inspect_target(self.session, tables, sources, request, ledger=ledger, with_rows=self.tables_with_rows)
         self.syntax = self.dialect = self.dialect.with_server(found.state.server)
         if found.may_hide_keys and not request.allows_cascade:
             self._non_cascading_deletes = NonCascadingDeletes(self, found.visible_keys)
@@ -94,7 +94,7 @@ class MySqlTarget(SqlTarget):
         super().create_ledger(name)
 
     @contextmanager
-    def without_reference_checks(self) -> Iterator[None]:
+    def without_foreign_key_checks(self) -> Iterator[None]:
         if not self._checks_references:
             yield
             return
@@ -139,7 +139,7 @@ class MySqlTarget(SqlTarget):
         if not load.last_issued:
             return
         table = replace(load.target, name=load.staging_table or load.name)
-        with self.session.about(load.name), self.without_reference_checks():
+        with self.session.errors_about(load.name), self.without_foreign_key_checks():
             advance_sequences(self.session, table, load.last_issued)
             self._auto_increments.advance(table, load.last_issued)
 
@@ -148,7 +148,7 @@ class MySqlTarget(SqlTarget):
         for table in truncated:
             for column in table.columns:
                 if column.autoincrement and column.last_issued:
-                    with self.session.about(table.name), self.without_reference_checks():
+                    with self.session.errors_about(table.name), self.without_foreign_key_checks():
                         self._auto_increments.raise_to(table, column.last_issued)
 
     def commit(self) -> None:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from ...core.schema import Column
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from ..base import Chunk
-from ..values.forms import arrow_type, as_text, as_typed, from_hex, join, offsets, payload
+from ..values.forms import arrow_type, as_text, as_typed, from_hex, join, offsets, value_bytes
 from .types import TEXT_OID
 
 _HEADER: Final = b"PGCOPY\n\xff\r\n\0" + bytes(8)
@@ -76,7 +76,7 @@ def text_array(texts: pa.Array) -> bytes:
 
 def _joined(pieces: Iterable[Piece]) -> memoryview:
     """The pieces of the first row, then those of the second, and so on."""
-    return payload(pc.binary_join_element_wise(*_merged(pieces), b"", null_handling="replace"))
+    return value_bytes(pc.binary_join_element_wise(*_merged(pieces), b"", null_handling="replace"))
 
 
 def _field(array: pa.Array, of: DataType) -> list[Piece]:

@@ -59,7 +59,7 @@ def read_catalog(session: PostgresSession, names: Sequence[TableName]) -> Catalo
     """Call it inside `session.qualified_names()`."""
     if session.is_sql_ascii:  # one at a time first, so that the error for a comment that is not UTF-8 names its table
         for name in names:
-            with session.about(f"The definition of {name}"):
+            with session.errors_about(f"The definition of {name}"):
                 _read(session, [name])
     return _read(session, names)
 

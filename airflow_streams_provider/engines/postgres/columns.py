@@ -72,7 +72,7 @@ def as_column(row: ColumnRow, objects: Objects) -> Column:
         clause=row.identity_clause or _GENERATED_CLAUSES.get(row.generated, ""),
         folding=folding_of(of),
         comment=row.comment,
-        counter_settings=_unusual_sequence_settings(row.identity_clause, expression),
+        sequence_settings=_unusual_sequence_settings(row.identity_clause, expression),
         needs=objects.type_needs(row.type_oid),
     )
     if row.collation_oid in objects.collations:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ...core.schema import Column
 from ...core.types import DataType, Kind
 from ..base import Chunk
-from ..values.forms import batch_of, occurring, payload
+from ..values.forms import batch_of, characters_present, value_bytes
 from ..values.text_format import NEVER_ESCAPED, TAB_SEPARATED_ESCAPES, Cell, TextFormat, encode_rows, hex_digits
 from .text import from_text
 
@@ -30,7 +30,7 @@ _UNESCAPED: Final = {"\\t": "\t", "\\n": "\n", "\\r": "\r", "\\b": "\b", "\\f": 
 
 def encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
     """`columns` are the target's."""
-    return payload(encode_rows(_FORMAT, batch.columns, columns))
+    return value_bytes(encode_rows(_FORMAT, batch.columns, columns))
 
 
 def decode(lines: Chunk, columns: Sequence[Column]) -> pa.RecordBatch:
@@ -64,7 +64,7 @@ def decode(lines: Chunk, columns: Sequence[Column]) -> pa.RecordBatch:
 def _unescaped(text: pa.Array, of: DataType) -> pa.Array:
     if of.kind is Kind.BYTES:  # its only backslash is in the leading \x
         return pc.binary_slice(text.view(pa.binary()), 1, 2**31 - 1).view(pa.string())
-    if of.kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER) or not occurring(text, "\\"):
+    if of.kind not in (Kind.TEXT, Kind.JSON, Kind.OTHER) or not characters_present(text, "\\"):
         return text
     # PostgreSQL's text never holds NUL, so NUL can take the place of a backslash meanwhile.
     for escape, character in {"\\\\": "\0", **_UNESCAPED, "\0": "\\"}.items():

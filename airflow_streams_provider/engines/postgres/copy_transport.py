@@ -71,7 +71,7 @@ class CopyTransport:
             rows = f"{SYNTAX.table(table.name)} ({SYNTAX.names(column.name for column in read.columns)})"
         else:
             rows = f"({SYNTAX.select(read)})"
-        with self._session.about(f"{table.name} in the source"):
+        with self._session.errors_about(f"{table.name} in the source"):
             yield from self._session.copy_out(f"COPY {rows} TO STDOUT (FORMAT {form})", chunk_bytes)
 
     def write(self, step: Copy, rows: Rows) -> int:

@@ -42,18 +42,18 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         fills_in_parallel=True,
         lifts_constraints=True,
     )
-    stamp_type = "timestamptz"
+    soft_delete_type = "timestamptz"
     clears_in_place = True
     checks_uniqueness_per_row = True
     can_rebuild_unique_indexes = True
-    before_changes = (
+    cdc_transaction_setup = (
         # The source forgets what is acknowledged, so the commit must be on disk by then.
         "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'",
         # A batch is small beside its table, and its rows are mostly recent ones: look each up, and scan nothing.
         "SET LOCAL random_page_cost = 0.1",
         "SET LOCAL enable_mergejoin = off",
     )
-    overriding = " OVERRIDING SYSTEM VALUE"
+    identity_override = " OVERRIDING SYSTEM VALUE"
 
     def designer(self, state: TargetState) -> PostgresDesigner:
         return PostgresDesigner(self, state)
@@ -177,8 +177,8 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         new_constraints = replace(difference(step).added, columns=())
         return self._create_missing(needs_of(new_constraints)) + super().reshape(step)
 
-    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
-        return self._create_missing_for(table, after) + super().change(table, before, after)
+    def add_or_alter_column(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        return self._create_missing_for(table, after) + super().add_or_alter_column(table, before, after)
 
     def _create_missing_for(self, table: TableSchema, column: Column) -> list[str]:
         """What a new or changed column needs, apart from what the table has already."""
@@ -186,7 +186,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         existing = {need.name for need in needs_of(table)}
         return self._create_missing([need for need in needs if need.name not in existing])
 
-    def clear(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+    def clear_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         return self._create_missing_for(table, after) + self._alter_column(table, before, after, using="NULL")
 
     def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
@@ -232,7 +232,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
 
         return [statement(changes) for changes in (removals, additions) if changes]
 
-    def extend(self, step: p.AddConstraints) -> list[str]:
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
         name = step.table.name
         clauses = [
             self.constraint(index.name, index.definition or f"PRIMARY KEY ({self.names(index.columns)})")
@@ -251,7 +251,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
     def truncate(self, tables: Sequence[TableSchema]) -> list[str]:
         return [f"TRUNCATE {', '.join(map(self.relation, tables))}"] if tables else []
 
-    def together(self, statements: list[str]) -> list[str]:
+    def with_checks_at_end(self, statements: list[str]) -> list[str]:
         return in_one_statement(statements)
 
     def create_temporary(self, load: p.Load) -> list[str]:
@@ -272,9 +272,9 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             tests.append(f"ROW({self.names(others, 't')})::record *<> ROW({self.names(others, 's')})::record")
         return f"({' OR '.join(tests)})"
 
-    def unreferenced(self, key: ForeignKey, load: p.Load) -> str:
+    def is_unreferenced(self, key: ForeignKey, load: p.Load) -> str:
         """As a join, this is expected to leave one row, and the planner then scans the staged keys for each row."""
-        test = super().unreferenced(key, load)
+        test = super().is_unreferenced(key, load)
         return f"({test}) IS TRUE" if load.removal is p.Removal.MATCHED else test
 
     def _narrows(self, load: p.Load) -> bool:
@@ -282,18 +282,18 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         updates = load.updates and bool(self.updated_columns(load))
         return load.inserts and updates and not load.starts_empty and not load.resets
 
-    def pending(self, load: p.Load) -> str:
-        return self.quote(f"{load.temporary_table.name}_changed") if self._narrows(load) else self.staged(load)
+    def changed_rows(self, load: p.Load) -> str:
+        return self.quote(f"{load.temporary_table.name}_changed") if self._narrows(load) else self.staged_rows(load)
 
-    def narrow(self, load: p.Load) -> list[str]:
+    def stage_changed_rows(self, load: p.Load) -> list[str]:
         """Most rows are unchanged, and one join with the whole table can set them aside for both statements."""
         if not self._narrows(load):
             return []
-        joined = f"{self.staged(load)} AS s LEFT JOIN {self.relation(load.target)} AS t ON {self.match(load)}"
+        joined = f"{self.staged_rows(load)} AS s LEFT JOIN {self.relation(load.target)} AS t ON {self.keys_match(load)}"
         changed = f"t.{self.quote(load.key[0])} IS NULL OR {self.is_outdated(load)}"
         return [
-            f"CREATE TEMP TABLE {self.pending(load)} ON COMMIT DROP AS SELECT s.* FROM {joined} WHERE {changed}",
-            f"ANALYZE {self.pending(load)} ({self.names(load.key)})",
+            f"CREATE TEMP TABLE {self.changed_rows(load)} ON COMMIT DROP AS SELECT s.* FROM {joined} WHERE {changed}",
+            f"ANALYZE {self.changed_rows(load)} ({self.names(load.key)})",
         ]
 
     def temporary_values(self, column: Column) -> list[str]:

@@ -24,7 +24,7 @@ _INDEX_ENTRY_CHARACTERS: Final = 650  # that fit into a B-tree's entry, at four 
 
 class PostgresDesigner(Designer):
     family = frozenset({"postgres"})
-    counts_decimals = keeps_comments = True
+    has_decimal_autoincrement = keeps_comments = True
     parse_type = staticmethod(types.parse_type)
     map_type = staticmethod(types.map_type)
 
@@ -44,10 +44,10 @@ class PostgresDesigner(Designer):
     def fit(self, name: str) -> str:
         return SYSTEM_COLUMNS.get(name) or cut(name, NAME_BYTES)
 
-    def fold_column(self, name: str) -> str:
+    def column_name_key(self, name: str) -> str:
         return name
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
 
     def literal_default(self, text: str, of: DataType) -> Default:

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from ...core.errors import TransientError
 from ...core.schema import Attachment, TableName
-from ..sql.session import RETRY
+from ..sql.session import RETRY_ADVICE
 from .fragments import ENFORCED, HAS_PERIOD, MEMBERS, oid_list
 from .privileges import Privileges, read_privileges, restore_privileges
 from .sequences import SequencePositions, read_positions, restore_positions
@@ -156,7 +156,7 @@ class DropKeeper:
             oid = self._oids[name]
             planned = {*self.dependants.get(oid, ()), *self.attachments.get(oid, ())}
             if planned != {*dependants.get(oid, ()), *attachments.get(oid, ())}:
-                raise TransientError(f"{name} was altered after this run had planned to drop it. {RETRY}")
+                raise TransientError(f"{name} was altered after this run had planned to drop it. {RETRY_ADVICE}")
             self._privileges[name] = read_privileges(self._session, name)
         self._positions = read_positions(self._session, [self._oids[name] for name in tables])
 

@@ -7,7 +7,7 @@ import psycopg
 
 from ...core.errors import ConfigError, DataError, PolicyError, StreamError, TransientError
 from ...core.remedies import FOR_A_BAD_ROW, Remedy
-from ..sql.session import NO_RIGHT, RETRY
+from ..sql.session import GRANT_ADVICE, RETRY_ADVICE
 
 # Two characters name a class of states.
 _TRANSIENT: Final = (
@@ -55,9 +55,9 @@ def translate(error: psycopg.Error, subject: str, *, is_sql_ascii: bool) -> Stre
     if not state and _WRONG_LOGIN.search(message):
         return ConfigError(f"{problem} Correct the Airflow connection.")
     if not state or state.startswith(_TRANSIENT):
-        return TransientError(f"{problem} {RETRY}")
+        return TransientError(f"{problem} {RETRY_ADVICE}")
     if state == _INSUFFICIENT_PRIVILEGE:
-        remedy = _HIDDEN_ROWS if "row-level security" in message else NO_RIGHT
+        remedy = _HIDDEN_ROWS if "row-level security" in message else GRANT_ADVICE
         return PolicyError(f"{problem} {remedy}")
     if state == _INVALID_CHARACTER and is_sql_ascii:
         return DataError(f"{problem} {_NOT_UTF8}", remedies=_FOR_TEXT_THAT_IS_NOT_UTF8)

@@ -64,7 +64,7 @@ class Inspector:
         self, names: Sequence[TableName], catalog: Catalog, unreadable: Collection[TableName], request: TargetRequest
     ) -> dict[TableName, TargetTable]:
         oids = {name: catalog.oids[name] for name in names if catalog.kinds.get(name) in _TABLE_KINDS}
-        with self.session.about("The target"):
+        with self.session.errors_about("The target"):
             with_rows = set(self.with_rows([catalog.tables[name] for name in oids if name not in unreadable]))
             children = children_with_rows(self.session, list(oids), ignored=names) if oids else {}
         refusals = _refused_changes(self.session, oids)

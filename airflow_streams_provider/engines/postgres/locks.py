@@ -63,7 +63,7 @@ def lock_exclusively(session: PostgresSession, relations: Iterable[str]) -> None
         try:
             # lock_timeout would start anew for each table.
             session.script(f"SAVEPOINT locking; SET LOCAL statement_timeout = {try_ms}")
-            with session.about(names):
+            with session.errors_about(names):
                 session.run(f"LOCK TABLE {names} IN ACCESS EXCLUSIVE MODE")
             session.script("SET LOCAL statement_timeout = 0; RELEASE locking")
             return

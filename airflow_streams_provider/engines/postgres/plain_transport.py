@@ -57,7 +57,7 @@ class PlainTransport:
         def fetch(count: int) -> list[tuple[Any, ...]]:
             return session.printed_rows(f"FETCH {count} FROM {cursor}")
 
-        with session.about(f"{read.table.name} in the source"):
+        with session.errors_about(f"{read.table.name} in the source"):
             session.script("SET LOCAL cursor_tuple_fraction = 1")  # plan for all rows, not for the first few
             session.run(f"DECLARE {cursor} NO SCROLL CURSOR FOR {SYNTAX.select(read)}")
             for rows in bounded_fetches(fetch, read.columns, at_once=_FETCH_ROWS):

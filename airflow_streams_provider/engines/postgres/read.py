@@ -15,7 +15,7 @@ from ...core.types import Kind
 from ..base import Chunk, Target
 from ..changes import ChangeLog, SlotConfig
 from ..sql.session import Endpoint
-from ..sql.splitting import DivisibleSource
+from ..sql.splitting import ParallelSqlSource
 from . import transactions, versions
 from .cdc.changes import PostgresLog
 from .checksums import PostgresChecksums
@@ -51,7 +51,7 @@ JOIN pg_namespace n ON n.oid = c.relnamespace WHERE l.pid = pg_backend_pid() AND
 _SHARING_WAIT_MS: Final = 5000
 
 
-class PostgresSource(DivisibleSource):
+class PostgresSource(ParallelSqlSource):
     session: PostgresSession
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -149,7 +149,7 @@ class PostgresSource(DivisibleSource):
     def open_transactions(self, *, writers_only: bool) -> frozenset[str]:
         return transactions.open_transactions(self.session, writers_only=writers_only)
 
-    def can_judge(self, columns: Sequence[Column]) -> bool:
+    def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
         return all(column.type.kind is not Kind.BYTES for column in columns)
 
     def as_text(self, sql: str) -> str:

@@ -81,7 +81,7 @@ class PostgresSession(Session):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self.is_sql_ascii = False  # if so, the database's texts, those in its catalog too, may be in any encoding
-        with self.guarded():
+        with self.translating_errors():
             self.connection: psycopg.Connection[Any] = endpoint.connect()
         self.is_sql_ascii = self.connection.pgconn.parameter_status(b"server_encoding") == b"SQL_ASCII"
         self.connection.autocommit = True
@@ -155,11 +155,13 @@ class PostgresSession(Session):
 
     def script(self, sql: str) -> None:
         """Run several statements in one round trip. None of them may hold the user's SQL."""
-        with self.guarded():
+        with self.translating_errors():
             self.connection.execute(sql.encode())
 
     def _execute(self, sql: str) -> psycopg.Cursor[Any]:
-        with self.guarded():  # binary results need the extended protocol, which takes one statement and no more
+        with (
+            self.translating_errors()
+        ):  # binary results need the extended protocol, which takes one statement and no more
             return self.connection.execute(sql.encode(), binary=True)
 
     @contextmanager
@@ -191,7 +193,7 @@ class PostgresSession(Session):
         return cursor.fetchall() if cursor.description else []
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        with self.guarded():
+        with self.translating_errors():
             self.connection.cursor().executemany(sql.encode(), rows)
 
     def result_fields(self, sql: str) -> list[ResultField]:
@@ -205,7 +207,7 @@ class PostgresSession(Session):
     def copy_out(self, sql: str, chunk_bytes: int) -> Iterator[Chunk]:
         """Run a COPY TO, and yield its messages in chunks. Each is a row, except for the binary format's trailer."""
         server = self.connection.pgconn
-        with self.guarded():
+        with self.translating_errors():
             server.send_query_params(sql.encode(), None)
             self._expect_result(pq.ExecStatus.COPY_OUT)
             next_row = server.get_copy_data  # the loop runs once for each row, so it calls libpq directly
@@ -231,7 +233,7 @@ class PostgresSession(Session):
 
     def printed_rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Like `rows`, but each value is the text that the server prints for it, whatever its type."""
-        with self.guarded():
+        with self.translating_errors():
             result = self.connection.pgconn.exec_params(sql.encode(), None)
             self._check_result(result, pq.ExecStatus.TUPLES_OK)
         loader = Transformer(self.connection)
@@ -242,7 +244,7 @@ class PostgresSession(Session):
     def run_with_binary(self, sql: str, parameters: Sequence[bytes]) -> int:
         """Like `run`, with parameters in the binary form of the types that the statement casts them to."""
         formats = [pq.Format.BINARY] * len(parameters)
-        with self.guarded():
+        with self.translating_errors():
             result = self.connection.pgconn.exec_params(sql.encode(), parameters, param_formats=formats)
             self._check_result(result, pq.ExecStatus.COMMAND_OK)
         return result.command_tuples or 0
@@ -282,12 +284,12 @@ class PostgresSession(Session):
     def copy_in(self, sql: str, data: Iterable[Any]) -> int:
         """Run a COPY FROM with these bytes, and return the number of rows that the server took."""
         cursor = self.connection.cursor()
-        with self.guarded(), cursor.copy(sql.encode()) as copy:
+        with self.translating_errors(), cursor.copy(sql.encode()) as copy:
             for chunk in data:
                 copy.write(chunk)
         return cursor.rowcount
 
-    def explain(self, error: psycopg.Error) -> StreamError:
+    def translate_error(self, error: psycopg.Error) -> StreamError:
         return translate(error, self.subject, is_sql_ascii=self.is_sql_ascii)
 
     def interrupt(self) -> None:

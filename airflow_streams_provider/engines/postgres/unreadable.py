@@ -29,6 +29,6 @@ def noted_if_hidden(column: Column, table: TableName, hidden: Collection[str], a
 
 def why_unreadable(session: PostgresSession, table: TableName) -> str | None:
     """Row-level security, also behind a view, fails a query before its first row."""
-    with session.about(f"{table} in the source"):
+    with session.errors_about(f"{table} in the source"):
         refusal = session.refusal_of(f"SELECT FROM {SYNTAX.table(table)} LIMIT 0")
     return str(refusal) if refusal else None

@@ -89,7 +89,7 @@ class PostgresTarget(SqlTarget):
     def inspect(
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
     ) -> TargetState:
-        inspector = Inspector(self.session, self.dialect, self._drops, self.filled)
+        inspector = Inspector(self.session, self.dialect, self._drops, self.tables_with_rows)
         state = inspector.inspect(tables, self.ledger_name(request.ledger_schema), sources, request)
         self.dialect = self.dialect.with_server(state.server)
         return state
@@ -103,7 +103,7 @@ class PostgresTarget(SqlTarget):
 
     def _commit_on_other_connection(self, statements: Iterable[str], private: Collection[TableName] = ()) -> None:
         """`private` are new tables on which only their owner is to have rights."""
-        with closing(PostgresTarget(self.session.endpoint)) as other, other.session.about(self.session.subject):
+        with closing(PostgresTarget(self.session.endpoint)) as other, other.session.errors_about(self.session.subject):
             other._begin()
             run_ddl(other.session, statements)
             make_private(other.session, private)
@@ -139,7 +139,7 @@ class PostgresTarget(SqlTarget):
         """The rows pass through a second connection, since only COPY can freeze them, and INSERT ... SELECT can't."""
         load = step.load
         assert load.filled_staging
-        with closing(PostgresSource(self.session.endpoint)) as staged, self.session.about(load.name):
+        with closing(PostgresSource(self.session.endpoint)) as staged, self.session.errors_about(load.name):
             staged.open_snapshot([])
             read = p.Read(TableSchema(load.filled_staging, self.dialect.engine, load.columns), load.columns)
             return self.copy(step, RawRows(staged.read_raw(read)))
@@ -150,9 +150,9 @@ class PostgresTarget(SqlTarget):
             locks.end_other_writers(self.session, existing.values())  # they belong to an attempt that has failed
             super().discard(existing)
 
-    def create_staging(self, load: p.Load) -> None:
+    def create_temporary_table(self, load: p.Load) -> None:
         if not load.old_key:
-            super().create_staging(load)
+            super().create_temporary_table(load)
             return
         dialect = self.dialect
         columns = [dialect.quote(column.name) for column in load.columns if column.name not in load.old_key]
@@ -160,7 +160,7 @@ class PostgresTarget(SqlTarget):
             f"{dialect.quote(name)} AS {dialect.quote(old)}" for name, old in zip(load.key, load.old_key, strict=True)
         ]
         rows = f"SELECT {', '.join(columns)} FROM {dialect.table(load.name)}"
-        self.session.run(f"CREATE TEMP TABLE {dialect.staging(load)} ON COMMIT DROP AS {rows} WITH NO DATA")
+        self.session.run(f"CREATE TEMP TABLE {dialect.temporary_table_sql(load)} ON COMMIT DROP AS {rows} WITH NO DATA")
 
     def prepare_staged(self, load: p.Load) -> None:
         if load.key:  # nothing analyzes a temporary table, and the join's plan depends on its size
@@ -175,7 +175,10 @@ class PostgresTarget(SqlTarget):
         )
 
     def execute(self, step: p.Step) -> Counts:
-        with self.session.about(activity(step)), self.session.watching_joins(enabled=self._joins_many_rows(step)):
+        with (
+            self.session.errors_about(activity(step)),
+            self.session.watching_joins(enabled=self._joins_many_rows(step)),
+        ):
             if isinstance(step, p.Merge) and step.unvalidated:
                 return self._merge_despite_unvalidated(step)
             return self._execute(step)
@@ -188,7 +191,7 @@ class PostgresTarget(SqlTarget):
     def _merge_despite_unvalidated(self, step: p.Merge) -> Counts:
         """Dropping the NOT VALID constraints keeps readers waiting, so that is done only once a row has broken one."""
         try:
-            with self.attempt():
+            with self.undoing_on_error():
                 counts = self._execute(step)
                 if any(constraint.parent for constraint in step.unvalidated):
                     self._check_deferred()
@@ -270,7 +273,7 @@ class PostgresTarget(SqlTarget):
     def run_statements(self, step: p.Step) -> None:
         if isinstance(step, p.Create):
             for table, statements in self.dialect.create_by_table(step.tables, step.staging_tables_for):
-                with self.session.about(table):
+                with self.session.errors_about(table):
                     run_ddl(self.session, statements)
             return
         run_ddl(self.session, self.dialect.statements(step))

@@ -31,13 +31,13 @@ class ChangeTarget(Protocol):
 
     def drop_key_remedy(self, key: ForeignKey) -> Remedy: ...
 
-    def attempt(self) -> AbstractContextManager[None]: ...
+    def undoing_on_error(self) -> AbstractContextManager[None]: ...
 
-    def without_reference_checks(self) -> AbstractContextManager[object]: ...
+    def without_foreign_key_checks(self) -> AbstractContextManager[object]: ...
 
-    def create_staging(self, load: Load) -> None: ...
+    def create_temporary_table(self, load: Load) -> None: ...
 
-    def drop_staging(self, load: Load) -> None: ...
+    def drop_temporary_tables(self, load: Load) -> None: ...
 
     def write(self, step: Copy, rows: Rows) -> int: ...
 
@@ -56,10 +56,10 @@ class SqlChangeWriter:
 
     @contextmanager
     def begin(self, enforced: Sequence[ForeignKey]) -> Iterator[None]:
-        for sql in self._sql.before_changes:
+        for sql in self._sql.cdc_transaction_setup:
             self._session.run(sql)
         try:
-            with self._target.without_reference_checks():
+            with self._target.without_foreign_key_checks():
                 yield
         except DataError as error:
             is_refused_row = set(FOR_A_BAD_ROW) <= set(error.remedies)
@@ -71,14 +71,14 @@ class SqlChangeWriter:
                     ) from error
             raise
 
-    def attempt(self) -> AbstractContextManager[None]:
-        return self._target.attempt()
+    def undoing_on_error(self) -> AbstractContextManager[None]:
+        return self._target.undoing_on_error()
 
-    def drop_staging(self, load: Load) -> None:
-        self._target.drop_staging(load)
+    def drop_temporary_tables(self, load: Load) -> None:
+        self._target.drop_temporary_tables(load)
 
     def count_present(self, load: Load) -> int:
-        return int(self._session.value(f"SELECT count(*) FROM {self._sql.matched(load)}"))
+        return int(self._session.value(f"SELECT count(*) FROM {self._sql.staged_joined_to_target(load)}"))
 
     def count_live(self, load: Load) -> int:
         rows = f"{self._sql.relation(load.target)} t WHERE {self._sql.is_removed(load)}"
@@ -90,31 +90,34 @@ class SqlChangeWriter:
 
     def stage_with_old_values(self, moved: Load, complete: Load) -> int:
         sql = self._sql
-        self.drop_staging(complete)
-        self._target.create_staging(complete)
+        self.drop_temporary_tables(complete)
+        self._target.create_temporary_table(complete)
         names = [column.name for column in complete.columns]
         values = [sql.names([name], "s" if name in moved.source_names else "t") for name in names]
         return self._session.run(
-            f"INSERT INTO {sql.staging(complete)} ({sql.names(names)}) "
-            f"SELECT {', '.join(values)} FROM {sql.matched(moved)}"
+            f"INSERT INTO {sql.temporary_table_sql(complete)} ({sql.names(names)}) "
+            f"SELECT {', '.join(values)} FROM {sql.staged_joined_to_target(moved)}"
         )
 
     def drop_restaged(self, moved: Load, complete: Load) -> None:
         sql = self._sql
-        was_found = sql.among(moved.key, sql.staging(complete))
-        self._session.run(f"{sql.delete(sql.staging(moved))} WHERE {was_found}")
+        was_found = sql.is_in_rows(moved.key, sql.temporary_table_sql(complete))
+        self._session.run(f"{sql.delete(sql.temporary_table_sql(moved))} WHERE {was_found}")
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
-        can_join_statements = len(self._sql.together(["", ""])) == 1
+        can_join_statements = len(self._sql.with_checks_at_end(["", ""])) == 1
         self._target.key_actions.check_logged_updates(loads, keys, as_one=as_one and can_join_statements)
 
     def read_children(
         self, parents: Load, values: pa.RecordBatch, key: ForeignKey, child: Load, names: Sequence[str], limit: int
     ) -> list[tuple[Any, ...]]:
         sql = self._sql
-        self.drop_staging(parents)
+        self.drop_temporary_tables(parents)
         self._target.write(Copy(Phase.WRITE, parents, parents.temporary_table, temporary=True), iter([values]))
-        conditions = [sql.among(key.columns, sql.staging(parents), columns=parents.key), *self._is_live(child, "t")]
+        conditions = [
+            sql.is_in_rows(key.columns, sql.temporary_table_sql(parents), columns=parents.key),
+            *self._is_live(child, "t"),
+        ]
         return self._read(child, names, f"{sql.relation(child.target)} t WHERE {' AND '.join(conditions)}", limit)
 
     def unmatched_references(
@@ -144,8 +147,8 @@ class SqlChangeWriter:
     def _read(self, load: Load, names: Sequence[str], rows: str, limit: int) -> list[tuple[Any, ...]]:
         """These columns of up to `limit` of the rows, in the forms that `comparable` gives."""
         columns = [load.target.by_name[name] for name in names]
-        query = self._sql.first(f"SELECT {', '.join(map(self._sql.fetched, columns))} FROM {rows}", limit)
-        with self._session.about(load.name):
+        query = self._sql.limited(f"SELECT {', '.join(map(self._sql.fetched, columns))} FROM {rows}", limit)
+        with self._session.errors_about(load.name):
             found = self._session.rows(query + self._sql.locking_read)
         values_by_column = []
         for at, column in enumerate(columns):

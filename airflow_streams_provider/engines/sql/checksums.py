@@ -48,7 +48,7 @@ class SqlChecksums(ABC):
         """The number of rows and the sum of their hashes, for each bucket that has rows."""
         row_hash = self._hash_of(side, range(len(side.other_types)))
         query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({row_hash})")
-        with self.session.about(side.read.table.name):
+        with self.session.errors_about(side.read.table.name):
             found = self.session.rows(f"{query} GROUP BY 1")
         return {int(bucket): Checksum(int(count), int(hashes)) for bucket, count, hashes in found}
 

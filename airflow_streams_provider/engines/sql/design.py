@@ -45,9 +45,9 @@ class Designer(ABC):
     """
 
     family: frozenset[str]  # the engines whose types are this one's, itself among them
-    indexes_expressions = True  # whether an index may have expressions, or a WHERE
-    defers_references = True  # whether a foreign key may be DEFERRABLE
-    counts_decimals = False  # whether a decimal column may be auto-increment
+    has_expression_indexes = True  # whether an index may have expressions, or a WHERE
+    has_deferrable_keys = True  # whether a foreign key may be DEFERRABLE
+    has_decimal_autoincrement = False  # whether a decimal column may be auto-increment
     keeps_comments = False  # whether comments on tables and columns are copied
 
     def __init__(self, syntax: Syntax, state: TargetState, owners: Mapping[TableName, TableName]) -> None:
@@ -74,12 +74,12 @@ class Designer(ABC):
         """The type of this engine that holds every value of another engine's type."""
 
     @abstractmethod
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         """The default that gives a column of this type the current date or time."""
 
     # Hooks
 
-    def fold_column(self, name: str) -> str:
+    def column_name_key(self, name: str) -> str:
         """A form of a column's name that is equal for two names which this engine takes for the same."""
         return name.lower()
 
@@ -147,7 +147,7 @@ class Designer(ABC):
             return name
         return derived(table.name, name or "_".join(columns))
 
-    def with_counter_positions(self, table: TableSchema) -> TableSchema:
+    def with_sequence_positions(self, table: TableSchema) -> TableSchema:
         """The table, with each sequence at the higher of its positions in the source and in the table it replaces."""
         replaced = self.state.tables.get(table.name)
         columns = []
@@ -184,7 +184,7 @@ class Designer(ABC):
             replace(LEAVE_COLUMN_OUT, action="leave one out with columns"),
             "rename one in the source",
         )
-        for name, count in Counter(self.fold_column(column.name) for column in columns).items():
+        for name, count in Counter(self.column_name_key(column.name) for column in columns).items():
             if count > 1:
                 problem = f"{count} columns would be named {name!r} in the target."
                 self.findings.append(error("column_names_collide", table, problem, *remedies, column=name))
@@ -211,7 +211,7 @@ class Designer(ABC):
         if is_engines_own or loses_interval:
             form = "bytes" if source.kind is Kind.BYTES else "text"
             warn("type_without_counterpart", f"{named} has no counterpart in the target, and is copied as {form}.")
-        elif column.autoincrement and mapped.kind is Kind.DECIMAL and not self.counts_decimals:
+        elif column.autoincrement and mapped.kind is Kind.DECIMAL and not self.has_decimal_autoincrement:
             mapped = self.map_type(integer("", 64))
             warn(
                 "type_narrowed",
@@ -249,7 +249,7 @@ class Designer(ABC):
         if default is None:
             return None
         if default.clock and of.kind in MOMENTS:
-            return Default(self.clock(of), clock=True)
+            return Default(self.current_time_default(of), clock=True)
         if default.literal is not None:
             with suppress(ConversionError):
                 return self.literal_default(_canonical(default.literal, column.type, of), of)
@@ -292,7 +292,7 @@ class Designer(ABC):
         if index.method not in (None, "hash"):
             return None
         is_plain = index.where is None and len(index.columns) == len(index.parts)
-        if not is_plain and not self.indexes_expressions:
+        if not is_plain and not self.has_expression_indexes:
             return None
         parts = tuple(self._rebuilt_part(draft, table, part) for part in index.parts)
         if not all(part.column or part.expression for part in parts):
@@ -365,7 +365,7 @@ class Designer(ABC):
             parent_columns=tuple(map(self.fit, key.parent_columns)),
             on_delete=_without_column_list(key.on_delete),
             on_update=_without_column_list(key.on_update),
-            deferral=key.deferral if self.defers_references else "",
+            deferral=key.deferral if self.has_deferrable_keys else "",
         )
         lost = []
         if rebuilt.deferral != key.deferral:

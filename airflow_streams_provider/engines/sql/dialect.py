@@ -21,10 +21,10 @@ class SqlDialect(KeyedSql):
     """The `Dialect` of a SQL engine. It has no connection, so a plan can show each statement without running it."""
 
     capabilities: ClassVar[Capabilities]
-    stamp_type: str  # the type of a soft-delete column: an instant, to the microsecond
-    clears_in_place = False  # whether it implements `clear`; if not, such a column is dropped and added again
-    drop_reference = "DROP CONSTRAINT"  # how ALTER TABLE drops a foreign key
-    before_changes: Sequence[str] = ()  # statements that start each transaction in which CDC applies changes
+    soft_delete_type: str  # the type of a soft-delete column: an instant, to the microsecond
+    clears_in_place = False  # whether it implements `clear_column`; if not, such a column is dropped and added again
+    drop_foreign_key_keywords = "DROP CONSTRAINT"  # how ALTER TABLE drops a foreign key
+    cdc_transaction_setup: Sequence[str] = ()  # statements that start each transaction in which CDC applies changes
     fetches_bytes_as_hex = False  # whether `fetched` gives bytes as hex digits
     # How to set a savepoint, roll back to it and release it. `{}` is its name, and None says that there is no release.
     savepoint: tuple[str, str, str | None] = ("SAVEPOINT {}", "ROLLBACK TO SAVEPOINT {}", "RELEASE SAVEPOINT {}")
@@ -61,7 +61,7 @@ class SqlDialect(KeyedSql):
         """The statements that change a column and keep its values."""
 
     @abstractmethod
-    def extend(self, step: p.AddConstraints) -> list[str]:
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
         """The statements that add the step's indexes, checks and foreign keys to its table."""
 
     @abstractmethod
@@ -81,9 +81,9 @@ class SqlDialect(KeyedSql):
         """The part of a table that is created before its rows. The rest is faster to add afterwards."""
         return replace(table, indexes=(), checks=(), foreign_keys=())
 
-    def stamp_column(self, name: str) -> Column:
+    def soft_delete_column(self, name: str) -> Column:
         """The column in which a soft delete records its time."""
-        return Column(name, DataType(Kind.INSTANT, self.stamp_type, scale=6))
+        return Column(name, DataType(Kind.INSTANT, self.soft_delete_type, scale=6))
 
     def can_alter(self, before: Column, after: Column) -> bool:
         """Whether `alter_column` can make this change."""
@@ -118,23 +118,25 @@ class SqlDialect(KeyedSql):
             case p.Create():
                 return self.create(step.tables)
             case p.Alter():
-                return [sql for before, after in step.changes for sql in self.change(step.table, before, after)]
+                return [
+                    sql for before, after in step.changes for sql in self.add_or_alter_column(step.table, before, after)
+                ]
             case p.Reshape():
                 return self.reshape(step)
             case p.Empty():
                 deletes = [f"DELETE FROM {self.relation(table)}" for table in step.deleted]
-                return self.truncate(step.truncated) + self.together(deletes)
+                return self.truncate(step.truncated) + self.with_checks_at_end(deletes)
             case p.Copy():
                 return self._copy_statements(step)
             case p.Merge() | p.Remove():
                 changes = [change.sql for change in self.changes(step)]
-                return self.preparation(step) + (self.together(changes) if step.cyclic else changes)
+                return self.preparation(step) + (self.with_checks_at_end(changes) if step.cyclic else changes)
             case p.SwitchTriggers():
                 return [trigger.switch[step.on] for trigger in step.triggers if trigger.switch]
             case p.RunSql() | p.WriteSql():
                 return [step.sql]
             case p.AddConstraints():
-                return self.extend(step)
+                return self.add_constraints(step)
             case p.Analyze():
                 return self.analyze(step.tables)
             case p.CheckShrink() | p.CheckReferences():  # these change nothing
@@ -155,9 +157,9 @@ class SqlDialect(KeyedSql):
         """The statements that must run before the step's `changes`."""
         if isinstance(step, p.Remove):
             return []
-        return [sql for load in step.loads for sql in self.narrow(load)]
+        return [sql for load in step.loads for sql in self.stage_changed_rows(load)]
 
-    def change(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+    def add_or_alter_column(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
         """The statements that alter a column, or add it if there is no `before`."""
         if before:
             return self.alter_column(table, before, after)
@@ -178,20 +180,20 @@ class SqlDialect(KeyedSql):
         removed.sort(key=lambda column: not column.generated)
         added.sort(key=lambda column: bool(column.generated))
 
-        statements = self.emptying(step) + self.drop_constraints(change.dropped)
+        statements = self.archive_and_empty(step) + self.drop_constraints(change.dropped)
         for column in removed:
             statements.append(f"{alter} DROP COLUMN {self.quote(column.name)}")
         for old_name, new_name in change.renamed.items():
             statements.append(f"{alter} RENAME COLUMN {self.quote(old_name)} TO {self.quote(new_name)}")
         for old, new in change.altered:
-            statements += self.change(table, old, new)
+            statements += self.add_or_alter_column(table, old, new)
         for old, new in cleared_in_place:
-            statements += self.clear(table, old, new)
+            statements += self.clear_column(table, old, new)
         for column in added:
-            statements += self.change(table, None, column)
-        return statements + self.extend(change.extension(step))
+            statements += self.add_or_alter_column(table, None, column)
+        return statements + self.add_constraints(change.add_constraints_step(step))
 
-    def emptying(self, step: p.Reshape) -> list[str]:
+    def archive_and_empty(self, step: p.Reshape) -> list[str]:
         """The statements that archive and delete the table's rows first, as far as the step asks for that."""
         rows = self.relation(step.before)
         statements = []
@@ -204,7 +206,7 @@ class SqlDialect(KeyedSql):
     def drop_constraints(self, table: TableSchema) -> list[str]:
         """The statements that drop every foreign key, check and index that `table` lists."""
         alter = f"ALTER TABLE {self.table(table.name)}"
-        statements = [f"{alter} {self.drop_reference} {self.quote(key.name)}" for key in table.foreign_keys]
+        statements = [f"{alter} {self.drop_foreign_key_keywords} {self.quote(key.name)}" for key in table.foreign_keys]
         statements += [f"{alter} DROP CONSTRAINT {self.quote(check.name)}" for check in table.checks]
         for index in table.indexes:
             if index.primary or index.constraint:
@@ -213,7 +215,7 @@ class SqlDialect(KeyedSql):
                 statements.append(f"DROP INDEX {self.table(TableName(table.name.schema, index.name))}")
         return statements
 
-    def clear(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+    def clear_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         """The statements that redefine a column and discard its values. See `clears_in_place`."""
         raise NotImplementedError
 
@@ -221,7 +223,7 @@ class SqlDialect(KeyedSql):
         """The statements that truncate these tables. There may be none."""
         return [f"TRUNCATE TABLE {self.relation(table)}" for table in tables]
 
-    def together(self, statements: list[str]) -> list[str]:
+    def with_checks_at_end(self, statements: list[str]) -> list[str]:
         """The statements, such that foreign keys are checked only after the last, if the engine has a way.
 
         An engine that joins them returns one query, whose one row has the number of rows that each has changed.

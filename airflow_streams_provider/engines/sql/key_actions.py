@@ -68,10 +68,12 @@ class KeyActions:
                 overwriting = [load for load in writing if load.old_key]
             else:
                 overwriting = writing + [load for load in child_loads if load.removal and not load.soft_delete]
-            is_overwritten = [sql.among(load.key, sql.staging(load), columns=load.old_key) for load in overwriting]
+            is_overwritten = [
+                sql.is_in_rows(load.key, sql.temporary_table_sql(load), columns=load.old_key) for load in overwriting
+            ]
             children = [self._children(key, unless=is_overwritten)]
             if as_one:
-                children += map(sql.staging, writing)
+                children += map(sql.temporary_table_sql, writing)
             if any(self._any_refers(key, rows, parents) for rows in children):
                 raise self._refusal(key, "UPDATE")
 
@@ -83,7 +85,10 @@ class KeyActions:
                 columns = [column for column in sql.updated_columns(load) if column.name in key.parent_columns]
                 if load.name == key.parent and columns:
                     referenced = sql.names(key.parent_columns, "t")
-                    yield key, f"(SELECT {referenced} FROM {sql.matched(load)} WHERE {sql.differs(columns)})"
+                    yield (
+                        key,
+                        f"(SELECT {referenced} FROM {sql.staged_joined_to_target(load)} WHERE {sql.differs(columns)})",
+                    )
 
     def _deleted_parents(self, key: ForeignKey, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
         """A subquery for the referenced values of the rows that the load deletes."""
@@ -101,7 +106,7 @@ class KeyActions:
 
     def _any_refers(self, key: ForeignKey, children: str, parents: str) -> bool:
         # It counts, since a LIMIT makes the server's planner expect an early match, and there is usually none.
-        query = f"SELECT count(*) FROM {children} c JOIN {parents} t ON {self._sql.refers(key)}"
+        query = f"SELECT count(*) FROM {children} c JOIN {parents} t ON {self._sql.child_refers_to_parent(key)}"
         return int(self._session.value(query + self._sql.locking_read)) > 0
 
     def _refusal(self, key: ForeignKey, event: str) -> ForeignKeyActionError:

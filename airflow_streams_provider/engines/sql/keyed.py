@@ -40,9 +40,9 @@ def in_one_statement(statements: list[str]) -> list[str]:
 class KeyedSql(Syntax):
     """The part of `SqlDialect` that writes rows. An engine usually overrides only the first two sections."""
 
-    overriding = ""  # follows an INSERT's list of columns, and lets it set an identity column
+    identity_override = ""  # follows an INSERT's list of columns, and lets it set an identity column
     locking_read = ""  # ends a SELECT that must see and lock the latest rows, and not those of its snapshot
-    merges = False  # whether one MERGE takes the place of the UPDATE and the INSERT
+    uses_merge = False  # whether one MERGE takes the place of the UPDATE and the INSERT
     drop_temporary = "DROP TABLE IF EXISTS"  # drops the temporary table that follows, without a commit
     now = "CURRENT_TIMESTAMP"  # the value that a soft delete writes
 
@@ -67,12 +67,12 @@ class KeyedSql(Syntax):
         """An UPDATE of `table` from the `staged` rows, which `match` joins to it. `assignments` are by quoted name."""
         return f"UPDATE {table} AS t SET {_set_list(assignments)} FROM {staged} AS s WHERE {match} AND {where}"
 
-    def update_own(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
+    def update_in_place(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
         """An UPDATE whose values come from no other table. `joins` says that `where` reads another table."""
-        updated = self.stamping(table) if joins else f"{table} AS t"
+        updated = self.update_target_with_join(table) if joins else f"{table} AS t"
         return f"UPDATE {updated} SET {assignments} WHERE {where}"
 
-    def stamping(self, table: str) -> str:
+    def update_target_with_join(self, table: str) -> str:
         """What follows UPDATE when a subquery of its condition reads another table. It must call the table `t`."""
         return f"{table} AS t"
 
@@ -88,7 +88,7 @@ class KeyedSql(Syntax):
         """The statement, such that a violated constraint is an error even if the table declares another outcome."""
         return statement
 
-    def among(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
+    def is_in_rows(self, names: Sequence[str], rows: str, where: str = "", columns: Sequence[str] = ()) -> str:
         """The condition that the columns `names` of `t` equal those of some row of `rows`.
 
         `where` narrows those rows, and calls them `s`. `columns` are their names there, if those differ.
@@ -117,13 +117,13 @@ class KeyedSql(Syntax):
         """
         return []
 
-    def narrow(self, load: Load) -> list[str]:
-        """The statements that fill `pending`, for an engine that first sets the unchanged rows aside."""
+    def stage_changed_rows(self, load: Load) -> list[str]:
+        """The statements that fill `changed_rows`, for an engine that first sets the unchanged rows aside."""
         return []
 
-    def pending(self, load: Load) -> str:
+    def changed_rows(self, load: Load) -> str:
         """The staged rows that an update or an insert looks at. Unchanged ones may be left out."""
-        return self.staged(load)
+        return self.staged_rows(load)
 
     # The statements of a step
 
@@ -137,11 +137,17 @@ class KeyedSql(Syntax):
 
     def _updates_and_inserts(self, load: Load) -> Iterator[Change]:
         assignments = self.assignments(load) if load.updates else {}
-        if assignments and self.merges:
+        if assignments and self.uses_merge:
             yield self._merge_statement(load, assignments)
             return
         if assignments:
-            sql = self.update(self._written(load), self.pending(load), assignments, self.match(load), self.is_due(load))
+            sql = self.update(
+                self._written(load),
+                self.changed_rows(load),
+                assignments,
+                self.keys_match(load),
+                self.needs_update(load),
+            )
             yield Change(load, "updated", sql)
         if load.inserts:
             yield Change(load, "inserted", self._insert_statement(load))
@@ -157,8 +163,8 @@ class KeyedSql(Syntax):
         return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._rows_to_insert(load)}"
 
     def _merge_statement(self, load: Load, assignments: Mapping[str, str]) -> Change:
-        sql = f"MERGE INTO {self._written(load)} t USING {self.pending(load)} s ON ({self.match(load)}) "
-        sql += self.when_matched(_set_list(assignments), self.is_due(load))
+        sql = f"MERGE INTO {self._written(load)} t USING {self.changed_rows(load)} s ON ({self.keys_match(load)}) "
+        sql += self.when_matched(_set_list(assignments), self.needs_update(load))
         if not load.inserts:
             return Change(load, "updated", sql)
         columns, values = self._inserted_columns_and_values(load)
@@ -169,31 +175,31 @@ class KeyedSql(Syntax):
         where = self.is_removed(load, still_referenced_by)
         if load.soft_delete:
             assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.keep_update_timestamps(load.target)}"
-            return self.update_own(self._written(load), assignments, where, joins=True)
+            return self.update_in_place(self._written(load), assignments, where, joins=True)
         return f"{self.delete(self._written(load))} WHERE {where}"
 
     # The tables and rows that the statements read
 
-    def staging(self, load: Load) -> str:
+    def temporary_table_sql(self, load: Load) -> str:
         """The temporary table that holds the source's rows."""
         return self.table(load.temporary_table)
 
-    def staged(self, load: Load) -> str:
+    def staged_rows(self, load: Load) -> str:
         """The source's rows, as a table or a subquery. Of rows with one key, it has those of the highest version."""
-        rows = self.staging(load)
+        rows = self.temporary_table_sql(load)
         if not (load.version and load.may_repeat_keys):
             return rows
         version = self._version(load, "r")
         highest_first = f"CASE WHEN {version} IS NULL THEN 1 ELSE 0 END, {version} DESC"
         rank = f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {highest_first})"
-        rank_column = self.own_column(load, "rank")
+        rank_column = self.helper_column(load, "rank")
         return f"(SELECT * FROM (SELECT r.*, {rank} AS {rank_column} FROM {rows} r) r WHERE {rank_column} = 1)"
 
-    def matched(self, load: Load) -> str:
+    def staged_joined_to_target(self, load: Load) -> str:
         """What follows FROM to join the staged rows to the target's rows with the same key."""
-        return f"{self.staged(load)} s JOIN {self._written(load)} t ON {self.match(load)}"
+        return f"{self.staged_rows(load)} s JOIN {self._written(load)} t ON {self.keys_match(load)}"
 
-    def own_column(self, load: Load, purpose: str) -> str:
+    def helper_column(self, load: Load, purpose: str) -> str:
         """A quoted name for a helper column, which none of the staged columns has."""
         taken = {column.name.lower() for column in load.columns}
         name = OWN_PREFIX + purpose
@@ -206,9 +212,9 @@ class KeyedSql(Syntax):
         return self.table(load.staging_table) if load.staging_table else self.relation(load.target)
 
     def _rows_to_insert(self, load: Load) -> str:
-        rows = f"{self.pending(load)} s"
+        rows = f"{self.changed_rows(load)} s"
         if load.skips_present:
-            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} t WHERE {self.match(load)})"
+            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} t WHERE {self.keys_match(load)})"
         return rows
 
     # The columns and values that they write
@@ -246,11 +252,11 @@ class KeyedSql(Syntax):
         if load.soft_delete and load.stamps:
             names.append(load.soft_delete)
             values += f", {self.now}"
-        return f"({self.names(names)}){self.overriding}", values
+        return f"({self.names(names)}){self.identity_override}", values
 
     # Conditions
 
-    def match(self, load: Load) -> str:
+    def keys_match(self, load: Load) -> str:
         """The condition that `t` and `s` are the same row. A row whose key changes is found by its old key."""
         pairs = zip(load.key, load.old_key or load.key, strict=True)
         return " AND ".join(f"t.{self.quote(stored)} = s.{self.quote(staged)}" for stored, staged in pairs)
@@ -261,8 +267,8 @@ class KeyedSql(Syntax):
         The subquery has a `t` of its own, since PostgreSQL would run a correlated one for each row of the table.
         DISTINCT lets MySQL read the table that it changes.
         """
-        keys = f"SELECT DISTINCT {self.names(load.key, 't')} FROM {self.matched(load)} WHERE {where}"
-        return self.among(load.key, f"({keys})")
+        keys = f"SELECT DISTINCT {self.names(load.key, 't')} FROM {self.staged_joined_to_target(load)} WHERE {where}"
+        return self.is_in_rows(load.key, f"({keys})")
 
     def is_outdated(self, load: Load) -> str:
         """The condition that `t` differs from `s`, or is soft-deleted and must be restored."""
@@ -275,7 +281,7 @@ class KeyedSql(Syntax):
             tests.append(f"t.{self.quote(load.soft_delete)} IS NOT NULL")
         return f"({' OR '.join(tests)})"
 
-    def is_due(self, load: Load) -> str:
+    def needs_update(self, load: Load) -> str:
         """The condition that a matched row is to be updated: it is outdated, and its version is not the higher one."""
         where = "1 = 1" if load.resets else self.is_outdated(load)
         if load.version:
@@ -285,29 +291,29 @@ class KeyedSql(Syntax):
 
     def is_removed(self, load: Load, still_referenced_by: Sequence[ForeignKey] = ()) -> str:
         """The condition that the load deletes `t`. A row stays while one of `still_referenced_by` refers to it."""
-        rows = self.staging(load)
+        rows = self.temporary_table_sql(load)
         if load.removal is not Removal.MATCHED:
             conditions = self.conditions(load.scope)
         elif load.exact_keys and not all(column.type.kind is Kind.INTEGER for column in load.columns):
             conditions = [self.is_matched(load, f"NOT {self.differs(load.columns)}")]
         else:
-            conditions = [self.among(load.key, rows)]
+            conditions = [self.is_in_rows(load.key, rows)]
         if load.removal is Removal.MISSING:
-            conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} s WHERE {self.match(load)})")
+            conditions.append(f"NOT EXISTS (SELECT 1 FROM {rows} s WHERE {self.keys_match(load)})")
         if load.soft_delete:
             conditions.append(f"t.{self.quote(load.soft_delete)} IS NULL")
         else:
-            conditions += [self.unreferenced(key, load) for key in still_referenced_by if key.parent == load.name]
+            conditions += [self.is_unreferenced(key, load) for key in still_referenced_by if key.parent == load.name]
         return " AND ".join(conditions) or "1 = 1"
 
-    def refers(self, key: ForeignKey) -> str:
+    def child_refers_to_parent(self, key: ForeignKey) -> str:
         """The condition that the child `c` refers to the parent `t`."""
         pairs = zip(key.parent_columns, key.columns, strict=True)
         return " AND ".join(f"t.{self.quote(parent)} = c.{self.quote(child)}" for parent, child in pairs)
 
-    def unreferenced(self, key: ForeignKey, load: Load) -> str:
+    def is_unreferenced(self, key: ForeignKey, load: Load) -> str:
         """The condition that no row refers to `t`, a row of the load's table, through this key."""
-        return f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} c WHERE {self.refers(key)})"
+        return f"NOT EXISTS (SELECT 1 FROM {self.table(key.table)} c WHERE {self.child_refers_to_parent(key)})"
 
     def _version(self, load: Load, alias: str) -> str:
         assert load.version
@@ -318,14 +324,14 @@ class KeyedSql(Syntax):
     def repeated_key_query(self, load: Load) -> str:
         """Selects one key that several staged rows share, if there is one."""
         key = self.names(load.key)
-        return self.first(f"SELECT {key} FROM {self.staged(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
+        return self.limited(f"SELECT {key} FROM {self.staged_rows(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
 
     def differing_row_query(self, load: Load, column: Column) -> str:
         """Selects the key of one row whose staged value in this column differs from the target's, if there is one."""
-        joined = f"{self._written(load)} t JOIN {self.staged(load)} s ON {self.match(load)}"
-        return self.first(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
+        joined = f"{self._written(load)} t JOIN {self.staged_rows(load)} s ON {self.keys_match(load)}"
+        return self.limited(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
 
-    def orphans(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:
+    def orphans_query(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:
         """Selects one row of `select`, such as count(*), from the children `c` that refer to no parent.
 
         A table that is in `staging_tables_for` is read from its staging table.
@@ -333,9 +339,11 @@ class KeyedSql(Syntax):
         child = self.table(staging_tables_for.get(key.table, key.table))
         parent = self.table(staging_tables_for.get(key.parent, key.parent))
         has_reference = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
-        lacks_parent = f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.refers(key)}{self.locking_read})"
+        lacks_parent = (
+            f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.child_refers_to_parent(key)}{self.locking_read})"
+        )
         query = f"SELECT {select} FROM {child} c WHERE {has_reference} AND {lacks_parent}"
-        return self.first(query, 1) + self.locking_read
+        return self.limited(query, 1) + self.locking_read
 
 
 def _set_list(assignments: Mapping[str, str]) -> str:

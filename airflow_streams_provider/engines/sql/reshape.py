@@ -19,7 +19,7 @@ class Difference:
     cleared: list[tuple[Column, Column]]  # their values are discarded
     new: list[Column]
 
-    def extension(self, step: p.Reshape) -> p.AddConstraints:
+    def add_constraints_step(self, step: p.Reshape) -> p.AddConstraints:
         """The step that adds the new indexes and constraints."""
         return p.AddConstraints(step.phase, step.after, self.added.indexes, self.added.checks, self.added.foreign_keys)
 

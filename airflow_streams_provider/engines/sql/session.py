@@ -12,9 +12,8 @@ from ...core.places import Database
 LOCK_WAIT_SECONDS: Final = 300  # how long a statement waits for a lock that another session holds
 
 # Sentences that end the message of a driver's error.
-NO_RIGHT: Final = "Grant the right, or use another account."
-RETRY: Final = "Nothing is half written; try again."
-BAD_ROW: Final = "Correct the row, or leave it out with where."
+GRANT_ADVICE: Final = "Grant the right, or use another account."
+RETRY_ADVICE: Final = "Nothing is half written; try again."
 
 
 class TransactionEnded(StreamError):
@@ -36,9 +35,9 @@ class Endpoint:
 
 
 class Session(ABC):
-    """An open connection. Every call of the driver stands inside `guarded`."""
+    """An open connection. Every call of the driver stands inside `translating_errors`."""
 
-    driver_error: type[Exception] | tuple[type[Exception], ...]  # the errors that `explain` translates
+    driver_error: type[Exception] | tuple[type[Exception], ...]  # the errors that `translate_error` translates
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -58,7 +57,7 @@ class Session(ABC):
         """Run a statement that has the driver's placeholders, once for each row."""
 
     @abstractmethod
-    def explain(self, error: Any) -> StreamError:
+    def translate_error(self, error: Any) -> StreamError:
         """Translate a `driver_error` into the fitting kind of error, whose message starts with `subject`."""
 
     @abstractmethod
@@ -80,17 +79,17 @@ class Session(ABC):
         self.interrupt()
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Translate the driver's errors in this block. Refuses to start once the session is cancelled."""
         if self.cancelled:
             raise StreamError("The run was stopped.")
         try:
             yield
         except self.driver_error as error:
-            raise self.explain(error) from error
+            raise self.translate_error(error) from error
 
     @contextmanager
-    def about(self, subject: object) -> Iterator[None]:
+    def errors_about(self, subject: object) -> Iterator[None]:
         """Name what the errors in this block are about, such as a table."""
         outer = self.subject
         self.subject = str(subject)

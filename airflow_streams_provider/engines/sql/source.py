@@ -19,7 +19,7 @@ from .session import Session
 from .syntax import Syntax
 
 
-class SqlEndpoint:
+class SqlConnected:
     """What a SQL source and a SQL target have in common. A subclass sets both attributes when it connects."""
 
     session: Session
@@ -27,7 +27,7 @@ class SqlEndpoint:
 
     def count(self, read: Read, limit: int | None = None) -> int:
         """The number of the read's rows. With a limit, it stops counting there."""
-        with self.session.about(read.table.name):
+        with self.session.errors_about(read.table.name):
             return int(self.session.value(self.syntax.count(read, limit)))
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
@@ -43,7 +43,7 @@ class SqlEndpoint:
         self.session.close()
 
 
-class SqlSource(SqlEndpoint, ABC):
+class SqlSource(SqlConnected, ABC):
     """A source that runs SQL. See `Source` and `SqlDatabase` for what `transfer` expects of it."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class SqlSource(SqlEndpoint, ABC):
         described = []
         for item in selected:
             name = item.source.name
-            with self.session.about(f"{name} in the source"):
+            with self.session.errors_about(f"{name} in the source"):
                 if item.query:
                     columns = self.describe_query(enclosed(item.query, engine))
                     table = TableSchema(name, engine, tuple(columns), loose=True)
@@ -128,13 +128,13 @@ class SqlSource(SqlEndpoint, ABC):
         """Up to `limit` distinct values of the read's columns, as text, in rows that its `where` does not select."""
         left_out = replace(read, where=f"CASE WHEN {read.where} THEN 1 ELSE 0 END = 0")
         names = self.syntax.names(column.name for column in read.columns)
-        query = self.syntax.first(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
+        query = self.syntax.limited(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
         rows: list[tuple[str | None, ...]] = []
         for batch in self.read(Read(read.table, read.columns, query)):
             rows += zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True)
         return rows
 
-    def can_judge(self, columns: Sequence[Column]) -> bool:
+    def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
         """Whether `selects_any` works here: each column must keep its type in a UNION with a quoted constant."""
         return False
 
@@ -161,7 +161,7 @@ class SqlSource(SqlEndpoint, ABC):
         """The greatest value of the read's one column, as canonical text. None if there is none."""
         (column,) = read.columns
         greatest = f"max({self.syntax.ordered(self.syntax.quote(column.name), column.type)})"
-        with self.session.about(read.table.name):
+        with self.session.errors_about(read.table.name):
             value = self.session.value(self.syntax.select(read, self.as_text(greatest)))
         return None if value is None else str(value).removesuffix("+00")
 

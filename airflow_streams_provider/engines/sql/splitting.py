@@ -16,7 +16,7 @@ _SPLITTABLE_KINDS: Final = MOMENTS | {Kind.INTEGER, Kind.DECIMAL, Kind.TEXT, Kin
 _ROUND_TRIP_CHARSETS: Final = (None, "ascii", "latin1", "utf8", "utf8mb3", "utf8mb4")
 
 
-class DivisibleSource(SqlSource):
+class ParallelSqlSource(SqlSource):
     """A SQL source that is a `ParallelSource`."""
 
     @abstractmethod
@@ -55,6 +55,6 @@ class DivisibleSource(SqlSource):
             conditions.append(f"{name} > {syntax.constant(after, column.type)}")
         where = " AND ".join(conditions) or "TRUE"
         key = f"SELECT {name} FROM {syntax.relation(read.table)} WHERE {where} ORDER BY {name} LIMIT 1 OFFSET {rows}"
-        with self.session.about(f"{read.table.name} in the source"):
+        with self.session.errors_about(f"{read.table.name} in the source"):
             value = self.session.value(f"SELECT {self.as_text(name)} FROM ({key}) AS one_key")
         return None if value is None else str(value)

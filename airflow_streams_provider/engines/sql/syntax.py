@@ -14,7 +14,7 @@ class Syntax(ABC):
 
     name_quote = '"'  # the character around a quoted identifier
     account = ""  # the connected account, as GRANT spells it
-    from_nothing = ""  # ends a SELECT that reads no table, such as " FROM dual"
+    from_dual = ""  # ends a SELECT that reads no table, such as " FROM dual"
     has_booleans = True  # whether a condition is a value, and TRUE and FALSE are constants
     length_function: str | None = "char_length"  # counts a text's characters; None if no function does so exactly
 
@@ -94,9 +94,9 @@ class Syntax(ABC):
         """A query for the number of the read's rows. With a limit, it stops counting there."""
         if limit is None:
             return self.select(read, "count(*)")
-        return f"SELECT count(*) FROM ({self.first(self.select(read, '1 AS one'), limit)}) some_rows"
+        return f"SELECT count(*) FROM ({self.limited(self.select(read, '1 AS one'), limit)}) some_rows"
 
-    def first(self, select: str, count: int) -> str:
+    def limited(self, select: str, count: int) -> str:
         """The SELECT, limited to `count` rows."""
         return f"{select} LIMIT {count}"
 

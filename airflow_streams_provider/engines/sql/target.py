@@ -22,7 +22,7 @@ from .key_actions import KeyActions
 from .keyed import Change
 from .ledger import SqlLedger
 from .session import TransactionEnded
-from .source import SqlEndpoint
+from .source import SqlConnected
 from .unique_conflicts import merge_resolving_conflicts
 from .user_sql import bind_marks, python_rows, run_user_sql
 
@@ -54,7 +54,7 @@ def _table_names(loads: Sequence[p.Load]) -> str:
     return ", ".join(str(load.name) for load in loads)
 
 
-class SqlTarget(SqlEndpoint, ABC):
+class SqlTarget(SqlConnected, ABC):
     """A target that runs SQL. See `Target` for what `transfer` expects of it.
 
     An engine adds `naming`, `identity`, `lock` and `inspect`, and the abstract methods here.
@@ -76,7 +76,7 @@ class SqlTarget(SqlEndpoint, ABC):
     def copy(self, step: p.Copy, rows: Rows) -> int:
         """Load the rows into `step.into`, which exists, and return how many the server took."""
 
-    def without_reference_checks(self) -> AbstractContextManager[object]:
+    def without_foreign_key_checks(self) -> AbstractContextManager[object]:
         """A block in which foreign keys are not checked, for an engine that checks them row by row."""
         return nullcontext()
 
@@ -98,7 +98,7 @@ class SqlTarget(SqlEndpoint, ABC):
         return False
 
     @contextmanager
-    def attempt(self) -> Iterator[None]:
+    def undoing_on_error(self) -> Iterator[None]:
         """A savepoint: what is done in this block is undone if it raises a `StreamError`, and the transaction goes on.
 
         A `TransientError` passes as it is. `TransactionEnded` says that the server has rolled everything back.
@@ -142,7 +142,7 @@ class SqlTarget(SqlEndpoint, ABC):
 
     def check_cancelled(self) -> None:
         """Raise if the run has been cancelled."""
-        with self.session.guarded():
+        with self.session.translating_errors():
             pass
 
     def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
@@ -173,10 +173,10 @@ class SqlTarget(SqlEndpoint, ABC):
         self.session.cancelled = False
         self.session.run("ROLLBACK")
 
-    def filled(self, tables: Sequence[TableSchema]) -> Iterator[TableName]:
+    def tables_with_rows(self, tables: Sequence[TableSchema]) -> Iterator[TableName]:
         """The names of those tables that have at least one row."""
         probes = [
-            f"SELECT {at}{self.dialect.from_nothing} WHERE EXISTS (SELECT 1 FROM {self.dialect.relation(table)})"
+            f"SELECT {at}{self.dialect.from_dual} WHERE EXISTS (SELECT 1 FROM {self.dialect.relation(table)})"
             for at, table in enumerate(tables)
         ]
         for start in range(0, len(probes), _TABLES_PER_PROBE):
@@ -185,25 +185,25 @@ class SqlTarget(SqlEndpoint, ABC):
 
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
         """Run a step that takes rows from the source, and return how many the server took."""
-        with self.session.about(step.load.name):
+        with self.session.errors_about(step.load.name):
             if isinstance(step, p.WriteSql):
                 return self._write_with_user_sql(step, rows)
             if step.temporary:
-                self.create_staging(step.load)
-            with self.without_reference_checks() if step.unchecked else nullcontext():
+                self.create_temporary_table(step.load)
+            with self.without_foreign_key_checks() if step.unchecked else nullcontext():
                 count = self.copy(step, rows)
             if step.temporary:
                 self.prepare_staged(step.load)
             return count
 
-    def create_staging(self, load: p.Load) -> None:
+    def create_temporary_table(self, load: p.Load) -> None:
         """Create the load's temporary table."""
         for sql in self.dialect.create_temporary(load):
             self.session.run(sql)
 
-    def drop_staging(self, load: p.Load) -> None:
+    def drop_temporary_tables(self, load: p.Load) -> None:
         """Drop the load's temporary tables, if they exist."""
-        for table in dict.fromkeys((self.dialect.staging(load), self.dialect.pending(load))):
+        for table in dict.fromkeys((self.dialect.temporary_table_sql(load), self.dialect.changed_rows(load))):
             self.session.run(f"{self.dialect.drop_temporary} {table}")
 
     def run_each(self, sql: str, rows: Iterator[Sequence[Any]], columns: Sequence[Column]) -> None:
@@ -240,13 +240,13 @@ class SqlTarget(SqlEndpoint, ABC):
         """Run a step that takes no rows from the source, and return the numbers of rows that it changed."""
         match step:
             case p.Merge():
-                with self.session.about(_table_names(step.loads)):
+                with self.session.errors_about(_table_names(step.loads)):
                     return self._merge(step)
             case p.Remove():
-                with self.session.about(_table_names(step.loads)):
+                with self.session.errors_about(_table_names(step.loads)):
                     return self._remove(step)
             case p.Copy():  # other connections have filled its staging table
-                with self.session.about(step.load.name):
+                with self.session.errors_about(step.load.name):
                     self.prepare_staged(step.load)
             case p.CheckReferences():
                 self._check_references(step)
@@ -254,16 +254,16 @@ class SqlTarget(SqlEndpoint, ABC):
                 run_user_sql(self.session, step)
             case p.Empty():
                 self.key_actions.check_emptying(step.protected)
-                with self.without_reference_checks():
+                with self.without_foreign_key_checks():
                     self.run_statements(step)
             case p.Drop():
-                with self.without_reference_checks():
+                with self.without_foreign_key_checks():
                     self.run_statements(step)
             case p.AddConstraints() | p.Alter():
-                with self.session.about(step.table.name), self.without_reference_checks():
+                with self.session.errors_about(step.table.name), self.without_foreign_key_checks():
                     self.run_statements(step)
             case p.Reshape():
-                with self.session.about(step.before.name), self.without_reference_checks():
+                with self.session.errors_about(step.before.name), self.without_foreign_key_checks():
                     self.run_statements(step)
             case p.Create() | p.Restore() | p.SwitchTriggers() | p.AdvanceSequences() | p.Analyze():
                 self.run_statements(step)
@@ -303,7 +303,7 @@ class SqlTarget(SqlEndpoint, ABC):
     def run_changes(self, changes: Sequence[Change], *, as_one: bool) -> Counts:
         """Run the statements in order. With `as_one`, foreign keys are not checked between them, where possible."""
         if as_one:
-            with self.without_reference_checks():
+            with self.without_foreign_key_checks():
                 counted = self._run_as_one(changes)
         else:
             counted = [self.run_change(change) for change in changes]
@@ -313,7 +313,7 @@ class SqlTarget(SqlEndpoint, ABC):
         return counts
 
     def _run_as_one(self, changes: Sequence[Change]) -> list[Counter[str]]:
-        statements = self.dialect.together([change.sql for change in changes])
+        statements = self.dialect.with_checks_at_end([change.sql for change in changes])
         are_joined = len(statements) < len(changes)
         if not are_joined:
             return [self.run_change(change) for change in changes]
@@ -343,12 +343,14 @@ class SqlTarget(SqlEndpoint, ABC):
     def _check_references(self, step: p.CheckReferences) -> None:
         """Refuse a write that leaves more rows without a parent than there were before it."""
         for key in step.foreign_keys:
-            with self.session.about(key.table):
-                orphans = int(self.session.value(self.dialect.orphans(key, step.staging_tables_for, "count(*)")))
+            with self.session.errors_about(key.table):
+                orphans = int(self.session.value(self.dialect.orphans_query(key, step.staging_tables_for, "count(*)")))
                 if step.baseline:
                     self._orphans_before[key] = orphans
                 elif orphans > self._orphans_before.get(key, 0):
-                    query = self.dialect.orphans(key, step.staging_tables_for, self.dialect.names(key.columns, "c"))
+                    query = self.dialect.orphans_query(
+                        key, step.staging_tables_for, self.dialect.names(key.columns, "c")
+                    )
                     example = _shown_row(key.columns, self.session.rows(query)[0])
                     raise DataError(
                         f"{key.table}: {orphans} of its rows would refer to no row of {key.parent}, such as {example}.",

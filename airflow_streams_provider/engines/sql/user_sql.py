@@ -21,10 +21,10 @@ from .session import Session
 def run_user_sql(session: Session, step: RunSql) -> None:
     """Run one statement. A check fails unless it returns rows, and all their values are true."""
     if not step.is_check:
-        with session.about("pre_sql"):
+        with session.errors_about("pre_sql"):
             session.run(step.sql)
         return
-    with session.about("check_sql"):
+    with session.errors_about("check_sql"):
         rows = session.rows(step.sql)
     if not rows or not all(_is_true(value) for row in rows for value in row):
         found = f"returned {', '.join(map(shown, rows[0]))}" if len(rows) == 1 else "did not return only true"

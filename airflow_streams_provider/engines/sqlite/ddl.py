@@ -26,7 +26,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         checks_references=False,
         locks_tables=False,
     )
-    stamp_type = "TIMESTAMPTZ"
+    soft_delete_type = "TIMESTAMPTZ"
     now = "strftime('%Y-%m-%d %H:%M:%f+00:00', 'now')"
     checks_uniqueness_per_row = True
 
@@ -124,13 +124,13 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         return [
             "PRAGMA foreign_keys = OFF",  # or the DROP would cascade when a user runs these statements by hand
             "SAVEPOINT remaking",
-            *self.emptying(step),
+            *self.archive_and_empty(step),
             f"CREATE TEMP TABLE {saved} AS SELECT * FROM {name}",
             drop,
             *self.create([table]),
             *self._refill(step, saved),
             f"DROP TABLE {saved}",
-            *self.extend(p.AddConstraints(step.phase, table, indexes)),
+            *self.add_constraints(p.AddConstraints(step.phase, table, indexes)),
             "RELEASE remaking",
         ]
 
@@ -144,7 +144,7 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         select = f"SELECT {self.names(old_names[name] for name in names)} FROM {saved}"
         return [f"INSERT INTO {self.table(step.after.name)} ({self.names(names)}) {select}"]
 
-    def extend(self, step: p.AddConstraints) -> list[str]:
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
         return [self.create_index(step.table.name, index) for index in step.indexes if not index.primary]
 
     def index_part(self, part: IndexPart) -> str:

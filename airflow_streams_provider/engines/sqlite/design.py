@@ -35,7 +35,7 @@ class SqliteDesigner(Designer):
     def fit(self, name: str) -> str:
         return name
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
@@ -59,7 +59,7 @@ class SqliteDesigner(Designer):
         return replace(rebuilt, clause=column.clause) if rebuilt.autoincrement and self.is_native(draft) else rebuilt
 
     def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
-        return [self.with_counter_positions(self._with_kept_autoincrement(table)) for table in tables]
+        return [self.with_sequence_positions(self._with_kept_autoincrement(table)) for table in tables]
 
     def _with_kept_autoincrement(self, table: TableSchema) -> TableSchema:
         """A table keeps the AUTOINCREMENT of the one that it replaces, or it would issue that one's ids again."""

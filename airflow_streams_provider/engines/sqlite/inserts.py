@@ -56,7 +56,7 @@ class Inserter:
             end = len(values) // size * size
             if groups := [values[at : at + size] for at in range(0, end, size)]:
                 sql = self._dialect.bulk_load(self._step, rows_per_statement)
-                with self._session.guarded():
+                with self._session.translating_errors():
                     count += self._session.connection.executemany(sql, groups).rowcount
             values = values[end:]
         return count

@@ -60,7 +60,7 @@ class KeySpellings:
 
     def _align_repeats(self, load: Load) -> None:
         """Give staged rows with equal keys the spelling of the first, so that a version can choose among them."""
-        rows = self._sql.staging(load)
+        rows = self._sql.temporary_table_sql(load)
         key = load.key
         if not self._session.rows(f"SELECT 1 FROM {rows} s WHERE {self._is_noncanonical(load, key, 's')} LIMIT 1"):
             return
@@ -119,7 +119,7 @@ class KeySpellings:
         may_differ = f"EXISTS (SELECT 1 FROM {noncanonical}) OR {self._is_noncanonical(load, names, 's')}"
         exact = f"SELECT 1 FROM {table} t WHERE ({key}) = ({sql.names(names, 's')})"
         return self._session.run(
-            f"UPDATE {sql.staging(load)} AS s SET ({sql.names(names)}) = ({equal}) "
+            f"UPDATE {sql.temporary_table_sql(load)} AS s SET ({sql.names(names)}) = ({equal}) "
             f"WHERE CASE WHEN {may_differ} THEN NOT EXISTS ({exact}) AND EXISTS ({equal}) END"
         )
 

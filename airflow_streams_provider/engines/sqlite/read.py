@@ -64,7 +64,7 @@ class SqliteSource(SqlSource):
     def hidden_transactions(self) -> None:
         """SQLite has one writer at a time, so values are committed in the order in which they are taken."""
 
-    def can_judge(self, columns: Sequence[Column]) -> bool:
+    def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
         return all(column.type.kind in (Kind.TEXT, Kind.INTEGER) for column in columns)
 
     def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
@@ -107,7 +107,7 @@ class SqliteSource(SqlSource):
         for name in names:
             if name in catalog.virtual:
                 self._check_readable(name)
-            with self.session.about(f"{name} in the source"):
+            with self.session.errors_about(f"{name} in the source"):
                 table = catalog.table(name)
             if catalog.kinds[name] == "view":
                 table = replace(table, columns=self._with_collations(table.columns, self.syntax.table(name)))
@@ -175,7 +175,7 @@ class SqliteSource(SqlSource):
         return types.row_format(columns)
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:
-        with self.session.about(f"{read.table.name} in the source"), self.session.guarded():
+        with self.session.errors_about(f"{read.table.name} in the source"), self.session.translating_errors():
             cursor = self.session.connection.execute(self.syntax.select(read))
             # A declared length is no limit here.
             unbounded = [replace(column, type=replace(column.type, length=None)) for column in read.columns]

@@ -13,7 +13,7 @@ from ...core.errors import ConfigError, DataError, PolicyError, StreamError, Tra
 from ...core.plan import Range
 from ...core.remedies import FOR_A_BAD_ROW
 from ...core.types import MOMENTS, DataType, Kind
-from ..sql.session import LOCK_WAIT_SECONDS, RETRY, Endpoint, Session
+from ..sql.session import LOCK_WAIT_SECONDS, RETRY_ADVICE, Endpoint, Session
 from ..sql.syntax import Syntax
 from .spellings import canonical_spelling
 from .types import affinity
@@ -99,7 +99,7 @@ class SqliteSession(Session):
         """With `in_memory`, it opens a new empty database in place of the endpoint's file."""
         super().__init__(endpoint)
         self.subject = f"{self.subject} ({endpoint.path})"
-        with self.guarded():
+        with self.translating_errors():
             self.connection: sqlite3.Connection = sqlite3.connect(":memory:") if in_memory else endpoint.connect()
         self.connection.isolation_level = None  # we begin and end transactions ourselves
         self.connection.create_function("streams_moment", 1, _moment, deterministic=True)
@@ -109,11 +109,11 @@ class SqliteSession(Session):
         self.run(f"PRAGMA busy_timeout = {LOCK_WAIT_SECONDS * 1000}")
 
     def run(self, sql: str) -> int:
-        with self.guarded():
+        with self.translating_errors():
             return self.connection.execute(sql).rowcount
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with self.guarded():
+        with self.translating_errors():
             return self.connection.execute(sql).fetchall()
 
     def error_of(self, sql: str) -> str | None:
@@ -127,14 +127,14 @@ class SqliteSession(Session):
         return None
 
     def run_each(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        with self.guarded():
+        with self.translating_errors():
             self.connection.executemany(sql, rows)
 
-    def explain(self, error: sqlite3.Error) -> StreamError:
+    def translate_error(self, error: sqlite3.Error) -> StreamError:
         code = getattr(error, "sqlite_errorname", "")
         message = f"{self.subject}: {error}."
         if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_INTERRUPT")):
-            return TransientError(f"{message} {RETRY}")
+            return TransientError(f"{message} {RETRY_ADVICE}")
         if code.startswith(("SQLITE_CONSTRAINT", "SQLITE_MISMATCH")) or "decode" in message:
             return DataError(message, remedies=FOR_A_BAD_ROW)
         if "user-defined function" in message:  # `streams_moment` has raised

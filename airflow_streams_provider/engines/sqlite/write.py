@@ -91,7 +91,7 @@ class SqliteTarget(SqlTarget):
         plain = {name for name, kind in catalog.kinds.items() if kind == "table"}
         has_rowids = any(source.column(ROWID) for source in sources)
         found = [catalog.table(name, shows_rowid=has_rowids) for name in tables if name in plain]
-        filled = set(self.filled(found))
+        filled = set(self.tables_with_rows(found))
         self._foreign_keys = tuple(key for name in sorted(plain) for key in catalog.foreign_keys(name))
         self._stream_tables = {*tables, *request.replicated}
         self._is_cdc |= request.cdc_stream is not None
@@ -116,7 +116,7 @@ class SqliteTarget(SqlTarget):
             return error("table_name", table.name, problem, SET_TARGET_NAME)
         add_indexes = p.AddConstraints(Phase.CREATE, table, table.indexes)
         with closing(SqliteSession(self._endpoint, in_memory=True)) as empty:
-            for sql in [*self.dialect.create([table]), *self.dialect.extend(add_indexes)]:
+            for sql in [*self.dialect.create([table]), *self.dialect.add_constraints(add_indexes)]:
                 if cause := empty.error_of(sql):
                     problem = f"SQLite would refuse to create it: {cause}."
                     return error("definition_refused", table.name, problem, *FOR_A_REFUSED_DEFINITION)
@@ -222,7 +222,7 @@ class SqliteTarget(SqlTarget):
             return
         table = step.before.name
         triggers = trigger_definitions(self.session, table)
-        with self.session.about(table):
+        with self.session.errors_about(table):
             self.run_statements(step)
             if not trigger_definitions(self.session, table):  # a table that was recreated has lost them
                 for sql in triggers:

@@ -12,7 +12,7 @@ from ...core.schema import Column, Folding
 from ...core.types import Kind, Trait
 from . import texts, times
 from .conversion_errors import reject
-from .forms import unmixed
+from .forms import mixed_to_text
 from .sift import Convert
 
 
@@ -90,7 +90,7 @@ def _null_may_slip_in(source: Column, target: Column) -> bool:
 def _reject_null(array: pa.Array, reason: str) -> pa.Array:
     # A mixed array does not count its NULLs.
     if array.null_count or pa.types.is_union(array.type):
-        reject(unmixed(array).is_null(), reason)
+        reject(mixed_to_text(array).is_null(), reason)
     return array
 
 

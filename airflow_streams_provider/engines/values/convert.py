@@ -16,7 +16,7 @@ from ..schemaless import BadRow, Rejects
 from . import json_documents, native_types, numbers, texts, times
 from .column_steps import Conversion, Replacement, column_steps
 from .conversion_errors import cast, row_name, shown
-from .forms import batch_of, unmixed
+from .forms import batch_of, mixed_to_text
 from .postgres_arrays import fit_array
 from .sift import BadValue, Convert, convert_good_rows
 
@@ -89,7 +89,7 @@ def _unchanged(array: pa.Array) -> pa.Array:
 def _fit(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     """Checks every value."""
     if Trait.ANY not in target.traits:
-        array = unmixed(array)
+        array = mixed_to_text(array)
         if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
             array = cast(array, pa.string(), "is not UTF-8 text")
     fitted = _FIT[target.kind](array, source, target)

@@ -21,7 +21,7 @@ from ...core.types import DataType, Kind
 from ..base import BATCH_BYTES
 
 MICROSECONDS: Final = pa.timestamp("us")
-# The members of a mixed array. `unmixed` relies on bytes being the last.
+# The members of a mixed array. `mixed_to_text` relies on bytes being the last.
 _MIXED_TYPES: Final = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
@@ -88,7 +88,7 @@ def as_mixed(values: Sequence[Any]) -> pa.Array:
     return pa.UnionArray.from_sparse(pa.array(member_of_each, pa.int8()), members)
 
 
-def unmixed(array: pa.Array) -> pa.Array:
+def mixed_to_text(array: pa.Array) -> pa.Array:
     """Turns a mixed array into text, or into bytes if any of its values is bytes. Other arrays stay as they are."""
     if not pa.types.is_union(array.type):
         return array
@@ -107,15 +107,15 @@ def offsets(array: pa.Array) -> npt.NDArray[np.int32]:
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, array.offset * 4)
 
 
-def payload(array: pa.Array) -> memoryview:
+def value_bytes(array: pa.Array) -> memoryview:
     """The bytes of all values of a text or binary array, end to end."""
     ends = offsets(array)
     return memoryview(array.buffers()[2] or b"").cast("B")[ends[0] : ends[-1]]
 
 
-def occurring(array: pa.Array, characters: str) -> str:
+def characters_present(array: pa.Array, characters: str) -> str:
     """Those of the ASCII `characters` that some value holds. This is far cheaper than a look at each value."""
-    data = bytes(payload(array))
+    data = bytes(value_bytes(array))
     return "".join(character for character in characters if ord(character) in data)
 
 
@@ -127,12 +127,12 @@ def _recoded(array: pa.Array, to: pa.DataType, ends: npt.NDArray[Any], data: byt
 
 def to_hex(array: pa.Array) -> pa.Array:
     ends = offsets(array)
-    return _recoded(array, pa.string(), (ends - ends[0]) * 2, binascii.hexlify(payload(array)))
+    return _recoded(array, pa.string(), (ends - ends[0]) * 2, binascii.hexlify(value_bytes(array)))
 
 
 def from_hex(array: pa.Array) -> pa.Array:
     ends = offsets(array)
-    return _recoded(array, pa.binary(), (ends - ends[0]) // 2, binascii.unhexlify(payload(array)))
+    return _recoded(array, pa.binary(), (ends - ends[0]) // 2, binascii.unhexlify(value_bytes(array)))
 
 
 def each(array: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:
@@ -144,7 +144,7 @@ def escaped(array: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
     """Replaces each key of `escapes` by its value, in their order. A key starts with an ASCII character."""
     if not escapes:
         return array
-    present = occurring(array, "".join(plain[0] for plain in escapes))
+    present = characters_present(array, "".join(plain[0] for plain in escapes))
     for plain, replacement in escapes.items():
         if plain[0] in present:
             array = pc.replace_substring(array, plain, replacement)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ...core.types import DataType, Kind, Trait
 from .conversion_errors import cast, reject, require
-from .forms import arrow_type, as_numeric_text, as_text, each, is_text, occurring
+from .forms import arrow_type, as_numeric_text, as_text, characters_present, each, is_text
 
 _NUMBER: Final = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?"
 _NAN: Final = "(?i:nan)"
@@ -26,7 +26,7 @@ def fit_boolean(array: pa.Array, source: DataType, target: DataType) -> pa.Array
 
 def reject_non_finite(array: pa.Array, target: DataType) -> pa.Array:
     """Rejects NaN and infinity, unless the target holds them."""
-    may_hold_them = pa.types.is_floating(array.type) or (is_text(array) and occurring(array, "nN"))
+    may_hold_them = pa.types.is_floating(array.type) or (is_text(array) and characters_present(array, "nN"))
     if not may_hold_them:
         return array
     for trait, pattern, test in ((Trait.NAN, _NAN, pc.is_nan), (Trait.INFINITY, _INFINITY, pc.is_inf)):
@@ -55,7 +55,7 @@ def _plain_digits(array: pa.Array, source: DataType, target: DataType) -> pa.Arr
     text = as_numeric_text(array)
     require(text, f"{_NUMBER}|{_NAN}|{_INFINITY}", "is not a number")
     reject_non_finite(text, target)
-    if occurring(text, "eE+"):
+    if characters_present(text, "eE+"):
         return each(text, lambda number: format(Decimal(number), "f"), pa.string())
     return text
 
@@ -66,7 +66,7 @@ def _fit_scale(text: pa.Array, scale: int) -> pa.Array:
         require(text, rf"-?(?:0|\d*0{{{-scale}}})(?:\.0*)?|{_NAN}", "would be rounded")
     decimals = max(scale, 0)
     reject_more_decimals(text, decimals)
-    if not occurring(text, "."):
+    if not characters_present(text, "."):
         return text
     text = pc.replace_substring_regex(text, r"^(-?)\.", r"\10.")  # .5 becomes 0.5
     text = pc.replace_substring_regex(text, rf"(\.\d{{{decimals}}})0+$", r"\1")

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from .conversion_errors import ConversionError, require
-from .forms import as_text, each, join, occurring
+from .forms import as_text, characters_present, each, join
 from .native_types import rounds_to_microseconds
 from .sift import Convert
 
@@ -35,7 +35,7 @@ def fit_array(text: pa.Array, of: DataType, converter: MakeConverter) -> pa.Arra
     convert = _element_converter(of, converter)
     literals = text
     from_lists = None
-    if occurring(text, "["):
+    if characters_present(text, "["):
         is_list = pc.and_not(pc.match_substring_regex(text, r"^\s*\["), pc.match_substring_regex(text, _BOUNDS))
         literals = pc.if_else(is_list, None, text)
         from_lists = _literals_from_json(pc.if_else(is_list, text, None), of, convert)
@@ -87,7 +87,7 @@ def _split(literals: pa.Array, of: DataType) -> pa.Array:
     literals = pc.replace_substring_regex(literals, _BOUNDS, "")
     # Quotes around a number or a date hide no comma or brace, so the fast split can drop them.
     needing_parser = "\\" if of.kind in _ROUNDING else '\\"'
-    if occurring(literals, needing_parser):
+    if characters_present(literals, needing_parser):
         return each(literals, lambda literal: list(_elements(literal)), pa.list_(pa.string()))
     lists = pc.split_pattern_regex(literals.fill_null(""), r'\s*[{},"]\s*')
     is_null = pc.is_in(pc.ascii_upper(lists.values), pa.array(["", "NULL"]))

@@ -70,7 +70,7 @@ class TextFormat:
 
 
 def encode_rows(format: TextFormat, arrays: Sequence[pa.Array], columns: Sequence[Column]) -> pa.Array:
-    """One string for each row, with its start and its end. `forms.payload` gives their bytes without a copy."""
+    """One string for each row, with its start and its end. `forms.value_bytes` gives their bytes without a copy."""
     texts: list[pa.Array] = []
     gaps = [format.row_start]  # the constant text before each cell, and at last that after the row's last cell
     for position, (array, column) in enumerate(zip(arrays, columns, strict=True), 1):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from ...core.remedies import Remedy
 from ...core.types import NUMBERS, DataType, Kind, Trait
 from .conversion_errors import Workaround, reject, require
-from .forms import as_numeric_text, as_text, each, is_text, join, occurring, payload
+from .forms import as_numeric_text, as_text, characters_present, each, is_text, join, value_bytes
 
 _REPLACE_NUL: Final = Workaround(
     Remedy(
@@ -31,14 +31,14 @@ def text_with_offset(array: pa.Array, source: DataType) -> pa.Array:
 
 
 def reject_nul(text: pa.Array) -> pa.Array:
-    if occurring(text, "\0"):
+    if characters_present(text, "\0"):
         reject(pc.match_substring(text, "\0"), "holds a NUL character, which only a binary type can keep", _REPLACE_NUL)
     return text
 
 
 def replace_nul(text: pa.Array) -> tuple[pa.Array, int]:
     """Returns the text with U+FFFD in place of each NUL, and the number of NULs."""
-    if not (is_text(text) and occurring(text, "\0")):
+    if not (is_text(text) and characters_present(text, "\0")):
         return text, 0
     count = pc.sum(pc.count_substring(text, "\0")).as_py() or 0
     return pc.replace_substring(text, "\0", "\N{REPLACEMENT CHARACTER}"), count
@@ -80,7 +80,7 @@ def _check_labels(text: pa.Array, labels: tuple[str, ...], *, is_set: bool) -> N
 
 def _check_encoding(text: pa.Array, encoding: str, length: int | None) -> None:
     """Each value must exist in the encoding, and take at most `length` of its code units."""
-    if bytes(payload(text)).isascii():
+    if bytes(value_bytes(text)).isascii():
         return
     unit_bytes = len(" ".encode(encoding))
     not_encodable = -1

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ...core.remedies import Remedy
 from ...core.types import DataType, Kind, Trait
 from .conversion_errors import ConversionError, Workaround, cast, reject, require
-from .forms import MICROSECONDS, as_text, each, is_text, join, occurring
+from .forms import MICROSECONDS, as_text, characters_present, each, is_text, join
 from .numbers import reject_more_decimals
 
 YEARS_1_TO_9999: Final = (-62_135_596_800, 253_402_300_799)  # the first and the last second, since 1970
@@ -94,7 +94,7 @@ def _parse_instants(text: pa.Array) -> pa.Array:
 
 def fit_moment(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     """For a date, a timestamp or an instant."""
-    if Trait.INFINITY in target.traits and is_text(array) and occurring(array, "f"):
+    if Trait.INFINITY in target.traits and is_text(array) and characters_present(array, "f"):
         is_infinite = pc.is_in(array, pa.array(["infinity", "-infinity"]))
         finite = _fit_finite_moment(pc.if_else(is_infinite, None, array), source, target)
         return pc.if_else(is_infinite, array, as_text(finite))

@@ -70,7 +70,7 @@ class BatchWriter:
         sources = {part.table for part in changes} | {event.table for event in truncates}
         touched = {self._tables[name].target for name in sources}
         before, after = self._enclosing_steps(touched)
-        with self._writer.begin(self._graph.enforced), self._writer.attempt():
+        with self._writer.begin(self._graph.enforced), self._writer.undoing_on_error():
             for step in before:
                 self._target.execute(step)
             for truncated, parts in _segments(changes, truncates):

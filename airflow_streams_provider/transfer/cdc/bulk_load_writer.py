@@ -24,7 +24,7 @@ class BulkLoadWriter:
 
     def write(self, parts: Sequence[KeyedChanges]) -> DataError | None:
         try:
-            with self._writer.attempt():
+            with self._writer.undoing_on_error():
                 for part in parts:
                     self._write_table(part)
         except CopyNeeded:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from ...core import plan as p
 from ...core.compare import lacking_indexes
+from ...core.dialect import Storage
 from ...core.errors import ConfigError
 from ...core.job import Job
 from ...core.listing import Listing, Relation
@@ -65,7 +66,8 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     plan = make_plan(task, [table], ledger.with_history(), target.dialect)
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
-    if planned.built and (keys := lacking_indexes(planned.target, planned.built)):
+    can_add_keys = target.dialect.capabilities.storage is Storage.TRANSACTIONS
+    if can_add_keys and planned.built and (keys := lacking_indexes(planned.target, planned.built)):
         steps.append(p.AddConstraints(Phase.CREATE, planned.target, keys))  # changes are matched by them
     mover = _GivenChanges(
         task,

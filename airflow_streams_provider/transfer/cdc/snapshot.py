@@ -227,4 +227,4 @@ class Snapshot:
             if isinstance(step, Copy) and step.temporary:
                 writer = self.transaction.target.change_writer()
                 assert isinstance(writer, StagingChangeWriter)  # no other target has temporary tables
-                writer.drop_staging(step.load)
+                writer.drop_temporary_tables(step.load)

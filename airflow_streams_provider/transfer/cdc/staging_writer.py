@@ -91,7 +91,7 @@ class StagingWriter:
         errors = []
         for updates_keys in ways:
             try:
-                with self._writer.attempt():
+                with self._writer.undoing_on_error():
                     self._write(parts, updates_keys=updates_keys)
                 return None
             except CopyNeeded:
@@ -166,7 +166,7 @@ class StagingWriter:
     # Staging
 
     def _stage(self, load: p.Load, rows: pa.RecordBatch) -> _Staged:
-        self._writer.drop_staging(load)
+        self._writer.drop_temporary_tables(load)
         copy_rows(self._target, p.Copy(Phase.WRITE, load, load.temporary_table, temporary=True), rows)
         return _Staged(load, rows.num_rows)
 
@@ -232,7 +232,7 @@ class StagingWriter:
             unique = {name for index in load.target.indexes if index.unique for name in index.columns}
             target_only = [column for column in target_only if column.name not in unique]
         taken_along = [*(load.target.by_name[name] for name in load.left_out), *target_only]
-        self._writer.drop_staging(load)
+        self._writer.drop_temporary_tables(load)
         moved = self._stage_with_old_keys(load, rows)
         complete = _with_columns(load, taken_along, taken_along)
         complete = replace(complete, stage=f"{load.stage}_all", left_out=(), inserts=True)

@@ -30,7 +30,7 @@ def check_translated_filter(scope: Scope, target: Source | None, connections: Co
     in_target = replace(scope.target, columns=tuple(scope.target.columns[at] for at in positions))
     # This has a connection of its own, since the source's types may not take what other loads have put into the target.
     with connections.source() as source, suppress(ConfigError, DataError):
-        if isinstance(source, SqlDatabase) and source.can_judge(in_source.columns):
+        if isinstance(source, SqlDatabase) and source.can_evaluate_filter(in_source.columns):
             values = target.values_left_out(in_target, MOST_VALUES)
             source.open_snapshot([])
             if values and source.selects_any(in_source, values):

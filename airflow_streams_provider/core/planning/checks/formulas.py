@@ -58,9 +58,9 @@ def _is_same_formula(ours: str, theirs: str, engine: str) -> bool:
     """A server that is given a formula as another one printed it may print it differently again."""
     if _words(ours, engine) == _words(theirs, engine):
         return True
-    from ...sqltrees import parse_alike  # sqlglot is slow to import, and seldom needed
+    from ...sqltrees import have_same_tree  # sqlglot is slow to import, and seldom needed
 
-    return parse_alike(ours, theirs, engine)
+    return have_same_tree(ours, theirs, engine)
 
 
 def _words(sql: str, engine: str) -> list[str]:

@@ -79,7 +79,7 @@ def _lost_of_columns(old: TableSchema, new: TableSchema) -> Iterator[str]:
         had_default = column.default or column.autoincrement
         if had_default and not (successor.default or successor.autoincrement):
             yield f"default of column {column.name}"
-        if settings := [one for one in column.counter_settings if one not in successor.counter_settings]:
+        if settings := [one for one in column.sequence_settings if one not in successor.sequence_settings]:
             yield f"{' '.join(settings)} of the sequence of column {column.name}"
         if column.comment and not successor.comment:
             yield f"comment of column {column.name}"

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ....core.errors import ConfigError
 from ....core.names import path_name
 from ....core.partitions import UNITS, Partition
-from ...frames.scratch import scratch_folder
+from ...frames.scratch import temporary_folder
 from ...values.forms import MICROSECONDS, as_text, as_typed, each, join
 from ..encoders import in_groups, row_sizes
 
@@ -66,7 +66,7 @@ def by_folder(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[str, Batches]
     Rows come in any order, so they wait in a local file: a file open for each folder would take too much memory.
     """
     offsets: dict[str, array[int]] = defaultdict(lambda: array("q"))  # of each folder's batches in the spool file
-    with scratch_folder() as scratch:
+    with temporary_folder() as scratch:
         with pa.OSFile(f"{scratch}/rows", "wb") as spool:
             for group in in_groups(batches, _SORTED_BYTES):
                 for folder, batch in _split_by_folder(group):

@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 
 from ....core.schema import Column
 from ....core.types import NUMBERS, DataType, Kind, Trait
-from ...frames.scratch import scratch_folder
+from ...frames.scratch import temporary_folder
 from ...values.conversion_errors import reject
-from ...values.forms import MICROSECONDS, as_text, escaped, join, occurring, payload
+from ...values.forms import MICROSECONDS, as_text, characters_present, escaped, join, value_bytes
 from ..encoders import concatenated, spelled
 
 MAX_COLUMNS: Final = 16_384
@@ -46,7 +46,7 @@ def check_cells(array: pa.Array, of: DataType) -> None:
         reject(too_long, f"is longer than the {_MAX_CHARACTERS:,} characters of an xlsx cell")
 
 
-class Spreadsheet:
+class XlsxEncoder:
     """The encoder for xlsx: one sheet, with a header row."""
 
     max_rows = 1_048_575  # below the header
@@ -61,7 +61,7 @@ class Spreadsheet:
 
     def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
         empty, styles = _empty_workbook()
-        with scratch_folder() as folder, Path(folder, "book").open("w+b") as local:
+        with temporary_folder() as folder, Path(folder, "book").open("w+b") as local:
             with Path(folder, "sheet").open("wb") as sheet:
                 self._write_sheet(sheet, batches, styles)
             # The sheet is zipped from a file of known size. A stream would need 64-bit headers, which spreadsheet
@@ -109,7 +109,7 @@ def _rows_xml(columns: Sequence[pa.Array], first_row: int) -> memoryview:
 
     numbers = as_text(pa.array(np.arange(first_row, first_row + len(columns[0]))))
     cells = (join(f'<c r="{get_column_letter(at)}', numbers, '"', rest) for at, rest in enumerate(columns, 1))
-    return payload(concatenated('<row r="', numbers, '">', *cells, "</row>"))
+    return value_bytes(concatenated('<row r="', numbers, '">', *cells, "</row>"))
 
 
 def _cells(text: pa.Array, kind: Kind, styles: dict[Kind, int]) -> pa.Array:
@@ -140,9 +140,9 @@ def _fits_a_number(text: pa.Array, kind: Kind) -> pa.Array:
 def _text_cells(text: pa.Array) -> pa.Array:
     """Cells that hold these values as text."""
     # A character that XML can't hold is written as _xHHHH_, so text that looks like that has its underscore escaped.
-    if occurring(text, "_"):
+    if characters_present(text, "_"):
         text = pc.replace_substring_regex(text, "_(x[0-9a-fA-F]{4})", r"_x005F_\1")
-    if occurring(text, "\xef"):  # the first byte of these two in UTF-8
+    if characters_present(text, "\xef"):  # the first byte of these two in UTF-8
         for code in (0xFFFE, 0xFFFF):
             text = pc.replace_substring(text, chr(code), f"_x{code:04X}_")
     return join(' t="inlineStr"><is><t xml:space="preserve">', escaped(text, _ESCAPES), "</t></is></c>")

@@ -262,7 +262,7 @@ class SqlServerTypes(TypeSystem):
             return _nvarchar(source.length * units_per_character)
         return super().native_for(source)
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         return "SYSDATETIMEOFFSET()" if of.kind is Kind.INSTANT else "SYSDATETIME()"
 
 
@@ -287,7 +287,7 @@ class SqlServerDialect(GenericDialect):
                 return self.literal(tick[1])
         return f"CAST({self.literal(text)} AS {'datetimeoffset' if of.kind is Kind.INSTANT else 'datetime2'})"
 
-    def first(self, select: str, count: int) -> str:
+    def limited(self, select: str, count: int) -> str:
         return select.replace("SELECT", f"SELECT TOP {count}", 1)
 
     def terminated(self, sql: str) -> str:
@@ -318,7 +318,7 @@ class SqlServerDialect(GenericDialect):
     def delete(self, table: str) -> str:
         return f"DELETE t FROM {table} t"
 
-    def update_own(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
+    def update_in_place(self, table: str, assignments: str, where: str, *, joins: bool = False) -> str:
         return f"UPDATE t SET {assignments} FROM {table} t WHERE {where}"
 
 

@@ -172,7 +172,7 @@ _CONFIG: Final = VendorConfig(
     missing_actions=("DELETE SET DEFAULT", "UPDATE CASCADE", "UPDATE SET NULL", "UPDATE SET DEFAULT"),
     has_booleans=False,
     length_function=None,  # LENGTH counts the units of a national type
-    from_nothing=" FROM dual",
+    from_dual=" FROM dual",
     savepoint=("SAVEPOINT {}", "ROLLBACK TO SAVEPOINT {}", None),
     add_column="ADD ({})",
     # The driver would give a NUMBER with a fraction as a float, and cut times to microseconds.
@@ -247,7 +247,7 @@ class OracleTypes(TypeSystem):
     def bounded(self, kind: Kind, length: int) -> str:
         return f"NVARCHAR2({length})" if kind is Kind.TEXT else f"RAW({length})"
 
-    def clock(self, of: DataType) -> str:
+    def current_time_default(self, of: DataType) -> str:
         return "CURRENT_DATE" if of.native.upper() == "DATE" else "CURRENT_TIMESTAMP"
 
 

@@ -54,8 +54,8 @@ class StandardDialect(GenericDialect):
         is_finer_than_python = of.kind in types.WITH_SECONDS and Trait.LOOSE in of.traits
         return f"CAST({sql} AS VARCHAR(60))" if is_finer_than_python and of.native else sql
 
-    def first(self, select: str, count: int) -> str:
-        return super().first(select, count) if self.features.has_fetch_first else f"{select} LIMIT {count}"
+    def limited(self, select: str, count: int) -> str:
+        return super().limited(select, count) if self.features.has_fetch_first else f"{select} LIMIT {count}"
 
     def collated_type(self, column: Column) -> str:
         return column.type.native if column.collation == _HIDDEN_COLLATION else super().collated_type(column)
@@ -89,9 +89,9 @@ class StandardDialect(GenericDialect):
             return f"{ours} <> {theirs} OR OCTET_LENGTH({ours}) <> OCTET_LENGTH({theirs})"
         return f"{ours} <> {theirs}"
 
-    def match(self, load: p.Load) -> str:
+    def keys_match(self, load: p.Load) -> str:
         """A comparison of bytes may overlook trailing zeros."""
-        tests = [super().match(load)]
+        tests = [super().keys_match(load)]
         for ours, theirs in zip(load.key, load.old_key or load.key, strict=True):
             if load.target.by_name[ours].type.kind is Kind.BYTES and self.features.has_octet_length:
                 tests.append(f"OCTET_LENGTH(t.{self.quote(ours)}) = OCTET_LENGTH(s.{self.quote(theirs)})")
@@ -131,9 +131,9 @@ class Standard(Vendor):
     def probe(self, session: GenericSession) -> StandardDialect:
         _refuse_unusable(session)
         alchemy = session.dialect.alchemy
-        from_nothing = str(sa.select(sa.literal_column("1")).compile(dialect=alchemy)).partition("1")[2]
-        config = replace(self.config, from_nothing=from_nothing, has_booleans=alchemy.supports_native_boolean)
-        session.dialect = session.dialect.replacing(config=config)  # the probes need `from_nothing`
+        from_dual = str(sa.select(sa.literal_column("1")).compile(dialect=alchemy)).partition("1")[2]
+        config = replace(self.config, from_dual=from_dual, has_booleans=alchemy.supports_native_boolean)
+        session.dialect = session.dialect.replacing(config=config)  # the probes need `from_dual`
         session.is_true("1 = 1")  # if even this fails, the error must not pass for the answer to a probe
 
         probes = Probes(session, rolls_back=True)
@@ -144,7 +144,7 @@ class Standard(Vendor):
             config = replace(config, binds_timestamps_as_text=probes.stored(str(_EARLIEST), "TIMESTAMP") == _EARLIEST)
 
         dialect = StandardDialect(config, probed_types, session.dialect.identifiers)
-        dialect.features = _probe_features(probes, from_nothing, probed_types.double)
+        dialect.features = _probe_features(probes, from_dual, probed_types.double)
         return dialect
 
     def examine(self, session: GenericSession, table: TableSchema) -> TableSchema:
@@ -173,11 +173,11 @@ def _refuse_unusable(session: GenericSession) -> None:
         raise ConfigError(f"{session.subject} has names too short for our staging tables. Export files instead.")
 
 
-def _probe_features(probes: Probes, from_nothing: str, double: str) -> Features:
+def _probe_features(probes: Probes, from_dual: str, double: str) -> Features:
     angle = f"ATAN2(CAST({MARK} AS {double}), -1)"
     return Features(
         survives_errors=probes.survives_errors(),
-        has_fetch_first=probes.answer(f"SELECT 1{from_nothing} FETCH FIRST 1 ROWS ONLY") is not FAILED,
+        has_fetch_first=probes.answer(f"SELECT 1{from_dual} FETCH FIRST 1 ROWS ONLY") is not FAILED,
         has_concatenation_operator=probes.is_true("'a' || 'b' = 'ab'") is True,
         has_octet_length=probes.is_true("OCTET_LENGTH('a ') = 2") is True,
         has_atan2=probes.is_true(f"{angle} <> {angle}", [0.0, -0.0]) is not None,

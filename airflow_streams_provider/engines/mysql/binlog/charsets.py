@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 
-from ...values.forms import payload
+from ...values.forms import value_bytes
 from ..syntax import MySqlSyntax
 
 _UTF8: Final = ("utf8mb4", "utf8mb3", "utf8", "binary")
@@ -66,4 +66,4 @@ class Charsets:
 
 
 def _is_ascii(values: pa.Array) -> bool:
-    return bool(np.frombuffer(payload(values), np.uint8).max(initial=0) < 128)
+    return bool(np.frombuffer(value_bytes(values), np.uint8).max(initial=0) < 128)

@@ -28,19 +28,19 @@ class Replication(PostgresSession):
         self.script("; ".join(f"SET {setting}" for setting in [*self.settings(), "wal_sender_timeout = 0"]))
 
     def _execute(self, sql: str) -> psycopg.Cursor[Any]:
-        with self.guarded():  # a replication connection speaks only the simple protocol
+        with self.translating_errors():  # a replication connection speaks only the simple protocol
             return self.connection.execute(sql.encode())
 
     def messages(self, command: str) -> Generator[tuple[bytearray, list[int]]]:
         """Batches of whole messages, and their sizes. The first is empty, and comes once the stream has started."""
         server = self.connection.pgconn
-        with self.guarded():
+        with self.translating_errors():
             server.send_query(command.encode())
             self._expect_result(pq.ExecStatus.COPY_BOTH)
         try:
             yield bytearray(), []
             while True:
-                with self.guarded():
+                with self.translating_errors():
                     batch = self._next_batch()
                 yield batch
         finally:

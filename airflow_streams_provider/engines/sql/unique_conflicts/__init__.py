@@ -76,7 +76,7 @@ def _merge(target: MergeTarget, step: Merge, tables: Iterable[Sequence[Load]], s
     """Apply the strategy to each table and then merge, all within one savepoint."""
     attempt = MergeAttempt(target, step)
     deleted_from_later = {load.name for load in step.leaving}
-    with target.attempt():
+    with target.undoing_on_error():
         if strategy:
             freed = [strategy(attempt, loads) for loads in tables]
             if not any(freed):

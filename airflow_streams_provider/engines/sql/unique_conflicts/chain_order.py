@@ -42,7 +42,9 @@ def _update_unblocked_rows(attempt: MergeAttempt, load: Load, condition: str) ->
     sql = attempt.dialect
     are_free = [_new_values_are_free(attempt, load, index) for index in conflicting_indexes(load) if index.is_key]
     where = " AND ".join([condition, *are_free])
-    update = sql.update(sql.relation(load.target), sql.staged(load), attempt.final_values(load), sql.match(load), where)
+    update = sql.update(
+        sql.relation(load.target), sql.staged_rows(load), attempt.final_values(load), sql.keys_match(load), where
+    )
     count = attempt.session.run(sql.failing_on_conflict(update))
     attempt.count_updates(load, count)
     return count
@@ -66,10 +68,12 @@ def _break_cycle(attempt: MergeAttempt, load: Load, condition: str, *, skip: int
     """Give spare values to one waiting row, the next after `skip` others. Says whether the server took any."""
     sql = attempt.dialect
     key = sql.names(load.key, "t")
-    row = f"SELECT {key} FROM {sql.matched(load)} WHERE {condition} ORDER BY {key} LIMIT 1 OFFSET {skip}"
+    row = (
+        f"SELECT {key} FROM {sql.staged_joined_to_target(load)} WHERE {condition} ORDER BY {key} LIMIT 1 OFFSET {skip}"
+    )
     if not attempt.session.rows(row):
         return False
-    is_that_row = sql.among(load.key, f"({row})")
+    is_that_row = sql.is_in_rows(load.key, f"({row})")
     reserved = {*load.key, load.version}
     changeable = [column for column in sql.updated_columns(load) if column.name not in reserved]
 

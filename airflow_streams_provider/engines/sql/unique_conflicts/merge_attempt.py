@@ -26,7 +26,7 @@ class MergeTarget(Protocol):
     @property
     def key_actions(self) -> KeyActions: ...
 
-    def attempt(self) -> AbstractContextManager[None]: ...
+    def undoing_on_error(self) -> AbstractContextManager[None]: ...
 
     def execute(self, step: p.Step) -> Counts: ...
 
@@ -34,9 +34,9 @@ class MergeTarget(Protocol):
 
     def run_changes(self, changes: Sequence[Change], *, as_one: bool) -> Counts: ...
 
-    def create_staging(self, load: p.Load) -> None: ...
+    def create_temporary_table(self, load: p.Load) -> None: ...
 
-    def drop_staging(self, load: p.Load) -> None: ...
+    def drop_temporary_tables(self, load: p.Load) -> None: ...
 
     def drop_indexes(self, table: TableSchema, indexes: Sequence[Index]) -> bool: ...
 
@@ -68,7 +68,7 @@ class MergeAttempt:
         updated = [column for column in self.dialect.updated_columns(load) if column in columns]
         if not load.updates or not updated:
             return None
-        return f"{self.dialect.is_due(load)} AND {self.dialect.differs(updated)}"
+        return f"{self.dialect.needs_update(load)} AND {self.dialect.differs(updated)}"
 
     def loads_changing(self, loads: Sequence[p.Load], columns: Sequence[Column]) -> list[tuple[p.Load, str]]:
         """The loads that can change one of these columns, each with its condition from `changes_any`."""
@@ -89,9 +89,9 @@ class MergeAttempt:
         """
         sql = self.dialect
         assignments = f"{sql.quote(column.name)} = {value}{sql.keep_update_timestamps(table, [column.name])}"
-        updates = [sql.update_own(sql.relation(table), assignments, where, joins=True) for where in conditions]
+        updates = [sql.update_in_place(sql.relation(table), assignments, where, joins=True) for where in conditions]
         try:
-            with self.target.attempt():
+            with self.target.undoing_on_error():
                 return sum(self.session.run(sql.failing_on_conflict(update)) for update in updates)
         except (TransientError, TransactionEnded):
             raise

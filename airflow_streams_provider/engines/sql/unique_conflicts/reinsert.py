@@ -82,11 +82,11 @@ def _save_rows(attempt: MergeAttempt, load: Load, condition: str, saved: Load) -
     final_values = attempt.final_values(load)
     names = [sql.quote(column.name) for column in saved.columns]
     values = [final_values.get(name, f"t.{name}") for name in names]
-    attempt.target.drop_staging(saved)
-    attempt.target.create_staging(saved)
+    attempt.target.drop_temporary_tables(saved)
+    attempt.target.create_temporary_table(saved)
     return attempt.session.run(
-        f"INSERT INTO {sql.staging(saved)} ({', '.join(names)}) "
-        f"SELECT {', '.join(values)} FROM {sql.matched(load)} WHERE {condition}"
+        f"INSERT INTO {sql.temporary_table_sql(saved)} ({', '.join(names)}) "
+        f"SELECT {', '.join(values)} FROM {sql.staged_joined_to_target(load)} WHERE {condition}"
     )
 
 
@@ -96,7 +96,7 @@ def _would_cascade(attempt: MergeAttempt, keys: Sequence[ForeignKey], deletes: S
 
 
 def _count_orphans(attempt: MergeAttempt, key: ForeignKey) -> int:
-    return int(attempt.session.value(attempt.dialect.orphans(key, {}, "count(*)")))
+    return int(attempt.session.value(attempt.dialect.orphans_query(key, {}, "count(*)")))
 
 
 def _refuse_new_orphans(attempt: MergeAttempt, orphans_before: Mapping[ForeignKey, int]) -> None:

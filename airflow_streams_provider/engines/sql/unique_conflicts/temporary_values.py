@@ -73,8 +73,8 @@ def _candidates(
 
 def _value_outside_index(sql: SqlDialect, load: Load, index: Index, column: Column) -> str:
     """The column's value in some staged row that a partial index leaves out."""
-    rows = f"SELECT {sql.quote(column.name)} FROM {sql.staging(load)} s WHERE ({index.where}) IS NOT TRUE"
-    return f"({sql.first(rows, 1)})"
+    rows = f"SELECT {sql.quote(column.name)} FROM {sql.temporary_table_sql(load)} s WHERE ({index.where}) IS NOT TRUE"
+    return f"({sql.limited(rows, 1)})"
 
 
 def _distinct_values(attempt: MergeAttempt, loads: Sequence[Load], column: Column) -> Iterator[str]:
@@ -96,7 +96,10 @@ def _offset_beyond_values(attempt: MergeAttempt, loads: Sequence[Load], column: 
     """A number that exceeds the distance between any two values that the column holds or is about to hold."""
     sql = attempt.dialect
     name = sql.quote(column.name)
-    tables = [sql.relation(loads[0].target), *(sql.staging(load) for load in loads if column in load.columns)]
+    tables = [
+        sql.relation(loads[0].target),
+        *(sql.temporary_table_sql(load) for load in loads if column in load.columns),
+    ]
     rows = [attempt.session.rows(f"SELECT min({name}), max({name}) FROM {table}")[0] for table in tables]
     try:
         extremes = [Decimal(str(value)) for row in rows for value in row if value is not None]

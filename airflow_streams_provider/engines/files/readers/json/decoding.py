@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 from ....changes import Integers
 from ....frames.arrays import Digits, json_text
 from ....frames.source import marked
-from ....values.forms import each, occurring
+from ....values.forms import characters_present, each
 from ....values.gather import Bytes
 from ..base import PIECE_CELLS
 
@@ -160,7 +160,7 @@ def _column_from_raw(data: Bytes, starts: Integers, lengths: Integers) -> pa.Arr
     is_null = (lengths == 0) | (first == _NULL)
     # Adding the mask moves past the quotes of each string.
     text = data.slices(starts + quoted, lengths - 2 * quoted, is_null).view(pa.string())
-    if occurring(text, "\\"):
+    if characters_present(text, "\\"):
         escaped = pc.and_(pc.match_substring(text, "\\"), quoted)
         text = _replace_where(text, escaped, lambda string: msgspec.json.decode(f'"{string}"'))
     if nested.any():

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from .....core.errors import ConfigError
 from .....core.types import MOMENTS, Kind
 from ....values.conversion_errors import reject, require
-from ....values.forms import each, occurring
+from ....values.forms import characters_present, each
 from ..discovery import File
 from .dates import DAY_AND_MONTH, ISO_MOMENT, iso_moment, iso_time, parse_by_format
 
@@ -58,7 +58,7 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def with_ascii_minus(text: pa.Array) -> pa.Array:
-    if not occurring(text, "\xe2"):  # the first byte of the minus sign in UTF-8
+    if not characters_present(text, "\xe2"):  # the first byte of the minus sign in UTF-8
         return text
     return pc.replace_substring(text, "\N{MINUS SIGN}", "-")
 
@@ -98,11 +98,11 @@ class Notation:
 
     def numbers(self, column: str, text: pa.Array) -> pa.Array:
         """The numbers with a decimal point, and without separators between groups of digits."""
-        if not occurring(text, f".,{_SEPARATOR_BYTES}"):
+        if not characters_present(text, f".,{_SEPARATOR_BYTES}"):
             return text
         text = with_ascii_minus(text)
-        mark = str(self._reading("decimal", column, text)) if occurring(text, ".,") else "."
-        has_groups = occurring(text, _OTHER_MARK[mark] + _SEPARATOR_BYTES)
+        mark = str(self._reading("decimal", column, text)) if characters_present(text, ".,") else "."
+        has_groups = characters_present(text, _OTHER_MARK[mark] + _SEPARATOR_BYTES)
         if mark == "." and not has_groups:
             return text
         require(text, f"{_NUMBER_BY_MARK[mark]}|{NON_FINITE}", f"is not a number with decimal={mark!r}")
@@ -171,7 +171,7 @@ class Notation:
         """The reading that the votes favour, or an `AmbiguousValue` if there is none."""
         if votes := _votes(option, text):
             return votes.most_common(1)[0][0]
-        usual = self._usual_decimal if option == "decimal" and not occurring(text, ",") else None
+        usual = self._usual_decimal if option == "decimal" and not characters_present(text, ",") else None
         if usual and self._file.is_export:
             return usual
         by_column = self._votes_of_file(option)

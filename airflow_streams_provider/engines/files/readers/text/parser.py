@@ -17,7 +17,7 @@ from ....frames.arrays import carried, decimal, type_of
 from ....frames.source import values_of
 from ....values.conversion_errors import ConversionError, require
 from ....values.convert import LOOSE_TEXT, converter
-from ....values.forms import MICROSECONDS, arrow_type, as_text, each, from_hex, is_text, occurring
+from ....values.forms import MICROSECONDS, arrow_type, as_text, characters_present, each, from_hex, is_text
 from ....values.times import parse_plain
 from ..discovery import File
 from .notation import Notation, matches
@@ -38,7 +38,7 @@ def literals(array: pa.Array) -> pa.Array | None:
 def nulled(text: pa.Array, mask: pa.Array) -> pa.Array:
     """The array with NULL where the mask is true.
 
-    Arrow's `if_else` may leave a NULL's bytes in the buffer, where `occurring` would find them.
+    Arrow's `if_else` may leave a NULL's bytes in the buffer, where `characters_present` would find them.
     """
     return text.take(pc.if_else(mask, None, pa.array(np.arange(len(text)))))
 
@@ -60,7 +60,7 @@ def without_typed_null_values(array: pa.Array, file: File) -> pa.Array:
 
 def trimmed(text: pa.Array) -> pa.Array:
     """The text without surrounding spaces, and with NULL where nothing is left."""
-    if occurring(text, " \t\r\n\xc2"):  # the last starts a no-break space in UTF-8
+    if characters_present(text, " \t\r\n\xc2"):  # the last starts a no-break space in UTF-8
         text = pc.utf8_trim_whitespace(text)
     if pc.min(pc.binary_length(text)).as_py() == 0:
         text = pc.if_else(pc.equal(text, ""), None, text)
@@ -110,7 +110,7 @@ class Parser:
         if to.kind not in _VERBATIM:
             text = trimmed(text)
         # MySQL's boolean is a tinyint, so that may be given words too.
-        has_boolean_words = to.bounds == _TINYINT_BOUNDS and occurring(text, "tTfFyYnN")
+        has_boolean_words = to.bounds == _TINYINT_BOUNDS and characters_present(text, "tTfFyYnN")
         if to.kind is Kind.BOOLEAN or has_boolean_words:
             return self._booleans(text)
         if to.kind in NUMBERS:
@@ -155,15 +155,15 @@ class Parser:
         wanted = arrow_type(to)
         longest = pc.max(pc.binary_length(text)).as_py() or 0
         with suppress(pa.ArrowInvalid):
-            if to.kind is Kind.INTEGER and not occurring(text, "xX"):  # Arrow would read 0x1F as a number
+            if to.kind is Kind.INTEGER and not characters_present(text, "xX"):  # Arrow would read 0x1F as a number
                 return self._fit(text.cast(wanted))
             cannot_overflow = longest <= 38 - (to.scale or 0)
             is_exact_decimal = pa.types.is_decimal(wanted) and Trait.DOUBLES not in to.traits
-            if is_exact_decimal and cannot_overflow and not occurring(text, "eE"):
+            if is_exact_decimal and cannot_overflow and not characters_present(text, "eE"):
                 return text.cast(wanted)
             if to.kind is Kind.FLOAT and to.precision == 64:
                 floats = text.cast(wanted)
-                if longest > 15 or occurring(text, "eE"):
+                if longest > 15 or characters_present(text, "eE"):
                     self._check_not_rounded(text, floats)
                 return self._fit(floats)
         if to.kind is Kind.FLOAT and to.precision == 32:  # an export has the digits of the 64-bit value
