@@ -22,6 +22,9 @@ PEERS = ROOT / ".venv-peers/bin"
 CAP, PROFILE = "STREAMS_BENCH_CAP", "STREAMS_BENCH_PROFILE"
 
 
+_WITH_LOG_READER = {"postgres": "postgres.cdc.changes", "mysql": "mysql.changes"}
+
+
 class TooSlow(Exception):
     pass
 
@@ -40,7 +43,7 @@ def _import_what_runs(*ends):
             others |= {"airflow.sdk.io", "pyarrow.parquet", "openpyxl"}
         else:
             kind = _settings(end)["conn_type"]
-            modules.add("engines.sqlite" if kind == "sqlite" else f"engines.{kind}.changes")
+            modules.add(f"engines.{_WITH_LOG_READER.get(kind, kind)}")
             modules.add(f"engines.{kind}.connect")
             others.add(f"airflow.providers.{kind}.hooks.{kind}")
     for module in (*(f"airflow_streams_provider.{module}" for module in modules), *others):
