@@ -31,7 +31,7 @@ class Clean:
     endings: list = field(default_factory=list)  # the target after one run, and after two
 
 
-class CreateStaging:
+class Stage:
     """A scenario's source and target, as they are before its run."""
 
     def __init__(self, rig, scenario, plant=None):
@@ -103,7 +103,7 @@ class CreateStaging:
 @cache
 def _clean_run(rig, number):
     scenario, clean = draw(number), Clean()
-    stage = CreateStaging(rig, scenario)
+    stage = Stage(rig, scenario)
     clean.states.append(stage.target.look(scenario.names))
     stage.commit(scenario.transactions, clean.states)
     for task in range(len(scenario.tasks)):
@@ -158,7 +158,7 @@ class Trial:
     def run(self):
         try:
             self._clean = _clean_run(self.rig, self.seed // SEEDS_A_SCENARIO)
-            self.stage = CreateStaging(self.rig, self.scenario, self._plant)
+            self.stage = Stage(self.rig, self.scenario, self._plant)
             with ThreadPoolExecutor(1) as self._pool:
                 self._run(self.stage)
         except BaseException as error:

@@ -102,16 +102,16 @@ class Worker:
 class _Points:
     def __init__(self, pipe):
         self._pipe, self._lock, self.stops, self.count = pipe, Lock(), (), 0
-        guarded = Session.guarded
+        translating_errors = Session.translating_errors
 
         @contextmanager
         def between_points(session):
             self.reach()
-            with guarded(session):
+            with translating_errors(session):
                 yield
             self.reach()
 
-        Session.guarded = between_points
+        Session.translating_errors = between_points
         sys.addaudithook(self._audit)
 
     def _audit(self, event, arguments):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.dialect import Draft
-from ...core.findings import warning
+from ...core.findings import error, warning
 from ...core.names import derived
 from ...core.remedies import Remedy
 from ...core.schema import (
@@ -95,6 +95,12 @@ class MySqlDesigner(Designer):
         self._changed_tables.add(table)
         if column.name not in draft.types:
             self._rebuilt_columns.add((table, column.name))
+        elif column.type.kind is Kind.OTHER and column.type.base not in types.CHECKED_BY_SERVER:
+            problem = (
+                f"types gives column {column.name!r} the type {column.type.native}, whose values can't be checked."
+            )
+            remedy = "spell it as SHOW CREATE TABLE does, such as varchar(5) for nvarchar(5)"
+            self.findings.append(error("type_unknown", table, problem, remedy, column=column.name))
         collation = self._chosen_collation(draft.types.get(column.name, ""))
         if collation is None and column.type.kind is Kind.TEXT:
             collation = self._exact_collation

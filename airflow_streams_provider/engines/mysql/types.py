@@ -19,7 +19,24 @@ _MAX_BITS: Final = 64
 _NAME_AND_SIZES: Final = re.compile(r"\s*(\w*)[^(]*?(?:\(([\d, ]+)\)|$|\()")
 _INTEGER_BITS: Final = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _INTEGERS_TO_CREATE: Final = ("smallint", "smallint unsigned", "int", "int unsigned", "bigint", "bigint unsigned")
-_ALIASES: Final = {"integer": "int", "numeric": "decimal", "dec": "decimal", "real": "double", "character": "char"}
+_ALIASES: Final = {
+    "int1": "tinyint",
+    "int2": "smallint",
+    "int3": "mediumint",
+    "middleint": "mediumint",
+    "int4": "int",
+    "integer": "int",
+    "int8": "bigint",
+    "numeric": "decimal",
+    "dec": "decimal",
+    "fixed": "decimal",
+    "float4": "float",
+    "float8": "double",
+    "real": "double",
+    "character": "char",
+}
+# The types without a kind that a user may choose. The server takes their values exactly, or refuses them.
+CHECKED_BY_SERVER: Final = frozenset({"inet4", "inet6"})
 _LARGE_BYTES: Final = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": None}  # by the type's prefix
 _OPAQUE: Final = re.compile("geometry|(multi)?(point|linestring|polygon)|geom(etry)?collection|vector")
 _ESCAPES: Final = {"0": "\0", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "Z": "\x1a"}

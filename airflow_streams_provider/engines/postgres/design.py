@@ -25,7 +25,6 @@ _INDEX_ENTRY_CHARACTERS: Final = 650  # that fit into a B-tree's entry, at four 
 class PostgresDesigner(Designer):
     family = frozenset({"postgres"})
     has_decimal_autoincrement = keeps_comments = True
-    parse_type = staticmethod(types.parse_type)
     map_type = staticmethod(types.map_type)
 
     def __init__(self, syntax: PostgresSyntax, state: TargetState) -> None:
@@ -37,6 +36,9 @@ class PostgresDesigner(Designer):
         tables = {draft.table.name for draft in drafts}
         self._placer = Placer(self._facts, tables, lambda draft, name: self.free_name(draft, name, ()))
         return super().design(drafts)
+
+    def parse_type(self, native: str) -> DataType:
+        return self._facts.chosen_types.get(native) or types.parse_type(native)
 
     def _warn_about(self, draft: Draft, column: str, code: str, problem: str) -> None:
         self.findings.append(warning(code, draft.table.name, problem, column=column))

@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 from ...core.errors import ConfigError
 from ...core.schema import TableName, TableSchema
 from ...core.state import ServerFacts
+from ...core.types import DataType
 from .collations import as_created
 from .objects import find_existing, needs_of
 from .session import PostgresSession
@@ -51,6 +52,7 @@ class PostgresFacts(ServerFacts):
     collations: Mapping[str, str | None] = field(default_factory=dict)
     keywords: frozenset[str] = frozenset()  # the names that the server quotes; read only if there are collations
     unknown_types: frozenset[str] = frozenset()  # among those that the user chose for columns
+    chosen_types: Mapping[str, DataType] = field(default_factory=dict)  # see `resolve_chosen_types`
 
 
 def postgres_facts(server: ServerFacts) -> PostgresFacts:
@@ -59,7 +61,7 @@ def postgres_facts(server: ServerFacts) -> PostgresFacts:
 
 
 def read_facts(session: PostgresSession, names: Sequence[TableName], sources: Sequence[TableSchema]) -> PostgresFacts:
-    """All but `unknown_types`, for copying `sources` to `names`. Call it inside `session.qualified_names()`."""
+    """All but the user's types, for copying `sources` to `names`. Call it inside `session.qualified_names()`."""
     needs = {need for source in sources for need in needs_of(source)}
     schemas = frozenset(session.value("SELECT array_agg(nspname::text) FROM pg_namespace"))
     taken = session.rows(_NAMES.format(schemas=SYNTAX.literals({name.schema for name in names})))

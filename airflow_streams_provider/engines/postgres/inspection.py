@@ -9,6 +9,7 @@ from ...core.names import OWN_PREFIX, staging_tables
 from ...core.schema import Event, Right, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from .catalog import Catalog, read_catalog
+from .chosen_types import resolve_chosen_types
 from .drops import DropKeeper
 from .facts import read_facts, unknown_types
 from .fragments import MEMBERS, oid_list
@@ -45,7 +46,11 @@ class Inspector:
             catalog = read_catalog(session, [*names, ledger])
             grants = missing_rights(session, self.syntax, [*names, ledger], catalog.oids)
             facts = read_facts(session, names, sources)
-        facts = replace(facts, unknown_types=unknown_types(session, request.named_types))
+        facts = replace(
+            facts,
+            unknown_types=unknown_types(session, request.named_types),
+            chosen_types=resolve_chosen_types(session, request.named_types),
+        )
         unreadable = {name for right, name in grants if right is Right.SELECT}
         return TargetState(
             tables=self._tables(names, catalog, unreadable, request),

@@ -97,7 +97,9 @@ class Catalog:
         sql = self.sql[name] if self.kinds[name] == "table" else ""
         group, items = definition_items(sql)
         options = sql[group.end :].strip()
-        columns, key = self._columns_and_key(name, items, without_rowid="ROWID" in options.upper())
+        columns, key = self._columns_and_key(
+            name, items, is_strict="STRICT" in options.upper(), without_rowid="ROWID" in options.upper()
+        )
         indexes = list(self._indexes(name))
         if key:
             indexes.insert(0, index_on("", key, primary=True))
@@ -116,7 +118,7 @@ class Catalog:
         return _with_rowid(table) if shows_rowid and self._rowid_is_data(table) else table
 
     def _columns_and_key(
-        self, table: TableName, items: list[list[Token]], *, without_rowid: bool
+        self, table: TableName, items: list[list[Token]], *, without_rowid: bool, is_strict: bool
     ) -> tuple[list[Column], list[str]]:
         rows = self._pragma("table_xinfo", table.name, "name, pk, type, `notnull`, dflt_value, hidden")
         key = _key_in_order(rows)
@@ -127,7 +129,7 @@ class Catalog:
         for name, _, native, not_null, default, hidden in rows:
             if hidden == _HIDDEN and name != language_column:
                 continue
-            of = parse_type(native)
+            of = parse_type(native, is_strict=is_strict)
             is_rowid = key == [name] and native.upper() == "INTEGER" and not without_rowid
             # Any other primary key of SQLite's may hold NULL.
             is_strict_key = is_rowid or (without_rowid and name in key)

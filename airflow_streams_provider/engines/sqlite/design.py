@@ -39,7 +39,8 @@ class SqliteDesigner(Designer):
         return "CURRENT_DATE" if of.kind is Kind.DATE else "CURRENT_TIMESTAMP"
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
-        column = replace(column, type=types.parse_type(column.type.native))
+        is_strict = "STRICT" in draft.table.options.upper()
+        column = replace(column, type=types.parse_type(column.type.native, is_strict=is_strict))
         return column if column.generated else self.adjust_column(draft, column)
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:

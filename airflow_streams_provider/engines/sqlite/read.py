@@ -164,7 +164,8 @@ class SqliteSource(SqlSource):
         finally:
             self.session.run("DROP VIEW _streams_query")
         # SQLite numbers a repeated name, as in "id:1". Without the number, the repeat is noticed and refused.
-        columns = [Column(re.sub(r":\d+$", "", name), types.parse_type(native)) for name, native in rows]
+        # A column of a STRICT table may be among them, so ANY may hold any value.
+        columns = [Column(re.sub(r":\d+$", "", name), types.parse_type(of, is_strict=True)) for name, of in rows]
         return self._with_collations(columns, query)
 
     def view_definitions(self) -> Mapping[TableName, str]:

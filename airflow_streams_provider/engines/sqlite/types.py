@@ -32,7 +32,7 @@ _WITH_SECONDS: Final = (Kind.TIME, Kind.DURATION, Kind.TIMESTAMP, Kind.INSTANT)
 _AFFINITIES: Final = {"INT": "INTEGER", "CHAR|CLOB|TEXT": "TEXT", "BLOB|^$": "BLOB", "REAL|FLOA|DOUB": "REAL"}
 
 
-def parse_type(native: str) -> DataType:
+def parse_type(native: str, *, is_strict: bool = False) -> DataType:
     """The type that a declaration stands for. SQLite takes any words here, so an unknown one is `Kind.OTHER`."""
     name = " ".join(re.sub(r"\(.*\)", " ", native).upper().split())
     size, scale = _size_and_scale(native)
@@ -51,7 +51,9 @@ def parse_type(native: str) -> DataType:
         return DataType(Kind.TEXT, native, length=size, traits=Trait.NUL)
     if "BLOB" in name:
         return DataType(Kind.BYTES, native)
-    storage = Trait.ANY if name in ("", "ANY") else Trait.DOUBLES
+    # Outside a STRICT table, ANY is a word like any other, and so turns '007' into 7.
+    keeps_any_value = not name or (name == "ANY" and is_strict)
+    storage = Trait.ANY if keeps_any_value else Trait.DOUBLES
     return DataType(Kind.OTHER, native, traits=Trait.NUL | storage)
 
 
@@ -87,7 +89,12 @@ def affinity(native: str) -> str:
 
 def row_format(columns: Sequence[Column]) -> Hashable:
     """The raw format of these columns. Between columns of one declared type, values pass as they are stored."""
-    return "sqlite", tuple(column.type.native.upper() for column in columns)
+    return "sqlite", tuple((column.type.native.upper(), _may_convert(column.type)) for column in columns)
+
+
+def _may_convert(of: DataType) -> bool:
+    """Tells the two meanings of ANY apart."""
+    return of.native.upper() == "ANY" and Trait.DOUBLES in of.traits
 
 
 def inferred(declared: DataType, classes: set[str]) -> DataType:

@@ -18,6 +18,7 @@ from .column_steps import Conversion, Replacement, column_steps
 from .conversion_errors import cast, row_name, shown
 from .forms import batch_of, mixed_to_text
 from .postgres_arrays import fit_array
+from .postgres_composites import check_fields
 from .sift import BadValue, Convert, convert_good_rows
 
 LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
@@ -93,7 +94,13 @@ def _fit(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
             array = cast(array, pa.string(), "is not UTF-8 text")
     fitted = _FIT[target.kind](array, source, target)
-    return fit_array(fitted, target.element, converter) if target.element else fitted
+    if target.members and holds(target, source):  # the source's own composite or array type, or a wider one
+        return fitted
+    if target.base.startswith("composite "):
+        check_fields(fitted, target, converter)
+    # Only the catalog knows what the elements of a user's own type are.
+    element = target.members[0] if target.base == "array" else target.element
+    return fit_array(fitted, element, converter) if element else fitted
 
 
 class BatchConverter:
@@ -142,9 +149,11 @@ class BatchConverter:
         row = row_name(batch, bad.row, names, load.label, self._rows_before)
         values = {name: array[bad.row].as_py() for name, array in zip(names, batch.columns, strict=True)}
         value = shown(values[column.name])
+        # A workaround replaces the value, which can't be done in a key.
+        workarounds = () if column.name in (*load.key, *load.target.primary_key) else bad.error.remedies
         error = DataError(
             f"{load.name}, column {column.name!r} ({column.type}), {row}: {value} {bad.error.reason}.",
-            remedies=[*bad.error.remedies, *_REMEDIES],
+            remedies=[*workarounds, *_REMEDIES],
         )
         if self._rejects is None:
             raise error

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.types import DataType, Trait
-from .conversion_errors import reject
+from .conversion_errors import reject, require
 from .forms import is_text
 from .numbers import reject_more_decimals, reject_numeric_text
 from .texts import reject_nul, text_with_offset
@@ -26,6 +26,9 @@ def fit_native(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         reject_more_decimals(text, 6)
     _reject_misread_money(text, target)
     _reject_misread_range(text, target)
+    if target.base.startswith("time with time zone") and not target.element:
+        # The server would drop a date, and take 'now' for the current time.
+        require(text, r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|[-+][\d:]+)?", "is not a time of day")
     if not target.element:  # the elements of an array are checked one by one, later
         if target.max_bytes is not None:
             reject(pc.greater(pc.binary_length(text), target.max_bytes), "is too long")

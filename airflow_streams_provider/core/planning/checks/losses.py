@@ -135,7 +135,11 @@ def _check_collateral(work: Work) -> Iterator[Finding]:
             let_it_go = Remedy("set cascade=True to let it go", SET_CASCADE.sets)
             yield error("drop_loses_object", name, problem, _KEEP_BY_EVOLVING, let_it_go)
         else:
-            remedies = "treat the dependant in the same way", "use a mode that deletes nothing", SET_CASCADE
+            remedies: list[Remedy | str] = ["use a mode that deletes nothing", SET_CASCADE]
+            load = work.loads.get(name)
+            only_replaces_rows = load and not (name in work.dropped or load.empties or load.removal)
+            if not only_replaces_rows:
+                remedies.insert(0, "treat the dependant in the same way")
             yield error("dependant_affected", name, problem, *remedies)
 
 
