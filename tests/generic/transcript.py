@@ -74,7 +74,7 @@ class Transcript:
     execute_many = run_each
 
     @contextmanager
-    def about(self, subject):
+    def errors_about(self, subject):
         yield
 
     def another(self):

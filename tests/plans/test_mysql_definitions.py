@@ -152,8 +152,8 @@ IMPOSSIBLE = {
     "emoji column": ('CREATE TABLE t ("👍" int)', "can be named '👍'"),
     "empty column": ('CREATE TABLE t ("" int)', "can be named ''"),
     "columns alike": ('CREATE TABLE t ("a" int, "a " int)', "2 columns would be named 'a'"),
-    "emoji table": ('CREATE TABLE "👍" (a int)', "Set a target_name"),
-    "long file name": (f"CREATE TABLE {'表' * 51} (a int)", "Set a target_name"),
+    "emoji table": ('CREATE TABLE "👍" (a int)', "Choose another target_name"),
+    "long file name": (f"CREATE TABLE {'表' * 51} (a int)", "Choose another target_name"),
 }
 
 

@@ -70,11 +70,15 @@ def test_an_application_loads_validates_and_is_recreated(application, new_db, so
         (
             "postgres",
             "mariadb",
-            "gin index|lower_idx|DEFERRABLE|NULLS NOT DISTINCT|domain|uuid_generate|'words'|'A' in login",
+            "gin index|lower_idx|DEFERRABLE|NULLS NOT DISTINCT|domain|uuid_generate|'words'|case-sensitive in login",
         ),
         ("postgres", "sqlite", "gist index|check posts_title_check|partitioning|'extra'|'states'|comments"),
-        ("mariadb", "postgres", "fulltext index|spatial index|'posted'|'created'|'slug'|'A' in login|partitioning"),
-        ("sqlite", "postgres", "by_meta|module|'stamp'|'loud'|as_text|ON CONFLICT|'A' in login"),
+        (
+            "mariadb",
+            "postgres",
+            "fulltext index|spatial index|'posted'|'created'|'slug'|case-sensitive in login|partitioning",
+        ),
+        ("sqlite", "postgres", "by_meta|module|'stamp'|'loud'|as_text|ON CONFLICT|case-sensitive in login"),
     ],
 )
 def test_what_is_not_carried_is_a_warning(application, new_db, source_engine, target_engine, losses):
