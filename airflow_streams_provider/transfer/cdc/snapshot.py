@@ -97,7 +97,8 @@ class Snapshot:
         if alterations.tables and not target.dialect.capabilities.checks_references:
             task = for_altering(task)
         names = [table.target for table in tables]
-        selected = [item for item in catalog.selected if item.target in set(names)]
+        copied = set(names)
+        selected = [item for item in catalog.selected if item.target in copied]
 
         self.progress.start("Waiting for other writers")
         target.lock(names if is_in_snapshot else [], task.request)
