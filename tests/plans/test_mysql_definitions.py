@@ -170,7 +170,7 @@ def test_a_table_that_the_server_would_refuse_is_refused_by_the_plan(new_db, tar
 @on("mariadb")
 def test_a_type_that_the_server_lacks_is_refused_before_anything_is_dropped(source, target):
     make(source, [(1, 1)]), make(target, [(2, 2)])
-    with pytest.raises(PolicyError, match=r"Unknown data type: 'wibble'. Change it with types"):
+    with pytest.raises(PolicyError, match="the type wibble, whose values can't be checked"):
         run(source, target, **RECREATE, atomic=False, tables=[Table("t", types={"n": "wibble"})])
     assert target.all("t") == [(2, 2)]
 
