@@ -73,11 +73,13 @@ class Stream(StreamSpec):
 
     def runner(self, watch: "Watcher | None" = None) -> "Runner":
         """A runner that knows how to reach this stream's source and target. It has not connected yet."""
-        from .connections import source_for, target_for, writer_of
+        from .connections import mask_key_of, source_for, target_for, writer_of
         from .transfer.connections import Connections
         from .transfer.runner import Runner
 
         read_back = StreamSpec(source=self.target, target=self.target)  # verification reads the target as a source
-        connections = Connections(source_for(self), target_for(self.target), lambda: source_for(read_back)())
+        connections = Connections(
+            source_for(self), target_for(self.target), lambda: source_for(read_back)(), lambda: mask_key_of(self)
+        )
         store_rejects = writer_of(self.rejects) if self.rejects else None
         return Runner(connections, watch, store_rejects)

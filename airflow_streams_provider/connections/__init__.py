@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from ..core.errors import ConfigError
 from ..core.files import Files
 from ..core.listing import Naming
 from ..core.places import Database, Frame
@@ -17,6 +18,7 @@ from .stores import locator, writer_of
 __all__ = [
     "find_connection",
     "locator",
+    "mask_key_of",
     "source_for",
     "sqlite_path",
     "target_for",
@@ -63,6 +65,14 @@ def _query_source(sql: str, inputs: Mapping[str, Any], table_name: str) -> Calla
 
     opened = {name: input_of(place, table) for name, (place, table) in inputs.items()}
     return partial(QuerySource, sql, opened, table_name)
+
+
+def mask_key_of(spec: StreamSpec) -> bytes:
+    assert spec.mask_key
+    password: str | None = find_connection(spec.mask_key).password
+    if not password:
+        raise ConfigError(f"mask_key: the connection {spec.mask_key!r} has no password. Give it a long random one.")
+    return password.encode()
 
 
 def target_for(place: Database | Files) -> Callable[[], Target]:

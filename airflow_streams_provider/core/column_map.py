@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Self
 
@@ -10,12 +11,29 @@ from .types import DataType, Kind
 from .value_rules import ValueRules
 
 
+class Role(Enum):
+    """Why the target has a column. All but the first are added by the stream."""
+
+    COPIED = auto()
+    SHARD = auto()
+    LOADED_AT = auto()
+    VALID_FROM = auto()
+    VALID_TO = auto()
+
+
 @dataclass(frozen=True)
 class MappedColumn:
+    """An added or a masked column has a `computed` source, so all later code takes it for any other column."""
+
     source: Column
     name: str  # in the target, unless its engine must shorten it
     native_type: str | None = None  # the target's type, if the user chose it
     values: ValueRules = field(default_factory=ValueRules)
+    role: Role = Role.COPIED
+
+    @property
+    def is_masked(self) -> bool:
+        return self.role is Role.COPIED and self.source.computed is not None
 
 
 ColumnRule = Callable[[MappedColumn], MappedColumn | None]  # None leaves the column out
@@ -32,20 +50,33 @@ class BoundColumn:
 
 @dataclass(frozen=True)
 class ColumnMap:
-    columns: tuple[MappedColumn, ...]  # those that are copied, in the target's order
+    columns: tuple[MappedColumn, ...]  # those that are written, in the target's order
     rules: tuple[ColumnRule, ...] = field(default=(), compare=False)
 
     @classmethod
-    def of(cls, sources: Iterable[Column], rules: tuple[ColumnRule, ...] = ()) -> Self:
+    def of(
+        cls, sources: Iterable[Column], rules: tuple[ColumnRule, ...] = (), added: Collection[MappedColumn] = ()
+    ) -> Self:
         mapped = (_apply(rules, source) for source in sources)
-        return cls(tuple(column for column in mapped if column), rules)
+        first = [column for column in added if column.role is Role.SHARD]
+        last = [column for column in added if column.role is not Role.SHARD]
+        return cls((*first, *filter(None, mapped), *last), rules)
 
     def for_columns(self, sources: Iterable[Column]) -> Self:
         """The same rules for other columns, such as those that a log shows the table to have had."""
-        return self.of(sources, self.rules)
+        return self.of(sources, self.rules, self.added)
 
     def only(self, source_names: Collection[str]) -> Self:
-        return replace(self, columns=tuple(column for column in self.columns if column.source.name in source_names))
+        """With only these of the copied columns. The added ones stay."""
+        kept = (c for c in self.columns if c.source.name in source_names or c.role is not Role.COPIED)
+        return replace(self, columns=tuple(kept))
+
+    def with_role(self, role: Role) -> tuple[MappedColumn, ...]:
+        return tuple(column for column in self.columns if column.role is role)
+
+    @cached_property
+    def added(self) -> tuple[MappedColumn, ...]:
+        return tuple(column for column in self.columns if column.role is not Role.COPIED)
 
     @cached_property
     def sources(self) -> tuple[Column, ...]:

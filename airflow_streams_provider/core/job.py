@@ -1,10 +1,12 @@
 """Resolves the user's options, once, into a `Task` and a `TableJob` for each table. The planner sees only those."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from .added_columns import added_columns, time_text
 from .advice import Advisor
 from .attempt import Attempt
 from .column_map import ColumnMap
@@ -32,6 +34,7 @@ class Job:
     phases: frozenset[Phase] = ORDINARY_PHASES
     knows_write_mode: bool = True
     split: bool = False  # other tasks write its rows, into staging tables
+    mask_key: bytes = field(default=b"", repr=False)  # the password of the connection that the option names
 
     @cached_property
     def task(self) -> Task:
@@ -50,6 +53,7 @@ class Job:
             time_zone=self._given_zone or self.attempt.timezone,
             named_types=frozenset(native for table in spec.tables or () for native in table.types.values()),
             excluded=spec.exclude,
+            shard=spec.shard,
             knows_write_mode=self.knows_write_mode,
             structure_only=spec.structure_only,
             atomic=spec.atomic,
@@ -76,16 +80,23 @@ class Job:
     def advisor(self) -> Advisor:
         return Advisor(self.spec)
 
-    def resolve(self, item: Selected, source: TableSchema) -> TableJob:
-        """The job of one selected table, which the source has described."""
+    def resolve(
+        self, selected: Sequence[Selected], sources: Sequence[TableSchema], time: datetime | None = None
+    ) -> list[TableJob]:
+        """The jobs of the selected tables, which the source has described. `time` is its snapshot's, by default now."""
+        time = time or datetime.now(UTC)
+        return [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
+
+    def _resolve(self, item: Selected, source: TableSchema, time: datetime) -> TableJob:
         spec, options = self.spec, item.options
         item = item.spelled_as(source)
         in_order = [source.by_name[name] for name in item.columns or source.by_name]
         mode = self._rules(spec.mode_of(options))
+        added = list(added_columns(spec.shard, spec.loaded_at, time, keeps_history=mode.keeps_history))
         return TableJob(
             source=source,
             target=item.target,
-            columns=ColumnMap.of(in_order, tuple(column_rules(spec, item))),
+            columns=ColumnMap.of(in_order, tuple(column_rules(spec, item, self.mask_key)), added),
             has_fixed_columns=item.columns is not None,
             mode=mode,
             declared_key=item.primary_key,
@@ -98,7 +109,8 @@ class Job:
             is_transformed=spec.transform is not None,
             copies_indexes=spec.indexes,
             copies_foreign_keys=spec.foreign_keys,
-            soft_delete=spec.soft_delete,
+            soft_delete=spec.soft_delete if mode.can_delete_missing and not mode.keeps_history else None,
+            time=time_text(time) if spec.loaded_at or mode.keeps_history else None,
             may_be_upserted=mode.upserts or rules_of(spec.write_mode).upserts,
             allow_empty=(spec.allow_empty or None) if options.allow_empty is None else options.allow_empty,
             max_shrink=spec.max_shrink,

@@ -1,10 +1,9 @@
 """What a source has, and how a target names its tables."""
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .names import OWN_PREFIX, split_name
+from .names import OWN_PREFIX, split_name, wildcard_pattern
 from .schema import TableName
 
 # For some tables, those that inherit from each and hold rows, but for the ones that are to be ignored.
@@ -65,7 +64,7 @@ class TableFinder:
         if not self.is_pattern(name):
             similar = {r for spelling, r in self.spellings.items() if spelling.casefold() == name.casefold()}
             return list(similar) if len(similar) == 1 else []
-        pattern = re.compile(re.escape(name).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+        pattern = wildcard_pattern(name)
         if "." in name:
             return [r for r in self._relations if r.kind in ("table", "query") and pattern.fullmatch(str(r.name))]
         at_home = (r for r in self._relations if r.name.schema == self._home)

@@ -17,6 +17,7 @@ class WriteMode(StrEnum):
     UPDATE = "update"
     DELETE = "delete"
     REPLACE_WINDOW = "replace_window"
+    HISTORY = "history"
 
     @classmethod
     def _missing_(cls, value: object) -> "WriteMode | None":
@@ -54,6 +55,7 @@ class ModeRules:
     is_destructive: bool  # a connection with streams_protected refuses it
     needs_empty_table: bool = False
     resets_other_columns: bool = False  # an update returns the columns that only the target has to their defaults
+    keeps_history: bool = False  # an update or a delete ends the row's current version, which stays
     can_delete_missing: bool = False
     works_in_cdc: bool = False
 
@@ -178,6 +180,18 @@ _RULES: Final = (
         deletes=Deletes.WINDOW,
         is_destructive=True,
         resets_other_columns=True,
+    ),
+    ModeRules(
+        name=WriteMode.HISTORY,
+        verb="keep the history of",
+        key=KeyUse.REQUIRED,
+        inserts=True,
+        updates=True,
+        deletes=Deletes.NOTHING,
+        is_destructive=False,
+        keeps_history=True,
+        can_delete_missing=True,
+        works_in_cdc=True,
     ),
 )
 _BY_NAME: Final[Mapping[str, ModeRules]] = {rules.name: rules for rules in _RULES}

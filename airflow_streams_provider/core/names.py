@@ -61,6 +61,11 @@ def split_name(name: str) -> tuple[str | None, str]:
     return schema, table
 
 
+def wildcard_pattern(text: str) -> re.Pattern[str]:
+    """The pattern in which `*` stands for any characters, and `?` for one."""
+    return re.compile(re.escape(text).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+
+
 def standard_quoted(name: str) -> str:
     """A name as standard SQL quotes it."""
     return '"' + name.replace('"', '""') + '"'

@@ -17,7 +17,7 @@ _ACCEPTED: Final = {  # what a message says of an option that takes several kind
     "rejects": "a path or Files",
     "report_to": "a path or Files",
 }
-_CONNECTION_OPTIONS: Final = ("conn_id", "source", "target")
+_CONNECTION_OPTIONS: Final = ("conn_id", "source", "target", "mask_key")
 _PATH_OPTIONS: Final = ("path", "rejects", "report_to")
 
 

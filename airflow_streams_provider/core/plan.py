@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Final, Self
 
+from .added_columns import VALID_FROM
 from .column_map import BoundColumn
 from .cursors import Cursor
 from .findings import Finding
 from .modes import ModeRules
 from .names import staging_name
-from .schema import Attachment, Check, Column, ForeignKey, Index, TableName, TableSchema, Trigger
+from .schema import Attachment, Check, Column, Constant, ForeignKey, Index, TableName, TableSchema, Trigger
 from .value_rules import ValueRules
 
 
@@ -51,6 +52,7 @@ class Read:
     where: str | None = None
     range: Range | None = None
     part: Range | None = None  # the share of one reader among several
+    equal: tuple[tuple[Column, str | None], ...] = ()  # each column has this value, as canonical text; None is NULL
 
 
 class Removal(Enum):
@@ -86,6 +88,9 @@ class Load:
     stage: str = "rows"  # tells the table's temporary tables apart
     exact_keys: bool = False  # a delete takes only the key as it is spelled, whatever the collation says
     soft_delete: str | None = None  # the column that gets the time of a delete, in place of the delete
+    loaded_at: str | None = None  # the written column that holds `time`. A row does not count as changed for it.
+    keeps_history: bool = False  # `key` lacks VALID_FROM, and matches a key's current version
+    time: str | None = None  # of this write, as canonical text, if a column holds it
     stamps: bool = False  # the rows are deleted ones, written with their last values and that time
     old_key: tuple[str, ...] = ()  # staged columns with the key that a row has until it is updated
     left_out: tuple[str, ...] = ()  # columns of the source that an update must leave as they are
@@ -105,8 +110,19 @@ class Load:
     @property
     def replaces_all_rows(self) -> bool:
         """Whether the source's rows take the place of all that the table has."""
+        if self.scope.equal or self.soft_delete or self.keeps_history:
+            return False
         is_confined = self.scope.range or self.read.where
         return self.empties or (self.removal is Removal.MISSING and not self.starts_empty and not is_confined)
+
+    def at(self, time: str) -> Self:
+        """The load for a write at another time."""
+        timed = {self.loaded_at, VALID_FROM if self.keeps_history else None}
+        sources = tuple(
+            replace(source, computed=Constant(time)) if target.name in timed else source
+            for source, target in zip(self.read.columns, self.columns, strict=True)
+        )
+        return replace(self, read=replace(self.read, columns=sources), time=time)
 
     @property
     def source_names(self) -> dict[str, str]:
@@ -214,11 +230,12 @@ class Publish(Step):
 
 @dataclass(frozen=True)
 class Empty(Step):
-    """Deletes all rows of these tables."""
+    """Deletes all rows of these tables, or of one shard of them."""
 
     truncated: tuple[TableSchema, ...]
     deleted: tuple[TableSchema, ...]  # children first
     protected: tuple[ForeignKey, ...] = ()  # the step fails if a row refers to the tables through one of these
+    within: Mapping[TableName, Read] = field(default_factory=dict)  # a deleted table loses only these rows, if given
 
 
 @dataclass(frozen=True)

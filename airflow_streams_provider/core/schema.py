@@ -60,6 +60,21 @@ class LeftBehind(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Constant:
+    """The same value in every row."""
+
+    text: str | None  # its canonical text; None is NULL
+
+
+@dataclass(frozen=True)
+class Hash:
+    """The HMAC-SHA-256 of each value of a stored column, in hex."""
+
+    stored: "Column"
+    key: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Column:
     name: str
     type: DataType
@@ -72,6 +87,7 @@ class Column:
     folding: Folding = Folding.NONE
     comment: str | None = None
     needs: tuple[Dependency, ...] = ()
+    computed: Constant | Hash | None = None  # no table stores it: its values are made as the rows leave the source
     # The last value that its sequence or auto-increment has issued, where the account can see that.
     last_issued: int | None = field(default=None, compare=False)
     last_issued_unknown: str | None = field(default=None, compare=False)  # why it can't see that, and the remedy

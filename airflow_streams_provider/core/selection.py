@@ -36,6 +36,7 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
             columns=table.columns,
             primary_key=table.primary_key,
             types=table.types,
+            rename=table.rename,
             window=table.window,
             cursor=table.cursor,
             version=table.version,

@@ -16,14 +16,18 @@ from pydantic import (
     InstanceOf,
     NonNegativeInt,
     PlainValidator,
+    StrictInt,
     WithJsonSchema,
     model_validator,
 )
 from pydantic_core import PydanticKnownError
 
+from .added_columns import SHARD_LENGTH
 from .errors import ConfigError, suggest
 from .files import Files, split_extensions
+from .masking import MaskKind
 from .modes import WriteMode, rules_of
+from .naming import NameStyle
 from .options import Options, Text
 from .places import Database, Frame, framed
 from .policies import SchemaPolicy
@@ -69,7 +73,17 @@ def _type_name(spelling: str) -> str:
     return spelling.strip()
 
 
+def _shard_value(value: str | int) -> str | int:
+    if isinstance(value, str) and not is_template(value) and len(value) > SHARD_LENGTH:
+        raise ValueError(f"has a value of {len(value)} characters, and takes at most {SHARD_LENGTH}.")
+    return value
+
+
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+TypeName = Annotated[str, AfterValidator(_type_name)]
+# YAML reads a bare null as None.
+Masks = dict[Text, Annotated[MaskKind, BeforeValidator(lambda v: "null" if v is None else v)]]
+ShardValue = Annotated[StrictInt | Text, Field(union_mode="left_to_right"), AfterValidator(_shard_value)]
 Seconds = Annotated[
     float,
     BeforeValidator(lambda v: v.total_seconds() if isinstance(v, timedelta) else v),
@@ -104,7 +118,10 @@ class Table(Options):
     where: Text | None = None
     query: Text | None = None
     primary_key: Texts = ()
-    types: dict[str, Annotated[str, AfterValidator(_type_name)]] = Field(default_factory=dict)
+    types: dict[str, TypeName] = Field(default_factory=dict)
+    rename: dict[Text, Text] = Field(default_factory=dict)
+    exclude_columns: Texts = ()
+    mask: Masks = Field(default_factory=dict)
     write_mode: Mode | None = None
     window: Text | None = None
     cursor: Text | None = None
@@ -181,7 +198,7 @@ OneFile = Annotated[
 
 CDC_DEFAULTS: Final = {"schema_policy": SchemaPolicy.VALIDATE_EXISTING, "write_mode": WriteMode.UPSERT}
 _ONLY_IN: Final = {
-    "cdc": ("initial_load", "follow", "max_seconds", "max_lag", "soft_delete", "slot", "publication"),
+    "cdc": ("initial_load", "follow", "max_seconds", "max_lag", "slot", "publication"),
     "load": (
         *("structure_only", "atomic", "max_shrink", "delete_missing", "pre_sql", "check_sql", "write_sql"),
         *("transform", "max_bad_rows", "rejects", "parallelism"),
@@ -193,7 +210,7 @@ class StreamSpec(Options):
     templated = (
         *("source", "target", "tables", "name", "exclude", "ledger_schema", "full_refresh", "slot", "publication"),
         *("pre_sql", "check_sql", "write_sql", "window_start", "window_end", "window_timezone", "rejects"),
-        "report_to",
+        *("report_to", "target_name", "shard", "mask_key"),
     )
 
     source: Origin
@@ -204,6 +221,15 @@ class StreamSpec(Options):
     schema_policy: Annotated[SchemaPolicy, BeforeValidator(member(SchemaPolicy))] = SchemaPolicy.FAIL_IF_EXISTS
     write_mode: Mode = WriteMode.FAIL_IF_NOT_EMPTY
     exclude: Texts = ()
+    target_name: Text | None = None
+    naming: NameStyle | None = None
+    exclude_columns: Texts = ()
+    mask: Masks = Field(default_factory=dict)
+    mask_key: Text | None = None
+    type_map: dict[Text, TypeName] = Field(default_factory=dict)
+    loaded_at: Text | None = None
+    shard: dict[Text, ShardValue] = Field(default_factory=dict)
+    soft_delete: Text | None = None
     structure_only: bool = False
     indexes: bool = True
     foreign_keys: bool = True
@@ -235,7 +261,6 @@ class StreamSpec(Options):
     follow: Seconds | None = None
     max_seconds: Seconds | None = None
     max_lag: Seconds | None = None
-    soft_delete: Text | None = None
     slot: Text | None = None
     publication: Text | None = None
 
@@ -285,10 +310,11 @@ class StreamSpec(Options):
         if self.mode == "cdc":
             self._check_cdc()
         self._check_source_and_rejects()
+        self._check_shaping()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
             raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
         if self.delete_missing and not any(rules_of(mode).can_delete_missing for mode in self.modes):
-            raise ValueError("delete_missing needs write_mode='upsert'.")
+            raise ValueError("delete_missing needs write_mode='upsert' or 'history'.")
         if self.verify_after and (self.structure_only or self.write_sql):
             raise ValueError("verify_after compares copied rows, so it can't go with structure_only or write_sql.")
         if self.keep_readable and not self.atomic:
@@ -314,6 +340,18 @@ class StreamSpec(Options):
         if isinstance(self.source, Files) and self.source.path == self.rejects.path:
             raise ValueError("rejects would overwrite the source. Give it another path.")
 
+    def _check_shaping(self) -> None:
+        masks = [self.mask, *(table.mask for table in self.tables or ())]
+        if not self.mask_key and any("hash" in rules.values() for rules in masks):
+            raise ValueError("mask has a hash, which needs mask_key: the id of a connection whose password is the key.")
+        if self.soft_delete and self.mode == "load" and not self.delete_missing:
+            raise ValueError("soft_delete marks the rows that the source lacks, so in a load it needs delete_missing.")
+        if self.shard and self.schema_policy is SchemaPolicy.DROP_AND_RECREATE:
+            raise ValueError(
+                "drop_and_recreate would drop the rows of every other shard. "
+                "Use create_missing_only with truncate_and_load, which replaces only this shard's rows."
+            )
+
     def _check_cdc(self) -> None:
         if not (isinstance(self.source, Database) and isinstance(self.target, Database)):
             raise ValueError("CDC goes from a database to a database. For files and frames, use mode='load'.")
@@ -321,7 +359,7 @@ class StreamSpec(Options):
             raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
         if others := [mode for mode in self.modes if not rules_of(mode).works_in_cdc]:
             taken = sorted((mode for mode in WriteMode if rules_of(mode).works_in_cdc), reverse=True)
-            raise ValueError(f"CDC takes the write modes {' and '.join(taken)}, not {min(others)}.")
+            raise ValueError(f"CDC takes the write modes {', '.join(taken)}, and not {min(others)}.")
         for table in self.tables or ():
             for option in ("where", "query", "window", "cursor", "version"):
                 if getattr(table, option):

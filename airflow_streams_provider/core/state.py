@@ -87,6 +87,7 @@ class TargetState:
     foreign_keys: tuple[ForeignKey, ...] = ()  # of unselected tables too
     others: Mapping[TableName, str] = field(default_factory=dict)  # selected names that are not tables
     grants: Mapping[tuple[Right, TableName], str] = field(default_factory=dict)  # the remedy for each missing right
+    empty_shards: frozenset[TableName] = frozenset()  # they have rows, but none of this stream's shard
     leftovers: frozenset[TableName] = frozenset()
     protected: bool = False
     read_only: bool = False  # as a replica is

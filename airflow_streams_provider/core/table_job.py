@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .column_map import ColumnMap
+from .column_map import ColumnMap, Role
 from .cursors import CursorSetting
 from .modes import KeyUse, ModeRules
 from .plan import Range, Read
 from .ranges import Window
 from .remedies import RemedyFilter, any_remedy
-from .schema import TableName, TableSchema
+from .schema import Constant, TableName, TableSchema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,7 @@ class TableJob:
     copies_indexes: bool = True
     copies_foreign_keys: bool = True
     soft_delete: str | None = None  # the column that marks a row as deleted
+    time: str | None = None  # when the source was read, as canonical text, if a column is to hold that
     may_be_upserted: bool = False  # by a later run, whatever this one does
 
     # What is refused
@@ -81,6 +82,18 @@ class TableJob:
         if self.window is None or self.full_refresh:
             return None
         return self.window.range()
+
+    def own_rows(self, target: TableSchema) -> Read:
+        """The rows of the target's table that this stream may change: those of its shard, or else all.
+
+        A shard's column that the table lacks confines nothing. No plan writes to such a table.
+        """
+        equal = []
+        for column in self.columns.with_role(Role.SHARD):
+            assert isinstance(column.source.computed, Constant)
+            if found := target.column(column.name):
+                equal.append((found, column.source.computed.text))
+        return Read(target, equal=tuple(equal))
 
     def read(self) -> Read:
         """The copied columns, in the rows of the query and the filter."""

@@ -20,6 +20,7 @@ class TableRequest:
     columns: tuple[str, ...] | None = None  # None is all of them
     primary_key: tuple[str, ...] = ()
     types: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
     window: str | None = None
     cursor: str | None = None
     version: str | None = None
@@ -49,6 +50,7 @@ class TableRequest:
             columns=columns,
             primary_key=tuple(dict.fromkeys(spell("primary_key", name, copied) for name in self.primary_key)),
             types={spell("types", name, copied): native for name, native in self.types.items()},
+            rename={spell("rename", old, copied): new for old, new in self.rename.items()},
             window=self.window and spell("window", self.window, windowed),
             cursor=self.cursor and spell("cursor", self.cursor, source.before_transform),
             version=self.version and spell("version", self.version, copied),

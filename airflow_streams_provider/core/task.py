@@ -1,5 +1,6 @@
 """What holds for all tables of one task, once the options are resolved."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from enum import Enum, auto
@@ -40,6 +41,7 @@ class Task:
     time_zone: tzinfo = UTC
     named_types: frozenset[str] = frozenset()
     excluded: tuple[str, ...] = ()  # the patterns of tables that the user leaves alone
+    shard: Mapping[str, str | int] = field(default_factory=dict)  # the stream has only the rows with these values
     replicated: frozenset[TableName] = frozenset()  # target tables that CDC has brought to the snapshot's position
 
     # How rows are written

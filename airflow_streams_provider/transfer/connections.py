@@ -19,6 +19,7 @@ class Connections:
     open_source: Callable[[], Source]
     open_target: Callable[[], Target]
     open_target_as_source: Callable[[], Source]
+    find_mask_key: Callable[[], bytes] = bytes
     cancelled: bool = False
     _open: list[Connected | ChangeLog] = field(default_factory=list)
 

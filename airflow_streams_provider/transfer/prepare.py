@@ -79,7 +79,7 @@ def prepare(
         notes += [warning("source", None, text) for text in source.warnings]
     notes += [warning("cursor_may_miss_rows", None, text) for text in blind_spots(source, selected, watermarks)]
     selected = with_origins(source, job.spec.source, selected)
-    tables = list(map(job.resolve, selected, described))
+    tables = job.resolve(selected, described)
 
     state = target.inspect([table.target for table in tables], described, task.request)
     if is_same_database:
@@ -98,7 +98,7 @@ def plan_with_ledger(
 ) -> Prepared:
     """Adds the ledger's history to the state, plans, and asks the target what the pure plan had to leave open."""
     ledger = Ledger(task, target, state, [table.target for table in tables])
-    state = ledger.with_history()
+    state = replace(ledger.with_history(), empty_shards=_empty_shards(tables, state, target))
     plan = planner(state)
     # An earlier try's rows stand only while some of them are still there.
     if gone := {t.name for t in plan.tables if t.done_within and not target.count(t.done_within, limit=1)}:
@@ -109,6 +109,16 @@ def plan_with_ledger(
         jobs = {table.target: table for table in tables}
         plan = plan.with_findings(*with_fitting_remedies(refusals, task, jobs, state, target.dialect.capabilities))
     return Prepared(task, plan, ledger)
+
+
+def _empty_shards(tables: Sequence[TableJob], state: TargetState, target: Target) -> frozenset[TableName]:
+    empty = set()
+    for table in tables:
+        found = state.tables.get(table.target)
+        own_rows = table.own_rows(found.schema) if found and found.has_rows else None
+        if own_rows and own_rows.equal and not target.count(own_rows, limit=1):
+            empty.add(table.target)
+    return frozenset(empty)
 
 
 def _share_snapshot(source: Source, selected: Sequence[Selected], readers: Sequence[Source]) -> str | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ..core.schema import TableName
 from ..core.task import Task
 from ..engines.base import RawRows, Source, Target
 from ..engines.schemaless import Rejects, SchemalessSource
+from ..engines.values.computed import with_computed
 from ..engines.values.convert import BatchConverter
 from ..engines.values.ranges import in_range
 from .progress import Progress
@@ -69,8 +71,8 @@ class RowMover:
         if self._passes_unparsed(step):
             return self.source.read_raw(step.load.read)
         if isinstance(self.source, SchemalessSource):
-            return self.source.read_with_rejects(step.load.read, rejects)
-        return self.source.read(step.load.read)
+            return with_computed(step.load.read, partial(self.source.read_with_rejects, rejects=rejects))
+        return with_computed(step.load.read, self.source.read)
 
     def write(self, step: Move, rejects: Rejects) -> Counter[str]:
         """Reads the step's rows into the target, and fails unless the target took them all."""
@@ -108,6 +110,8 @@ class RowMover:
     def _passes_unparsed(self, step: Move) -> bool:
         """Whether the target can take the source's own bytes, with no value to check or change."""
         load = step.load
+        if any(column.computed for column in load.read.columns):
+            return False
         raw_format = self.source.raw_format(load.read.columns)
         if raw_format is None or not isinstance(step, Copy) or raw_format != self.target.raw_format(load.columns):
             return False

@@ -146,6 +146,8 @@ class Runner:
 
     def _do(self, work: Callable[..., T], job: Job, *arguments: Any) -> T:
         """Calls `work` with the job, the connections and the progress. An error keeps only the remedies that fit."""
+        if job.spec.mask_key:
+            job = replace(job, mask_key=self._connections.find_mask_key())
         try:
             return self._supervise(lambda: work(job, self._connections, self.progress, *arguments))
         except StreamError as error:

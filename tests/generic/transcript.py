@@ -101,7 +101,7 @@ def plan(dialect, sources, existing=(), table=None, **options):
     standing = {found.name: TargetTable(found, has_rows=True) for found in existing}
     state = TargetState(standing, TableName("shop", "_streams_ledger"), True, dialect.foreign_keys)
     job = Job(spec)
-    return make_plan(job.task, [job.resolve(item, source) for item, source in pairs], state, dialect)
+    return make_plan(job.task, job.resolve(*zip(*pairs, strict=True)), state, dialect)
 
 
 def perform(target, planned, rows):

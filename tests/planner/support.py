@@ -80,7 +80,7 @@ def plan(
     catalog = _listing(source, listing or {})
     selected, warnings = select_tables(spec, catalog, naming)
     selected = [replace(item, origin=tuple(origin)) for item in selected]
-    task, tables = job.task, [job.resolve(item, schema) for item, schema in _described(selected, source)]
+    task, tables = job.task, job.resolve(*zip(*_described(selected, source), strict=True), time=STARTED)
     notes = [warning("selection", None, text) for text in warnings]
     creation_notes = [warning("not_copied", None, text) for text in not_copied(spec, catalog)]
     if spec.mode == "cdc":

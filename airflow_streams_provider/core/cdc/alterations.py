@@ -31,7 +31,7 @@ from .constraints import (
 from .definition import CopiedConstraint, Definition, UnloggedChange
 from .requirements import generated_column_not_logged
 from .reshape import ReshapeInput, Reshaping, archive_name, reshape
-from .tasks import key_of
+from .tasks import target_key_of
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ class SchemaComparison:
             wanted=self.wanted[name],
             found=self.state.tables[name].schema,
             definition=self._definitions[name],
-            key=tuple(target_names[column] for column in key_of(job) if column in target_names),
+            key=tuple(target_names[column] for column in target_key_of(job) if column in target_names),
             soft_delete_column=self._dialect.soft_delete_column(soft_delete) if soft_delete else None,
             logs_generated=self._logs_generated,
             is_copied=is_copied,

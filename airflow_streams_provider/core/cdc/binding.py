@@ -36,7 +36,7 @@ def bind(
         )
     has_key = table.key and set(table.key) <= columns.by_source.keys()
     indexes = (index_on("", table.key, primary=True),) if has_key else ()
-    as_logged = replace(table.source, columns=columns.sources, indexes=indexes, foreign_keys=(), checks=())
+    as_logged = replace(table.source, columns=tuple(described), indexes=indexes, foreign_keys=(), checks=())
     table = replace(table, source=as_logged, columns=columns, declared_key=())
     plan = plan_one_table(changes_task(task, validates_types=validates_types), table, state, dialect)
     if plan.errors:

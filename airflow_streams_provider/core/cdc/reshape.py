@@ -267,7 +267,8 @@ class _Reshaper:
         has_changed = False
         if self.definition.key is not None:
             known = map(self.given.column_map.target_name, self.definition.key)
-            has_changed = {name.casefold() for name in known} != {name.casefold() for name in key}
+            copied = key - {column.name for column in self.given.column_map.added}
+            has_changed = {name.casefold() for name in known} != {name.casefold() for name in copied}
         gone = obsolete(self.definition.constraints, self.wanted, self.found) if has_changed else []
         staying = replace(self.found, indexes=tuple(index for index in self.found.indexes if index not in gone))
         lacks_key = key and not staying.is_unique(key)

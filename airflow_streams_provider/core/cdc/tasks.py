@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from ..column_map import Role
 from ..modes import FIRST_COPY, RECOPY_BY_KEY, RECOPY_WITHOUT_KEY
 from ..plan import ORDINARY_PHASES
 from ..policies import SchemaPolicy
@@ -16,9 +17,20 @@ def key_of(table: TableJob) -> tuple[str, ...]:
     return () if table.mode.only_adds else table.key
 
 
+def target_key_of(table: TableJob) -> tuple[str, ...]:
+    """What is unique in the target: the key, within the shard and for each version. In the source's names."""
+    if not key_of(table):
+        return ()
+    shard = (column.source.name for column in table.columns.with_role(Role.SHARD))
+    version = (column.source.name for column in table.columns.with_role(Role.VALID_FROM))
+    return (*shard, *table.key, *version)
+
+
 def for_copy(table: TableJob, *, is_new: bool, is_first_run: bool) -> TableJob:
     """A new table must be empty. Any other is made equal to its source, by key if it has one."""
     recopy = RECOPY_BY_KEY if table.key else RECOPY_WITHOUT_KEY
+    if table.mode.keeps_history:  # the versions that it has must stay, also at a first copy
+        recopy, is_new = table.mode.deleting_missing(), False
     # Once a stream runs, an empty source table is what its log has said, and no accident.
     allow_empty = table.allow_empty
     if allow_empty is None:

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..column_map import MappedColumn
+from ..column_map import MappedColumn, Role
 from ..dialect import Draft
 from ..findings import Finding, warning
 from ..names import derived
-from ..schema import Column, ForeignKey, Index, TableName, TableSchema, index_on
+from ..schema import Column, Constant, ForeignKey, Index, TableName, TableSchema, index_on
 from ..sqltext import mentioned
 from ..table_job import TableJob
 from ..types import Trait
+from .history_table import with_history
+from .reshaped_keys import not_unique
+from .sharded_table import sharded, sharded_foreign_key
 
 
 def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]:
@@ -40,9 +43,10 @@ class _Projection:
     def __init__(self, job: TableJob, findings: list[Finding]) -> None:
         self._job, self._source, self._findings = job, job.source, findings
         mapped = job.columns.columns
-        self._omitted = job.source.by_name.keys() - job.columns.by_source.keys()
+        nulled = {column.source.name for column in mapped if column.source.computed == Constant(None)}
+        self._omitted = (job.source.by_name.keys() - job.columns.by_source.keys()) | nulled
         self._renamed = {column.source.name for column in mapped if column.name != column.source.name}
-        self._retyped = {column.source.name for column in mapped if column.native_type}
+        self._retyped = {column.source.name for column in mapped if column.native_type or column.is_masked}
 
     def table(self) -> TableSchema:
         source = self._source
@@ -56,8 +60,8 @@ class _Projection:
         primary_key = next((index.columns for index in indexes if index.primary), ())
         if self._job.soft_delete:  # a deleted row stays, and its values may be used again
             key = primary_key or source.key
-            indexes = [_not_unique(index) if index.unique and index.columns != key else index for index in indexes]
-        return replace(
+            indexes = [not_unique(index) if index.unique and index.columns != key else index for index in indexes]
+        table = replace(
             source,
             name=self._job.target,
             columns=tuple(self._column(column, primary_key) for column in self._job.columns.columns),
@@ -66,6 +70,10 @@ class _Projection:
             triggers=(),
             partitioned=False,
         )
+        if self._job.mode.keeps_history:
+            table = with_history(table)
+        shard = _shard_columns(self._job)
+        return sharded(table, shard) if shard else table
 
     def _warn(self, code: str, problem: str) -> None:
         self._findings.append(warning(code, self._job.target, problem))
@@ -108,7 +116,7 @@ class _Projection:
             )
             indexes.remove(index)
             if index.unique and index.columns != key[: len(index.parts)]:
-                indexes.append(_not_unique(index))  # lookups, and MySQL's auto-increment, still need it
+                indexes.append(not_unique(index))  # lookups, and MySQL's auto-increment, still need it
         return _with_primary_key(indexes, key)
 
     def _with_window_index(self, indexes: list[Index]) -> list[Index]:
@@ -134,7 +142,13 @@ class _Projection:
             column = replace(column, generated=None, clause="")
         gains_nulls = mapped.values.nulls_zero_dates and Trait.ZERO_DATES in column.type.traits
         nullable = (column.nullable or gains_nulls) and column.name not in primary_key
-        return replace(column, name=mapped.name, nullable=nullable)
+        # A column that is masked with NULL keeps its own type. The engine maps that of any other computed one.
+        computed = None if mapped.source.name in self._omitted and mapped.is_masked else column.computed
+        return replace(column, name=mapped.name, nullable=nullable, computed=computed)
+
+
+def _shard_columns(table: TableJob) -> tuple[str, ...]:
+    return tuple(column.name for column in table.columns.with_role(Role.SHARD))
 
 
 def _forbidding_versions(indexes: Sequence[Index], key: tuple[str, ...]) -> list[Index]:
@@ -148,12 +162,6 @@ def _described(index: Index) -> str:
     if not index.unique:
         return f"exclusion constraint {index.name}"
     return f"unique key ({', '.join(part.column or part.expression or '' for part in index.parts)})"
-
-
-def _not_unique(index: Index) -> Index:
-    if index.primary:
-        return Index("", index.parts)
-    return replace(index, unique=False, constraint=False, definition=None if index.constraint else index.definition)
 
 
 def _with_primary_key(indexes: Iterable[Index], key: tuple[str, ...]) -> list[Index]:
@@ -179,24 +187,30 @@ def _foreign_keys(
         if reason or not parent:
             findings.append(warning("foreign_key_left_out", child.target, f"The {key} is left out: {reason}."))
             continue
-        keys.append(
-            replace(
-                key,
-                table=child.target,
-                columns=child.columns.target_names(key.columns),
-                parent=parent.target,
-                parent_columns=parent.columns.target_names(key.parent_columns),
-            )
+        copied = replace(
+            key,
+            table=child.target,
+            columns=child.columns.target_names(key.columns),
+            parent=parent.target,
+            parent_columns=parent.columns.target_names(key.parent_columns),
         )
+        shard = _shard_columns(child)
+        keys.append(sharded_foreign_key(copied, shard) if shard else copied)
     return keys
 
 
 def _why_left_out(key: ForeignKey, child: TableJob, parent: TableJob, parent_copy: TableSchema) -> str | None:
     if not set(key.columns) <= child.columns.by_source.keys():
         return "its columns are not selected"
+    if child.mode.keeps_history or parent.mode.keeps_history:
+        return "a history table has several versions of a row, and keeps those that were deleted"
     are_copied = set(key.parent_columns) <= parent.columns.by_source.keys()
-    if not (are_copied and parent_copy.is_unique(parent.columns.target_names(key.parent_columns))):
+    referred = parent.columns.target_names(key.parent_columns) if are_copied else ()
+    if not (are_copied and parent_copy.is_unique((*_shard_columns(parent), *referred))):
         return "the columns that it refers to are not a unique key of the copy"
+    for own, other in zip(key.columns, key.parent_columns, strict=True):
+        if child.columns.by_source[own].is_masked != parent.columns.by_source[other].is_masked:
+            return f"only one of {own!r} and the column that it refers to is masked"
     if parent.where or parent.window:
         return "only some rows of that table are copied"
     if parent.mode.empties and not child.mode.empties:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..plan import Action, CheckShrink, Phase, Read, Removal, TablePlan
+from ..plan import Action, CheckShrink, Phase, Removal, TablePlan
 from ..remedies import Remedy
 from .table_context import TableContext
 
@@ -27,13 +27,13 @@ def check_backfill(table: TableContext, plan: TablePlan) -> None:
 
 def shrink_guard(table: TableContext, plan: TablePlan) -> CheckShrink | None:
     job, load = table.job, plan.load
-    if not (table.existing and table.has_rows) or table.task.structure_only:
+    if not (table.existing and table.has_own_rows) or table.task.structure_only:
         return None
     allow_empty = bool(job.allow_empty or job.window)
     if allow_empty and job.max_shrink is None:
         return None
     if plan.action is Action.RECREATE or (load and load.empties):
-        scope = Read(table.existing.schema)
+        scope = job.own_rows(table.existing.schema)
     elif load and load.removal in (Removal.MISSING, Removal.SCOPE):
         scope = replace(load.scope, table=table.existing.schema)
     else:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..added_columns import VALID_FROM
 from ..column_map import BoundColumn
 from ..dialect import Dialect, Draft, Storage
 from ..findings import Finding, error, warning
@@ -20,7 +21,7 @@ class TableContext:
         self.task, self.job, self.wanted, self.state, self.dialect = task, job, wanted, state, dialect
         self.name = job.target
         self.mode = job.mode
-        self.source_key = job.columns.source_names(draft.table.key)  # as far as the copy keeps one
+        self.source_key = job.columns.source_names(self._row_key(draft.table))  # as far as the copy keeps one
         self.findings: list[Finding] = []
 
         self.existing = state.tables.get(self.name)
@@ -28,6 +29,7 @@ class TableContext:
         self.history = history if self.existing and history.describes(self.existing) else TableHistory()
         self.receipt = state.receipts.get(self.name)
         self.has_rows = self.existing is not None and (self.existing.has_rows or task.purpose is Purpose.CDC_CHANGES)
+        self.has_own_rows = self.has_rows and self.name not in state.empty_shards  # and not only those of other shards
         if self.existing and not self.existing.schema.columns and dialect.capabilities.storage is Storage.FILES:
             self.existing = replace(self.existing, schema=wanted)  # a folder takes the columns of its first write
 
@@ -46,7 +48,16 @@ class TableContext:
             by_source = {column.source.name: column for column in columns}
             return [by_source[name] for name in self.source_key]
         by_target = {column.found.name: column for column in columns if column.found}
-        return [by_target[name] for name in table.key] if set(table.key) <= by_target.keys() else []
+        key = self._row_key(table)
+        return [by_target[name] for name in key] if set(key) <= by_target.keys() else []
+
+    def _row_key(self, table: TableSchema) -> tuple[str, ...]:
+        """What identifies a row of the source. In a history table, all its versions share that."""
+        return tuple(name for name in table.key if name != VALID_FROM) if self.mode.keeps_history else table.key
+
+    def is_matchable(self, key: tuple[str, ...], table: TableSchema) -> bool:
+        """Whether the table has the unique key that it takes to match rows by these columns."""
+        return bool(key) and table.is_unique((*key, VALID_FROM) if self.mode.keeps_history else key)
 
     @property
     def soft_delete_columns(self) -> tuple[Column, ...]:

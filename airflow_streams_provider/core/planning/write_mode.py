@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .. import ranges
-from ..column_map import BoundColumn
+from ..column_map import BoundColumn, Role
 from ..compare import merges_keys
 from ..cursors import Cursor, CursorSetting, new_cursor
 from ..filters import FILTER_REMEDIES, filter_for_target
 from ..modes import Deletes, KeyUse
 from ..plan import Load, Phase, Range, Read, Removal, TablePlan
 from ..remedies import Remedy, use_mode
-from ..schema import Column, Right, TableSchema
+from ..schema import Column, Constant, Right, TableSchema
 from ..task import Purpose
 from ..types import holds
 from .table_context import TableContext
@@ -38,10 +38,10 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
 
     empties = not plan.is_new and (mode.empties or _gained_rows_since_drop(table))
     # A table that the account can't read may have rows, and the plan must ask for the rights that those take.
-    is_known_empty = not table.has_rows and table.state.may(Right.SELECT, table.name)
+    is_known_empty = not table.has_own_rows and table.state.may(Right.SELECT, table.name)
     starts_empty = plan.is_new or empties or is_known_empty
 
-    read, scope, cursor = replace(job.read(), columns=tuple(sources)), Read(target), None
+    read, scope, cursor = replace(job.read(), columns=tuple(sources)), job.own_rows(target), None
     if window := job.window_range():
         read = replace(read, range=window)
         scope = replace(scope, range=_window_in_target(table, window, found))
@@ -50,10 +50,11 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
         read = replace(read, range=ranges.since(job.source.name, cursor, job.cursor))
     _warn_of_unfilled_columns(table, plan)
 
-    in_place = bool(key) and target.is_unique(key)
+    in_place = table.is_matchable(key, target)
     removal = _removal(table, scope, in_place=in_place, starts_empty=starts_empty)
     if removal in (Removal.MISSING, Removal.SCOPE):
         scope = _within_filter(table, scope)
+    loaded_at = [found.get(column.source.name) for column in job.columns.with_role(Role.LOADED_AT)]
     return Load(
         read,
         target,
@@ -73,6 +74,9 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
         removal=removal,
         cursor=cursor,
         soft_delete=job.soft_delete if key else None,
+        loaded_at=next((column.name for column in loaded_at if column), None),
+        keeps_history=mode.keeps_history,
+        time=job.time,
         value_rules=job.columns.value_rules,
     )
 
@@ -122,7 +126,7 @@ def _require_key(table: TableContext, key: tuple[str, ...], target: TableSchema)
         )
         remedy = Remedy("set Table(..., primary_key=[...])", uses="primary_key")
         table.refuse("key_missing", f"{what} needs a key, and the table has none.", remedy)
-    elif not target.is_unique(key):
+    elif not table.is_matchable(key, target):
         table.refuse(
             "key_not_unique",
             f"Rows are matched by ({', '.join(key)}), which is no primary or unique key of the target.",
@@ -134,7 +138,8 @@ def _require_key(table: TableContext, key: tuple[str, ...], target: TableSchema)
 def _is_unique_in_source(source: TableSchema, key: Sequence[BoundColumn]) -> bool:
     """Whether distinct keys are sure to stay distinct on their way."""
     arrive_exactly = all(column.found and holds(column.found.type, column.source.type) for column in key)
-    return arrive_exactly and not source.loose and source.is_unique(column.source.name for column in key)
+    varying = (column.source.name for column in key if not isinstance(column.source.computed, Constant))
+    return arrive_exactly and not source.loose and source.is_unique(varying)
 
 
 def _window_in_target(table: TableContext, window: Range, found: Mapping[str, Column]) -> Range | None:
@@ -217,7 +222,7 @@ def _within_filter(table: TableContext, scope: Read) -> Read:
 
 def check_emptiness(table: TableContext, plan: TablePlan) -> None:
     task, load = table.task, plan.load
-    if not load or load.starts_empty or not table.has_rows:
+    if not load or load.starts_empty or not table.has_own_rows:
         return
     if table.mode.needs_empty_table:
         this_run_wrote_them = table.history.last_run.get("run") == task.attempt.run and Phase.WRITE not in task.phases

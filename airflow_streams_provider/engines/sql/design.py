@@ -194,7 +194,8 @@ class Designer(ABC):
     def _column(self, draft: Draft, column: Column) -> Column:
         if column.name in draft.types:
             return self.rebuilt(draft, column, self.parse_type(draft.types[column.name]))
-        if draft.table.engine in self.family:
+        has_neutral_type = column.computed is not None
+        if draft.table.engine in self.family and not has_neutral_type:
             return self.keep_column(draft, column)
         return self.mapped(draft, column)
 

@@ -124,7 +124,7 @@ class SqlDialect(KeyedSql):
             case p.Reshape():
                 return self.reshape(step)
             case p.Empty():
-                deletes = [f"DELETE FROM {self.relation(table)}" for table in step.deleted]
+                deletes = [self._delete_all(step.within.get(table.name, p.Read(table))) for table in step.deleted]
                 return self.truncate(step.truncated) + self.with_checks_at_end(deletes)
             case p.Copy():
                 return self._copy_statements(step)
@@ -145,6 +145,11 @@ class SqlDialect(KeyedSql):
                 return []
             case _:
                 raise NotImplementedError(f"{self.engine} has no statements for the step {type(step).__name__}")
+
+    def _delete_all(self, rows: p.Read) -> str:
+        sql = f"DELETE FROM {self.relation(rows.table)}"
+        conditions = self.conditions(rows)
+        return f"{sql} WHERE {' AND '.join(conditions)}" if conditions else sql
 
     def _copy_statements(self, step: p.Copy) -> list[str]:
         if not step.temporary:

@@ -175,6 +175,9 @@ class KeyedSql(Syntax):
         where = self.is_removed(load, still_referenced_by)
         if load.soft_delete:
             assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.keep_update_timestamps(load.target)}"
+            if load.loaded_at and load.time:
+                time = self.constant(load.time, load.target.by_name[load.loaded_at].type)
+                assignments += f", {self.quote(load.loaded_at)} = {time}"
             return self.update_in_place(self._written(load), assignments, where, joins=True)
         return f"{self.delete(self._written(load))} WHERE {where}"
 
@@ -229,6 +232,10 @@ class KeyedSql(Syntax):
                 updated.append(column)
         return updated
 
+    def compared_columns(self, load: Load) -> list[Column]:
+        """The columns in which a row must differ to be updated."""
+        return [column for column in self.updated_columns(load) if column.name != load.loaded_at]
+
     def assignments(self, load: Load) -> dict[str, str]:
         """What an update assigns, by quoted column name. It is empty if there is nothing to update."""
         assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in self.updated_columns(load)}
@@ -275,11 +282,11 @@ class KeyedSql(Syntax):
         if load.stamps:
             return "(1 = 1)"
         tests = []
-        if columns := self.updated_columns(load):
+        if columns := self.compared_columns(load):
             tests.append(self.differs(columns))
         if load.soft_delete:
             tests.append(f"t.{self.quote(load.soft_delete)} IS NOT NULL")
-        return f"({' OR '.join(tests)})"
+        return f"({' OR '.join(tests) or '1 = 0'})"
 
     def needs_update(self, load: Load) -> str:
         """The condition that a matched row is to be updated: it is outdated, and its version is not the higher one."""

@@ -75,6 +75,9 @@ class Syntax(ABC):
             if within.nulls:
                 test += f" OR {self.quote(within.column.name)} IS NULL"
             found.append(f"({test})")
+        for column, value in read.equal:
+            test = "IS NULL" if value is None else f"= {self.constant(value, column.type)}"
+            found.append(f"({self.quote(column.name)} {test})")
         return found
 
     def selected(self, column: Column) -> str:

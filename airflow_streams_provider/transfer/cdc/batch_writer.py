@@ -6,12 +6,14 @@ effect if the target takes that, and else as several smaller ones.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from typing import Final
 
 import numpy as np
 
 from ...core import plan as p
+from ...core.added_columns import time_text
 from ...core.cdc.table_graph import TableGraph
 from ...core.cdc.tasks import key_of
 from ...core.errors import CopyNeeded, DataError
@@ -27,6 +29,7 @@ from .bulk_load_writer import BulkLoadWriter
 from .cascade_replay import CascadeReplay, CascadeTooLarge
 from .keyed_changes import KeyedChanges, append_only_error, keyed_changes
 from .net_writer import NetWriter
+from .shaped_changes import shaped
 from .staging_writer import StagingWriter
 
 _LONG_BYTES: Final = 32 * 2**20  # of changes; no more of one transaction are held back to be applied together
@@ -111,8 +114,10 @@ class BatchWriter:
         parts = []
         for logged in changes:
             load = self._load_for(logged.table, logged.columns)
+            if load.time:
+                load = load.at(time_text(datetime.now(UTC)))
             cascades = [cascade for cascade in self._graph.cascades if cascade.key.parent == load.name]
-            part = keyed_changes(logged, load, cascades)
+            part = keyed_changes(shaped(logged, load), load, cascades)
             self._refuse_repeated_keys(part, self._tables[logged.table].source)
             parts.append(part)
         try:

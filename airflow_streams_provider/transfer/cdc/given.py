@@ -59,7 +59,7 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
         return Report(tables=[entry | row_counts(Counter(), None) | counts], warnings=warnings, seconds=0)
 
     task = replace(job.task, phases=ORDINARY_PHASES)
-    table = job.resolve(item, source)
+    (table,) = job.resolve([item], [source])
     target.lock([table.target], task.request)
     state = inspect_target(task, [table], target)
     ledger = Ledger(task, target, state, [table.target])

@@ -82,4 +82,4 @@ def read_catalog(job: Job, open_source: OpenSource, target: Target, log: ChangeL
 
 
 def _resolved(job: Job, selected: Sequence[Selected], schemas: Sequence[TableSchema]) -> dict[str, TableJob]:
-    return {table_id(item): job.resolve(item, schema) for item, schema in zip(selected, schemas, strict=True)}
+    return dict(zip(map(table_id, selected), job.resolve(selected, schemas), strict=True))

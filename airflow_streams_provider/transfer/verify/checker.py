@@ -54,11 +54,12 @@ def verify(job: Job, connections: Connections, progress: Progress) -> Verificati
 
         checker = _TableChecker(task, source, target_tables, connections, progress)
         tables = []
-        for item, table in zip(selected, source.describe(selected), strict=True):
-            history = state.records.get(item.target, TableHistory())
-            scope = scopes.resolve(job.resolve(item, table), target_tables.schemas.get(item.target), history)
-            name = table.name.name if table.name.schema == listing.default_schema else str(table.name)
-            tables.append(checker.check(name, item.target, scope))
+        for table in job.resolve(selected, source.describe(selected)):
+            history = state.records.get(table.target, TableHistory())
+            scope = scopes.resolve(table, target_tables.schemas.get(table.target), history)
+            name = table.source.name
+            shown = name.name if name.schema == listing.default_schema else str(name)
+            tables.append(checker.check(shown, table.target, scope))
 
         warnings += snapshot_warnings
         for reader in (source, target_tables.reader):

@@ -37,11 +37,14 @@ def empty_step(work: Work, phase: Phase, truncated: Collection[TableName]) -> Em
         truncated=tuple(schema(name) for name in children_first if name in truncated),
         deleted=tuple(schema(name) for name in children_first if name not in truncated),
         protected=_keys_of_replicas(work),
+        within={name: load.scope for name, load in work.loads.items() if load.empties and load.scope.equal},
     )
 
 
 def _truncatable(work: Work, wanted: Iterable[TableName]) -> set[TableName]:
     """A table can be truncated only together with all that refer to it."""
+    if work.task.shard:
+        return set()
     deleted = work.emptied - {name for name in wanted if work.state.may(Right.TRUNCATE, name)}
     deleted |= {key.parent for key in _keys_of_replicas(work)}
     return work.emptied - reach(deleted, ((key.table, key.parent) for key in work.keys))

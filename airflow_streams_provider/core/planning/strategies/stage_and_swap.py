@@ -31,7 +31,7 @@ def _can_swap(work: Work, table: p.TablePlan, linked: set[TableName]) -> bool:
     has_rights = all(work.state.may(*right) for right in swap_rights(load))
     if table.is_new:
         return table.action is p.Action.RECREATE or has_rights
-    if table.changes or table.name in linked or work.task.keep_readable:
+    if table.changes or table.name in linked or work.task.keep_readable or work.task.shard:
         return False
     keeps_no_rows = load.empties or (table.built is not None and not table.had_rows)
     return keeps_no_rows and found is not None and found.swappable and has_rights

@@ -1,0 +1,27 @@
+"""Gives logged changes the columns that a stream computes, as a load gives them to its rows."""
+
+from dataclasses import replace
+
+from ...core.plan import Load
+from ...core.schema import Constant
+from ...engines.changes import Changes
+from ...engines.values.computed import computed_batch
+
+
+def shaped(changes: Changes, load: Load) -> Changes:
+    """The changes with the columns of the load's read. No masked value is left in them."""
+    columns = load.read.columns
+    if not any(column.computed for column in columns):
+        return changes
+    count = len(changes.ops)
+    stored = dict(zip((column.name for column in changes.columns), changes.rows.columns, strict=True))
+    varying = [column for column in columns if not isinstance(column.computed, Constant)]
+    before = {
+        column.name: computed_batch([column], changes.before, count).column(0)
+        for column in varying
+        if column.name in changes.before
+    }
+    unchanged = {column.name: changes.unchanged[column.name] for column in varying if column.name in changes.unchanged}
+    return replace(
+        changes, columns=columns, rows=computed_batch(columns, stored, count), before=before, unchanged=unchanged
+    )
