@@ -361,7 +361,7 @@ class StreamSpec(Options):
             taken = sorted((mode for mode in WriteMode if rules_of(mode).works_in_cdc), reverse=True)
             raise ValueError(f"CDC takes the write modes {', '.join(taken)}, and not {min(others)}.")
         for table in self.tables or ():
-            for option in ("where", "query", "window", "cursor", "version"):
+            for option in ("query", "window", "cursor", "version"):
                 if getattr(table, option):
                     raise ValueError(f"CDC follows whole tables, so {table.name} can't have a {option}.")
 
