@@ -1,12 +1,10 @@
+import gc
 import logging
 import os
-import platform
-import re
 import signal
 import sys
 import tempfile
 import time
-import zlib
 from contextlib import ExitStack
 from functools import cache
 from types import SimpleNamespace
@@ -17,23 +15,9 @@ from tests.support import quick
 from tests.support.databases import ENGINES, KINDS
 from tests.support.own_servers import OWN, OwnServerDb
 from tests.support.shared_servers import SharedServers, port_of
+from tests.support.shares import left_to_the_soak
 from tests.support.stores import SERVERS, STORES, Folder
 
-# These take too long for `make test`, which has a quicker relative of each.
-SOAK_ONLY = re.compile(
-    "|".join(
-        [
-            r"test_sample_loads_and_refreshes.*mysql",
-            r"test_a_long_transaction_is_applied_in_parts.*(mysql|standard)",
-            r"test_memory_does_not_grow_with_the_table\[(generic|plain)",
-            r"test_memory_does_not_grow_with_a_transaction\[mariadb",
-            r"test_a_retry_after_a_kill_at_any_point_equals_a_clean_run\[generic-standard-not atomic",
-            r"test_an_owner_can_write_any_shape_in_any_mode.*mysql",
-            r"test_random_tables_survive_create_refresh_and_upsert.*mysql",
-            r"test_a_split_load_ends_equal_though_one_of_two_celery_workers_is_killed",
-        ]
-    )
-)
 _cleanup = ExitStack()
 
 
@@ -57,37 +41,16 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """To stay quick, `make test` runs a fixed share of the cases that differ from another only in their engine."""
     if os.environ.get("STREAMS_SOAK") or config.option.markexpr == "generic":
         return
-    cases = {item.nodeid for item in items}
-
-    def is_spared(item):
-        if SOAK_ONLY.search(item.nodeid):
-            return True
-        for own, usual, share in _twins(item):
-            twin = re.sub(rf"(?<=[\[-]){own}(?=[\]-])", usual, item.nodeid)
-            if twin != item.nodeid and twin in cases:
-                return zlib.crc32(item.nodeid.encode()) % share != 0
-        return False
-
-    config.hook.pytest_deselected(items=list(filter(is_spared, items)))
-    items[:] = [item for item in items if not is_spared(item)]
+    left_out = left_to_the_soak(items)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
-def _twins(item):
-    """A part of a case's name, what its twin has there, and of how many such cases one is run."""
-    if "every_type" in item.name or item.path.parent.name == "planner":
-        return
-    is_cdc = item.path.parent.name == "cdc"
-    if platform.machine() != "x86_64":  # emulated, MySQL is ten times slower
-        yield "mysql", "mariadb", 12 if is_cdc else 24
-    yield "generic", "tuned", 10
-    yield "plain", "tuned", 20
-    if item.path.parent.name == "generic":
-        yield "(postgres-postgres|mariadb-mariadb)-generic", "mariadb-postgres-standard", 3
-    if is_cdc:
-        yield "(postgres|mariadb)-(mariadb|sqlite)", r"\1-postgres", 3
+def pytest_collection_finish():
+    """Airflow and the collected tests are millions of objects, which each full collection would walk again."""
+    gc.freeze()
 
 
 class Places(dict):

@@ -1,0 +1,83 @@
+"""Which cases `make test` leaves to `make soak`, to stay quick. It runs the same ones each time."""
+
+import platform
+import re
+import zlib
+from collections import defaultdict
+
+# These take too long for `make test`, which has a quicker relative of each.
+SOAK_ONLY = re.compile(
+    "|".join(
+        [
+            r"test_sample_loads_and_refreshes.*mysql",
+            r"test_a_long_transaction_is_applied_in_parts.*(mysql|standard)",
+            r"test_memory_does_not_grow_with_the_table\[(generic|plain)",
+            r"test_memory_does_not_grow_with_a_transaction\[mariadb",
+            r"test_a_retry_after_a_kill_at_any_point_equals_a_clean_run\[generic-standard-not atomic",
+            r"test_an_owner_can_write_any_shape_in_any_mode.*mysql",
+            r"test_random_tables_survive_create_refresh_and_upsert.*mysql",
+            r"test_a_split_load_ends_equal_though_one_of_two_celery_workers_is_killed",
+        ]
+    )
+)
+# Of the cases of each of these slow tests, one in so many is run.
+SHARES = {
+    "test_the_policy_and_the_mode_decide_the_outcome": 4,
+    "test_under_evolve_the_replica_follows": 3,
+    "test_memory_does_not_grow_with_the_table": 3,
+    "test_every_type_arrives_exactly_through_a_query_and_a_view": 3,
+    "test_every_read_sees_the_total_through_kills_and_crashes": 3,
+    "test_a_retry_after_a_kill_at_any_point_equals_a_clean_run": 2,
+    "test_a_retry_after_a_kill_at_any_point_of_a_parallel_load_equals_a_clean_run": 2,
+    "test_a_first_run_that_is_killed_at_any_commit_is_finished_by_the_next": 2,
+    "test_a_run_that_is_killed_while_it_follows_ddl_is_finished_by_the_next": 2,
+    "test_the_target_equals_the_source_after_any_history": 2,
+    "test_without_evolve_each_stop_gives_a_way_on": 2,
+    "test_other_policies_stop_at_the_commit_before_and_print_the_way_on": 2,
+    "test_every_type_is_equal_in_a_copy_and_found_when_changed": 2,
+    "test_sample_loads_and_refreshes": 2,
+    "test_a_task_for_each_phase_gives_what_one_task_gives_even_when_retried_and_cleared": 2,
+    "test_an_owner_can_write_any_shape_in_any_mode": 2,
+    "test_a_parallel_or_split_load_equals_a_plain_one": 2,
+    "test_the_result_depends_on_neither_path_nor_batch_size": 2,
+}
+
+
+def left_to_the_soak(items):
+    cases = {item.nodeid for item in items}
+    left_out = {item for item in items if SOAK_ONLY.search(item.nodeid) or _is_spare_twin(item, cases)}
+    by_test = defaultdict(list)
+    for item in sorted(items, key=_lot):
+        if item not in left_out and item.originalname in SHARES and item.path.parent.name != "planner":
+            by_test[item.function].append(item)
+    for of_test in by_test.values():
+        left_out |= set(of_test) - set(of_test[:: SHARES[of_test[0].originalname]])
+    return left_out
+
+
+def _lot(item):
+    return zlib.crc32(item.nodeid.encode())
+
+
+def _is_spare_twin(item, cases):
+    """Of the cases that differ from another only in their engine, a share is run."""
+    for own, usual, share in _twins(item):
+        twin = re.sub(rf"(?<=[\[-]){own}(?=[\]-])", usual, item.nodeid)
+        if twin != item.nodeid and twin in cases:
+            return _lot(item) % share != 0
+    return False
+
+
+def _twins(item):
+    """A part of a case's name, what its twin has there, and of how many such cases one is run."""
+    if "every_type" in item.name or item.path.parent.name == "planner":
+        return
+    is_cdc = item.path.parent.name == "cdc"
+    if platform.machine() != "x86_64":  # emulated, MySQL is ten times slower
+        yield "mysql", "mariadb", 12 if is_cdc else 24
+    yield "generic", "tuned", 10
+    yield "plain", "tuned", 20
+    if item.path.parent.name == "generic":
+        yield "(postgres-postgres|mariadb-mariadb)-generic", "mariadb-postgres-standard", 3
+    if is_cdc:
+        yield "(postgres|mariadb)-(mariadb|sqlite)", r"\1-postgres", 3
