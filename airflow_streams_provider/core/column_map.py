@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Self
 
-from .schema import Column, TableSchema
+from .schema import Column, Constant, Hash, TableSchema
 from .types import DataType, Kind
 from .value_rules import ValueRules
 
@@ -35,6 +35,15 @@ class MappedColumn:
     def is_masked(self) -> bool:
         return self.role is Role.COPIED and self.source.computed is not None
 
+    @property
+    def is_hashed(self) -> bool:
+        return isinstance(self.source.computed, Hash)
+
+    @property
+    def is_nulled(self) -> bool:
+        """Whether it is masked with NULL."""
+        return self.is_masked and isinstance(self.source.computed, Constant)
+
 
 ColumnRule = Callable[[MappedColumn], MappedColumn | None]  # None leaves the column out
 
@@ -52,15 +61,18 @@ class BoundColumn:
 class ColumnMap:
     columns: tuple[MappedColumn, ...]  # those that are written, in the target's order
     rules: tuple[ColumnRule, ...] = field(default=(), compare=False)
+    excluded: tuple[Column, ...] = field(default=(), compare=False)  # the source's columns that a rule leaves out
 
     @classmethod
     def of(
         cls, sources: Iterable[Column], rules: tuple[ColumnRule, ...] = (), added: Collection[MappedColumn] = ()
     ) -> Self:
-        mapped = (_apply(rules, source) for source in sources)
+        mapped = [(source, _apply(rules, source)) for source in sources]
+        copied = [column for _, column in mapped if column]
+        excluded = tuple(source for source, column in mapped if not column)
         first = [column for column in added if column.role is Role.SHARD]
         last = [column for column in added if column.role is not Role.SHARD]
-        return cls((*first, *filter(None, mapped), *last), rules)
+        return cls((*first, *copied, *last), rules, excluded)
 
     def for_columns(self, sources: Iterable[Column]) -> Self:
         """The same rules for other columns, such as those that a log shows the table to have had."""

@@ -1,11 +1,12 @@
-"""Applies `where`, windows and cursors to batches, for sources that have no server to do it."""
+"""Applies `where`, windows, cursors and shards to batches, for sources that have no server to do it."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.plan import Range
 from ...core.schema import Column, TableName, TableSchema
 from ...core.types import MOMENTS
-from ..values.forms import batch_of
+from ..values.forms import as_text, batch_of
 from ..values.ranges import in_range
 from .typed import exact_batch
 
@@ -19,6 +20,11 @@ def orderable(array: pa.Array, column: Column, table: TableName) -> pa.Array:
 
 def range_mask(bounds: Range, array: pa.Array, table: TableName) -> pa.Array:
     return in_range(orderable(array, bounds.column, table), bounds)
+
+
+def equal_mask(array: pa.Array, text: str | None) -> pa.Array:
+    """Where the values have this canonical text. None stands for NULL."""
+    return array.is_null() if text is None else pc.equal(as_text(array), text)
 
 
 def where_mask(where: str, table: TableSchema, batch: pa.RecordBatch) -> pa.Array:

@@ -27,7 +27,7 @@ from ..values.convert import converter
 from ..values.forms import as_text, batch_of
 from ..values.sift import BadValue, Convert, convert_good_rows
 from .arrays import PARQUET_INTERVAL, TEXT, carried, type_of, widest
-from .filters import orderable, range_mask, where_mask
+from .filters import equal_mask, orderable, range_mask, where_mask
 from .nested import json_of
 from .objects import Digits, json_text
 
@@ -234,6 +234,8 @@ class BatchSource(ABC):
             if read.range:
                 values = batch.column(columns.index(read.range.column))
                 batch = batch.filter(range_mask(read.range, values, read.table.name))
+            for column, text in read.equal:
+                batch = batch.filter(equal_mask(batch.column(columns.index(column)), text))
             if batch.num_rows:
                 yield batch.select([columns.index(column) for column in read.columns or columns])
 
@@ -319,4 +321,5 @@ def _scanned_columns(read: Read) -> list[Column]:
     columns += read.columns
     if read.range:
         columns.append(read.range.column)
+    columns += (column for column, _ in read.equal)
     return list(dict.fromkeys(columns or read.table.columns[:1]))
