@@ -6,11 +6,11 @@ import signal
 import sys
 from pathlib import Path
 
-from . import cdc, files, generic, interfaces, loads, modes, report, split, verify
+from . import cdc, files, generic, interfaces, loads, modes, report, shaping, split, verify
 from .harness import Bench
 from .shapes import SHAPES
 
-MODULES = (loads, modes, files, interfaces, cdc, verify, generic, split)
+MODULES = (loads, modes, shaping, files, interfaces, cdc, verify, generic, split)
 JOBS = {job.__name__: job for module in MODULES for job in module.JOBS}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

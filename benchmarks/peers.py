@@ -69,6 +69,8 @@ def dlt(source, target, tables, disposition="append", format="csv"):
     }
     import connectorx  # noqa: F401
     import dlt
+    import pandas  # noqa: F401
+    from dlt.sources.helpers.transform import add_row_hash_to_table
     from dlt.sources.sql_database import sql_database
     from sqlalchemy import Double
 
@@ -92,7 +94,12 @@ def dlt(source, target, tables, disposition="append", format="csv"):
             backend_kwargs=reading,
             type_adapter_callback=exact,
         )
-        pipeline.run(rows, write_disposition=disposition, loader_file_format=format)
+        how = disposition
+        if disposition == "scd2":  # Arrow batches must be given a hash of each row
+            how = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "row_hash"}
+            for table in rows.resources.values():
+                table.add_map(add_row_hash_to_table("row_hash"))
+        pipeline.run(rows, write_disposition=how, loader_file_format=format)
 
     return work
 
