@@ -106,6 +106,8 @@ class Files(Options):
     def _check_combinations(self) -> Self:
         if self.date_format and self.day_first is not None:
             raise ValueError("date_format says where the day stands, so it can't go with day_first. Keep one.")
+        if self.date_format and not re.search("%[YyGxc]", self.date_format.replace("%%", "")):
+            raise ValueError("date_format has no year, so each date would fall in 1900. Add %Y, or leave it out.")
         if self.records and self.orient:
             raise ValueError("records and orient each say where the rows are. Keep one.")
         if self.delimiter and self.delimiter in (self.quote, self.escape):

@@ -35,6 +35,12 @@ def test_money_is_read_as_a_number(load, pg, save):
         load("id;v\n1;12,50\n", into="id int, v money", decimal=".")
 
 
+@pytest.mark.parametrize("pattern", ["%d.%m.", "%H:%M", "%d %b %%Y"])
+def test_a_date_format_needs_a_year(pattern):
+    with pytest.raises(ConfigError, match="date_format has no year"):
+        Files("days.csv", date_format=pattern)
+
+
 def test_a_date_format_needs_every_digit_of_numbers_that_adjoin(load):
     assert load("id,day\n100234,20240115\n", date_format="%Y%m%d") == [(100234, date(2024, 1, 15))]
     assert load("id,day\n1,1/2/24\n", date_format="%m/%d/%y") == [(1, date(2024, 1, 2))]
