@@ -7,11 +7,11 @@ from typing import Final
 from .column_map import MappedColumn, Role
 from .names import OWN_PREFIX
 from .schema import Column, Constant
+from .shards import SHARD_LENGTH as SHARD_LENGTH
 from .types import DataType, Kind, integer
 
 VALID_FROM: Final = "_valid_from"
 VALID_TO: Final = "_valid_to"
-SHARD_LENGTH: Final = 64  # characters of a shard's text
 
 _TIME: Final = DataType(Kind.INSTANT, "timestamptz", scale=6)
 _SHARD_TEXT: Final = DataType(Kind.TEXT, f"varchar({SHARD_LENGTH})", length=SHARD_LENGTH)

@@ -161,6 +161,8 @@ class ForeignKey:
     match_full: bool = False
     deferral: str = ""
     validated: bool = True
+    # Set by the planner: a write can break the key only in the rows, on both sides, that have these values.
+    shard: tuple[tuple[Column, str | None], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def cascades(self) -> bool:

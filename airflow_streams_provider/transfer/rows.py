@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..core.cursors import Watermark
 from ..core.errors import DataError
-from ..core.plan import Copy, Load, Range, WriteSql
+from ..core.plan import Copy, Load, Range, Read, WriteSql
 from ..core.schema import TableName
 from ..core.task import Task
 from ..engines.base import RawRows, Source, Target
@@ -19,6 +19,7 @@ from ..engines.schemaless import Rejects, SchemalessSource
 from ..engines.values.computed import with_computed
 from ..engines.values.convert import BatchConverter
 from ..engines.values.ranges import in_range
+from ..engines.values.raw_constants import raw_read
 from .progress import Progress
 from .rejects import RejectLog
 from .watermarks import highest
@@ -68,8 +69,8 @@ class RowMover:
 
     def read(self, step: Move, rejects: Rejects) -> Iterator[Batch]:
         """The step's rows, as the source gives them."""
-        if self._passes_unparsed(step):
-            return self.source.read_raw(step.load.read)
+        if raw := self._unparsed_read(step):
+            return self.source.read_raw(raw)
         if isinstance(self.source, SchemalessSource):
             return with_computed(step.load.read, partial(self.source.read_with_rejects, rejects=rejects))
         return with_computed(step.load.read, self.source.read)
@@ -77,7 +78,7 @@ class RowMover:
     def write(self, step: Move, rejects: Rejects) -> Counter[str]:
         """Reads the step's rows into the target, and fails unless the target took them all."""
         load = step.load
-        is_raw = self._passes_unparsed(step)
+        is_raw = self._unparsed_read(step) is not None
         convert = BatchConverter(load, rejects)
         window = _window_to_check(load)
         counts = Counter[str]()
@@ -107,15 +108,16 @@ class RowMover:
             counts[step.counts_as if isinstance(step, Copy) else "inserted"] = taken
         return counts
 
-    def _passes_unparsed(self, step: Move) -> bool:
-        """Whether the target can take the source's own bytes, with no value to check or change."""
+    def _unparsed_read(self, step: Move) -> Read | None:
+        """What to read if the target can take the source's own bytes, with no value to check or change."""
         load = step.load
-        if any(column.computed for column in load.read.columns):
-            return False
-        raw_format = self.source.raw_format(load.read.columns)
-        if raw_format is None or not isinstance(step, Copy) or raw_format != self.target.raw_format(load.columns):
-            return False
-        return not self.task.max_bad_rows and not BatchConverter(load).is_needed
+        read = raw_read(load) if isinstance(step, Copy) and not self.task.max_bad_rows else None
+        if read is None:
+            return None
+        raw_format = self.source.raw_format(read.columns)
+        if raw_format is None or raw_format != self.target.raw_format(load.columns):
+            return None
+        return None if BatchConverter(load).is_needed else read
 
 
 def _window_to_check(load: Load) -> Range | None:

@@ -16,6 +16,7 @@ from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait, integer
 from ..base import Chunk, Target
 from ..sql.source import SqlSource
+from ..values.computed import with_computed
 from ..values.forms import as_text, batch_of, bounded_fetches
 from . import types
 from .arrays import array_of, arrays_of
@@ -119,7 +120,7 @@ class GenericSource(SqlSource):
         return row_format(self._dialect.engine, columns)
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:
-        return (Chunk(batch, batch.num_rows) for batch in self.read(read))
+        return (Chunk(batch, batch.num_rows) for batch in with_computed(read, self.read))
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         with (

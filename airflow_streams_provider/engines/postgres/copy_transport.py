@@ -66,7 +66,8 @@ class CopyTransport:
         table = read.table
         is_whole_table = not (read.query or read.where or read.range or read.part)
         is_ordinary_table = not (table.loose or table.partitioned)
-        if is_whole_table and is_ordinary_table and not any(column.generated for column in read.columns):
+        are_stored = not any(column.generated or column.computed for column in read.columns)
+        if is_whole_table and is_ordinary_table and are_stored:
             # This is a tenth faster than a query.
             rows = f"{SYNTAX.table(table.name)} ({SYNTAX.names(column.name for column in read.columns)})"
         else:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from ...core.plan import Range, Read
-from ...core.schema import Column, TableName, TableSchema
+from ...core.schema import Column, Constant, TableName, TableSchema
 from ...core.sqltext import enclosed
 from ...core.types import NUMBERS, DataType
 
@@ -84,10 +84,19 @@ class Syntax(ABC):
         """The expression that selects a column in its canonical form."""
         return self.quote(column.name)
 
+    def selected_constant(self, text: str | None, of: DataType) -> str:
+        """The expression that selects a constant as a column of this type would hold it."""
+        return "NULL" if text is None else self.constant(text, of)
+
+    def _selected_or_constant(self, column: Column) -> str:
+        if isinstance(column.computed, Constant):
+            return self.selected_constant(column.computed.text, column.type)
+        return self.selected(column)
+
     def select(self, read: Read, expressions: str | None = None) -> str:
         """A SELECT of the read's rows. It gives `expressions`, or else the read's columns."""
         rows = f"{enclosed(read.query, self.engine)} q" if read.query else self.relation(read.table)
-        columns = expressions or ", ".join(map(self.selected, read.columns))
+        columns = expressions or ", ".join(map(self._selected_or_constant, read.columns))
         query = f"SELECT {columns} FROM {rows}"
         if conditions := self.conditions(read):
             query += f" WHERE {' AND '.join(conditions)}"
