@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ...core.plan import Range, Read
 from ...core.schema import Column, Constant, TableName, TableSchema
+from ...core.shards import ColumnValues
 from ...core.sqltext import enclosed
 from ...core.types import NUMBERS, DataType
 
@@ -75,7 +76,12 @@ class Syntax(ABC):
             if within.nulls:
                 test += f" OR {self.quote(within.column.name)} IS NULL"
             found.append(f"({test})")
-        for column, value in read.equal:
+        return found + self.has_values(read.equal)
+
+    def has_values(self, values: ColumnValues) -> list[str]:
+        """The conditions that each column has its value."""
+        found = []
+        for column, value in values:
             test = "IS NULL" if value is None else f"= {self.constant(value, column.type)}"
             found.append(f"({self.quote(column.name)} {test})")
         return found
