@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 from typing import Final, Self
 
 from .added_columns import VALID_FROM
-from .column_map import BoundColumn
+from .column_map import BoundColumn, ColumnMap
 from .cursors import Cursor
 from .findings import Finding
 from .modes import ModeRules
@@ -390,6 +390,7 @@ class TablePlan:
     wanted: TableSchema | None = None  # as we would create it
     found: TableSchema | None = None  # as the target has it now
     columns: tuple[BoundColumn, ...] = ()  # bound to `target`
+    column_map: ColumnMap = field(default=ColumnMap(()))  # the rules behind `columns`, for the plan's text and lineage
     built: TableSchema | None = None  # of an unfinished table: the part that exists when rows arrive
     changes: tuple[tuple[Column | None, Column], ...] = ()
     load: Load | None = None

@@ -48,6 +48,7 @@ class Changes:
     before: Mapping[str, pa.Array] = field(default_factory=dict)  # watched columns before an update, if any differ
     unchanged: Mapping[str, Mask] = field(default_factory=dict)  # values that the log leaves out
     cascades: Mask | None = None  # where the source cascaded without logging it; None if it logs cascades
+    old_columns: frozenset[str] | None = None  # whose earlier values an update or a delete is logged with; None if all
 
     def between(self, start: int, stop: int) -> Self:
         """The changes whose order is from `start` and below `stop`."""
@@ -87,6 +88,7 @@ class Changes:
                 for name in {*self.unchanged, *later.unchanged}
             },
             cascades=cascades,
+            old_columns=None if self.old_columns is None else self.old_columns & (later.old_columns or frozenset()),
         )
 
 
@@ -140,6 +142,7 @@ class LogBatch:
     changes: Sequence[Changes] = ()
     events: Sequence[TableEvent] = ()
     commits: Sequence[Commit] = ()
+    open_commit_time: float | None = None  # of the transaction that it ends in: a log tells that at its start
 
 
 @dataclass(frozen=True)

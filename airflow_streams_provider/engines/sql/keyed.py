@@ -345,7 +345,8 @@ class KeyedSql(Syntax):
         """
         child = self.table(staging_tables_for.get(key.table, key.table))
         parent = self.table(staging_tables_for.get(key.parent, key.parent))
-        has_reference = " AND ".join(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)
+        in_shard = self.has_values(key.shard)
+        has_reference = " AND ".join([*in_shard, *(f"c.{self.quote(name)} IS NOT NULL" for name in key.columns)])
         lacks_parent = (
             f"NOT EXISTS (SELECT 1 FROM {parent} t WHERE {self.child_refers_to_parent(key)}{self.locking_read})"
         )
