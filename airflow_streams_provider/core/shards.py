@@ -15,6 +15,7 @@ Shard = Mapping[str, str | int]  # the value of each column
 ColumnValues = tuple[tuple[Column, str | None], ...]  # as in `Read.equal`
 
 SHARD_LENGTH: Final = 64  # characters of a shard's text
+SHARD_MARK: Final = "_in_"  # in the name of a staging table, it comes before the shard's tag
 _WHOLE_NUMBER: Final = re.compile(r"0|-?[1-9][0-9]*")
 _DOUBLE_DIGITS: Final = 15
 
@@ -47,6 +48,11 @@ def shard_tag(shard: Mapping[str, object]) -> str:
     return digest(shard_label(shard))
 
 
+def is_staged_by_another_shard(staging_table: str, shard: Shard) -> bool:
+    tag = staging_table.partition(SHARD_MARK)[2]
+    return bool(shard and tag) and not tag.startswith(shard_tag(shard))
+
+
 def shard_of(values: ColumnValues) -> dict[str, str | None]:
     return {column.name: value for column, value in values}
 
@@ -54,6 +60,11 @@ def shard_of(values: ColumnValues) -> dict[str, str | None]:
 def name_with_shard(stream: str, shard: Shard) -> str:
     """Each shard is a stream of its own, even if one definition is mapped over them all."""
     return f"{stream} [{shard_label(shard)}]" if shard else stream
+
+
+def is_stream_of_shard(stream: str, label: str) -> bool:
+    """Whether `name_with_shard` gave this name. With no label, it may be any stream."""
+    return not label or stream.endswith(f" [{label}]")
 
 
 def column_set(names: Iterable[str]) -> frozenset[str]:

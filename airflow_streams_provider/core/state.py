@@ -88,6 +88,7 @@ class TargetState:
     others: Mapping[TableName, str] = field(default_factory=dict)  # selected names that are not tables
     grants: Mapping[tuple[Right, TableName], str] = field(default_factory=dict)  # the remedy for each missing right
     empty_shards: frozenset[TableName] = frozenset()  # they have rows, but none of this stream's shard
+    shared_by: Mapping[TableName, tuple[str, ...]] = field(default_factory=dict)  # the columns of its rows' shards
     leftovers: frozenset[TableName] = frozenset()
     protected: bool = False
     read_only: bool = False  # as a replica is

@@ -10,6 +10,7 @@ from .plan import Range, Read
 from .ranges import Window
 from .remedies import RemedyFilter, any_remedy
 from .schema import Constant, TableName, TableSchema
+from .shards import why_unfit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,16 +84,26 @@ class TableJob:
             return None
         return self.window.range()
 
+    @cached_property
+    def shard(self) -> dict[str, str]:
+        """The value of each of the shard's columns, by the target's name."""
+        values = {}
+        for column in self.columns.with_role(Role.SHARD):
+            constant = column.source.computed
+            assert isinstance(constant, Constant) and constant.text is not None
+            values[column.name] = constant.text
+        return values
+
     def own_rows(self, target: TableSchema) -> Read:
         """The rows of the target's table that this stream may change: those of its shard, or else all.
 
-        A shard's column that the table lacks confines nothing. No plan writes to such a table.
+        A column that is missing, or unfit for the shard's value, confines nothing. No plan writes to such a table.
         """
         equal = []
-        for column in self.columns.with_role(Role.SHARD):
-            assert isinstance(column.source.computed, Constant)
-            if found := target.column(column.name):
-                equal.append((found, column.source.computed.text))
+        for name, value in self.shard.items():
+            found = target.column(name)
+            if found and not why_unfit(found, value):
+                equal.append((found, value))
         return Read(target, equal=tuple(equal))
 
     def read(self) -> Read:

@@ -153,9 +153,9 @@ class Execution:
                 self._record_new_tables()
                 if self._ddl_commits:  # The record comes first, so that no table of ours ever exists without one.
                     self._commit()
-            if isinstance(step, p.Alter) and _adds_columns(step):
+            if isinstance(step, p.Alter) and (added := _added_columns(step)):
                 # The rows that a cursor has passed lack the new values, so they must be read again.
-                had_cursors = self._ledger.forget_cursors(step.table.name)
+                had_cursors = self._ledger.forget_cursors(step.table.name, added)
                 if had_cursors and self._ddl_commits:
                     self._commit()
             self._run(step)
@@ -259,8 +259,8 @@ def _reads_source(step: p.Step) -> TypeGuard[Move]:
     return isinstance(step, p.Copy | p.WriteSql) and not step.load.filled_staging
 
 
-def _adds_columns(step: p.Alter) -> bool:
-    return any(before is None for before, _ in step.changes)
+def _added_columns(step: p.Alter) -> list[str]:
+    return [after.name for before, after in step.changes if before is None]
 
 
 def _must_insert_every_row(load: p.Load) -> bool:

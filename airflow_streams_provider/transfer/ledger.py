@@ -5,13 +5,17 @@ An entry is found by its subject, which is a digest of a table's name, and by it
 - its record, a `TableHistory`;
 - a `Receipt` for each task that has committed to it, which tells a retry what is done already;
 - an intent, while a swap that commits by itself is under way;
-- once old receipts are pruned, the time when the latest of their tries began.
+- once old receipts are pruned, the time when the latest of their tries began;
+- if shards share it, a `Sharing`.
+
+Each shard of a table is a subject of its own, with a `ShardRecord`, its receipts and the time of their pruning.
 """
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import Any, Final
 
 from ..core.cursors import Cursor
@@ -19,21 +23,25 @@ from ..core.errors import PolicyError
 from ..core.names import digest
 from ..core.plan import Swap, TablePlan
 from ..core.schema import TableName
+from ..core.shards import is_staged_by_another_shard, shard_label
 from ..core.state import Receipt, TableHistory, TargetState
 from ..core.task import Task
 from ..engines.base import IdentifiesTables, LedgerKey, LedgerStore, Target
+from .shard_records import ShardRecord, Sharing
 
 FORMAT: Final = 2  # the latest. An entry has the earliest format that holds it, so that few have this one.
 RECEIPTS_KEPT: Final = 1000  # for each table
 _PRUNE_EVERY: Final = 100  # commits
 RECORD: Final = "table"
+SHARD_RECORD: Final = "shard"
+_SHARING: Final = "sharing"
 _INTENT: Final = "intent"
 _PRUNED: Final = "pruned"
-_NOT_RECEIPTS: Final = (RECORD, _INTENT, _PRUNED)
+_NOT_RECEIPTS: Final = (RECORD, SHARD_RECORD, _SHARING, _INTENT, _PRUNED)
 
 
-def _subject(table: TableName) -> str:
-    return digest(*table, length=32)
+def _subject(table: TableName, shard: str = "") -> str:
+    return digest(*table, shard, length=32) if shard else digest(*table, length=32)
 
 
 def decode(content: str) -> dict[str, Any]:
@@ -58,19 +66,25 @@ class Ledger:
         self._has_rights = not state.ledger_grants
         self._store: LedgerStore = target.ledger(state.ledger)
         self._receipt_entry = digest(task.attempt.run, None if task.follows_log else task.attempt.task, length=32)
-        self._tables = {_subject(table): table for table in tables}
+        self._shard = shard_label(task.shard)
+        self._tables = list(tables)
+        # With cascade, a write can reach the tables that refer to these, and shards may share those.
+        self._referring = {key.table for key in state.foreign_keys} - set(tables) if task.cascade else set()
+        self._table_of = {_subject(table): table for table in (*tables, *self._referring)}
+        self._table_of |= {self._own_subject(table): table for table in tables}
         self._values: dict[LedgerKey, Any] = {}
         self._unsaved: set[LedgerKey] = set()
         self._subjects_with_intent: set[str] = set()
         self._tables_to_prune: set[TableName] = set()
         if state.has_ledger and self._has_rights:
-            stored = self._store.get(self._tables, (*_NOT_RECEIPTS, self._receipt_entry))
+            stored = self._store.get(self._table_of, (*_NOT_RECEIPTS, self._receipt_entry))
             self._values = {key: decode(content)["value"] for key, content in stored.items()}
         self._recover_interrupted_swaps()
 
     def _recover_interrupted_swaps(self) -> None:
         """Takes over the entries of each intent whose swap took place, which shows in its staging table being gone."""
-        for subject, table in self._tables.items():
+        for table in self._tables:
+            subject = _subject(table)
             intent = self._values.pop((subject, _INTENT), None)
             if not intent:
                 continue
@@ -78,6 +92,13 @@ class Ledger:
             if TableName(table.schema, intent["staged"]) not in self._state.leftovers:
                 for entry, value in intent["entries"].items():
                     self._set((subject, entry), value)
+                for shard_subject, entry, value in intent.get("shard_entries", ()):
+                    self._table_of[shard_subject] = table
+                    self._set((shard_subject, entry), value)
+
+    def _own_subject(self, table: TableName) -> str:
+        """Where this stream's receipts for the table are."""
+        return _subject(table, self._shard)
 
     # What the planner is told
 
@@ -92,20 +113,40 @@ class Ledger:
 
     def with_history(self) -> TargetState:
         """The target's state, with each table's record and this task's receipt for it."""
-        records = {table: self._record(table) for table in self._tables.values()}
+        records = {table: self._record(table) for table in self._tables}
         receipts = {}
-        for subject, table in self._tables.items():
-            if stored := self._values.get((subject, self._receipt_entry)):
+        for table in self._tables:
+            if stored := self._values.get((self._own_subject(table), self._receipt_entry)):
                 receipts[table] = Receipt(**stored)
         forgotten = frozenset(table for table in records if table not in receipts and self._may_have_pruned(table))
-        return replace(self._state, records=records, receipts=receipts, forgotten=forgotten)
+        shared_by = self._shared_by()
+        return replace(self._state, records=records, receipts=receipts, forgotten=forgotten, shared_by=shared_by)
+
+    def _shared_by(self) -> dict[TableName, tuple[str, ...]]:
+        """Someone may have emptied a table since, or put one without those columns in its place."""
+        shared_by = {}
+        for table in (*self._tables, *sorted(self._referring)):
+            sharing, found = self._sharing(table), self._state.tables.get(table)
+            if not sharing:
+                continue
+            if table in self._referring or (
+                found and found.has_rows and all(map(found.schema.column, sharing.columns))
+            ):
+                shared_by[table] = tuple(sharing.columns)
+        return shared_by
 
     # Before and after the work
 
     @property
     def needs_cleanup(self) -> bool:
         """Whether an earlier writer has left intents or staging tables behind."""
-        return bool(self._subjects_with_intent or self._state.leftovers)
+        return bool(self._subjects_with_intent or self._leftovers)
+
+    @property
+    def _leftovers(self) -> frozenset[TableName]:
+        """What another shard has staged is still of use after this one's write."""
+        found = self._state.leftovers
+        return frozenset(table for table in found if not is_staged_by_another_shard(table.name, self._task.shard))
 
     def open(self, kept: frozenset[TableName] = frozenset()) -> None:
         """Creates the ledger if it is missing, and cleans up after earlier writers. The tables in `kept` stay."""
@@ -114,14 +155,14 @@ class Ledger:
         if self._subjects_with_intent:
             self.save()
             self._target.commit()
-        self._target.discard(self._state.leftovers - kept)
+        self._target.discard(self._leftovers - kept)
 
     def save(self) -> None:
         """Writes the changes, and deletes the intents. The caller commits."""
         if not self._has_rights:
             return
         self._identify_unfinished_tables()
-        self._store.put({key: encode(self._tables[key[0]], self._values[key]) for key in self._unsaved})
+        self._store.put({key: encode(self._table_of[key[0]], self._values[key]) for key in self._unsaved})
         while self._tables_to_prune:
             self._prune(self._tables_to_prune.pop())
         self._unsaved.clear()
@@ -133,7 +174,7 @@ class Ledger:
         if not isinstance(self._target, IdentifiesTables):
             return
         records = {
-            self._tables[subject]: self._values[subject, entry] for subject, entry in self._unsaved if entry == RECORD
+            self._table_of[subject]: self._values[subject, entry] for subject, entry in self._unsaved if entry == RECORD
         }
         unfinished = [table for table, record in records.items() if record["unfinished"]]
         for table, identity in self._target.identify(unfinished).items():
@@ -146,20 +187,23 @@ class Ledger:
             unfinished=True,
             parents=tuple(str(key.parent) for key in table.target.foreign_keys),
             created_by=self._task.attempt.run,
-            commits=self._record(table.name).commits,
+            commits=self._table_record(table.name).commits,
             columns=tuple(table.target.by_name),
         )
-        self._record_commit(table.name, self._in_new_epoch(record), counts=None)
+        self._set_table_record(table.name, self._in_new_epoch(record))
+        self._record_commit(table.name, self._in_new_epoch(self._record(table.name)), counts=None)
 
     def record_emptied(self, table: TableName) -> None:
         self._record_commit(table, self._in_new_epoch(self._record(table)), counts=None)
 
-    def forget_cursors(self, table: TableName) -> bool:
-        """Makes every stream read the table from the start. Returns whether it had any cursor."""
-        record = self._record(table)
+    def forget_cursors(self, table: TableName, added: Sequence[str]) -> bool:
+        """Makes the streams that may lack values in these new columns start over. Returns whether there may be any."""
+        record, sharing = self._table_record(table), self._sharing(table)
         if record.cursors:
-            self._set_record(table, replace(record, cursors={}))
-        return bool(record.cursors)
+            self._set_table_record(table, replace(record, cursors={}))
+        if sharing:
+            self._set_sharing(table, replace(sharing, added=[*sharing.added, *added]))
+        return bool(record.cursors or sharing)
 
     def record_written(self, table: TablePlan, counts: Mapping[str, int], cursor: Cursor | None) -> None:
         load = table.load
@@ -185,18 +229,57 @@ class Ledger:
         }
         record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors)
         self._record_commit(table.name, record, counts)
+        if self._shard and cursor:
+            stored = self._shard_record(table.name)
+            columns = sorted({*stored.cursor_columns, *(column.name for column in load.columns)})
+            self._set((self._own_subject(table.name), SHARD_RECORD), vars(replace(stored, cursor_columns=columns)))
 
     def record_finished(self, table: TablePlan) -> None:
-        record = self._record(table.name)
+        record = self._table_record(table.name)
         # A task that selects fewer tables than the one that created them can't add all foreign keys.
         if set(record.parents) <= {str(key.parent) for key in table.target.foreign_keys}:
-            self._set_record(table.name, replace(record, unfinished=False, parents=(), identity="", columns=()))
+            self._set_table_record(table.name, replace(record, unfinished=False, parents=(), identity="", columns=()))
 
     def _record(self, table: TableName) -> TableHistory:
-        return TableHistory(**self._values.get((_subject(table), RECORD), {}))
+        """For a stream with a shard, the epoch, the writes and the cursors are those of its shard."""
+        record = self._table_record(table)
+        return self._shard_record(table).within(record) if self._shard else record
 
     def _set_record(self, table: TableName, record: TableHistory) -> None:
+        """Stores the epoch, the writes and the cursors: for a stream with a shard, those of its shard."""
+        if not self._shard:
+            self._set_table_record(table, record)
+            return
+        stored = self._shard_record(table).updated_to(record)
+        sharing = self._share(table)
+        stored = replace(stored, label=self._shard, table_epoch=sharing.table_epoch, added_seen=len(sharing.added))
+        self._set((self._own_subject(table), SHARD_RECORD), vars(stored))
+
+    def _table_record(self, table: TableName) -> TableHistory:
+        return TableHistory(**self._values.get((_subject(table), RECORD), {}))
+
+    def _set_table_record(self, table: TableName, record: TableHistory) -> None:
         self._set((_subject(table), RECORD), vars(record))
+
+    def _shard_record(self, table: TableName) -> ShardRecord:
+        stored = ShardRecord(**self._values.get((self._own_subject(table), SHARD_RECORD), {}))
+        return stored.brought_up_to_date(self._table_record(table), self._sharing(table))
+
+    def _sharing(self, table: TableName) -> Sharing | None:
+        stored = self._values.get((_subject(table), _SHARING))
+        return Sharing(**stored) if stored and stored["table_epoch"] == self._table_record(table).epoch else None
+
+    def _set_sharing(self, table: TableName, sharing: Sharing) -> None:
+        self._set((_subject(table), _SHARING), vars(sharing))
+
+    def _share(self, table: TableName) -> Sharing:
+        """Notes that shards like this stream's share the table, unless that is known."""
+        known = self._sharing(table)
+        columns = sorted(self._task.shard)
+        sharing = Sharing(columns, self._table_record(table).epoch, known.added if known else [])
+        if sharing != known:
+            self._set_sharing(table, sharing)
+        return sharing
 
     def _set(self, key: LedgerKey, value: Any) -> None:
         self._values[key] = value
@@ -216,7 +299,7 @@ class Ledger:
         if attempt.task and not self._task.follows_log:
             started = attempt.started.isoformat()
             receipt = Receipt(attempt.number, attempt.generation, started, record.epoch, record.commits, counts)
-            self._set((_subject(table), self._receipt_entry), vars(receipt))
+            self._set((self._own_subject(table), self._receipt_entry), vars(receipt))
 
     # Swaps that commit by themselves
 
@@ -227,9 +310,13 @@ class Ledger:
         intents = {}
         for swap in swaps:
             subject = _subject(swap.table.name)
-            keys = self._unsaved & {(subject, RECORD), (subject, self._receipt_entry)}
-            entries = {entry: self._values[subject, entry] for _, entry in keys}
-            intents[subject, _INTENT] = encode(swap.table.name, {"staged": swap.staged.name, "entries": entries})
+            subjects = (subject, self._own_subject(swap.table.name))
+            keys = self._unsaved.intersection(product(subjects, (RECORD, SHARD_RECORD, _SHARING, self._receipt_entry)))
+            entries = {key[1]: self._values[key] for key in keys if key[0] == subject}
+            intent: dict[str, Any] = {"staged": swap.staged.name, "entries": entries}
+            if self._shard:  # whoever writes the table next recovers them, and that may be another shard
+                intent["shard_entries"] = [(*key, self._values[key]) for key in keys if key[0] != subject]
+            intents[subject, _INTENT] = encode(swap.table.name, intent)
             self._subjects_with_intent.add(subject)
         self._store.put(intents)
 
@@ -250,7 +337,7 @@ class Ledger:
     # Old receipts
 
     def _all_receipts(self, table: TableName) -> dict[str, Any]:
-        stored = self._store.get([_subject(table)], None)
+        stored = self._store.get([self._own_subject(table)], None)
         return {entry: decode(content)["value"] for (_, entry), content in stored.items() if entry not in _NOT_RECEIPTS}
 
     def _prune(self, table: TableName) -> None:
@@ -264,8 +351,8 @@ class Ledger:
                 pruned[entry] = started
         latest = max(filter(None, [self._pruned_until(table), *pruned.values()]), default=None)
         until = latest.isoformat() if latest else None
-        self._store.put({(_subject(table), _PRUNED): encode(table, until, in_format=2)})
-        self._store.delete(_subject(table), list(pruned))
+        self._store.put({(self._own_subject(table), _PRUNED): encode(table, until, in_format=2)})
+        self._store.delete(self._own_subject(table), list(pruned))
 
     def _may_have_pruned(self, table: TableName) -> bool:
         """Whether the receipt of an earlier try of this task may be gone."""
@@ -277,7 +364,7 @@ class Ledger:
 
     def _pruned_until(self, table: TableName) -> datetime | None:
         """When the latest try began whose receipt was pruned."""
-        key = _subject(table), _PRUNED
+        key = self._own_subject(table), _PRUNED
         if key not in self._values and self._record(table).commits > RECEIPTS_KEPT + _PRUNE_EVERY:
             # 0.2.0 kept no such entry. What it pruned is older than what it left.
             starts = [datetime.fromisoformat(receipt["started"]) for receipt in self._all_receipts(table).values()]

@@ -19,6 +19,7 @@ from ..core.job import Job
 from ..core.names import digest, staging_name
 from ..core.plan import Copy, FillStaging, Load, Phase, Read
 from ..core.planning.parallel_staging import in_ranges
+from ..core.planning.work import staging_token
 from ..core.schema import TableName, TableSchema
 from ..engines.base import Counts, ParallelSource, Source, Target
 from .connections import Connections
@@ -68,7 +69,7 @@ class _Staging:
     def __init__(self, prepared: Prepared, target: Target) -> None:
         self._fill = next((step for step in prepared.plan.steps if isinstance(step, FillStaging)), None)
         self.copies = self._fill.copies if self._fill else ()
-        self.parts_table = staging_name(prepared.plan.tables[0].name, f"{prepared.task.attempt.token}_parts")
+        self.parts_table = staging_name(prepared.plan.tables[0].name, f"{staging_token(prepared.task)}_parts")
         self.tables = frozenset({self.parts_table, *(copy.into for copy in self.copies)})
         self._state = prepared.ledger.with_history()
         self._target = target

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from ..core.shards import is_stream_of_shard
+from ..core.state import TableHistory
 from ..engines.base import LedgerKey, Target
 from .cdc.checkpoint import DEFINITIONS, STREAM, read_definitions
-from .ledger import RECORD, decode
+from .ledger import RECORD, SHARD_RECORD, decode
 
 
 def read_status(target: Target, ledger_schema: str | None, stream: str | None) -> list[dict[str, Any]]:
@@ -16,15 +18,30 @@ def read_status(target: Target, ledger_schema: str | None, stream: str | None) -
     if not target.exists(ledger_name):
         return []
     ledger = target.ledger(ledger_name)
-    entries = [decode(content) for content in ledger.get(None, [RECORD]).values()]
-    if not entries:
+    records = _records(ledger.get(None, [RECORD, SHARD_RECORD]))
+    if not records:
         return []
     positions = _positions_by_table(ledger.get(None, [STREAM, DEFINITIONS]), stream)
-    tables = [
-        _table_status(entry["table"], entry["value"], positions.get(entry["table"], []), stream)
-        for entry in sorted(entries, key=lambda entry: entry["table"])
-    ]
-    return [table for table in tables if stream is None or _may_belong_to(stream, table)]
+    tables = []
+    for (table, shard), record in sorted(records.items()):
+        own_positions = [found for found in positions.get(table, []) if is_stream_of_shard(found["stream"], shard)]
+        status = _table_status(table, record, own_positions, stream)
+        if stream is None or (_may_belong_to(stream, status) and is_stream_of_shard(stream, shard)):
+            tables.append(status | {"shard": shard} if shard else status)
+    return tables
+
+
+def _records(stored: Mapping[LedgerKey, str]) -> dict[tuple[str, str], Mapping[str, Any]]:
+    """By table and shard. A shared table has one for each shard, and one of its own only if a whole stream wrote it."""
+    entries = [(entry, decode(content)) for (_, entry), content in stored.items()]
+    of_tables = {found["table"]: found["value"] for entry, found in entries if entry == RECORD}
+    records: dict[tuple[str, str], Mapping[str, Any]] = {}
+    for entry, found in entries:
+        whole = of_tables.get(found["table"], vars(TableHistory()))
+        if entry == SHARD_RECORD and found["value"]["table_epoch"] == whole["epoch"]:
+            records[found["table"], found["value"]["label"]] = whole | found["value"]
+    shared = {table for table, _ in records}
+    return records | {(table, ""): one for table, one in of_tables.items() if one["last_run"] or table not in shared}
 
 
 def _table_status(

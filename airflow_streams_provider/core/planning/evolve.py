@@ -11,7 +11,7 @@ from ..types import holds
 
 
 def evolution(
-    columns: Iterable[BoundColumn], found: TableSchema, dialect: Dialect, *, has_rows: bool
+    columns: Iterable[BoundColumn], found: TableSchema, dialect: Dialect, *, has_rows: bool, is_shared: bool = False
 ) -> tuple[tuple[Column | None, Column], ...]:
     """Each column before and after."""
     changes: list[tuple[Column | None, Column]] = []
@@ -19,8 +19,9 @@ def evolution(
         new, old = column.wanted, column.found
         if old is None:
             # The rows that are there have no value for it, and one that a clock or sequence made up would be wrong.
-            default = new.default if new.default and new.default.literal is not None else None
-            nullable = new.nullable or (default is None and has_rows)
+            # Other shards' sources may lack the column, so there even a constant would be made up.
+            default = new.default if new.default and new.default.literal is not None and not is_shared else None
+            nullable = new.nullable or is_shared or (default is None and has_rows)
             added = replace(new, default=default, nullable=nullable, autoincrement=False, generated=None, clause="")
             changes.append((None, added))
             continue
@@ -37,8 +38,13 @@ def evolution(
 def evolution_for_log(
     wanted: TableSchema, found: TableSchema, soft_delete_columns: tuple[Column, ...], dialect: Dialect
 ) -> tuple[tuple[Column | None, Column], ...]:
-    """A log goes on past a dropped column, so that must take NULL; and a soft delete needs its column."""
+    """A column that the source lacks must take NULL; and a soft delete needs its column.
+
+    A log goes on past a dropped column, and one shard may lack a column that the others have.
+    """
     dropped = [column for column in found.columns if not wanted.column(column.name)]
-    relaxed = [(old, replace(old, nullable=True)) for old in dropped if old.needs_a_value]
+    relaxed = [
+        (old, replace(old, nullable=True)) for old in dropped if old.needs_a_value and old.name not in found.primary_key
+    ]
     added = [(None, column) for column in soft_delete_columns if not found.column(column.name)]
     return (*added, *(change for change in relaxed if dialect.can_alter(*change)))

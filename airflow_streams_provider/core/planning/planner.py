@@ -15,11 +15,13 @@ from .checks.formulas import check_formulas
 from .checks.left_behind import check_left_behind
 from .checks.losses import check_losses, destroyed
 from .checks.rights import check_rights
+from .checks.shards import check_shards
 from .checks.transactions import check_atomicity
 from .checks.triggers import check_triggers
 from .draft import make_drafts
 from .fitting import with_fitting_remedies
 from .parallel_staging import check_split, with_parallel_staging
+from .sharded_table import left_out_for_shard
 from .strategies import commit_files, in_transaction, stage_and_swap
 from .table import plan_table
 from .table_context import TableContext
@@ -46,10 +48,13 @@ def make_plan(
 
     strategy, steps = _plan_steps(work)
     findings = [*notes, *_check_task(task, tables, state), *table_findings, *_check_steps(work, strategy, steps)]
+    steps = with_parallel_staging(work, steps)
+    # A table that is refused already may have been planned only in part.
+    refused = {finding.table for finding in findings if finding.is_error}
+    findings += [finding for finding in check_shards(work, steps) if finding.table not in refused]
     findings = with_fitting_remedies(findings, task, work.jobs, state, work.can)
     if task.fail_on_warning:
         findings = list(map(_drift_as_error, findings))
-    steps = with_parallel_staging(work, steps)
     assert all(isinstance(step, STEPS_OF[strategy]) for step in steps)
     return Plan(tuple(plans), tuple(dict.fromkeys(findings)), steps, destroyed(work), strategy)
 
@@ -87,6 +92,8 @@ def _plan_tables(
     findings += [finding for finding in (*draft_findings, *design_findings) if finding.table in new or finding.is_error]
     if new:
         findings += creation_notes
+    if task.shard and dialect.capabilities.storage is Storage.TRANSACTIONS:
+        findings += [finding for table in tables if table.target in new for finding in left_out_for_shard(table)]
     return plans, findings
 
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from ..compare import compare_columns, compare_constraints, compare_unwritten
 from ..plan import Action, Phase, TablePlan
 from ..policies import SchemaPolicy
-from ..remedies import Remedy, use_policy
+from ..remedies import SET_TARGET_NAME, Remedy, use_policy
 from ..schema import TableName, TableSchema
+from ..shards import why_unfit
 from ..types import Kind
 from .earlier_tries import is_retry
 from .evolve import evolution, evolution_for_log
@@ -26,6 +27,7 @@ def apply_schema_policy(table: TableContext, whole: Collection[TableName]) -> Ta
         new = replace(wanted, columns=(*wanted.columns, *table.soft_delete_columns))
         plan = TablePlan(table.job.source.name, new, action, columns=table.bind(new), built=table.dialect.bare(new))
     _check_soft_delete_column(table, plan.target)
+    _check_shard_columns(table, plan.target)
     found = existing.schema if existing else None
     return replace(plan, had_rows=table.has_rows, origin=table.job.copied, wanted=wanted, found=found)
 
@@ -80,7 +82,8 @@ def _belongs_to_this_run(table: TableContext) -> bool:
 def _must_replace_abandoned(table: TableContext, found: TableSchema) -> bool:
     """A run that failed may have been mended with other types, which the table that it left can't take."""
     is_untouched = len(table.history.columns) == len(found.columns)
-    if not is_untouched or table.state.protected:
+    # A shard drops no table. Another may be about to fill it, or have rows that this account can't see.
+    if not is_untouched or table.state.protected or table.task.shard:
         return False
     return any(finding.is_error for finding in compare_columns(table.name, table.bind(found), loose=False))
 
@@ -89,8 +92,11 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
     task, wanted = table.task, table.wanted
     plan = TablePlan(table.job.source.name, found, Action.KEEP, columns=table.bind(found))
     if task.policy is SchemaPolicy.EVOLVE and task.applies_policy:
-        changes = evolution(plan.columns, found, table.dialect, has_rows=table.has_rows)
-        if task.follows_log:
+        columns_to_evolve = table.besides_shard(plan.columns)
+        changes = evolution(
+            columns_to_evolve, found, table.dialect, has_rows=table.has_rows, is_shared=bool(task.shard)
+        )
+        if task.follows_log or task.shard:
             changes += evolution_for_log(wanted, found, table.soft_delete_columns, table.dialect)
         if changes:
             columns = found.by_name | {after.name: after for _, after in changes}
@@ -104,21 +110,39 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
 
 def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]) -> None:
     job, wanted, findings = table.job, table.wanted, table.findings
+    compared = table.besides_shard(plan.columns)
     if table.task.plans_rows and table.mode.only_deletes:
         key = table.key_columns(plan.columns, plan.target)
-        findings += compare_columns(
-            table.name, [column for column in plan.columns if column in key], loose=wanted.loose
-        )
+        findings += compare_columns(table.name, [column for column in compared if column in key], loose=wanted.loose)
     elif table.task.policy is SchemaPolicy.IGNORE:
-        findings += compare_columns(table.name, [column for column in plan.columns if not column.found], loose=True)
+        findings += compare_columns(table.name, [column for column in compared if not column.found], loose=True)
     else:
-        findings += compare_columns(table.name, plan.columns, loose=wanted.loose)
+        findings += compare_columns(table.name, compared, loose=wanted.loose)
         own_columns = tuple(column for column in plan.target.columns if column.name != job.soft_delete)
         only_updates = table.mode.updates and not table.mode.inserts
         findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
         findings += compare_constraints(
             wanted, plan.target, whole, indexes=job.copies_indexes, foreign_keys=job.copies_foreign_keys
         )
+
+
+def _check_shard_columns(table: TableContext, target: TableSchema) -> None:
+    """Not even `evolve` adds one: no one knows the shard of the rows that are there, and the keys would lack it."""
+    for name, value in table.job.shard.items():
+        found = target.column(name)
+        if found is None:
+            table.refuse(
+                "shard_column_missing",
+                f"The shard's column {name!r} is missing in the target.",
+                "add it, fill it for the rows that are there and put it first in each key",
+                "drop the table",
+                SET_TARGET_NAME,
+                column=name,
+            )
+        elif reason := why_unfit(found, value):
+            remedy = "make it an ordinary text column that is long enough, with a binary collation"
+            problem = f"The shard's column {found.name!r} {reason}."
+            table.refuse("shard_column_unfit", problem, remedy, "give the shard another value", column=found.name)
 
 
 def _check_soft_delete_column(table: TableContext, target: TableSchema) -> None:

@@ -1,36 +1,72 @@
 """The table that several shards share. It has the target's names, and no engine has designed it yet."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ..schema import ForeignKey, IndexPart, TableSchema, index_on
+from ..findings import Finding, warning
+from ..names import standard_quoted
+from ..schema import ForeignKey, Index, IndexPart, TableSchema, index_on
+from ..sqltext import tokens
+from ..table_job import TableJob
 from .reshaped_keys import without_sequences
 
 
 def sharded(table: TableSchema, shard: tuple[str, ...]) -> TableSchema:
-    """The shard's columns lead each B-tree, since a value is unique only within its shard."""
-    leading = tuple(map(IndexPart, shard))
+    """The shard's columns lead each key and each B-tree, since a value is unique only within its shard."""
     indexes = []
     for index in table.indexes:
-        if index.method is None:
-            indexes.append(replace(index, parts=(*leading, *index.parts), definition=None))
-        elif not index.constraint:
-            indexes.append(index)
+        if _is_exclusion(index):
+            continue
+        indexes.append(_led_by(shard, index, table.engine) if index.unique or index.method is None else index)
     if not any(index.method is None and index.where is None for index in indexes):
         indexes.append(index_on("", shard))
     return replace(without_sequences(table), indexes=tuple(indexes))
 
 
+def _is_exclusion(index: Index) -> bool:
+    return index.constraint and not index.unique
+
+
+def _led_by(shard: tuple[str, ...], index: Index, engine: str) -> Index:
+    """The engine's own definition stays, since only that has DEFERRABLE, NULLS NOT DISTINCT or an operator class."""
+    definition = index.definition
+    if definition:
+        at = next(token.end for token in tokens(definition, engine) if token.text == "(")
+        definition = f"{definition[:at]}{', '.join(map(standard_quoted, shard))}, {definition[at:]}"
+    return replace(index, parts=(*map(IndexPart, shard), *index.parts), definition=definition)
+
+
 def sharded_foreign_key(key: ForeignKey, shard: tuple[str, ...]) -> ForeignKey:
     """A row refers to a parent in its own shard."""
-
-    def keeping_shard(action: str) -> str:
-        return "NO ACTION" if action.startswith("SET ") else action
-
     return replace(
         key,
         columns=(*shard, *key.columns),
         parent_columns=(*shard, *key.parent_columns),
-        on_delete=keeping_shard(key.on_delete),
-        on_update=keeping_shard(key.on_update),
-        match_full=False,
+        on_delete="NO ACTION" if _sets_columns(key.on_delete) else key.on_delete,
+        on_update="NO ACTION" if _sets_columns(key.on_update) else key.on_update,
+        match_full=False,  # it would refuse a NULL reference, since the shard is never NULL
     )
+
+
+def _sets_columns(action: str) -> bool:
+    return action.startswith("SET ")
+
+
+def left_out_for_shard(job: TableJob) -> Iterator[Finding]:
+    """Warns of what the source's table has, and a shared one can't."""
+
+    def note(problem: str, column: str | None = None) -> Finding:
+        return warning("not_copied", job.target, problem, column=column)
+
+    for index in filter(_is_exclusion, job.source.indexes):
+        yield note(f"The exclusion constraint {index.name} is left out: it would compare the rows of different shards.")
+    for column in job.columns.columns:
+        if column.source.uses_sequence:
+            problem = f"Column {column.name!r} is copied without its sequence, since each shard has its own numbers."
+            yield note(problem, column.name)
+    for key in job.source.foreign_keys if job.copies_foreign_keys else ():
+        for event, action in (("DELETE", key.on_delete), ("UPDATE", key.on_update)):
+            if _sets_columns(action):
+                yield note(f"The {key} is copied without ON {event} {action}, which would reset the shard too.")
+        if key.match_full and len(key.columns) > 1:
+            yield note(f"The {key} is copied without MATCH FULL, which a shard's columns would break.")

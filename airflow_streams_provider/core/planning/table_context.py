@@ -1,9 +1,10 @@
 """All that is known about one table while it is planned, and the findings so far."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..added_columns import VALID_FROM
-from ..column_map import BoundColumn
+from ..column_map import BoundColumn, Role
 from ..dialect import Dialect, Draft, Storage
 from ..findings import Finding, error, warning
 from ..remedies import Remedy
@@ -41,6 +42,11 @@ class TableContext:
 
     def bind(self, table: TableSchema) -> tuple[BoundColumn, ...]:
         return self.job.columns.bind(self.wanted, table)
+
+    def besides_shard(self, columns: Iterable[BoundColumn]) -> list[BoundColumn]:
+        """A shard's column has one value, so it need not have the type that we would give it."""
+        shard = {column.source.name for column in self.job.columns.with_role(Role.SHARD)}
+        return [column for column in columns if column.source.name not in shard]
 
     def key_columns(self, columns: tuple[BoundColumn, ...], table: TableSchema) -> list[BoundColumn]:
         """The source's key, or else the target's if all of its columns are copied."""

@@ -1,16 +1,19 @@
 """The planned tables as a whole, with the foreign keys among them. The strategies and the checks start from this."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..compare import lacking_checks, lacking_foreign_keys, lacking_indexes
 from ..dialect import Dialect
 from ..graph import parents_first, reach
 from ..names import staging_name
-from ..plan import Action, AddConstraints, Load, Phase, TablePlan, Unvalidated
-from ..schema import Attachment, Right, TableName
+from ..plan import Action, AddConstraints, Load, Phase, Read, TablePlan, Unvalidated
+from ..schema import Attachment, Column, ForeignKey, Right, TableName, TableSchema
+from ..shards import SHARD_MARK, shard_tag, stays_in_shard
 from ..state import TargetState
 from ..table_job import TableJob
 from ..task import Task
+from ..types import DataType, Kind
 
 
 class Work:
@@ -35,6 +38,8 @@ class Work:
         for table in tables:
             if table.is_new and table.built:
                 self.keys += table.built.foreign_keys
+        if task.shard:
+            self.keys = list(map(self._within_shard, self.keys))
         self.groups = parents_first(list(self.loads), self.keys)
 
         # With the tables that must be emptied along with them, since they refer to them.
@@ -43,6 +48,21 @@ class Work:
 
         # Whether a table that starts empty is sure to be so when its rows arrive.
         self._stays_empty = not task.pre_sql and not any(load.target.triggers for load in self.loads.values())
+
+    def _within_shard(self, key: ForeignKey) -> ForeignKey:
+        if not stays_in_shard(key, self.task.shard):
+            return key
+        # The child may be a table that we know nothing else of. A quoted constant suits a column of any type.
+        values = {name.casefold(): str(value) for name, value in self.task.shard.items()}
+        columns = [Column(name, DataType(Kind.TEXT, "")) for name in key.columns if name.casefold() in values]
+        return replace(key, shard=tuple((column, values[column.name.casefold()]) for column in columns))
+
+    def own_rows(self, table: TableSchema) -> Read:
+        """What emptying takes of a selected table, or of one that refers to it: the shard's rows, or else all."""
+        if table.name in self.jobs:
+            return self.jobs[table.name].own_rows(table)
+        shards = (key.shard for key in self.keys if key.table == table.name and key.parent in self.emptied)
+        return Read(table, equal=next(shards, ()))
 
     def emptied_under_cursors(self) -> set[TableName]:
         """The tables that lose rows which their cursors have passed."""
@@ -58,7 +78,7 @@ class Work:
         return not (is_plain_insert and has_nothing_to_match)
 
     def staging_table(self, table: TableName, suffix: str = "") -> TableName:
-        return staging_name(table, self.task.attempt.token + suffix, self.can.own_prefix)
+        return staging_name(table, staging_token(self.task) + suffix, self.can.own_prefix)
 
     def lacking(self, table: TablePlan) -> AddConstraints:
         """What an unfinished table is still to get."""
@@ -95,6 +115,13 @@ class Work:
             *(Unvalidated(load.name, check.name) for check in checks),
             *(Unvalidated(load.name, key.name, key.parent) for key in keys),
         ]
+
+
+def staging_token(task: Task) -> str:
+    """A split load holds no lock while it fills its staging tables, so their names tell other shards to keep off."""
+    if task.split and task.shard:
+        return f"{task.attempt.token}{SHARD_MARK}{shard_tag(task.shard)}"
+    return task.attempt.token
 
 
 def swap_rights(load: Load) -> list[tuple[Right, TableName]]:

@@ -11,7 +11,8 @@ from ..filters import FILTER_REMEDIES, filter_for_target
 from ..modes import Deletes, KeyUse
 from ..plan import Load, Phase, Range, Read, Removal, TablePlan
 from ..remedies import Remedy, use_mode
-from ..schema import Column, Constant, Right, TableSchema
+from ..schema import Column, Constant, Index, Right, TableSchema
+from ..shards import shard_label
 from ..task import Purpose
 from ..types import holds
 from .table_context import TableContext
@@ -64,7 +65,7 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
         key=key,
         label=label if set(label) <= {column.name for column in written} else (),
         version=version,
-        may_repeat_keys=bool(key) and not _is_unique_in_source(job.source, key_columns),
+        may_repeat_keys=bool(key) and not _is_unique_in_source(job.source, table.besides_shard(key_columns)),
         empties=empties,
         starts_empty=starts_empty,
         inserts=mode.inserts,
@@ -105,7 +106,7 @@ def _matches_by_key(
         _require_key(table, key, target)
     elif mode.key is KeyUse.NEVER:
         return False
-    for column in filter(merges_keys, columns):
+    for column in filter(merges_keys, table.besides_shard(columns)):
         assert column.found
         name = column.found.name
         table.refuse(
@@ -174,7 +175,7 @@ def _cursor(table: TableContext, plan: TablePlan, setting: CursorSetting, *, sta
 
 
 def _warn_of_unfilled_columns(table: TableContext, plan: TablePlan) -> None:
-    if not (plan.added_columns and table.has_rows) or table.task.follows_log:
+    if not (plan.added_columns and table.has_own_rows) or table.task.follows_log:
         return
     if table.mode.appends or (table.job.window and not table.job.full_refresh):
         table.warn(
@@ -200,14 +201,17 @@ def _removal(table: TableContext, scope: Read, *, in_place: bool, starts_empty: 
 
 
 def _warn_of_scans(table: TableContext, target: TableSchema, column: str) -> None:
-    if not any(index.parts[0].column == column for index in target.indexes):
+    def first_after_shard(index: Index) -> str | None:
+        return next((part.column for part in index.parts if part.column not in table.job.shard), None)
+
+    if column not in map(first_after_shard, target.indexes):
         problem = f"No index starts with {column!r}, so each window scans the table."
         table.warn("window_not_indexed", problem, "add one", column=column)
 
 
 def _within_filter(table: TableContext, scope: Read) -> Read:
     """Confines a delete to the rows that the source's filter stands for."""
-    if not table.job.where:
+    if not table.job.where or table.task.follows_log:  # a CDC stream owns its whole table, or its shard
         return scope
     where = filter_for_target(table.job, scope.table, table.dialect)
     if where is None:
@@ -236,18 +240,19 @@ def check_emptiness(table: TableContext, plan: TablePlan) -> None:
 
 
 def _refuse_rows(table: TableContext) -> None:
+    has_rows = f"The table has rows with {shard_label(table.job.shard)}" if table.job.shard else "The table has rows"
     if table.task.follows_log:
         table.refuse(
             "table_not_empty",
-            "The table has rows, and a stream's first copy needs an empty one.",
-            "empty it",
+            f"{has_rows}, and a stream's first copy needs an empty one.",
+            "delete those rows" if table.job.shard else "empty it",
             Remedy("name it in full_refresh to make it equal to the source", uses="full_refresh"),
             Remedy("set initial_load=False to keep its rows as they are", {"initial_load": False}),
         )
     else:
         table.refuse(
             "table_not_empty",
-            f"The table has rows, and write_mode is {table.mode.name}.",
+            f"{has_rows}, and write_mode is {table.mode.name}.",
             use_mode("upsert", "to update them"),
             use_mode("append", "to add to them"),
             use_mode("truncate_and_load", "to replace them"),

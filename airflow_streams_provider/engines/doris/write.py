@@ -167,7 +167,8 @@ class DorisTarget(SqlConnected):
         # rows that go into one try's own staging table, or that come from a log.
         if into != load.name or self.pending.stream:
             return self._load(load, into, own_label, rows)
-        shared_label = digest(*load.name, attempt.run, attempt.task, attempt.generation, length=32)
+        shard = [value for _, value in load.scope.equal]  # one task may load several
+        shared_label = digest(*load.name, attempt.run, attempt.task, attempt.generation, *shard, length=32)
         try:
             return self._load(load, into, shared_label, rows)
         except AlreadyLoaded as error:  # and the ledger has no receipt for it

@@ -16,6 +16,7 @@ from ...core.files import split_extensions
 from ...core.listing import Naming
 from ...core.names import LEDGER, path_name
 from ...core.schema import Column, TableName, TableSchema
+from ...core.shards import shard_of, shard_tag
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
 from .ddl import FilesDialect
@@ -27,6 +28,11 @@ from .storage.store import Store
 from .storage.work_folder import WORK
 from .writers.partitioning import NULL, folder_name
 from .writers.parts import write_parts
+
+
+def _shard_mark(rows: p.Read) -> str:
+    """A file's name says which shard it belongs to, so shards can share a folder however it is partitioned."""
+    return f"-shard-{shard_tag(shard_of(rows.equal))}" if rows.equal else ""
 
 
 class FilesTarget:
@@ -109,8 +115,10 @@ class FilesTarget:
         return sum(files[path] for path in self._files_within(read))
 
     def _files_within(self, read: p.Read) -> list[str]:
-        """Those whose partition lies wholly in the read's range, or all if the partitions say nothing of it."""
-        paths, window = list(self._manifests[self._entry(read.table.name)].files), read.range
+        """Those of the read's shard whose partition lies wholly in its range, if the partitions say that."""
+        files, window = self._manifests[self._entry(read.table.name)].files, read.range
+        mark = _shard_mark(read)
+        paths = [path for path in files if mark in posixpath.basename(path)]
         if not window or not window.start or not window.end:
             return paths
         for level in self.dialect.partitions(read.table):
@@ -145,12 +153,13 @@ class FilesTarget:
         manifest = self._describe(table)
         manifest.layout = dialect.layout(table)
         manifest.encoding = self._encoding()
-        self._retire(table.name, [path for path, count in manifest.files.items() if not count])
+        own_files = self._files_within(replace(step.load.scope, range=None))
+        self._retire(table.name, [path for path in own_files if not manifest.files[path]])
         # A file with no rows lets a reader find the columns.
         needs_a_file = not manifest.files and not dialect.files.partition_by
         with self._reaching():
             parts = write_parts(step.load, rows, dialect, self._store, self._lease, self.check_cancelled, needs_a_file)
-        stem = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:12]}"
+        stem = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:12]}{_shard_mark(step.load.scope)}"
         for number, part in enumerate(parts):
             path = self._one_file or posixpath.join(
                 manifest.entry, part.folder, f"{stem}-{number:05}{dialect.extension}"

@@ -70,7 +70,9 @@ def empty_children_first(session: GenericSession, step: p.Empty) -> None:
     names = [table.name for table in step.deleted]
     keys = _keys_among(session.dialect, names)
     if any(names.index(key.table) >= names.index(key.parent) for key in keys):
-        _delete_in_order(session, [(table, "1 = 1") for table in step.deleted], keys)
+        scopes = [step.within.get(table.name, p.Read(table)) for table in step.deleted]
+        conditions = [(rows.table, " AND ".join(session.dialect.conditions(rows)) or "1 = 1") for rows in scopes]
+        _delete_in_order(session, conditions, keys)
 
 
 def _keys_among(dialect: GenericDialect, tables: Collection[TableName]) -> list[ForeignKey]:

@@ -64,7 +64,7 @@ class CopyTransport:
 
     def _copy_out(self, read: Read, form: Format, chunk_bytes: int) -> Iterator[Chunk]:
         table = read.table
-        is_whole_table = not (read.query or read.where or read.range or read.part)
+        is_whole_table = not (read.query or SYNTAX.conditions(read))
         is_ordinary_table = not (table.loose or table.partitioned)
         are_stored = not any(column.generated or column.computed for column in read.columns)
         if is_whole_table and is_ordinary_table and are_stored:

@@ -22,7 +22,10 @@ class KeyActions:
     def check_emptying(self, keys: Sequence[ForeignKey]) -> None:
         """Check that the parent tables of these keys can be emptied."""
         for key in keys:
-            if self._any_refers(key, self._sql.table(key.table), self._sql.table(key.parent)):
+            children = self._sql.table(key.table)
+            if in_shard := " AND ".join(self._sql.has_values(key.shard)):
+                children = f"(SELECT {self._sql.names(key.columns)} FROM {children} WHERE {in_shard})"
+            if self._any_refers(key, children, self._sql.table(key.parent)):
                 raise self._refusal(key, "DELETE")
 
     def check_deletes(

@@ -12,6 +12,7 @@ from ...core.errors import TransientError
 from ...core.names import digest
 from ...core.schema import TableName
 from ...core.selection import Selected
+from ...core.shards import are_disjoint
 from ...core.spec import StreamSpec
 from ...engines.base import Target
 from ...engines.changes import Position
@@ -40,6 +41,7 @@ class Checkpoint:
     position: Position | None = None  # None until a first snapshot is in
     time: float | None = None  # the target is the source as it was then
     tables: list[str] = field(default_factory=list)  # the target tables that no other stream may write
+    shard: dict[str, str | int] = field(default_factory=dict)  # with one, only its rows of those tables are claimed
     stale: list[str] = field(default_factory=list)  # tables that the log alone can't make equal
     copying: list[str] = field(default_factory=list)  # tables whose changes are skipped until they are copied
     altered: list[str] = field(default_factory=list)  # tables with DDL that the position may not have passed yet
@@ -60,6 +62,7 @@ class CheckpointStore:
     def __init__(self, spec: StreamSpec, target: Target) -> None:
         self._target = target
         self._stream = spec.state_name
+        self._shard = spec.shard
         self.name = target.ledger_name(spec.ledger_schema)
         self._subject = digest("stream", self._stream, length=32)
 
@@ -89,6 +92,8 @@ class CheckpointStore:
 
     def save(self, checkpoint: Checkpoint, definitions: Mapping[str, Definition] | None = None) -> None:
         values: dict[str, Any] = {STREAM: asdict(checkpoint)}
+        if not checkpoint.shard:  # so the entry has no field that its format lacked
+            del values[STREAM]["shard"]
         if definitions is not None:
             values[DEFINITIONS] = _DEFINITIONS.dump_python(dict(definitions), mode="json", exclude_defaults=True)
         self._target.ledger(self.name).put(
@@ -104,9 +109,12 @@ class CheckpointStore:
         return list(filter(self._target.exists, sorted({self.name, *map(self._target.ledger_name, schemas)})))
 
     def other_owners(self, ledger: TableName) -> Iterator[tuple[str, str]]:
-        """Each target table that another stream has claimed, with that stream's name."""
-        for (subject, entry), content in self._target.ledger(ledger).get(None, [STREAM, DEFINITIONS]).items():
-            if (ledger, subject) == (self.name, self._subject):
+        """Each target table in which another stream has claimed rows of ours, with that stream's name."""
+        entries = self._target.ledger(ledger).get(None, [STREAM, DEFINITIONS])
+        checkpoints = {subject: decode(content) for (subject, entry), content in entries.items() if entry == STREAM}
+        shards = {subject: stored["value"].get("shard", {}) for subject, stored in checkpoints.items()}
+        for (subject, entry), content in entries.items():
+            if (ledger, subject) == (self.name, self._subject) or are_disjoint(self._shard, shards.get(subject, {})):
                 continue
             stored = decode(content)
             if entry == STREAM:

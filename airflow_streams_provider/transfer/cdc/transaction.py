@@ -29,7 +29,9 @@ class CheckpointedTransaction:
         self.store = CheckpointStore(job.spec, target)
         saved, self.definitions = self.store.load()
         self.is_saved = saved is not None
-        self.checkpoint = saved or Checkpoint(slot=job.spec.slot, publication=job.spec.publication)
+        self.checkpoint = saved or Checkpoint(
+            slot=job.spec.slot, publication=job.spec.publication, shard=job.spec.shard
+        )
         self.tables: Sequence[TableName] = ()  # the target tables to lock
         self.in_transaction = False
         self._task_instance = f"{job.attempt.run}/{job.attempt.task}"

@@ -63,6 +63,10 @@ def _check_load(work: Work, job: TableJob, load: Load) -> Iterator[Finding]:
     if mode.updates and not mode.inserts:
         problem = f"A load can't skip the keys that the table lacks, as write_mode {mode.name} must."
         yield error(_UNSUPPORTED, name, problem, use_mode("upsert"))
+    elif job.shard and (load.empties or load.removal in (Removal.MISSING, Removal.SCOPE)):
+        problem = "This target can't delete one shard's rows and load them in one step."
+        by_hand = Remedy("use upsert or append, with a DELETE of the shard in pre_sql and atomic=False", mode="load")
+        yield error(_UNSUPPORTED, name, problem, by_hand, "give each shard a table of its own")
     elif load.removal in (Removal.MISSING, Removal.SCOPE) and (load.scope.range or load.read.where):
         problem = "This target can't delete a window or a filter's rows and load them in one step."
         yield error(_UNSUPPORTED, name, problem, "use upsert or append, with a DELETE in pre_sql and atomic=False")

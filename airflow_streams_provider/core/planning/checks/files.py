@@ -21,6 +21,8 @@ def refuse_row_work(task: Task, tables: Sequence[TableJob]) -> None:
     asked = [*task.user_sql, "ledger_schema"] if task.ledger_schema else task.user_sql
     if asked:
         raise ConfigError(f"The target is files, which run no SQL and have no schemas. Remove {' and '.join(asked)}.")
+    if task.shard and task.files and task.files.is_one_file:
+        raise ConfigError(f"{task.files} is one file, which shards can't share. Make the path a folder.")
     if not task.plans_rows:
         return
     for table in tables:
@@ -50,7 +52,7 @@ def check_table(task: Task, state: TargetState, table: TablePlan, wanted: TableS
         return
     if found.foreign_files:
         yield _foreign_files(files, table, first_few(found.foreign_files, 3))
-    starts_over = table.is_new or (load and load.empties)
+    starts_over = table.is_new or (load and load.empties and not task.shard)
     if found.schema.options and not starts_over:
         yield from _check_beside_old_files(files, table, found.schema.options, wanted.options)
 
@@ -65,7 +67,9 @@ def _foreign_files(files: Files, table: TablePlan, names: str) -> Finding:
 
 def _check_beside_old_files(files: Files, table: TablePlan, old_layout: str, layout: str) -> Iterator[Finding]:
     load = table.load
-    remedies = "write to another path", use_mode("truncate_and_load", "to replace them")
+    is_shared = load and load.scope.equal
+    replace_them = "delete the folder" if is_shared else use_mode("truncate_and_load", "to replace them")
+    remedies = "write to another path", replace_them
     if load and old_layout != layout:
         problem = f"Its files are {old_layout}, and this run writes {layout}."
         yield error("file_layout_differs", table.name, problem, *remedies)

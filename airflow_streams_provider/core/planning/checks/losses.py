@@ -11,6 +11,7 @@ from ...modes import KeyUse
 from ...plan import Action, Load, Removal, TablePlan
 from ...remedies import SET_CASCADE, Remedy, use_mode
 from ...schema import TableName, TableSchema
+from ...shards import shard_label
 from ..work import Work
 
 Loss = tuple[TableName, str]  # the table, and what is lost with it
@@ -35,12 +36,17 @@ def check_losses(work: Work) -> Iterator[Finding]:
 def _own_losses(work: Work) -> Iterator[Loss]:
     """What the selected tables lose."""
     for name, table in work.tables.items():
+        has_own_rows = table.had_rows and name not in work.state.empty_shards
         if table.action is Action.RECREATE:
             yield name, "the table and all its rows" if table.had_rows else "the table"
             if lacking := _not_in_new_table(work, table):
                 yield name, f"what the new table lacks: {', '.join(lacking)}"
-        elif table.load and table.had_rows and (rows := _deleted_rows(table.load)):
-            yield name, rows
+        elif table.load and has_own_rows and (rows := _deleted_rows(table.load)):
+            yield name, rows + _in_shard(work)
+
+
+def _in_shard(work: Work) -> str:
+    return f", in the shard {shard_label(work.task.shard)}" if work.task.shard else ""
 
 
 def _deleted_rows(load: Load) -> str | None:
@@ -103,7 +109,7 @@ def _emptied_along(work: Work) -> Iterator[Loss]:
     filled_again = {name for name, load in work.loads.items() if load.empties} | work.replicated
     for key in work.keys:
         if key.parent in work.emptied and key.table not in filled_again:
-            yield key.parent, f"all rows of {key.table}, which refers to it"
+            yield key.parent, f"all rows of {key.table}, which refers to it{_in_shard(work)}"
 
 
 def _lost_by_cascade(work: Work) -> Iterator[Loss]:

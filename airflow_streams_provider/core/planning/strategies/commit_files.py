@@ -12,10 +12,10 @@ def steps(work: Work) -> Iterator[p.Step]:
     loads = work.loads.values()
     yield from create_tables(work)
     if work.task.empties_first:
-        yield from (p.RemoveFiles(Phase.TRUNCATE, p.Read(load.target)) for load in loads if load.empties)
+        yield from (p.RemoveFiles(Phase.TRUNCATE, work.own_rows(load.target)) for load in loads if load.empties)
     for load in loads:
         if load.empties:
-            yield p.RemoveFiles(Phase.WRITE, p.Read(load.target))
+            yield p.RemoveFiles(Phase.WRITE, work.own_rows(load.target))
         elif load.removal:
             yield p.RemoveFiles(Phase.WRITE, load.scope)
     for load in loads:

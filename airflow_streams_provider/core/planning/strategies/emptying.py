@@ -32,12 +32,13 @@ def empty_step(work: Work, phase: Phase, truncated: Collection[TableName]) -> Em
 
     groups = parents_first(sorted(work.emptied), work.keys)
     children_first = [name for group in reversed(groups) for name in group]
+    deleted = tuple(schema(name) for name in children_first if name not in truncated)
     return Empty(
         phase,
         truncated=tuple(schema(name) for name in children_first if name in truncated),
-        deleted=tuple(schema(name) for name in children_first if name not in truncated),
+        deleted=deleted,
         protected=_keys_of_replicas(work),
-        within={name: load.scope for name, load in work.loads.items() if load.empties and load.scope.equal},
+        within={table.name: work.own_rows(table) for table in deleted} if work.task.shard else {},
     )
 
 
