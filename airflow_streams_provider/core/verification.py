@@ -70,7 +70,9 @@ def summary(table: TableVerification) -> str:
     for kind in DIFFERENCES:
         if not table[kind]:
             continue
-        keys = [_key(example) for example in table["examples"] if example["kind"] == kind and example["key"]][:_SHOWN]
+        keys = [
+            key_text(example["key"]) for example in table["examples"] if example["kind"] == kind and example["key"]
+        ][:_SHOWN]
         if keys and table[kind] > len(keys):
             keys.append("...")
         listed = f" ({'; '.join(keys)})" if keys else ""
@@ -80,8 +82,8 @@ def summary(table: TableVerification) -> str:
     return f"{sizes}: {', '.join(parts)}"
 
 
-def _key(example: Example) -> str:
-    values = {name: "NULL" if text is None else text for name, text in example["key"].items()}
+def key_text(key: Mapping[str, str | None]) -> str:
+    values = {name: "NULL" if text is None else text for name, text in key.items()}
     return ", ".join(f"{name}={text if text.isalnum() else repr(text)}" for name, text in values.items())
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from airflow_streams_provider.engines.sql.checksums import SqlChecksums
-from airflow_streams_provider.transfer.verify import comparison, grouping
+from airflow_streams_provider.transfer.verify import grouping, scan
 from tests.cdc.conftest import new_replica, replica  # noqa: F401
 from tests.surfaces.conftest import connect, metadata, run_dag  # noqa: F401
 from tests.values.conftest import route  # noqa: F401
@@ -21,12 +21,12 @@ def on_the_client(monkeypatch):
 @pytest.fixture
 def rows_read(monkeypatch):
     """The sizes of the batches that came to the client."""
-    read, batches = [], comparison.TableScan.batches
+    read, batches = [], scan.TableScan.batches
 
     def watched(side, progress):
         for batch in batches(side, progress):
             read.append(len(batch))
             yield batch
 
-    monkeypatch.setattr(comparison.TableScan, "batches", watched)
+    monkeypatch.setattr(scan.TableScan, "batches", watched)
     return read

@@ -21,7 +21,7 @@ def renamed(monkeypatch):
     def rename(column):
         return replace(column, name=NAMES[column.name])
 
-    monkeypatch.setattr(job, "column_rules", lambda spec, item: [*rules(spec, item), rename])
+    monkeypatch.setattr(job, "column_rules", lambda *given: [*rules(*given), rename])
 
 
 def original(db, key=""):

@@ -8,7 +8,7 @@ import pytest
 
 from airflow_streams_provider import Files, MismatchError, PolicyError, Query, Stream, Table
 from airflow_streams_provider.core.job import Job
-from airflow_streams_provider.transfer.verify import comparison, grouping
+from airflow_streams_provider.transfer.verify import comparison, grouping, scan
 from tests.support.streams import KEEP, UPSERT, run, stream
 
 from .checks import differences, keys, verify
@@ -99,7 +99,7 @@ def test_random_tables_differ_as_counting_says_whatever_fits_in_memory(source, t
     whole = verify(source, target, **options)
     monkeypatch.setattr(comparison, "FEW_ROWS", 0)
     monkeypatch.setattr(grouping, "HELD_BYTES", 4000)
-    monkeypatch.setattr(comparison.TableScan, "batches", in_slices(comparison.TableScan.batches, 40))
+    monkeypatch.setattr(scan.TableScan, "batches", in_slices(scan.TableScan.batches, 40))
 
     expected = (missing.total() - paired, extra.total() - paired, paired)
     assert differences(whole) == differences(verify(source, target, **options)) == expected

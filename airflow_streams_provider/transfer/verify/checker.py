@@ -22,9 +22,12 @@ from ...engines.schemaless import Expected, Rejects, SchemalessSource
 from ..connections import Connections
 from ..ledger import Ledger
 from ..progress import Progress
-from .comparison import Comparison, TableScan
+from .comparison import Comparison
 from .differences import Differences
 from .filter_check import check_translated_filter
+from .history_check import check_history
+from .leak_check import check_leaks
+from .scan import TableScan
 from .scope import Scope, ScopeResolver
 from .target_tables import TargetTables, comparable_name, open_target_tables
 
@@ -129,17 +132,25 @@ class _TableChecker:
         started = time.monotonic()
         rejects = Rejects(self.task.max_bad_rows)
         source = TableScan(self.source, scope.source, scope.normalizers(of_source=True), rejects)
-        target = TableScan(target_reader, scope.target, scope.normalizers(of_source=False))
+        target = TableScan(target_reader, scope.live_target, scope.normalizers(of_source=False))
 
         exists = target_name in self.target_tables.schemas
         if not exists:
             problems.append("the target has no such table")
         if exists and scope.source.columns:
             differences = Comparison(scope, source, target, self.progress, self.connections.check_cancelled).run()
-        else:  # there is no column to compare, so no row matches
+        else:  # there is no column to compare, so no row matches, unless all are masked with NULL
+            in_source, in_target = source.count(), target.count()
+            matching = min(in_source, in_target) if scope.nulled else 0
             differences = Differences(scope)
-            differences.counts["missing"] = source.count()
-            differences.counts["extra"] = target.count()
+            differences.counts["missing"] = in_source - matching
+            if "extra" not in scope.allowed or not scope.nulled:
+                differences.counts["extra"] = in_target - matching
+        if target_reader:
+            problems += check_leaks(scope, target_reader, self.progress)
+        if scope.history:
+            versions = TableScan(target_reader, scope.history, scope.history_normalizers())
+            problems += check_history(versions, self.progress, self.connections.check_cancelled)
 
         # A row that the write set aside is known to be absent or outdated. Some were set aside again just now.
         excused = scope.rejected - len(rejects.rows)

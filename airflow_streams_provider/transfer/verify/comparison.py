@@ -7,7 +7,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Final
@@ -20,53 +20,16 @@ from ...core.plan import Read
 from ...engines.base import Source
 from ...engines.checksums import BUCKETS, Checksum, ChecksumSide, ComputesChecksums, ServerChecksums
 from ...engines.pipeline import write_behind
-from ...engines.schemaless import Rejects, SchemalessSource
 from ..progress import Progress
 from .differences import Differences
 from .grouping import group_by_key, to_entries
-from .hashing import Hashes, hash_rows, shorten
-from .normalize import Normalizer
+from .hashing import Hashes, hash_rows, shortened
+from .scan import TableScan
 from .scope import Scope
 
 FEW_ROWS: Final = 50_000  # comparing this many one by one is faster than another pass of checksums
 _LOCAL_BUCKETS: Final = np.uint64(2**16)
 Mask = npt.NDArray[np.bool_]
-
-
-@dataclass
-class TableScan:
-    """Reads the source's or the target's side of one table, as often as needed."""
-
-    reader: Source | None  # None if this side has no rows
-    read: Read
-    normalizers: list[Normalizer]  # one for each column
-    rejects: Rejects = field(default_factory=Rejects)  # those of the latest pass
-    rows: int | None = None  # of the whole side, once a pass has counted them
-
-    def batches(self, progress: Progress) -> Iterator[pa.RecordBatch]:
-        self.rejects.rows.clear()
-        count = 0
-        for batch in filter(len, self._read()):
-            count += len(batch)
-            progress.rows += len(batch)
-            yield batch
-        if self.rows is None:
-            self.rows = count
-
-    def _read(self) -> Iterator[pa.RecordBatch]:
-        if self.reader is None:
-            return iter(())
-        if isinstance(self.reader, SchemalessSource):
-            return self.reader.read_with_rejects(self.read, self.rejects)
-        return self.reader.read(self.read)
-
-    def count(self) -> int:
-        self.rows = self.reader.count(self.read) if self.reader else 0
-        return self.rows
-
-    def normalize(self, batch: pa.RecordBatch, *, parse_json: bool = True) -> list[pa.Array]:
-        columns = zip(self.normalizers, batch.columns, strict=True)
-        return [normalize(array, parse_json=parse_json) for normalize, array in columns]
 
 
 @dataclass(frozen=True)
@@ -117,6 +80,8 @@ class Comparison:
 
         Returns None if one of the servers can't compute checksums of these columns.
         """
+        if self._scope.hashed:  # the source's server would need the mask's key
+            return None
         seed = secrets.randbits(31)
         source = self._server_side(self._source, self._target.read, seed)
         target = self._server_side(self._target, self._source.read, seed)
@@ -185,6 +150,6 @@ class Comparison:
             batch = batch.filter(buckets[key_hashes % _LOCAL_BUCKETS])
             if not batch.num_rows:
                 return None
-        values = [shorten(column) for column in scan.normalize(batch)]
+        values = list(map(shortened, scan.normalize(batch), scan.normalizers))
         key_hashes, row_hashes = self._hash_keys_and_rows(values)
         return to_entries(key_hashes, row_hashes, values, of_source=scan is self._source)

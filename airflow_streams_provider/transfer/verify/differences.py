@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ...core.types import Kind
 from ...core.verification import DIFFERENCES, Difference, Example, Values
 from .grouping import run_starts
-from .hashing import display_text
+from .hashing import shown
 from .scope import Scope
 
 MOST_EXAMPLES: Final = 10  # of each kind, in each table
@@ -27,7 +27,7 @@ class Differences:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._names = [column.name for column in scope.source.columns]
-        self._kinds = [normalizer.kind for normalizer in scope.normalizers(of_source=True)]
+        self._normalizers = scope.normalizers(of_source=True)
         self.counts: Counter[Difference] = Counter()
         self.by_column: Counter[str] = Counter()  # in how many of the differing rows each column differs
         self._examples: dict[Difference, list[Example]] = {kind: [] for kind in DIFFERENCES}
@@ -58,7 +58,7 @@ class Differences:
 
         version_ranks = np.zeros(len(entries), np.int64)
         if scope.version is not None:  # of the source's rows that share a key, only the latest was written, and once
-            version_ranks = _ranks(values[scope.version], self._kinds[scope.version])
+            version_ranks = _ranks(values[scope.version], self._normalizers[scope.version].kind)
             latest_in_source = per_key(np.maximum, np.where(in_source > 0, version_ranks, 0))
             in_source = np.where(version_ranks == latest_in_source, np.minimum(in_source, 1), 0)
         missing = np.maximum(in_source - in_target, 0)
@@ -109,8 +109,8 @@ class Differences:
         return MOST_EXAMPLES - len(self._examples[kind])
 
     def _row(self, values: Sequence[pa.Array], position: int) -> Row:
-        columns = zip(self._names, values, self._kinds, strict=True)
-        return {name: display_text(array[position].as_py(), kind) for name, array, kind in columns}
+        columns = zip(self._names, values, self._normalizers, strict=True)
+        return {name: shown(array[position].as_py(), normalizer) for name, array, normalizer in columns}
 
     def _key(self, row: Row) -> Row:
         return {self._names[at]: row[self._names[at]] for at in self._scope.key}

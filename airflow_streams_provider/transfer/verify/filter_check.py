@@ -23,11 +23,11 @@ def check_translated_filter(scope: Scope, target: Source | None, connections: Co
     if not (where and scope.target.where and isinstance(target, SqlDatabase)):
         return []
     names = mentioned(where, scope.source.table.engine, (column.name for column in scope.source.columns))
-    positions = [at for at, column in enumerate(scope.source.columns) if column.name in names]
+    positions = [at for at, column in enumerate(scope.source.columns) if column.name in names and not column.computed]
     if not positions:
         return []
     in_source = replace(scope.source, columns=tuple(scope.source.columns[at] for at in positions))
-    in_target = replace(scope.target, columns=tuple(scope.target.columns[at] for at in positions))
+    in_target = replace(scope.live_target, columns=tuple(scope.target.columns[at] for at in positions))
     # This has a connection of its own, since the source's types may not take what other loads have put into the target.
     with connections.source() as source, suppress(ConfigError, DataError):
         if isinstance(source, SqlDatabase) and source.can_evaluate_filter(in_source.columns):

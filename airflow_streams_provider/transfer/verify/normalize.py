@@ -21,6 +21,7 @@ from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from ...core.value_rules import ValueRules
 
 TAG: Final = b"\xff"  # starts a value that is prefixed with its storage class. No UTF-8 text holds this byte.
+NOT_A_HASH: Final = b"(not a hash)"  # stands for any other value in a hashed column, which may be a secret
 _OPAQUE_KINDS: Final = (Kind.TEXT, Kind.BYTES, Kind.OTHER)  # they say nothing of what a value means
 _NUMERIC_KINDS: Final = NUMBERS | {Kind.BOOLEAN}
 _MAY_HOLD_NUMBERS: Final = frozenset({*_NUMERIC_KINDS, *_OPAQUE_KINDS, Kind.BITS})
@@ -33,6 +34,7 @@ _PLAIN_NUMBER: Final = r"-?(?:0|[1-9]\d{0,39})(?:\.\d{1,40})?"
 _PLAIN_MOMENT: Final = r"\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d(?:\.\d+)?(?:\+00:00)?)?"
 _PLAIN_TIME: Final = r"-?(?:\d\d|[1-9]\d\d+):\d\d:\d\d(?:\.\d+)?"
 _PLAIN_UUID: Final = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+_HASH: Final = r"[\da-f]{64}"
 # All forms that are understood
 _NUMBER: Final = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,9})?|inf|infinity)|nan", re.I | re.A)
 _MOMENT: Final = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?:(:\d\d)(\.\d+)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?", re.A)
@@ -48,6 +50,7 @@ class Normalizer:
     target: DataType
     of_source: bool
     rules: ValueRules  # what the load does to the source's values
+    is_hash: bool = False  # the column is masked with a hash
 
     @property
     def kind(self) -> Kind:
@@ -76,6 +79,8 @@ class Normalizer:
         if pa.types.is_union(array.type):
             return pc.coalesce(*(self(array.field(at), parse_json=parse_json) for at in range(array.type.num_fields)))
         normal = self._normal_text(array, parse_json=parse_json).view(pa.binary())
+        if self.is_hash:
+            return pc.if_else(_matches(normal, _HASH), normal, NOT_A_HASH)
         storage_class = self._storage_class(array.type)
         return pc.binary_join_element_wise(TAG + storage_class, normal, b"") if storage_class else normal
 

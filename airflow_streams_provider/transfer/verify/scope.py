@@ -1,21 +1,22 @@
 """Which rows and columns of a table are compared, and which differences its write mode is meant to leave."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from ...core import ranges
+from ...core.column_map import Role
 from ...core.dialect import Dialect
 from ...core.filters import FILTER_REMEDIES, filter_for_target
 from ...core.listing import Naming
 from ...core.plan import Range, Read
 from ...core.remedies import with_remedies
-from ...core.schema import Column, TableSchema
+from ...core.schema import Column, Constant, Hash, TableSchema
 from ...core.state import TableHistory
 from ...core.table_job import TableJob
 from ...core.task import Task
-from ...core.types import MOMENTS, Kind
+from ...core.types import MOMENTS, DataType, Kind
 from ...core.value_rules import ValueRules
 from ...core.verification import Difference
 from .normalize import Normalizer
@@ -26,7 +27,7 @@ class Scope:
     """The source's and the target's columns pair by position. Their names may differ."""
 
     source: Read
-    target: Read
+    target: Read  # with old versions and soft-deleted rows: see `live_target`
     value_rules: tuple[ValueRules, ...]  # one for each column
     key: tuple[int, ...] = ()  # positions among the columns
     version: int | None = None  # a position. Of the source's rows that share a key, only the highest version counts.
@@ -39,13 +40,41 @@ class Scope:
     # The window or the filter that could not be applied to the target, and why. Extra rows may be those of other loads.
     unproven_limit: str | None = None
 
+    # Columns of the target that are not compared
+    stamps: tuple[Column, ...] = ()  # a row with a value in one of these is soft-deleted, or an old version
+    nulled: tuple[Column, ...] = ()  # masked with NULL
+    excluded: tuple[Column, ...] = ()  # left out by a rule, though the target has them
+    history: Read | None = None  # the key, the start and the end of every version
+
+    @property
+    def live_target(self) -> Read:
+        """The target's rows that are compared."""
+        return replace(self.target, equal=(*self.target.equal, *((column, None) for column in self.stamps)))
+
+    @property
+    def hashed(self) -> list[int]:
+        """The positions of the columns that are masked with a hash."""
+        return [at for at, column in enumerate(self.source.columns) if isinstance(column.computed, Hash)]
+
     def normalizers(self, *, of_source: bool) -> list[Normalizer]:
         """One for each column of one side."""
         columns = zip(self.source.columns, self.target.columns, self.value_rules, strict=True)
+        hashed = self.hashed
         return [
-            Normalizer(source=source.type, target=target.type, of_source=of_source, rules=rules)
-            for source, target, rules in columns
+            Normalizer(source=source.type, target=target.type, of_source=of_source, rules=rules, is_hash=at in hashed)
+            for at, (source, target, rules) in enumerate(columns)
         ]
+
+    def history_normalizers(self) -> list[Normalizer]:
+        """One for each column of `history`."""
+        assert self.history
+        compared = self.normalizers(of_source=False)
+        instant = DataType(Kind.INSTANT, "")
+        times = [
+            Normalizer(source=instant, target=column.type, of_source=False, rules=ValueRules())
+            for column in self.history.columns[len(self.key) :]
+        ]
+        return [compared[at] for at in self.key] + times
 
 
 @dataclass(frozen=True)
@@ -64,29 +93,31 @@ class ScopeResolver:
         if not target:
             return scope
         if scope.keys_must_be_absent:
-            return self._without_soft_deleted(scope, table)
+            return _only_live_rows(scope, table, found)
+        scope = self._with_empty_columns(scope, table, found)
         scope = self._within_window_and_filter(scope, table, found)
-        scope = self._without_soft_deleted(scope, table)
+        scope = _with_history(_only_live_rows(scope, table, found), table, found)
         if self.task.is_verified and not self.task.is_cdc:
             return self._after_write(scope, table, history)
         return scope
 
     def _with_columns(self, table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> Scope:
-        """A scope of all rows, with the columns that both sides have. After a delete, it has only the key."""
-        key = _key(table, target, found)
+        """A scope of all the shard's rows, with the columns that both sides have. After a delete, only the key."""
+        # Added and NULL-masked columns hold nothing of the source's, so they are checked in other ways.
+        names = [name for name in found if not isinstance(table.columns.by_source[name].source.computed, Constant)]
+        key = _key(table, target, found, names)
         keys_must_be_absent = self.task.is_verified and table.mode.only_deletes and bool(key)
+        needed = table.columns.columns
         if keys_must_be_absent:
-            names, lacking = list(key), []
-        else:
-            names = list(found)
-            lacking = [column.name for column in table.columns.columns if column.source.name not in found]
+            names, needed = list(key), table.columns.with_role(Role.SHARD)
+        lacking = [column.name for column in needed if column.source.name not in found]
         version = None
         if key and table.version in names and self.dialect.capabilities.matches_keys:
             version = names.index(table.version)
         compared = [table.columns.by_source[name] for name in names]
         return Scope(
             replace(table.read(), columns=tuple(column.source for column in compared), range=table.window_range()),
-            Read(target or table.source, tuple(found[name] for name in names)),
+            replace(table.own_rows(target or table.source), columns=tuple(found[name] for name in names)),
             tuple(column.values for column in compared),
             key=tuple(map(names.index, key)),
             version=version,
@@ -94,6 +125,16 @@ class ScopeResolver:
             follows_write=self.task.is_verified,
             problems=tuple(f"the target has no column {name!r}" for name in lacking),
         )
+
+    def _with_empty_columns(self, scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
+        """Notes the target's columns that must hold nothing of the source's."""
+        columns, target = table.columns, scope.target.table
+        nulled = [found[name] for name in found if columns.by_source[name].is_nulled]
+        # Another column may have been given an excluded one's name.
+        written = {column.name for column in found.values()} | {table.soft_delete}
+        namesakes = (target.column(self.naming.fit(columns.target_name(column.name))) for column in columns.excluded)
+        excluded = [c for c in namesakes if c and c.name not in written and not _is_filled_by_target(c)]
+        return replace(scope, nulled=tuple(nulled), excluded=tuple(excluded))
 
     def _holds_one_load(self, table: TableJob) -> bool:
         """Whether a write leaves no earlier row in the table."""
@@ -108,6 +149,7 @@ class ScopeResolver:
             return scope  # the write has left no other rows
         read = scope.target
         unproven = None
+        found = {name: column for name, column in found.items() if not table.columns.by_source[name].is_masked}
         if window := scope.source.range:
             column = found.get(window.column.name)
             if column and ranges.are_comparable(window.column.type, column.type):
@@ -123,16 +165,6 @@ class ScopeResolver:
                 cause = f"where={table.where!r}, which the target can't evaluate as the source does."
                 unproven = with_remedies(cause, filter(table.allows, FILTER_REMEDIES))
         return replace(scope, target=read, unproven_limit=unproven)
-
-    def _without_soft_deleted(self, scope: Scope, table: TableJob) -> Scope:
-        """Leaves out the target's rows that are marked as deleted."""
-        column = table.soft_delete
-        target = scope.target.table
-        if not column or table.mode.only_adds:
-            return scope
-        if column not in target.by_name:
-            return replace(scope, problems=(*scope.problems, f"the target has no column {column!r}"))
-        return replace(scope, target=replace(scope.target, where=self.dialect.is_null(target, column)))
 
     def _after_write(self, scope: Scope, table: TableJob, history: TableHistory) -> Scope:
         """Lets differ what the write mode is meant to leave different."""
@@ -156,14 +188,52 @@ class ScopeResolver:
         )
 
 
-def _key(table: TableJob, target: TableSchema | None, found: Mapping[str, Column]) -> tuple[str, ...]:
+def _only_live_rows(scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
+    """Leaves out the target's rows that are marked as deleted, and the versions that have ended."""
+    stamps = _with_role(Role.VALID_TO, table, found)
+    if table.soft_delete and not table.mode.only_adds:
+        column = scope.target.table.column(table.soft_delete)
+        if not column:
+            return replace(scope, problems=(*scope.problems, f"the target has no column {table.soft_delete!r}"))
+        stamps.append(column)
+    return replace(scope, stamps=tuple(stamps))
+
+
+def _with_history(scope: Scope, table: TableJob, found: Mapping[str, Column]) -> Scope:
+    """A key's versions may lie on both sides of a filter or a window, so all of the shard's are read."""
+    times = _with_role(Role.VALID_FROM, table, found) + _with_role(Role.VALID_TO, table, found)
+    if len(times) < 2:
+        return scope
+    if not scope.key:
+        return replace(scope, problems=(*scope.problems, "the history has no key, so its versions can't be checked"))
+    key = [scope.target.columns[at] for at in scope.key]
+    return replace(scope, history=replace(table.own_rows(scope.target.table), columns=(*key, *times)))
+
+
+def _with_role(role: Role, table: TableJob, found: Mapping[str, Column]) -> list[Column]:
+    """The target's added columns that have this role."""
+    return [found[column.source.name] for column in table.columns.with_role(role) if column.source.name in found]
+
+
+def _key(
+    table: TableJob, target: TableSchema | None, found: Mapping[str, Column], compared: Collection[str]
+) -> tuple[str, ...]:
     """The source's key, or else the target's, if all of its columns are compared. In the source's names."""
-    if table.key and set(table.key) <= found.keys():
+    if table.key and set(table.key) <= set(compared):
         return table.key
-    source_names = {column.name: name for name, column in found.items()}
-    if target and set(target.key) <= source_names.keys():
-        return tuple(source_names[name] for name in target.key)
-    return ()
+    if not target:
+        return ()
+    # Among one shard's current rows, the rest of the target's key is unique.
+    added = {column.name for role in (Role.SHARD, Role.VALID_FROM) for column in _with_role(role, table, found)}
+    key = [name for name in target.key if name not in added]
+    source_names = {found[name].name: name for name in compared}
+    return tuple(source_names[name] for name in key) if set(key) <= source_names.keys() else ()
+
+
+def _is_filled_by_target(column: Column) -> bool:
+    """Whether the target makes values for it that can't be told from copied ones."""
+    has_varying_default = column.default is not None and column.default.literal is None
+    return has_varying_default or column.autoincrement or column.generated is not None
 
 
 def _up_to(column: Column, position: str) -> Range:

@@ -1,0 +1,258 @@
+"""A verification passes on a shaped table, and finds each fault that is planted in one."""
+
+import hmac
+import json
+import os
+import random
+from datetime import datetime, timedelta
+from itertools import combinations
+
+import pytest
+
+from airflow_streams_provider import Files, MismatchError, Table
+from airflow_streams_provider.transfer.verify import grouping
+from tests.cdc.replica import Replica
+from tests.support.streams import UPSERT, run, stream
+from tests.verify.checks import differences, keys, verify
+from tests.verify.conftest import on_the_client, rows_read  # noqa: F401
+
+SOAK = bool(os.environ.get("STREAMS_SOAK"))
+KEY = "a key that no report may show"
+TARGETS = ["postgres", "mariadb", "sqlite", *(["mysql"] if SOAK else [])]
+PEOPLE = 'CREATE TABLE people (id int PRIMARY KEY, "eMail" varchar(80), ssn varchar(11), password varchar(20), age int)'
+ROWS = [(1, "ada@example.com", "111-11", "hunter2", 36), (2, "bob@example.com", "222-22", "swordfish", 41)]
+ROWS += [(3, None, None, None, None)]
+MASKS = {"mask": {"email": "hash", "ssn": "null"}, "mask_key": "pepper", "exclude_columns": ["pass*"]}
+SHAPED = {**MASKS, "naming": "snake_case", "shard": {"tenant": "t01"}, "loaded_at": "_loaded_at"}
+
+
+@pytest.fixture(autouse=True)
+def pepper(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_PEPPER", json.dumps({"conn_type": "generic", "password": KEY}))
+
+
+@pytest.fixture(params=TARGETS)
+def target(request, new_db):
+    return new_db(request.param)
+
+
+@pytest.fixture
+def source(new_db):
+    return new_db("postgres").run(PEOPLE).insert("people", ROWS)
+
+
+def hashed(text):
+    return hmac.new(KEY.encode(), text.encode(), "sha256").hexdigest()
+
+
+def assert_no_secret(result):
+    secrets = [KEY, *(value for row in ROWS for value in row if isinstance(value, str))]
+    assert [secret for secret in secrets if secret in repr(result)] == []
+
+
+def test_each_fault_in_a_masked_renamed_and_sharded_table_is_found(source, target):
+    options = {**UPSERT, **SHAPED}
+    run(source, target, **options, verify_after=True)
+    run(source, target, **options | {"shard": {"tenant": "t02"}})
+    target.run("UPDATE people SET age = 0, ssn = 'x' WHERE tenant = 't02'", "ALTER TABLE people ADD password text")
+    target.run("UPDATE people SET _loaded_at = '2001-01-01 00:00:00'")
+    assert verify(source, target, **options)["equal"]
+
+    def with_fault(fault, repair, row="tenant = 't01' AND id = 1"):
+        target.run(f"UPDATE people SET {fault} WHERE {row}")
+        found = verify(source, target, **options)
+        target.run(f"UPDATE people SET {repair} WHERE tenant <> 't02' AND id = 1")
+        assert_no_secret(found)
+        assert not found["equal"]
+        return found
+
+    right = f"e_mail = '{hashed('ada@example.com')}'"
+    assert with_fault(f"e_mail = '{hashed('eve@example.com')}'", right)["columns"] == {"eMail": 1}
+    assert with_fault("e_mail = NULL", right)["columns"] == {"eMail": 1}
+    assert with_fault("e_mail = 'ada@example.com'", right)["problems"] == [
+        "the column 'e_mail' is masked, and has a value that is not a hash in 1 row"
+    ]
+    assert with_fault("ssn = '111-11'", "ssn = NULL")["problems"] == [
+        "the column 'ssn' is masked with NULL, and has a value in 1 row"
+    ]
+    assert with_fault("password = 'hunter2'", "password = NULL")["problems"] == [
+        "the column 'password' is excluded, and has a value in 1 row"
+    ]
+    assert keys(with_fault("tenant = 't03'", "tenant = 't01'"), "missing") == ["1"]
+    assert verify(source, target, **options)["equal"]
+
+
+def test_a_token_that_looks_like_a_hash_is_neither_shown_nor_spilled(new_db, monkeypatch, tmp_path):
+    tokens = [random.Random(seed).randbytes(32).hex() for seed in range(300)]
+    source, target = (new_db("sqlite").run("CREATE TABLE t (token text PRIMARY KEY)") for _ in range(2))
+    for db in (source, target):
+        db.insert("t", [(token,) for token in tokens])
+    spilled = []
+    merge = grouping._merge
+    monkeypatch.setattr(grouping, "_merge", lambda tables: spilled.extend(tables) or merge(tables))
+
+    found = verify(source, target, mask={"token": "hash"}, mask_key="pepper")
+
+    assert differences(found) == (300, 300, 0)
+    assert set(keys(found, "missing")) <= {f"{hashed(token)[:12]}..." for token in tokens}
+    everything = repr(found) + repr([table.to_pylist() for table in spilled])
+    assert spilled
+    assert not any(token[:20] in everything for token in tokens)
+
+
+def test_a_plain_value_is_found_in_rows_that_the_write_leaves_alone(source, target):
+    options = {**UPSERT, **MASKS, "verify_after": True}
+    run(source, target, **options)
+    target.run("INSERT INTO people VALUES (9, 'ada@example.com', NULL, 1)")
+    with pytest.raises(MismatchError, match="not a hash in 1 row") as raised:
+        run(source, target, **options)
+    assert_no_secret((str(raised.value), raised.value.verification))
+
+
+def test_the_default_that_a_target_gives_an_excluded_column_is_no_leak(source, target):
+    target.run(PEOPLE.replace("password varchar(20)", "password varchar(20) NOT NULL DEFAULT 'locked'"))
+    run(source, target, **UPSERT, exclude_columns=["password"], verify_after=True)
+    target.run("UPDATE people SET password = 'hunter2' WHERE id = 1")
+    assert verify(source, target, exclude_columns=["password"])["problems"] == [
+        "the column 'password' is excluded, and has a value in 1 row"
+    ]
+
+
+@pytest.mark.parametrize("target", ["postgres", "mariadb"], indirect=True)
+def test_the_servers_compute_the_checksums_unless_a_column_is_hashed(source, target, rows_read):  # noqa: F811
+    options = {**UPSERT, **SHAPED, "mask": {"ssn": "null"}, "mask_key": None, "verify_after": True}
+    options |= {"delete_missing": True, "soft_delete": "gone_at"}
+    run(source, target, **options)
+    source.run("DELETE FROM people WHERE id = 2")
+    (found,) = run(source, target, **options)["verification"]["tables"]
+    assert (found["rows_target"], target.value("SELECT count(*) FROM people"), rows_read) == (2, 3, [])
+
+
+def test_a_filter_and_soft_deletes_both_confine_the_target(source, target):
+    target.run(PEOPLE.replace("age int", "age int, gone_at timestamp NULL"))
+    target.insert("people", [(*ROWS[0], None), (4, *ROWS[0][1:], "2026-01-01 00:00:00"), (5, *ROWS[1][1:], None)])
+    options = {**UPSERT, "delete_missing": True, "soft_delete": "gone_at"}
+    assert verify(source, target, **options, tables=[Table("people", where="age < 40")])["equal"]
+    assert keys(verify(source, target, **options), "extra") == ["5"]
+
+
+def test_a_table_that_lacks_the_column_of_the_shard_is_not_equal(source, target):
+    run(source, target)
+    assert verify(source, target, shard={"tenant": 1})["problems"] == ["the target has no column 'tenant'"]
+
+
+@pytest.mark.parametrize("name", ["people.csv", "people.parquet"])
+def test_files_are_read_back_within_the_shard(source, tmp_path, name):
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    def written(*rows):
+        table = pa.table(list(zip(*rows, strict=True)), ["tenant", "id", "e_mail", "ssn", "age"])
+        (pa.csv.write_csv if name.endswith("csv") else pa.parquet.write_table)(table, tmp_path / name)
+        return verify(source, Files(tmp_path / name), **SHAPED | {"loaded_at": None})
+
+    own = [("t01", number, mail and hashed(mail), None, age) for number, mail, _, _, age in ROWS]
+    assert written(*own, ("t02", 1, None, "x", 0))["equal"]
+    assert keys(written(*own[1:], ("t02", *own[0][1:])), "missing") == ["1"]
+    leaky = written(*own[1:], ("t01", 1, "ada@example.com", "111-11", 36))
+    assert (leaky["columns"], len(leaky["problems"])) == ({"eMail": 1}, 2)
+    assert_no_secret(leaky)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
+def test_a_shaped_export_is_equal_to_its_source(source, tmp_path, kind):
+    options = {**SHAPED, "shard": None, "target_name": "raw_{table}"}
+    files = Files(tmp_path / "export", format=kind)
+    assert run(source, files, **options, verify_after=True)["verification"]["tables"][0]["rows_target"] == 3
+    source.run("""UPDATE people SET "eMail" = 'eve@example.com' WHERE id = 1""")
+    assert verify(source, files, **options)["columns"] == {"eMail": 1}
+
+
+# History
+
+HISTORY = {**UPSERT, "write_mode": "history", "delete_missing": True}
+
+
+def day(number):
+    return None if number is None else str(datetime(2026, 1, 1) + timedelta(days=number))
+
+
+def history_table(target, versions):
+    """It has no key, so that any fault can be planted."""
+    time = {"postgres": "timestamptz", "sqlite": "timestamp"}.get(target.engine, "datetime(6)")
+    target.run(
+        "DROP TABLE IF EXISTS t", f"CREATE TABLE t (shop int, id int, n int, _valid_from {time}, _valid_to {time})"
+    )
+    target.insert("t", [(*row, day(start), day(end)) for *row, start, end in versions])
+
+
+@pytest.fixture
+def current(new_db):
+    return new_db("sqlite").run("CREATE TABLE t (id int PRIMARY KEY, n int)").insert("t", [(1, 11)])
+
+
+def test_each_fault_in_a_history_is_found(current, target):
+    sound = [(7, 1, 10, 0, 1), (7, 1, 11, 3, None), (7, 2, 20, 0, 2), (8, 1, 0, 0, None), (8, 1, 0, 0, None)]
+
+    def checked(versions, **options):
+        history_table(target, versions)
+        return verify(current, target, **HISTORY | options, shard={"shop": 7})
+
+    assert checked(sound)["equal"]
+    assert keys(checked([*sound[:1], *sound[2:]]), "missing") == ["1"]
+    assert keys(checked([*sound, (7, 2, 20, 2, None)]), "extra") == ["2"]
+    for version, fault in [
+        ((7, 1, 11, 3, None), "several current versions (id=1)"),
+        ((7, 1, 12, 4, None), "several current versions (id=1)"),
+        ((7, 1, 12, 2, 4), "versions that overlap (id=1)"),
+        ((7, 1, 12, 4, 5), "versions that overlap (id=1)"),
+        ((7, 2, 21, 5, 4), "a version that ends before it starts (id=2)"),
+        ((7, 2, 21, 2, 2), "a version of zero length (id=2)"),
+    ]:
+        # Without delete_missing a write leaves extra rows, which must not excuse these.
+        found = checked([*sound, version], verify_after=True, delete_missing=False)
+        assert (found["equal"], found["problems"]) == (False, [f"the history has 1 key with {fault}"])
+
+
+@pytest.mark.parametrize("seed", range(300 if SOAK else 15))
+def test_a_random_history_has_a_problem_exactly_if_its_versions_are_unsound(new_db, current, seed):
+    rng = random.Random(seed)
+    starts = [rng.randrange(12) for _ in range(rng.randint(2, 4))]
+    versions = [(7, rng.randrange(3), 0, at, rng.choice([None, at, at - 1, *[at + 1, at + 3] * 6])) for at in starts]
+    spans = [(key, start, 99 if end is None else end) for _, key, _, start, end in versions]
+    overlaps = any(a[0] == b[0] and a[1] < b[2] and b[1] < a[2] for a, b in combinations(spans, 2))
+    target = new_db("sqlite")
+    history_table(target, versions)
+
+    found = verify(current, target, **HISTORY, shard={"shop": 7})
+
+    assert bool(found["problems"]) == (overlaps or any(end <= start for _, start, end in spans))
+
+
+def test_an_overlap_is_found_among_more_versions_of_a_key_than_fit_in_memory(new_db, current, on_the_client):  # noqa: F811
+    on_the_client()
+    target = new_db("sqlite")
+    history_table(target, [(7, 1, 11, at, at + 1 if at < 4000 else None) for at in range(4001)])
+    assert verify(current, target, **HISTORY)["equal"]
+    target.run(f"UPDATE t SET _valid_to = '{day(2002)}' WHERE _valid_from = '{day(2000)}'")
+    assert verify(current, target, **HISTORY)["problems"] == ["the history has 1 key with versions that overlap (id=1)"]
+
+
+@pytest.mark.parametrize("mode", ["load", "cdc"])
+def test_the_history_that_a_stream_writes_is_sound(source, target, mode):
+    tables = [Table("people", where="age < 50")]
+    options = {"write_mode": "history", "tables": tables, "verify_after": True, **SHAPED}
+    if mode == "cdc":
+        shaped = Replica(source, target).stream(**options)
+    else:
+        shaped = stream(source, target, **HISTORY | options)
+    shaped.run()
+    source.run("UPDATE people SET age = age + 10", "UPDATE people SET age = 3 WHERE id = 3")
+    assert shaped.run()["verification"]["tables"][0]["rows_target"] == 2
+
+    target.run("UPDATE people SET e_mail = 'bob@example.com' WHERE id = 2")  # which has only an old version
+
+    (found,) = shaped.verify()["tables"]
+    assert found["problems"] == ["the column 'e_mail' is masked, and has a value that is not a hash in 1 row"]
+    assert_no_secret(found)
