@@ -6,12 +6,18 @@ from functools import partial
 
 from . import masking
 from .column_map import ColumnRule, MappedColumn
+from .enums import ENUM, is_enum
+from .errors import ConfigError
 from .naming import NameStyle, respelled
+from .schema import TableSchema
 from .selection import Selected
 from .spec import StreamSpec
+from .type_map import TypeMap
 
 
-def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes) -> Iterator[ColumnRule]:
+def column_rules(
+    spec: StreamSpec, item: Selected, mask_key: bytes, source: TableSchema | None = None
+) -> Iterator[ColumnRule]:
     """`item` spells its columns as the source does."""
     if item.columns:
         yield partial(_keep_if_listed, frozenset(item.columns))
@@ -21,8 +27,10 @@ def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes) -> Iterator[
         yield partial(masking.mask, (item.options.mask, spec.mask), mask_key)
     if spec.naming or item.rename:
         yield partial(_rename, item.rename, spec.naming)
-    if item.types:
-        yield partial(_choose_type, item.types)
+    if source and (item.types or spec.type_map):
+        yield partial(_choose_type, source, item.types, TypeMap(spec.type_map, source))
+    elif item.types:
+        yield lambda column: replace(column, native_type=item.types.get(column.source.name))
     if spec.zero_dates == "null":
         yield _null_zero_dates
     if spec.nul_characters == "replace":
@@ -37,8 +45,21 @@ def _rename(names: Mapping[str, str], style: NameStyle | None, column: MappedCol
     return replace(column, name=names.get(column.source.name) or respelled(column.name, style))
 
 
-def _choose_type(types: Mapping[str, str], column: MappedColumn) -> MappedColumn:
-    return replace(column, native_type=types.get(column.source.name))
+def _choose_type(table: TableSchema, types: Mapping[str, str], type_map: TypeMap, column: MappedColumn) -> MappedColumn:
+    source = column.source
+    chosen = types.get(source.name) or type_map.type_for(source)
+    if chosen is None or chosen.lower() != ENUM:
+        return replace(column, native_type=chosen)
+    if is_enum(source.type):
+        return replace(column, native_type=ENUM)
+    in_catalog = table.by_name.get(source.name)
+    if in_catalog and (source.computed or not is_enum(in_catalog.type)):
+        raise ConfigError(
+            f"{table.name}: column {source.name!r} is to be an enum, and its type {source.type.native} has no list of "
+            "labels to make one from. Choose another type, or spell out the target's: enum('a', 'b') in MySQL, or the "
+            "name of an existing type in PostgreSQL."
+        )
+    return column  # a log shows it with a type that it no longer has
 
 
 def _null_zero_dates(column: MappedColumn) -> MappedColumn:

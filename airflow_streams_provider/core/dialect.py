@@ -1,10 +1,11 @@
 """What the planner asks of a target. None of it needs a connection."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
+from .enums import ENUM, is_enum
 from .findings import Finding
 from .names import OWN_PREFIX
 from .plan import Step
@@ -54,6 +55,19 @@ class Draft:
     types: Mapping[str, str]
     is_upserted: bool = False  # so its key must tell apart whatever the source's does
     is_updated: bool = False  # a later run of this stream may change the rows that are there
+    nulled: frozenset[str] = frozenset()  # the columns that are masked with NULL
+
+    @property
+    def enums(self) -> list[str]:
+        """The columns that are to be enums of the target's own kind."""
+        return [
+            name for name, chosen in self.types.items() if chosen == ENUM and is_enum(self.table.by_name[name].type)
+        ]
+
+    def with_enums(self, kept: Collection[str]) -> Self:
+        """With "enum" chosen only for these columns. The other ones get the type that they would have without it."""
+        types = {name: chosen for name, chosen in self.types.items() if chosen != ENUM or name in kept}
+        return replace(self, types=types)
 
 
 class Dialect(Protocol):

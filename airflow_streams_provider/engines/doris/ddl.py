@@ -21,6 +21,7 @@ class DorisDialect(DorisSyntax):
         self._settings = settings
 
     def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
+        drafts = [draft.with_enums(()) for draft in drafts]  # Doris has none
         designs = [design(draft, self._settings, exists=draft.table.name in state.tables) for draft in drafts]
         return [table for table, _ in designs], [finding for _, findings in designs for finding in findings]
 

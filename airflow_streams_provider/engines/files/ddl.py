@@ -94,6 +94,7 @@ class FilesDialect:
         return encoder_class(columns, self.format, self.compression, self.delimiter, self.header)
 
     def design(self, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
+        drafts = [draft.with_enums(()) for draft in drafts]  # files have none
         tables = list(map(self._table, drafts))
         findings = [finding for pair in zip(drafts, tables, strict=True) for finding in self._findings(*pair)]
         return tables, findings

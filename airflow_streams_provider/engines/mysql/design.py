@@ -46,10 +46,12 @@ class MySqlDesigner(Designer):
     has_expression_indexes = False
     has_deferrable_keys = False
     keeps_comments = True
+    has_enums = True
 
     def __init__(self, syntax: MySqlSyntax, state: TargetState) -> None:
         self._server = state.server if isinstance(state.server, MySqlServerFacts) else MySqlServerFacts()
         super().__init__(syntax, state, self._server.constraint_owners)
+        self.replaces_tables = self._server.replaces_tables
         self._engine = syntax.engine
         self._exact_collation = exact_collation(syntax.engine)
         self._taken_names: set[tuple[TableName, str, str]] = set()  # of indexes and checks, in lower case
@@ -90,6 +92,17 @@ class MySqlDesigner(Designer):
 
     # Columns that are rebuilt from the neutral model, or from the type that the user chose
 
+    def enum_column(self, draft: Draft, column: Column) -> Column:
+        found = self.enum_in_target(draft.table.name, column.name)
+        labels = self.enum_labels(draft, column, (found.type.labels or ()) if found else ())
+        if not labels:  # PostgreSQL allows that, and MySQL does not
+            return self.rebuilt(draft, column, self.map_type(column.type))
+        native = f"enum({','.join(map(self.syntax.literal, labels))})"
+        return self.rebuilt(draft, column, types.parse_type(native, self._engine))
+
+    def why_label_is_impossible(self, label: str) -> str | None:
+        return "MySQL drops the spaces at the end of a label" if label.endswith(" ") else None
+
     def adjust_column(self, draft: Draft, column: Column) -> Column:
         table = draft.table.name
         self._changed_tables.add(table)
@@ -97,7 +110,7 @@ class MySqlDesigner(Designer):
             self._rebuilt_columns.add((table, column.name))
         elif column.type.kind is Kind.OTHER and column.type.base not in types.CHECKED_BY_SERVER:
             problem = (
-                f"types gives column {column.name!r} the type {column.type.native}, whose values can't be checked."
+                f"The stream gives column {column.name!r} the type {column.type.native}, whose values can't be checked."
             )
             remedy = "spell it as SHOW CREATE TABLE does, such as varchar(5) for nvarchar(5)"
             self.findings.append(error("type_unknown", table, problem, remedy, column=column.name))

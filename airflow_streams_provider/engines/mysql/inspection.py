@@ -61,6 +61,7 @@ def inspect_target(
         constraint_owners=_constraint_owners(session, tables) if adds_foreign_keys else {},
         collations=_collations(session) if keeps_collations else frozenset(),
         last_second=session.last_second,
+        replaces_tables=request.drops_tables,
     )
     filled = set(with_rows([table for table in existing if (Right.SELECT, table.name) not in missing]))
     session.run("COMMIT")  # frees the metadata locks, and the snapshot that looking for rows opened

@@ -64,6 +64,8 @@ def _column(field: Sequence[Any], flags: int, collation: str | None, engine: str
 def _native_type(field: Sequence[Any], *, is_unsigned: bool, is_binary: bool) -> str:
     """`field` is an entry of a DB-API description. Its length is in bytes, as the value is printed in utf8mb4."""
     _, code, _, length, _, scale, _ = field
+    if code == FIELD_TYPE.TINY and length == 1 and not is_unsigned:  # a BOOLEAN, which type_map can tell by its width
+        return "tinyint(1)"
     if code in _INTEGERS:
         return f"{_INTEGERS[code]} unsigned" if is_unsigned else _INTEGERS[code]
     if code in _WITHOUT_SIZE:

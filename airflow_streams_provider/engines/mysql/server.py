@@ -14,3 +14,4 @@ class MySqlServerFacts(ServerFacts):
     # The table that has each foreign key, whose name must be unique in its database.
     constraint_owners: Mapping[TableName, TableName] = field(default_factory=dict)
     last_second: int = LAST_SECOND  # the latest Unix time that a TIMESTAMP holds
+    replaces_tables: bool = False  # the task drops the tables that exist

@@ -1,7 +1,7 @@
 """How MySQL and MariaDB spell names, literals and selected columns."""
 
 from ...core.schema import Column
-from ...core.types import Kind
+from ...core.types import NUMBERS, Kind
 from ..sql.syntax import Syntax
 
 
@@ -27,7 +27,7 @@ class MySqlSyntax(Syntax):
     def selected(self, column: Column) -> str:
         name = self.quote(column.name)
         data_type = column.type
-        is_zero_filled = "zerofill" in data_type.native
+        is_zero_filled = data_type.kind in NUMBERS and "zerofill" in data_type.native  # not in a label
         if data_type.kind is Kind.FLOAT:
             # The server prints a FLOAT with six digits, and a DOUBLE(m, d) with d decimals.
             is_printed_inexactly = data_type.precision == 32 or data_type.scale is not None

@@ -1,14 +1,18 @@
 """What the types that a user chose stand for. Only the server knows each synonym, domain, enum and composite type."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Final
 
+from ...core.enums import ENUM
+from ...core.errors import ConfigError
 from ...core.types import DataType, Kind
 from .results import describe_fields
 from .session import PostgresSession
 from .types import parse_type
 
+_LONE_NAME: Final = re.compile(r"\w+ ?(\([\d, ]*\))?(\[\])*")
 _SERIALS: Final = {  # which are types only in CREATE TABLE
     **dict.fromkeys(("smallserial", "serial2"), "smallint"),
     **dict.fromkeys(("serial", "serial4"), "integer"),
@@ -16,10 +20,15 @@ _SERIALS: Final = {  # which are types only in CREATE TABLE
 }
 
 
-def resolve_chosen_types(session: PostgresSession, spellings: Collection[str]) -> dict[str, DataType]:
-    """For each spelling that `parse_type` has no kind for, and that names a type of the server."""
-    found = {spelling: _resolve(session, spelling) for spelling in spellings if parse_type(spelling).kind is Kind.OTHER}
-    return {spelling: replace(of, native=spelling) for spelling, of in found.items() if of}
+def resolve_chosen_types(session: PostgresSession, spellings: Collection[str]) -> dict[str, DataType | None]:
+    """For each spelling that only the server can explain, its type, or None if the server surely lacks it."""
+    return {spelling: _resolve(session, spelling) for spelling in spellings if _must_be_probed(spelling)}
+
+
+def _must_be_probed(spelling: str) -> bool:
+    parsed = parse_type(spelling)
+    may_be_missing = parsed.kind is Kind.OTHER or parsed.base == "citext"
+    return may_be_missing and spelling.lower() != ENUM
 
 
 def _resolve(session: PostgresSession, spelling: str) -> DataType | None:
@@ -28,7 +37,12 @@ def _resolve(session: PostgresSession, spelling: str) -> DataType | None:
     for count in range(len(words), 0, -1):
         name = " ".join(words[:count])
         query = f"SELECT CAST(NULL AS {_SERIALS.get(name.lower(), name)}) LIMIT 0"
-        if session.refusal_of(query) is None:
+        refusal = session.refusal_of(query)
+        if refusal is None:
             (column,) = describe_fields(session, session.result_fields(query))
-            return column.type
-    return None
+            return replace(column.type, native=spelling)
+        if _LONE_NAME.fullmatch(spelling):
+            if not isinstance(refusal, ConfigError):
+                raise refusal
+            return None
+    return parse_type(spelling)  # only CREATE TABLE can judge these words

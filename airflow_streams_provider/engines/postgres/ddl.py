@@ -14,11 +14,12 @@ from ..sql.keyed import in_one_statement
 from ..sql.reshape import difference
 from .copy_transport import copy_statement
 from .design import PostgresDesigner
+from .enums import NEW_LABEL, own_enum
 from .facts import postgres_facts
 from .objects import needs_of
 from .placement import BUILT_IN_SCHEMA
 from .plain_transport import insert_statement
-from .shared_ddl import SharedDdl
+from .shared_ddl import CommittedDdl, SharedDdl
 from .syntax import PostgresSyntax
 from .types import map_type
 
@@ -137,13 +138,15 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
 
     def _create_missing(self, needs: Sequence[Dependency], schemas: Iterable[str] = ()) -> list[str]:
         """The statements that create those of these objects and schemas that the target lacks."""
-        missing = [need for need in needs if self._must_create(need)]
+        labels = dict.fromkeys(need for need in needs if need.kind == NEW_LABEL)
+        missing = [need for need in needs if need not in labels and self._must_create(need)]
         missing_schemas = {*schemas, *(need.name.schema for need in missing)} - self.server.schemas
         statements = [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}" for schema in sorted(missing_schemas)]
         statements += map(self._create_object, missing)
 
         owned = {need.spelling for need in missing if need.owned}  # no other task creates a column's own sequence
-        return [sql if any(name in sql for name in owned) else SharedDdl(sql) for sql in dict.fromkeys(statements)]
+        created = [sql if any(name in sql for name in owned) else SharedDdl(sql) for sql in dict.fromkeys(statements)]
+        return [*(CommittedDdl(f"ALTER TYPE {need.spelling} {need.definition}") for need in labels), *created]
 
     def _must_create(self, need: Dependency) -> bool:
         if need.kind == "pg_collation":  # even one that exists has its definition in a design, to be compared by it
@@ -184,7 +187,7 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         """What a new or changed column needs, apart from what the table has already."""
         needs = needs_of(replace(table, columns=(column,), indexes=(), checks=()))
         existing = {need.name for need in needs_of(table)}
-        return self._create_missing([need for need in needs if need.name not in existing])
+        return self._create_missing([need for need in needs if need.kind == NEW_LABEL or need.name not in existing])
 
     def clear_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
         return self._create_missing_for(table, after) + self._alter_column(table, before, after, using="NULL")
@@ -193,7 +196,8 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         # A column can't become nullable while its domain is NOT NULL, so it gets a plain type.
         if after.nullable and not before.nullable and any(map(_forbids_null, after.needs)):
             after = replace(after, type=map_type(after.type), needs=())
-        if (before.type, before.needs, before.collation) == (after.type, after.needs, after.collation):
+        is_unchanged = (before.type, before.needs, before.collation) == (after.type, after.needs, after.collation)
+        if is_unchanged or _only_gains_labels(before, after):
             return self._alter_column(table, before, after, using=None)
         name = self.quote(after.name)
         if before.type.kind is after.type.kind and not (before.needs or after.needs):
@@ -337,6 +341,11 @@ def _validity(constraint: Check | ForeignKey) -> str:
 def _forbids_null(need: Dependency) -> bool:
     is_strict = need.kind == "domain" and " NOT NULL" in (need.definition or "")
     return is_strict or any(map(_forbids_null, need.needs))
+
+
+def _only_gains_labels(before: Column, after: Column) -> bool:
+    old, new = own_enum(before), own_enum(after)
+    return bool(old and new and old.name == new.name)
 
 
 def _equals_exactly(column: Column) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.dialect import Draft
+from ...core.enums import is_enum
 from ...core.findings import error, warning
 from ...core.names import cut, derived
 from ...core.schema import Check, Column, Default, Dependency, Index, IndexPart, TableName, TableSchema
@@ -12,10 +13,10 @@ from ...core.sqltext import mentioned
 from ...core.state import TargetState
 from ...core.types import MOMENTS, DataType, Kind
 from ..sql.design import Designer
-from . import types
+from . import enums, types
 from .facts import postgres_facts
 from .limits import MOST_INDEX_COLUMNS, NAME_BYTES, SYSTEM_COLUMNS, check_limits, with_distinct_names
-from .objects import needs_of
+from .objects import needs_of, with_indirect_needs
 from .placement import Placer, respelled
 from .syntax import PostgresSyntax
 
@@ -24,17 +25,20 @@ _INDEX_ENTRY_CHARACTERS: Final = 650  # that fit into a B-tree's entry, at four 
 
 class PostgresDesigner(Designer):
     family = frozenset({"postgres"})
-    has_decimal_autoincrement = keeps_comments = True
+    has_decimal_autoincrement = keeps_comments = has_enums = True
     map_type = staticmethod(types.map_type)
+    why_label_is_impossible = staticmethod(enums.why_label_is_impossible)
 
     def __init__(self, syntax: PostgresSyntax, state: TargetState) -> None:
         self._facts = postgres_facts(state.server)
         self._is_before_18 = self._facts.version < 180000
         super().__init__(syntax, state, self._facts.owners)
+        self.replaces_tables = self._facts.replaces_tables
 
     def design(self, drafts: Sequence[Draft]) -> list[TableSchema]:
         tables = {draft.table.name for draft in drafts}
         self._placer = Placer(self._facts, tables, lambda draft, name: self.free_name(draft, name, ()))
+        self._enum_names = enums.EnumNames(drafts, self._facts.enum_names)
         return super().design(drafts)
 
     def parse_type(self, native: str) -> DataType:
@@ -61,8 +65,23 @@ class PostgresDesigner(Designer):
         if ours in widening and theirs in widening:
             return widening.index(ours) <= widening.index(theirs)
         if ours is theirs is Kind.TEXT:
-            return child.type.labels == parent.type.labels
+            have_one_type = not (child.needs and parent.needs) or _enums_of(child) == _enums_of(parent)
+            return child.type.labels == parent.type.labels and have_one_type
         return ours is theirs or {ours, theirs} <= MOMENTS
+
+    def enum_column(self, draft: Draft, column: Column) -> Column:
+        """A column that is an enum already keeps its type, which gains labels in place. So no row is rewritten."""
+        own = (draft.table.name, column.name)
+        referred = self._enum_names.referred_to(*own)
+        found = self.enum_in_target(*own) or self.enum_in_target(*referred)
+        need = enums.own_enum(found) if found else None
+        old = found.type.labels if found and need else None
+        labels = self.enum_labels(draft, column, old or ())
+        if need is None:
+            need = self._enum_names.type_for(*referred, labels)
+            old = self._enum_names.labels_of(need)
+        needs = (need,) if old is None else tuple(enums.with_new_labels(need, old, labels))
+        return replace(self.rebuilt(draft, column, enums.enum_type(need, labels)), needs=needs)
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
         column = replace(column, folding=types.folding_of(column.type))
@@ -87,11 +106,12 @@ class PostgresDesigner(Designer):
         if any(need.extension for need in needs):
             return  # an extension that is yet to be installed may bring any type
         created = {need.name.name for need in needs}
+        unknown = {spelling for spelling, of in self._facts.chosen_types.items() if of is None}
         for table in tables:
             for column in table.columns:
                 native = column.type.native
-                if native in self._facts.unknown_types and native.rstrip("[]").lower() not in created:
-                    problem = f"types gives column {column.name!r} the type {native}, which the target lacks."
+                if native in unknown and native.rstrip("[]").lower() not in created:
+                    problem = f"The stream gives column {column.name!r} the type {native}, which the target lacks."
                     self.findings.append(
                         error("type_unknown", table.name, problem, "create it", "name another", column=column.name)
                     )
@@ -130,6 +150,8 @@ class PostgresDesigner(Designer):
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
         column = self._without_system_name(draft, column)
+        if column.name in draft.nulled and any(map(_may_refuse_null, column.needs)):
+            column = self._without_domain(column)
         placed = self._placer.place(draft, [need for need in column.needs if need.spelling != column.collation])
         if placed is None:
             problem = f"The target lacks what {column.type} needs, so {column.name!r} gets a plainer type."
@@ -149,6 +171,10 @@ class PostgresDesigner(Designer):
         native = respelled(column.type.native, placed)
         column = replace(column, type=replace(column.type, native=native), needs=tuple(placed.values()))
         return self._with_placed_expression(draft, self._with_possible_clause(draft, column))
+
+    def _without_domain(self, column: Column) -> Column:
+        collations = tuple(need for need in column.needs if need.spelling == column.collation)
+        return replace(column, type=types.map_type(column.type), needs=collations)
 
     def _with_possible_clause(self, draft: Draft, column: Column) -> Column:
         if column.clause == "VIRTUAL" and self._is_before_18:
@@ -202,3 +228,14 @@ class PostgresDesigner(Designer):
             if column.type.kind is Kind.OTHER and self._placer.place(draft, column.needs) is None
         ]
         return bool(simplified and mentioned(sql, self.syntax.engine, simplified))
+
+
+def _enums_of(column: Column) -> set[TableName]:
+    """The names of the enums that the type of a text column is, or is a domain over."""
+    return {need.name for need in with_indirect_needs(column.needs) if need.kind == "pg_type" and is_enum(column.type)}
+
+
+def _may_refuse_null(need: Dependency) -> bool:
+    """A domain's check may refuse NULL in any way, such as through a function."""
+    has_rules = any(rule in (need.definition or "") for rule in (" NOT NULL", " CHECK "))
+    return need.kind == "domain" and (has_rules or any(map(_may_refuse_null, need.needs)))

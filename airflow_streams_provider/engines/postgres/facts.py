@@ -1,11 +1,9 @@
 """What exists in a target besides the selected tables, as far as their design and their DDL depend on it."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from ...core.errors import ConfigError
 from ...core.schema import TableName, TableSchema
 from ...core.state import ServerFacts
 from ...core.types import DataType
@@ -13,8 +11,6 @@ from .collations import as_created
 from .objects import find_existing, needs_of
 from .session import PostgresSession
 from .syntax import SYNTAX
-
-_LONE_NAME: Final = re.compile(r"(?!\w*serial)(\w+) ?(\([\d, ]*\))?(\[\])*", re.IGNORECASE)  # serial is no type
 
 # Each relation in some schemas, with the table that it belongs to if it is an index or a sequence.
 _NAMES: Final = """
@@ -51,8 +47,9 @@ class PostgresFacts(ServerFacts):
     # The definition of each of the source's collations, with what `as_created` makes of it.
     collations: Mapping[str, str | None] = field(default_factory=dict)
     keywords: frozenset[str] = frozenset()  # the names that the server quotes; read only if there are collations
-    unknown_types: frozenset[str] = frozenset()  # among those that the user chose for columns
-    chosen_types: Mapping[str, DataType] = field(default_factory=dict)  # see `resolve_chosen_types`
+    chosen_types: Mapping[str, DataType | None] = field(default_factory=dict)  # see `resolve_chosen_types`
+    enum_names: Mapping[TableName, tuple[str, ...]] = field(default_factory=dict)  # see `read_enum_names`
+    replaces_tables: bool = False  # the task drops the tables that exist
 
 
 def postgres_facts(server: ServerFacts) -> PostgresFacts:
@@ -99,16 +96,3 @@ def _read_extensions(session: PostgresSession, names: Collection[str], usual_sch
         elif may_install:
             found[name] = Extension(required_schema or usual_schema, is_installed=False)
     return found
-
-
-def unknown_types(session: PostgresSession, given: Collection[str]) -> frozenset[str]:
-    """The types that the search path lacks. Only a lone name is judged: more words may be a clause of CREATE TABLE."""
-    lone_names = filter(None, map(_LONE_NAME.fullmatch, given))
-    return frozenset(found.string for found in lone_names if not _is_type(session, found[1]))
-
-
-def _is_type(session: PostgresSession, name: str) -> bool:
-    refusal = session.refusal_of(f"SELECT NULL::{name}")
-    if refusal and not isinstance(refusal, ConfigError):
-        raise refusal
-    return refusal is None

@@ -8,10 +8,12 @@ from typing import Final
 from ...core.names import OWN_PREFIX, staging_tables
 from ...core.schema import Event, Right, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
+from ...core.types import ENUM
 from .catalog import Catalog, read_catalog
 from .chosen_types import resolve_chosen_types
 from .drops import DropKeeper
-from .facts import read_facts, unknown_types
+from .enums import read_enum_names
+from .facts import read_facts
 from .fragments import MEMBERS, oid_list
 from .inheritance import children_with_rows
 from .replica_identity import read_identities
@@ -46,9 +48,11 @@ class Inspector:
             catalog = read_catalog(session, [*names, ledger])
             grants = missing_rights(session, self.syntax, [*names, ledger], catalog.oids)
             facts = read_facts(session, names, sources)
+        makes_enums = bool(names) and ENUM in map(str.lower, request.named_types)
         facts = replace(
             facts,
-            unknown_types=unknown_types(session, request.named_types),
+            enum_names=read_enum_names(session, {name.schema for name in names}) if makes_enums else {},
+            replaces_tables=request.drops_tables,
             chosen_types=resolve_chosen_types(session, request.named_types),
         )
         unreadable = {name for right, name in grants if right is Right.SELECT}

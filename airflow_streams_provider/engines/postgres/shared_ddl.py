@@ -15,6 +15,10 @@ class SharedDdl(str):
     """A statement that may fail because another task has just created its object. That counts as success."""
 
 
+class CommittedDdl(str):
+    """A statement whose effect can't be used before it is committed, as with a new label of an enum."""
+
+
 def run_ddl(session: PostgresSession, statements: Iterable[str]) -> None:
     for sql in statements:
         if isinstance(sql, SharedDdl):

@@ -28,7 +28,7 @@ from .privileges import make_private
 from .read import PostgresSource
 from .sequences import advance_sequences
 from .session import PostgresSession
-from .shared_ddl import SharedDdl, run_ddl
+from .shared_ddl import CommittedDdl, SharedDdl, run_ddl
 from .transport import transport_for
 from .unvalidated import without_constraints
 
@@ -270,13 +270,18 @@ class PostgresTarget(SqlTarget):
         self.session.script("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
         self._may_have_deferred_checks = False
 
+    def _run_ddl(self, statements: Sequence[str]) -> None:
+        if committed := [sql for sql in statements if isinstance(sql, CommittedDdl)]:
+            self._commit_on_other_connection(committed)
+        run_ddl(self.session, (sql for sql in statements if not isinstance(sql, CommittedDdl)))
+
     def run_statements(self, step: p.Step) -> None:
         if isinstance(step, p.Create):
             for table, statements in self.dialect.create_by_table(step.tables, step.staging_tables_for):
                 with self.session.errors_about(table):
-                    run_ddl(self.session, statements)
+                    self._run_ddl(statements)
             return
-        run_ddl(self.session, self.dialect.statements(step))
+        self._run_ddl(self.dialect.statements(step))
         if isinstance(step, p.Reshape) and step.archive:
             make_private(self.session, [step.archive])
         if isinstance(step, p.AddConstraints):

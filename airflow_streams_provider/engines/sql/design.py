@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from ...core.collations import matches_as_loosely
 from ...core.dialect import Draft
+from ...core.enums import ENUM, is_enum
 from ...core.findings import Finding, error, warning
 from ...core.names import derived
 from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
-from ...core.sqltext import tokens
+from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer
 from ..values.conversion_errors import ConversionError
@@ -27,6 +28,7 @@ from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
 _NO_TABLE: Final = TableName("", "")  # the owner of a name that no table's index or constraint may take
+_SAME_MEANING: Final = {(Kind.INTEGER, Kind.BOOLEAN), (Kind.BOOLEAN, Kind.INTEGER), (Kind.INTEGER, Kind.DECIMAL)}
 # For a table that the target would refuse to create.
 FOR_A_REFUSED_DEFINITION: Final = (
     Remedy("change it with types", uses="types"),
@@ -49,6 +51,8 @@ class Designer(ABC):
     has_deferrable_keys = True  # whether a foreign key may be DEFERRABLE
     has_decimal_autoincrement = False  # whether a decimal column may be auto-increment
     keeps_comments = False  # whether comments on tables and columns are copied
+    has_enums = False  # whether it implements `enum_column`. Else a column for which "enum" is chosen is text.
+    replaces_tables = False  # whether the tables that the target has are about to be dropped
 
     def __init__(self, syntax: Syntax, state: TargetState, owners: Mapping[TableName, TableName]) -> None:
         """`owners` has the names that the target's indexes and constraints have taken, each with its table."""
@@ -86,6 +90,14 @@ class Designer(ABC):
     def keep_column(self, draft: Draft, column: Column) -> Column:
         """A column from the same family, as this server can have it."""
         return column
+
+    def enum_column(self, draft: Draft, column: Column) -> Column:
+        """Another engine's enum, as one of this engine. `enum_labels` gives its labels."""
+        return self.mapped(draft, column)
+
+    def why_label_is_impossible(self, label: str) -> str | None:
+        """Why an enum of this engine can't have this label, if so."""
+        return None
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
         """A rebuilt column, as this engine can have it."""
@@ -125,6 +137,7 @@ class Designer(ABC):
 
     def design(self, drafts: Sequence[Draft]) -> list[TableSchema]:
         """The tables as this engine would create them, with one column for each of the draft's."""
+        drafts = list(map(self._with_enums_to_make, drafts))
         for draft in drafts:
             self._owners[_folded(draft.table.name)] = _NO_TABLE
         self._claimed = set()
@@ -191,7 +204,39 @@ class Designer(ABC):
 
     # Columns
 
+    def _with_enums_to_make(self, draft: Draft) -> Draft:
+        """An enum from the same family is kept as it is, like any other column."""
+        makes_enums = self.has_enums and draft.table.engine not in self.family
+        return draft.with_enums(draft.enums if makes_enums else ())
+
+    def enum_in_target(self, table: TableName, name: str) -> Column | None:
+        """The target's column, if it is an enum already and its table stays."""
+        found = None if self.replaces_tables else self.state.tables.get(table)
+        column = found.schema.column(self.fit(name)) if found else None
+        return column if column and is_enum(column.type) else None
+
+    def enum_labels(self, draft: Draft, column: Column, old: Sequence[str]) -> tuple[str, ...]:
+        """The source's labels, among the `old` ones of the target's enum. Those stay, since rows may have them."""
+        labels = list(old)
+        next_place = 0
+        for label in column.type.labels or ():
+            if reason := self.why_label_is_impossible(label):
+                self._refuse_label(draft, column, label, reason)
+                continue
+            if label not in labels:
+                labels.insert(next_place, label)
+            next_place = labels.index(label) + 1
+        return tuple(labels)
+
+    def _refuse_label(self, draft: Draft, column: Column, label: str, reason: str) -> None:
+        problem = f"Column {column.name!r} can't be an enum with the label {label!r}: {reason}."
+        remedies = Remedy("give it a text type with Table(types=)", uses="types"), "change the label in the source"
+        name = self.fit(column.name)
+        self.findings.append(error("enum_label_impossible", draft.table.name, problem, *remedies, column=name))
+
     def _column(self, draft: Draft, column: Column) -> Column:
+        if draft.types.get(column.name) == ENUM:
+            return self.enum_column(draft, column)
         if column.name in draft.types:
             return self.rebuilt(draft, column, self.parse_type(draft.types[column.name]))
         has_neutral_type = column.computed is not None
@@ -273,11 +318,21 @@ class Designer(ABC):
     ) -> str | None:
         from .expressions import translate  # sqlglot is slow to import, and most tables have no expression
 
+        for name in self._retyped_in(draft, sql):
+            if not _compares_alike(draft.table.by_name[name].type, table.by_name[self.fit(name)].type):
+                return None
         return translate(sql, draft.table, table, self.syntax, condition=condition, exact=exact)
+
+    def _retyped_in(self, draft: Draft, *expressions: str | None) -> set[str]:
+        """The columns with a chosen type that these use. Such SQL is translated even within one engine."""
+        if not draft.types:
+            return set()
+        return {name for sql in expressions if sql for name in mentioned(sql, draft.table.engine, draft.types)}
 
     def _index(self, draft: Draft, table: TableSchema, index: Index) -> Index | None:
         designed = None
-        has_overridden_type = draft.types.keys() & index.columns
+        expressions = (index.where, *(part.expression for part in index.parts))
+        has_overridden_type = draft.types.keys() & index.columns or self._retyped_in(draft, *expressions)
         if draft.table.engine in self.family and not has_overridden_type:
             designed = self.keep_index(draft, index)
         if designed is None:
@@ -341,7 +396,7 @@ class Designer(ABC):
 
     def _check(self, draft: Draft, table: TableSchema, check: Check) -> Check | None:
         designed = None
-        if self.is_native(draft):
+        if self.is_native(draft) and not self._retyped_in(draft, check.sql):
             designed = self.keep_check(draft, check)
         elif check.validated and (sql := self._translated(check.sql, draft, table)):
             designed = Check(self.fit(check.name), sql)
@@ -423,6 +478,13 @@ class Designer(ABC):
 
 def _folded(name: TableName) -> tuple[str, str]:
     return name.schema, name.name.casefold()
+
+
+def _compares_alike(source: DataType, chosen: DataType) -> bool:
+    """Whether values keep their meaning in a comparison. The text '10' is less than '9', and the number is not."""
+    if source.kind is chosen.kind:
+        return source.kind is not Kind.FLOAT or source.precision == chosen.precision
+    return (source.kind, chosen.kind) in _SAME_MEANING
 
 
 def _without_column_list(action: str) -> str:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 import sqlglot
 from sqlglot import exp
 
+from ...core.enums import is_enum
 from ...core.schema import Column, Folding, TableSchema
 from ...core.sqltext import language
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
@@ -162,9 +163,14 @@ class _Translator:
 
     def _term_of_kind(self, node: exp.Expr, kinds: set[Kind]) -> _Term:
         term = self.term(node)
-        if term.type.kind not in kinds or (term.source and Trait.PADDED in term.source.type.traits):
+        is_padded = term.source and Trait.PADDED in term.source.type.traits
+        if term.type.kind not in kinds or is_padded or self._is_strict_enum(term):
             raise _Untranslatable
         return term
+
+    def _is_strict_enum(self, term: _Term) -> bool:
+        """PostgreSQL's enums are no texts: they take no text function, and compare only with their own labels."""
+        return is_enum(term.type) and language(self.syntax.engine) == "postgres"
 
     def _coalesce(self, node: exp.Coalesce) -> _Term:
         first = self._term_of_kind(node.this, {Kind.INTEGER, Kind.TEXT})
@@ -249,6 +255,10 @@ class _Translator:
         """Engines sort text differently, so only equality is translated, and only where collations can't change it."""
         if operator not in ("=", "<>") or self._has_loose_copy(left, right):
             return False
+        for term, other in ((left, right), (right, left)):
+            if self._is_strict_enum(term):  # no two labels are equal in the source's collation
+                in_source = term.source.type.labels if term.source else None
+                return other.constant in (term.type.labels or ()) and other.constant in (in_source or ())
         may_hold_for_fewer_rows = operator == "=" and not self.exact
         if (left.compares_loosely or right.compares_loosely) and not may_hold_for_fewer_rows:
             return False

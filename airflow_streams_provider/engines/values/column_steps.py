@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.enums import is_enum
 from ...core.plan import Load
 from ...core.schema import Column, Folding
 from ...core.types import Kind, Trait
@@ -63,6 +64,9 @@ def column_steps(load: Load, source: Column, target: Column, fit_type: Convert) 
 
     steps.append(Conversion("fit_type", fit_type, is_optional=True))
 
+    if _would_refuse_invalid_enum(source, target):
+        steps.append(Conversion("reject_invalid_enum", _reject_invalid_enum))
+
     if is_key and Folding.PADS in target.folding and Folding.PADS not in source.folding:
         steps.append(Conversion("reject_trailing_space", _reject_trailing_space))
 
@@ -92,6 +96,19 @@ def _reject_null(array: pa.Array, reason: str) -> pa.Array:
     if array.null_count or pa.types.is_union(array.type):
         reject(mixed_to_text(array).is_null(), reason)
     return array
+
+
+def _would_refuse_invalid_enum(source: Column, target: Column) -> bool:
+    """Outside strict mode MySQL stores '' for a value that is no label. Only its own enums take that again."""
+    if not (is_enum(source.type) and is_enum(target.type)) or "" in (target.type.labels or ()):
+        return False
+    in_source, in_target = (column.type.native.lower().startswith("enum(") for column in (source, target))
+    return in_source and not in_target
+
+
+def _reject_invalid_enum(labels: pa.Array) -> pa.Array:
+    reject(pc.equal(labels, ""), "is MySQL's mark of an invalid enum value, and not one of the type's labels")
+    return labels
 
 
 def _reject_trailing_space(keys: pa.Array) -> pa.Array:
