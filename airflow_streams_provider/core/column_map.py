@@ -108,6 +108,10 @@ class ColumnMap:
         """By the target's name."""
         return {column.name: column.native_type for column in self.columns if column.native_type}
 
+    def find(self, source_name: str) -> MappedColumn | None:
+        """What becomes of a column of this name, whether or not the source has one now. None if it is left out."""
+        return self.by_source.get(source_name) or _apply(self.rules, _of_unknown_type(source_name))
+
     def target_name(self, source_name: str) -> str:
         """The name that any column of the source has, or would have, in the target.
 
@@ -115,7 +119,7 @@ class ColumnMap:
         """
         if source_name in self.by_source:
             return self.by_source[source_name].name
-        column = MappedColumn(Column(source_name, DataType(Kind.OTHER, "")), source_name)
+        column = MappedColumn(_of_unknown_type(source_name), source_name)
         for rule in self.rules:
             column = rule(column) or column
         return column.name
@@ -144,6 +148,10 @@ class ColumnMap:
         named = tuple(replace(column.source, name=fit(column.name)) for column in self.columns)
         bound = self.bind(replace(found, columns=named), found)
         return {column.source.name: column.found for column in bound if column.found}
+
+
+def _of_unknown_type(name: str) -> Column:
+    return Column(name, DataType(Kind.OTHER, ""))
 
 
 def _apply(rules: Iterable[ColumnRule], source: Column) -> MappedColumn | None:

@@ -241,13 +241,19 @@ def _added(name: str, then: Definition, now: Definition) -> str | None:
     return None
 
 
-def unexplained_columns(definition: Definition, logged: Sequence[Column]) -> set[str]:
-    """Where a log holds no DDL: the columns that some DDL, which has come and gone unseen, may have touched."""
+def unexplained_columns(definition: Definition, logged: Sequence[Column], left_out: Collection[str] = ()) -> set[str]:
+    """Where a log holds no DDL: the columns that some DDL, which has come and gone unseen, may have touched.
+
+    `left_out` are the logged columns that the stream does not take.
+    """
     numbered = definition.marks.columns
     if not numbered:
         return set()
     numbers = [numbered[column.name].number for column in logged if column.name in numbered]
-    unknown = {column.name for column in logged} - numbered.keys() - definition.just_dropped
+    names = {column.name for column in logged}
+    unknown = names - numbered.keys() - definition.just_dropped
+    if all(name in names or known.formula for name, known in definition.columns.items()):
+        unknown -= set(left_out)  # since none of those can be a column that we take, under another name
     if unknown or numbers != sorted(numbers):  # any column may have gone by another name
         return {*unknown, *definition.columns}
     types = {name: known.type for name, known in definition.columns.items() if known.type}

@@ -61,7 +61,8 @@ class SchemaCheck:
         if missing and tracker.keeps_history(name):
             raise UnexpectedColumns(name, missing_names, missing)
         unknown = {column.name for column in selected} - definition.columns.keys() - definition.just_dropped
-        self._refuse_unexpected(name, unexplained_columns(definition, columns) | unknown | missing_names)
+        left_out = {column.name for column in columns} - {column.name for column in selected}
+        self._refuse_unexpected(name, unexplained_columns(definition, columns, left_out) | unknown | missing_names)
 
     def check_event(self, applier: Applier, event: TableEvent) -> None:
         """Raises if the stream must not move past this DDL yet."""
@@ -75,8 +76,7 @@ class SchemaCheck:
             self._refuse_unexpected(name, missing)
 
     def _is_selected(self, name: str, column: str) -> bool:
-        table = self._tracker.catalog.tables[name]
-        return not table.has_fixed_columns or column in table.columns.by_source
+        return self._tracker.catalog.tables[name].columns.find(column) is not None
 
     def _refuse_unexpected(self, name: str, columns: Collection[str]) -> None:
         if not columns:

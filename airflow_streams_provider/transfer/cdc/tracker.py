@@ -12,6 +12,7 @@ from ...core.cdc.definition import Definition, UnloggedChange, cascade_rules, ca
 from ...core.findings import Finding, warning
 from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey, TableName
+from ...core.sqltext import mentioned
 from ...core.table_job import TableJob
 from ...engines.changes import ChangeLog
 from .source_catalog import SourceCatalog
@@ -147,10 +148,14 @@ class TableTracker:
     def _copies_any_of(self, name: str, columns: Collection[str]) -> bool:
         """Whether the stream takes one of these columns, or one that may be computed from them."""
         table = self.catalog.tables[name]
-        taken = table.columns.sources
-        if not table.has_fixed_columns or any(column.generated for column in taken):
+        source = table.source
+        # A statement in the log may spell a name in another case.
+        names = {*columns, *(column.name for column in map(source.column, columns) if column)}
+        if any(map(table.columns.find, names)):
             return True
-        return bool({column.name.casefold() for column in taken} & {name.casefold() for name in columns})
+        formulas = {column.name: column.generated.sql for column in source.columns if column.generated}
+        takes_generated = bool(formulas.keys() & table.columns.by_source.keys())
+        return takes_generated and any(mentioned(sql, source.engine, names) for sql in formulas.values())
 
     def cascade_columns(self, name: str) -> set[str]:
         """The table's columns that are needed to replay the cascades which the log leaves out."""
