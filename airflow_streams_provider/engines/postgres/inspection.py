@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
+from ...core.enums import ENUM
 from ...core.names import OWN_PREFIX, staging_tables
 from ...core.schema import Event, Right, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
-from ...core.types import ENUM
 from .catalog import Catalog, read_catalog
 from .chosen_types import resolve_chosen_types
 from .drops import DropKeeper
