@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...core.cdc.table_graph import Cascade
 from ...core.errors import DataError
@@ -21,6 +20,7 @@ from ...engines.changes import DELETE, INSERT, UPDATE, Changes, Integers, Mask
 from ...engines.values.conversion_errors import ConversionError
 from ...engines.values.convert import BatchConverter, converter
 from ...engines.values.forms import arrow_type, batch_of
+from .row_chains import numbered, unequal
 
 
 def load_of_columns(load: Load, names: Sequence[str], **changes: Any) -> Load:
@@ -122,7 +122,7 @@ def _before_and_after(
     sources = [load.source_names[name] for name in names]
     after = [changes.column(source) for source in sources]
     before = [changes.before.get(source, now) for source, now in zip(sources, after, strict=True)]
-    differs = np.logical_or.reduce([_differs(then, now) for then, now in zip(before, after, strict=True)])
+    differs = np.logical_or.reduce([unequal(then, now) for then, now in zip(before, after, strict=True)])
     return before, after, differs
 
 
@@ -131,7 +131,7 @@ def _numbered_keys(changes: Changes, load: Load) -> tuple[pa.RecordBatch, Intege
     count = len(changes.ops)
     before, after, moved = _before_and_after(changes, load, load.key)
     both = [pa.concat_arrays([now, then.filter(pa.array(moved))]) for then, now in zip(before, after, strict=True)]
-    codes, examples = _numbered(both)
+    codes, examples = numbered(both)
     keys = BatchConverter(load_of_columns(load, load.key))(batch_of(both).take(examples))
     new = codes[:count]
     old = new.copy()
@@ -195,7 +195,7 @@ def with_cascaded(
         old = merged(logged.old, old + logged.keys.num_rows)
         new = merged(logged.new, new + logged.keys.num_rows)
         before = {}
-    codes, examples = _numbered(keys)
+    codes, examples = numbered(keys)
     distinct = batch_of(keys).take(examples)
     no_cascades = np.zeros(len(ops), bool)  # they have all been replayed
     return KeyedChanges(
@@ -234,23 +234,3 @@ def append_only_error(load: Load, change: str) -> DataError:
         f"{load.name}: the source made {change}, and write_mode='append' takes only inserts.",
         remedies=["use upsert for the table", "name it in full_refresh"],
     )
-
-
-def _differs(before: pa.Array, after: pa.Array) -> Mask:
-    if before is after:
-        return np.zeros(len(after), bool)
-    unequal = pc.coalesce(pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null()))
-    return np.asarray(unequal.to_numpy(zero_copy_only=False), bool)
-
-
-def _numbered(columns: Sequence[pa.Array]) -> tuple[Integers, Integers]:
-    """A number from 0 for each distinct row, and for each number one row that has it."""
-    codes = np.zeros(len(columns[0]), np.int64)
-    for at, column in enumerate(columns):
-        found = pc.dictionary_encode(column, null_encoding="encode")
-        codes = codes * len(found.dictionary) + found.indices.to_numpy()
-        if at:  # numbering them anew keeps the products small
-            codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
-    examples = np.empty(codes.max() + 1, np.int64)
-    examples[codes] = np.arange(len(codes))
-    return codes, examples

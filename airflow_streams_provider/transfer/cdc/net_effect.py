@@ -14,6 +14,7 @@ from ...core.plan import Load
 from ...engines.changes import DELETE, INSERT, Integers, Mask
 from ...engines.values.forms import batch_of
 from .keyed_changes import KeyedChanges
+from .row_chains import latest, previous_changes
 
 
 class Origin(IntEnum):
@@ -65,7 +66,7 @@ def net_effect(part: KeyedChanges, *, may_move: bool, keeps_old_keys: bool) -> N
         return NetEffect([inserts], part.keys[:0], part.keys[:0])
     key_count = part.keys.num_rows
     has_soft_delete = bool(part.load.soft_delete)
-    previous = _previous(part)
+    previous = previous_changes(part.ops, part.new, part.old)
 
     # How each key ends: with a row, deleted, or vacated by a row that went to another key.
     last_change = _last(part.new, np.ones(len(part.ops), bool), key_count)
@@ -79,12 +80,12 @@ def net_effect(part: KeyedChanges, *, may_move: bool, keeps_old_keys: bool) -> N
     if has_soft_delete:
         soft_deleted = (deleted | vacated) if keeps_old_keys else deleted
         ending = np.maximum(last_change, last_leaving)[soft_deleted]
-        final[soft_deleted] = _latest(previous, part.ops != DELETE, previous[ending])
+        final[soft_deleted] = latest(previous, part.ops != DELETE, previous[ending])
     keys = np.flatnonzero(final >= 0)
     keys = keys[np.argsort(final[keys], kind="stable")]
 
     # For each row that is written, where it came from.
-    first = _latest(previous, previous < 0, final[keys])
+    first = latest(previous, previous < 0, final[keys])
     is_inserted = part.ops[first] == INSERT
     old_keys = part.old[first]
     had_row = np.zeros(key_count, bool)
@@ -112,7 +113,7 @@ def _row_groups(
     names = [column.name for column in part.load.columns]
     # A value that the log leaves out is that of the row's last change which has it, or else the target's.
     last_with_value = {
-        name: _latest(previous, (part.ops != DELETE) & ~left_out, final) for name, left_out in part.unchanged.items()
+        name: latest(previous, (part.ops != DELETE) & ~left_out, final) for name, left_out in part.unchanged.items()
     }
     groups = []
     for members in _alike([origins, is_deleted, *(changes < 0 for changes in last_with_value.values())]):
@@ -133,24 +134,6 @@ def _last(keys: Integers, among: Mask, size: int) -> Integers:
     last = np.full(size, -1)
     np.maximum.at(last, keys[among], np.flatnonzero(among))
     return last
-
-
-def _previous(part: KeyedChanges) -> Integers:
-    """For each change, the one before it to the same row, or -1."""
-    count = len(part.ops)
-    places = np.arange(count)
-    arrivals = np.sort(part.new * count + places)
-    nearest = np.searchsorted(arrivals, part.old * count + places) - 1
-    keys, earlier = np.divmod(arrivals[nearest], count)
-    return np.where((nearest >= 0) & (keys == part.old) & (part.ops != INSERT), earlier, -1)
-
-
-def _latest(previous: Integers, wanted: Mask, starts: Integers) -> Integers:
-    """Going back through a row's changes from each start, the first that is wanted, or -1."""
-    found = np.append(np.where(wanted, np.arange(len(previous)), previous), -1)
-    while not np.array_equal(further := found[found], found):  # each round doubles the distance
-        found = further
-    return np.asarray(found[starts])
 
 
 def _alike(traits: list[Integers | Mask]) -> Iterator[Integers]:
