@@ -1,12 +1,14 @@
 """The option `type_map`: which of its keys covers a column of the source."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Final
 
 from .enums import ENUM, is_enum
 from .errors import ConfigError, suggest
 from .findings import Finding, warning
 from .schema import Column, Hash, TableSchema
+from .selection import Selected
 from .table_job import TableJob
 from .type_spelling import TypeSpelling
 from .types import DataType
@@ -49,6 +51,12 @@ class TypeMap:
         """A log may spell the catalog's type in another way: a binlog has tinyint for tinyint(1)."""
         in_catalog = self._source.by_name.get(column.name)
         return in_catalog.type if in_catalog and in_catalog.type == column.type else column.type
+
+
+def with_mapped_types(selected: Sequence[Selected], tables: Sequence[TableJob]) -> list[Selected]:
+    """With what `type_map` chose written into `types`, so that a file's text is read straight into those types."""
+    chosen = ({c.source.name: c.native_type for c in table.columns.columns if c.native_type} for table in tables)
+    return [replace(item, types=types) for item, types in zip(selected, chosen, strict=True)]
 
 
 def unused_keys(choices: Mapping[str, str], tables: Sequence[TableJob]) -> Iterator[Finding]:

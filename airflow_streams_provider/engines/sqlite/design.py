@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Final
 
 from ...core.dialect import Draft
 from ...core.findings import warning
@@ -11,6 +12,8 @@ from ...core.types import DataType, Kind
 from ..sql.design import Designer
 from ..sql.syntax import Syntax
 from . import types
+
+_STRICT_TYPES: Final = frozenset({"INT", "INTEGER", "REAL", "TEXT", "BLOB", "ANY"})
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,25 @@ class SqliteDesigner(Designer):
         return replace(rebuilt, clause=column.clause) if rebuilt.autoincrement and self.is_native(draft) else rebuilt
 
     def adjust_tables(self, tables: list[TableSchema]) -> list[TableSchema]:
+        tables = list(map(self._strict_if_possible, tables))
         return [self.with_sequence_positions(self._with_kept_autoincrement(table)) for table in tables]
+
+    def _strict_if_possible(self, table: TableSchema) -> TableSchema:
+        """A STRICT table has no type for a time or a bounded text, which an added or a hashed column needs."""
+        options = [option.strip() for option in table.options.split(",")]
+        others = [option for option in options if option.upper() != "STRICT"]
+        pairs = zip(self._sources[table.name].columns, table.columns, strict=True)
+        misfits = [copy for source, copy in pairs if source.computed and copy.type.native.upper() not in _STRICT_TYPES]
+        if others == options or not misfits:
+            return table
+        problem = f"It is not STRICT, as its source is, since column {misfits[0].name!r} is {misfits[0].type}."
+        self.findings.append(warning("strict_not_copied", table.name, problem))
+        # Outside a STRICT table, only a column without a type stores each value as it comes.
+        columns = tuple(
+            replace(column, type=types.parse_type("")) if column.type.native.upper() == "ANY" else column
+            for column in table.columns
+        )
+        return replace(table, columns=columns, options=", ".join(others))
 
     def _with_kept_autoincrement(self, table: TableSchema) -> TableSchema:
         """A table keeps the AUTOINCREMENT of the one that it replaces, or it would issue that one's ids again."""
