@@ -6,13 +6,16 @@ from dataclasses import replace
 from threading import Lock
 from typing import Any, Final
 
+import pyarrow as pa
+
 from ...core.cdc.definition import TableMarkers, cascading
 from ...core.errors import StreamError
 from ...core.names import digest
-from ...core.schema import TableName, TableSchema
+from ...core.schema import Column, TableName, TableSchema
 from ...core.table_request import TableRequest
 from ..change_writer import Collations
 from ..changes import INSERT, FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
+from ..log_filters import Selection
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .binlog.charsets import Charsets
@@ -23,6 +26,7 @@ from .binlog.positions import file_and_offset, file_identity, position_at
 from .collations import MySqlCollations
 from .read_locks import writes_blocked
 from .requirements import SETTINGS, BinlogStatus, Requirements, binlog_status
+from .row_filter import LoggedRows
 from .session import MySqlSession
 
 _NATIVE_KEYS: Final = "innodb_native_foreign_keys"  # from MySQL 9.6; while it is off, cascades are logged
@@ -65,6 +69,14 @@ class MySqlLog:
         if self._slot_config.slot or self._slot_config.publication:
             found.append("slot and publication are PostgreSQL's. Remove them.")
         return list(dict.fromkeys(found))
+
+    def selection_problems(self, selections: Sequence[Selection]) -> list[str]:
+        return []  # a binlog has every column, before and after each change
+
+    def selected_rows(
+        self, table: TableSchema, where: str, columns: Sequence[Column], values: pa.RecordBatch
+    ) -> list[int]:
+        return LoggedRows(self._rows, self._syntax, self._session.max_packet).selected(table, where, columns, values)
 
     def warnings(self) -> list[str]:
         return list(self._requirements.warnings())

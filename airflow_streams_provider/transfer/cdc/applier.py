@@ -1,8 +1,10 @@
 """Where changes enter the target, be they a log's or the user's: binds their columns, and has them written."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from ...core.cdc.binding import bind
+from ...core.cdc.row_filter import named_columns
 from ...core.cdc.table_graph import make_table_graph
 from ...core.errors import refusal
 from ...core.plan import Load
@@ -11,8 +13,9 @@ from ...core.state import TargetState
 from ...core.table_job import TableJob
 from ...core.task import Task
 from ...engines.base import ReplicaTarget
-from ...engines.changes import ChangeLog
+from ...engines.changes import ChangeLog, Changes
 from .batch_writer import BatchWriter
+from .filtered_changes import RowFilters
 
 # Raises if a source table's changes that have these columns must not be applied.
 ColumnCheck = Callable[[TableName, Sequence[Column]], None]
@@ -56,6 +59,22 @@ class Applier:
             raise refusal(errors)
         collations = log.collations if log else None
         self.writer = BatchWriter(task, tables, target, self.graph, self._load_for, collations)
+        self._filters: RowFilters | None = None
+        if log and any(table.where for table in tables):
+            writer = target.change_writer()
+            self._filters = RowFilters(tables, log, writer, self._load_for, initial_load=task.initial_load)
+            self.graph = replace(self.graph, plan=self.graph.plan.with_findings(*self._filters.warnings))
+
+    def watched_columns(self) -> dict[TableName, set[str]]:
+        """For each source table, the columns whose values before an update are needed."""
+        watched = self.writer.watched_columns()
+        for name, table in self._tables.items():
+            watched[name] |= {column.name for column in named_columns(table.source, table.where)}
+        return watched
+
+    def within_filters(self, changes: Sequence[Changes]) -> Sequence[Changes]:
+        """What the target is to see of these changes. It must be in a transaction, and have all earlier ones."""
+        return self._filters.apply(changes) if self._filters else changes
 
     def target_has_column(self, table: TableName, column: str) -> bool:
         job = self._tables[table]

@@ -7,22 +7,27 @@ from threading import Lock
 from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 from uuid import uuid4
 
+import pyarrow as pa
+
 from ....core.cdc.definition import TableMarkers
 from ....core.errors import TransientError
 from ....core.schema import Column, TableName, TableSchema
 from ....core.table_request import TableRequest
 from ...change_writer import Collations
 from ...changes import FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
+from ...log_filters import Selection
 from ...sql.session import Endpoint
 from ..replica_identity import read_identities
 from ..results import describe_fields
 from ..session import PostgresSession, ResultField
 from ..syntax import SYNTAX
 from .definitions import read_markers
+from .partial_publication import partial_publication_problems
 from .pgoutput import Decoder, position_at
 from .publication import Publication
 from .replication import Replication
 from .requirements import Requirements
+from .row_filter import filter_problems, large_value_warnings, selected_rows
 from .timeline import History, parse_lsn
 
 _SLOT_WAIT_SECONDS: Final = 10
@@ -64,6 +69,7 @@ class PostgresLog:
         )
         self._requirements = Requirements(self._rows, self._publication)
         self._checked: list[TableName] = []  # by `problems`; the warnings are about the same tables
+        self._filtered: list[TableName] = []  # those of them that have a filter
         self._replication: Replication | None = None
         self._layouts: dict[tuple[ResultField, ...], tuple[Column, ...]] = {}
 
@@ -108,8 +114,22 @@ class PostgresLog:
         elif not state.is_usable:
             yield f"The slot {self._slot!r} belongs to another database, or does not use pgoutput. Name another slot."
 
+    def selection_problems(self, selections: Sequence[Selection]) -> list[str]:
+        filtered = [selection for selection in selections if selection.where]
+        self._filtered = [selection.table.name for selection in filtered]
+        found = list(filter_problems(self._rows, filtered)) if filtered else []
+        return [*found, *partial_publication_problems(self._rows, self._publication, selections)]
+
+    def selected_rows(
+        self, table: TableSchema, where: str, columns: Sequence[Column], values: pa.RecordBatch
+    ) -> list[int]:
+        return selected_rows(self._rows, table, where, columns, values)
+
     def warnings(self) -> list[str]:
-        return list(self._requirements.warnings(self._checked))
+        found = list(self._requirements.warnings(self._checked))
+        if self._filtered:
+            found += large_value_warnings(self._rows, self._filtered)
+        return found
 
     def identity_keys(self, tables: Sequence[TableSchema]) -> Mapping[TableName, tuple[str, ...]]:
         identities = read_identities(self._rows, [table.name for table in tables])

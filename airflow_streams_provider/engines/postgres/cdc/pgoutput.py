@@ -93,6 +93,8 @@ class Decoder:
         self._watched = {followed.table.name: followed.watched for followed in tables.values()}
         self._root: int | None = None  # the partitioned table whose partition is described next
         self._layouts: dict[int, TableLayout] = {}
+        # Of a partitioned table, the columns that the identity of each of its partitions has, so far.
+        self._shared_identities: dict[int, frozenset[str]] = {}
         self._next_order = 0  # messages are numbered as they come
         self._transaction = 0
         self._in_transaction = False
@@ -167,6 +169,8 @@ class Decoder:
         oids = messages.data.at(messages.starts[rows] + _HEADER + 1, ">u4")
         for oid in np.unique(oids).tolist():
             layout = self._layouts[oid]
+            if oid in self._shared_identities:
+                layout = layout._replace(identity=self._shared_identities[oid])
             if layout.columns:
                 yield _changes(messages, rows[oids == oid], layout, self._watched[layout.name])
 
@@ -205,6 +209,7 @@ class Decoder:
             else:
                 yield from _identity_events(order, followed, layout)
         elif root is not None:
+            self._shared_identities[root] = self._shared_identities.get(root, layout.identity) & layout.identity
             yield from _identity_events(order, self._tables[root], layout)
             yield from self._partition_events(order, oid, root)
 
@@ -262,12 +267,15 @@ def _changes(messages: _Messages, rows: Integers, layout: TableLayout, watched: 
             values = pc.if_else(left_out & known, earlier, values)
             left_out &= ~known
             if is_watched:
-                before[column.name] = pc.if_else(known, earlier, values)
+                is_logged = has_old if column.name in layout.identity else known  # else a NULL says nothing
+                before[column.name] = pc.if_else(is_logged, earlier, values)
         if left_out.any():
             unchanged[column.name] = left_out
         arrays.append(values)
     order = messages.first_order + rows
-    return Changes(layout.name, layout.columns, order, ops, batch_of(arrays), before, unchanged)
+    return Changes(
+        layout.name, layout.columns, order, ops, batch_of(arrays), before, unchanged, old_columns=layout.identity
+    )
 
 
 def _tuples(view: Bytes, markers: Integers, ends: Integers, count: int) -> tuple[list[Cells], Integers]:

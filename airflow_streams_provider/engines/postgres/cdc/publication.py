@@ -20,9 +20,12 @@ SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate, pubviaroot,
     coalesce(to_jsonb(p)->>'pubgencols' = 's', false)
 FROM pg_publication p WHERE pubname = {}"""
 _PUBLISHED: Final = """
-SELECT schemaname, tablename, to_jsonb(t)->>'rowfilter' IS NOT NULL OR EXISTS (
-    SELECT FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid WHERE p.pubname = t.pubname
-    AND prrelid = to_regclass(format('%I.%I', schemaname, tablename)) AND to_jsonb(m)->>'prattrs' IS NOT NULL)
+SELECT schemaname, tablename, (
+    SELECT array_agg(attname::text ORDER BY attnum) FROM pg_publication_rel m JOIN pg_publication p ON p.oid = prpubid
+    JOIN pg_attribute ON attrelid = prrelid
+        AND attnum::text = ANY (regexp_split_to_array(to_jsonb(m)->>'prattrs', '\\D+'))
+    WHERE p.pubname = t.pubname AND prrelid = to_regclass(format('%I.%I', schemaname, tablename))),
+    to_jsonb(t)->>'rowfilter'
 FROM pg_publication_tables t WHERE pubname = {}"""
 _MEMBERS: Final = """
 SELECT nspname, relname FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
@@ -35,22 +38,32 @@ class PublicationSettings(NamedTuple):
     stored_columns: bool  # it publishes stored generated columns
 
 
+class PublishedPart(NamedTuple):
+    """What a publication has of a table. None is all."""
+
+    columns: list[str] | None
+    row_filter: str | None
+
+
 class Publication:
     def __init__(self, query: Query, name: str, server_version: int, *, is_ours: bool) -> None:
         self._query = query
         self.name = name
         self.is_ours = is_ours
         self.can_publish_generated = server_version >= GENERATED_COLUMNS_SINCE
+        self.partial: dict[TableName, PublishedPart] = {}  # as `published` last found them
 
     def settings(self) -> PublicationSettings | None:
         """None if the publication does not exist."""
         rows = self._query(_SETTINGS.format(SYNTAX.literal(self.name)))
         return PublicationSettings(*rows[0]) if rows else None
 
-    def published(self) -> dict[TableName, bool]:
-        """The names under which changes are logged, and whether each table is published only in part."""
+    def published(self) -> dict[TableName, PublishedPart]:
+        """The names under which changes are logged, and what is published of each table."""
         rows = self._query(_PUBLISHED.format(SYNTAX.literal(self.name)))
-        return {TableName(schema, name): in_part for schema, name, in_part in rows}
+        published = {TableName(schema, name): PublishedPart(*part) for schema, name, *part in rows}
+        self.partial = {name: part for name, part in published.items() if any(part)}
+        return published
 
     def _members(self) -> set[TableName]:
         return {TableName(*row) for row in self._query(_MEMBERS.format(SYNTAX.literal(self.name)))}

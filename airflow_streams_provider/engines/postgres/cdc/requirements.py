@@ -159,7 +159,7 @@ class Requirements:
         self,
         settings: PublicationSettings,
         tables: Mapping[TableName, TableIdentity],
-        published: Mapping[TableName, bool],
+        published: Collection[TableName],
     ) -> Iterator[str]:
         publication = self._publication
         if not settings.all_changes:
@@ -169,11 +169,6 @@ class Requirements:
                 "The publication names partitions, not their table. If nothing else subscribes to it, run: "
                 f"{publication.set_statement('publish_via_partition_root')};"
             )
-        for name in tables:
-            is_filtered = published.get(name, False)
-            if is_filtered:
-                again = "; ".join(publication.member_statement(verb, [name]) for verb in ("DROP", "ADD"))
-                yield f"The publication filters the rows or columns of {name}. To publish it whole, run: {again};"
 
     def _generated_column_problems(self, tables: Mapping[TableName, TableIdentity]) -> Iterator[str]:
         fix = self._publication.set_statement(PUBLISH_GENERATED)

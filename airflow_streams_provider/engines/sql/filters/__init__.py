@@ -31,7 +31,7 @@ def translate_filter(where: str, source: TableSchema, target: TableSchema, synta
     A column of `source` must have the trait ZERO_DATES only if such dates are copied as NULL.
     """
     tree = parse(where, source.engine)
-    if tree is None or _may_be_misread(where, source):
+    if tree is None or may_be_misread(where, source):
         return None
     try:
         if SameEngine(source, target, syntax).runs_unchanged(tree):
@@ -41,7 +41,7 @@ def translate_filter(where: str, source: TableSchema, target: TableSchema, synta
         return None
 
 
-def _may_be_misread(where: str, source: TableSchema) -> bool:
+def may_be_misread(where: str, source: TableSchema) -> bool:
     """Whether the source may read the filter differently from sqlglot, because of its settings or its own grammar."""
     words = list(tokens(where, source.engine))
     if any(_BARE_FUNCTIONS.fullmatch(word.text) for word in words) and language(source.engine) != "sqlite":

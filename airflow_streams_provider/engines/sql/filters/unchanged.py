@@ -12,9 +12,9 @@ from ..expressions import ARITHMETIC, COMPARISONS
 from .table_pair import MYSQLS, NATIVE_ENGINES, TablePair, may_be_replaced
 
 # PostgreSQL reads a string with one of these words as a time that depends on when it runs.
-_CLOCK_WORDS: Final = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.I)
+CLOCK_WORDS: Final = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b", re.I)
 # Within one engine, the values of these nodes depend on nothing but the row.
-_DETERMINISTIC_NODES: Final = (
+DETERMINISTIC_NODES: Final = (
     *(exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Paren, exp.Var, exp.Tuple, exp.Array),
     *(exp.And, exp.Or, exp.Not, exp.Is, exp.In, exp.Between, exp.Any, exp.All, exp.NullSafeEQ, exp.NullSafeNEQ),
     *(*COMPARISONS, *ARITHMETIC, exp.Neg, exp.Mod, exp.IntDiv, exp.Abs, exp.BitwiseAnd, exp.BitwiseOr),
@@ -49,10 +49,10 @@ class SameEngine(TablePair):
         return has_same_locale or not self._uses_locale(nodes)
 
     def _depends_on_row_alone(self, node: exp.Expr) -> bool:
-        if type(node) not in _DETERMINISTIC_NODES:
+        if type(node) not in DETERMINISTIC_NODES:
             return False
         if isinstance(node, exp.Literal):
-            return not _CLOCK_WORDS.search(node.name) and not may_be_replaced(node.name)
+            return not CLOCK_WORDS.search(node.name) and not may_be_replaced(node.name)
         if isinstance(node, exp.DataType):
             return not node.is_type(exp.DataType.Type.USERDEFINED)
         if isinstance(node, exp.Date):  # SQLite's date() is today

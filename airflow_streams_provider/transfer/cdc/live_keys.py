@@ -1,0 +1,57 @@
+"""Asks the target which keys it has a live row for, where the log does not tell whether a row was within a filter."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...core.added_columns import VALID_FROM
+from ...core.errors import DataError
+from ...core.plan import Load
+from ...core.schema import ForeignKey
+from ...engines.change_writer import ChangeWriter, StagingChangeWriter
+from ...engines.changes import Mask
+from ...engines.values.comparable import Incomparable, comparable
+from ...engines.values.computed import computed_batch
+from ...engines.values.convert import BatchConverter
+from .keyed_changes import load_of_keys
+
+
+def live_keys(writer: ChangeWriter, load: Load, logged: Mapping[str, pa.Array], count: int) -> Mask | None:
+    """`logged` has `count` distinct keys, under the source's names. None if the target can't tell."""
+    if not isinstance(writer, StagingChangeWriter):
+        return None
+    names = tuple(name for name in load.key if not (load.keeps_history and name == VALID_FROM))
+    key_load = load_of_keys(load, names, "filtered")
+    places, parts = _converted(key_load, computed_batch(key_load.read.columns, logged, count), 0)
+    is_live = np.zeros(count, bool)
+    if not places:
+        return is_live
+    keys = pa.concat_batches(parts)
+    own_key = ForeignKey("", load.name, names, load.name, names)  # so that each key's one child is its own row
+    try:
+        wanted = _as_tuples(keys, key_load)
+        with writer.undoing_on_error():
+            found = set(writer.read_children(key_load, keys, own_key, load, names, count))
+    except Incomparable:
+        return None
+    is_live[places] = [key in found for key in wanted]
+    return is_live
+
+
+def _converted(load: Load, keys: pa.RecordBatch, first: int) -> tuple[list[int], list[pa.RecordBatch]]:
+    """The places of the keys that the target can hold, and those keys. The filter may be there to leave out the rest."""
+    try:
+        return list(range(first, first + keys.num_rows)), [BatchConverter(load)(keys)]
+    except DataError:
+        if keys.num_rows == 1:
+            return [], []
+    half = keys.num_rows // 2
+    early_places, early = _converted(load, keys[:half], first)
+    late_places, late = _converted(load, keys[half:], first + half)
+    return early_places + late_places, early + late
+
+
+def _as_tuples(keys: pa.RecordBatch, load: Load) -> list[tuple[Any, ...]]:
+    return list(zip(*map(comparable, keys.columns, load.columns), strict=True))
