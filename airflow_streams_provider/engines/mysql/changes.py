@@ -16,6 +16,7 @@ from ...core.table_request import TableRequest
 from ..change_writer import Collations
 from ..changes import INSERT, FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
 from ..log_filters import Selection
+from ..sql.logged_filters import unusable_filters
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .binlog.charsets import Charsets
@@ -71,7 +72,7 @@ class MySqlLog:
         return list(dict.fromkeys(found))
 
     def selection_problems(self, selections: Sequence[Selection]) -> list[str]:
-        return []  # a binlog has every column, before and after each change
+        return list(unusable_filters(self, selections))  # a binlog has every column, before and after each change
 
     def selected_rows(
         self, table: TableSchema, where: str, columns: Sequence[Column], values: pa.RecordBatch

@@ -1,4 +1,4 @@
-"""Turns the changes of filtered tables into those of their targets: a row enters as an insert, and leaves as a delete."""
+"""Turns a filtered table's changes into those of its target: a row enters as an insert, and leaves as a delete."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace

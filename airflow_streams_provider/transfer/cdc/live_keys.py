@@ -41,7 +41,7 @@ def live_keys(writer: ChangeWriter, load: Load, logged: Mapping[str, pa.Array], 
 
 
 def _converted(load: Load, keys: pa.RecordBatch, first: int) -> tuple[list[int], list[pa.RecordBatch]]:
-    """The places of the keys that the target can hold, and those keys. The filter may be there to leave out the rest."""
+    """The places of the keys that the target can hold, and those keys. A filter may leave out the others."""
     try:
         return list(range(first, first + keys.num_rows)), [BatchConverter(load)(keys)]
     except DataError:

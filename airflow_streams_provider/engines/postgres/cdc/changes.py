@@ -16,6 +16,7 @@ from ....core.table_request import TableRequest
 from ...change_writer import Collations
 from ...changes import FollowedTable, LogBatch, LogError, Position, SlotConfig, SnapshotSource
 from ...log_filters import Selection
+from ...sql.logged_filters import unusable_filters
 from ...sql.session import Endpoint
 from ..replica_identity import read_identities
 from ..results import describe_fields
@@ -117,7 +118,7 @@ class PostgresLog:
     def selection_problems(self, selections: Sequence[Selection]) -> list[str]:
         filtered = [selection for selection in selections if selection.where]
         self._filtered = [selection.table.name for selection in filtered]
-        found = list(filter_problems(self._rows, filtered)) if filtered else []
+        found = [*unusable_filters(self, filtered), *filter_problems(self._rows, filtered)] if filtered else []
         return [*found, *partial_publication_problems(self._rows, self._publication, selections)]
 
     def selected_rows(

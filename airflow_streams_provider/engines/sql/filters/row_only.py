@@ -142,7 +142,7 @@ def _is_condition(node: exp.Expr) -> bool:
 def _is_compared_with(node: exp.Expr, *, strings: bool) -> bool:
     """Whether the node is tested against constants only: strings, or else numbers."""
     test = _operator_of(node)
-    if not isinstance(test, _TESTS):
+    if test is None or type(test) not in _TESTS:
         return False
     others = [operand.unnest() for operand in test.iter_expressions() if operand.unnest() is not node]
     return all(isinstance(other, exp.Null) or _is_constant(other, string=strings) for other in others)
