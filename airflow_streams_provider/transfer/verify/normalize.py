@@ -26,6 +26,7 @@ _OPAQUE_KINDS: Final = (Kind.TEXT, Kind.BYTES, Kind.OTHER)  # they say nothing o
 _NUMERIC_KINDS: Final = NUMBERS | {Kind.BOOLEAN}
 _MAY_HOLD_NUMBERS: Final = frozenset({*_NUMERIC_KINDS, *_OPAQUE_KINDS, Kind.BITS})
 _EXACT: Final = Context(MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_HOLDS_TIMESTAMPS: Final = re.compile(r"ts(tz)?(multi)?range(\[\])?|timestamp.*\[\]")  # PostgreSQL's ranges and arrays
 _MIDNIGHT: Final = " 00:00:00"  # it is left out, so that a date equals its midnight
 _BOOLEAN_WORDS: Final = {"t": "1", "true": "1", "f": "0", "false": "0"}
 
@@ -101,6 +102,8 @@ class Normalizer:
         if kind is Kind.DECIMAL:
             return self._numbers(array)
         text = _as_text(array)
+        if self._differs_only_in_time_zone:  # each instant in it is printed in UTC
+            text = pc.replace_substring(text, "+00", "")
         if self._load_replaces_nul:
             text = pc.replace_substring(text, "\0", "\N{REPLACEMENT CHARACTER}")
         if _is_padded_text(self._own):
@@ -119,6 +122,11 @@ class Normalizer:
             is_filled = pc.equal(pc.utf8_length(text), length) if length else text.is_valid()
             return pc.if_else(is_filled, pc.ascii_rtrim(text, " "), text)
         return text
+
+    @property
+    def _differs_only_in_time_zone(self) -> bool:
+        bases = (self.source.base, self.target.base)
+        return bases[0] != bases[1] and all(map(_HOLDS_TIMESTAMPS.fullmatch, bases))
 
     @property
     def _load_replaces_nul(self) -> bool:
