@@ -7,14 +7,21 @@ from decimal import Decimal, InvalidOperation
 from .column_map import BoundColumn
 from .findings import Finding, drift, error
 from .remedies import LEAVE_COLUMN_OUT, USE_EVOLVE, Remedy
-from .schema import Check, Column, Folding, ForeignKey, Index, TableName, TableSchema
+from .schema import Check, Column, Constant, Folding, ForeignKey, Index, TableName, TableSchema
 from .sqltext import signature
 from .types import MOMENTS, NUMBERS, Kind, holds
 
 
 def too_narrow(column: BoundColumn) -> bool:
     assert column.found
+    if _holds_our_time(column) and column.found.type.kind in (Kind.TIMESTAMP, Kind.INSTANT):
+        return False  # the time is cut to the digits that the column has
     return not (holds(column.found.type, column.wanted.type) or holds(column.found.type, column.source.type))
+
+
+def _holds_our_time(column: BoundColumn) -> bool:
+    """Whether it is `loaded_at`, or one of a history's two columns."""
+    return isinstance(column.source.computed, Constant) and column.source.type.kind is Kind.INSTANT
 
 
 def takes_no_values(table: TableName, column: BoundColumn) -> Finding:
@@ -36,7 +43,10 @@ def compare_columns(table: TableName, columns: Iterable[BoundColumn], *, loose: 
         # A file's columns take the target's types.
         elif not (loose and (column.source.type, column.source.collation) == (found.type, found.collation)):
             yield from _compare_types(table, column, found, loose=loose)
-            yield from _compare_attributes(table, column.wanted, found, loose=loose)
+            wanted = column.wanted
+            if _holds_our_time(column) and found.nullable:  # as when it was added to a table that had rows
+                wanted = replace(wanted, nullable=True)
+            yield from _compare_attributes(table, wanted, found, loose=loose)
 
 
 def _compare_types(table: TableName, column: BoundColumn, found: Column, *, loose: bool) -> Iterator[Finding]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from enum import Enum, StrEnum, auto
 from typing import Final, Self
 
-from .added_columns import VALID_FROM
+from .added_columns import VALID_FROM, VALID_TO, time_text
 from .column_map import BoundColumn, ColumnMap
 from .cursors import Cursor
 from .findings import Finding
@@ -90,7 +91,7 @@ class Load:
     soft_delete: str | None = None  # the column that gets the time of a delete, in place of the delete
     loaded_at: str | None = None  # the written column that holds `time`. A row does not count as changed for it.
     keeps_history: bool = False  # `key` lacks VALID_FROM, and matches a key's current version
-    time: str | None = None  # of this write, as canonical text, if a column holds it
+    time: str | None = None  # for `loaded_at`, as canonical text
     stamps: bool = False  # the rows are deleted ones, written with their last values and that time
     old_key: tuple[str, ...] = ()  # staged columns with the key that a row has until it is updated
     left_out: tuple[str, ...] = ()  # columns of the source that an update must leave as they are
@@ -110,19 +111,59 @@ class Load:
     @property
     def replaces_all_rows(self) -> bool:
         """Whether the source's rows take the place of all that the table has."""
-        if self.scope.equal or self.soft_delete or self.keeps_history:
+        if self.scope.equal or self.keeps_removed_rows:
             return False
         is_confined = self.scope.range or self.read.where
         return self.empties or (self.removal is Removal.MISSING and not self.starts_empty and not is_confined)
 
+    @property
+    def keeps_removed_rows(self) -> bool:
+        """Whether its removal is an update, which marks a row as deleted or closes its version."""
+        return bool(self.soft_delete) or self.keeps_history
+
+    @property
+    def valid_from(self) -> Column:
+        return self._history_column(VALID_FROM)
+
+    @property
+    def valid_to(self) -> Column:
+        return self._history_column(VALID_TO)
+
+    def _history_column(self, name: str) -> Column:
+        column = self.target.column(name)
+        assert self.keeps_history and column
+        return column
+
+    @property
+    def staged_key(self) -> tuple[str, ...]:
+        """What its staged rows are looked up by. CDC stages several versions of a key."""
+        has_versions = self.keeps_history and self.valid_from.name in self.source_names
+        return (*self.key, self.valid_from.name) if has_versions else self.key
+
+    @property
+    def version_time(self) -> datetime:
+        """When the versions that it adds start, and those that it closes end."""
+        computed = self.read.columns[list(self.source_names).index(self.valid_from.name)].computed
+        assert isinstance(computed, Constant) and computed.text
+        return datetime.fromisoformat(computed.text).replace(tzinfo=UTC)
+
+    def versions_at(self, time: datetime) -> Self:
+        """The load with another `version_time`."""
+        return self._with_constant(self.valid_from.name, _as_stored(time, self.valid_from))
+
     def at(self, time: str) -> Self:
-        """The load for a write at another time."""
-        timed = {self.loaded_at, VALID_FROM if self.keeps_history else None}
+        """The load with another time for `loaded_at`."""
+        if not self.loaded_at:
+            return self
+        text = _as_stored(datetime.fromisoformat(time).replace(tzinfo=UTC), self.target.by_name[self.loaded_at])
+        return replace(self._with_constant(self.loaded_at, text), time=text)
+
+    def _with_constant(self, name: str, text: str) -> Self:
         sources = tuple(
-            replace(source, computed=Constant(time)) if target.name in timed else source
+            replace(source, computed=Constant(text)) if target.name == name else source
             for source, target in zip(self.read.columns, self.columns, strict=True)
         )
-        return replace(self, read=replace(self.read, columns=sources), time=time)
+        return replace(self, read=replace(self.read, columns=sources))
 
     @property
     def source_names(self) -> dict[str, str]:
@@ -145,6 +186,11 @@ class Load:
     def advances_sequences(self) -> bool:
         has_sequence = any(column.autoincrement for column in self.target.columns)
         return self.inserts and (has_sequence or any(column.uses_sequence for column in self.columns))
+
+
+def _as_stored(time: datetime, column: Column) -> str:
+    """The canonical text of the time, without the digits that the column can't hold."""
+    return time_text(time - (time - datetime.fromtimestamp(0, UTC)) % column.type.resolution)
 
 
 @dataclass(frozen=True)
@@ -201,6 +247,7 @@ class Reshape(Step):
     renamed: Mapping[str, str] = field(default_factory=dict)  # columns that keep their values under a new name
     empties: bool = False  # the rows are deleted first
     archive: TableName | None = None  # a new table that takes those rows
+    archived_rows: Read | None = None  # only these go into `archive`, if given
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Column types, described by the values that they hold."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Flag, StrEnum, auto
 from typing import Final
 
@@ -71,6 +72,17 @@ class DataType:
     members: tuple["DataType", ...] = ()  # what a user's composite type, or an array of a user's type, holds
     encoding: str | None = None  # Python's codec for the only characters that it holds; `length` counts its units
     significant: int | None = None  # digits of a decimal whose point floats
+
+    @property
+    def resolution(self) -> timedelta:
+        """Of a date or a timestamp: its type holds each multiple of this."""
+        if self.base == "minutes":
+            return timedelta(minutes=1)
+        if self.kind is Kind.DATE:
+            return timedelta(days=1)
+        if self.base == "ticks":
+            return timedelta(milliseconds=10)
+        return timedelta(microseconds=1 if self.scale is None else 10 ** (6 - min(self.scale, 6)))
 
     def __str__(self) -> str:
         return f"{self.native} ({self.charset})" if self.charset else self.native

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -118,6 +119,12 @@ class ListsTransactions(Protocol):
 
     def open_transactions(self, *, writers_only: bool) -> frozenset[str] | None:
         """Ends the snapshot, and names them. None if they can't be told at this moment."""
+
+
+@runtime_checkable
+class HasClock(Protocol):
+    def clock(self) -> datetime | None:
+        """The time by the source's own clock, if it can be asked."""
 
 
 @runtime_checkable

@@ -257,7 +257,7 @@ class GenericDialect(SqlDialect):
     def create_temporary(self, load: p.Load) -> list[str]:
         # An ordinary table can't be dropped in the middle of a write, so it has room for whichever columns come later.
         columns = load.columns if self.config.temporary_prefix else load.target.columns
-        return self.create_staging_table(self.staging_name(load), columns, load.key)
+        return self.create_staging_table(self.staging_name(load), columns, load.staged_key)
 
     def create_staging_table(self, name: TableName, columns: Sequence[Column], key: Sequence[str]) -> list[str]:
         items = ", ".join(f"{self.quote(column.name)} {self.collated_type(column)}" for column in columns)

@@ -251,15 +251,17 @@ class MySqlDialect(MySqlSyntax, SqlDialect):
     def _create_table_to_merge(self, load: p.Load) -> str:
         items = []
         for column in load.columns:
-            nullability = "NOT NULL" if column.name in load.key else "NULL"
+            nullability = "NOT NULL" if column.name in load.staged_key else "NULL"
             items.append(f"{self.quote(column.name)} {self._collated_type(column)} {nullability}")
-        keys = (index for index in load.target.indexes if index.is_key and set(index.columns) == set(load.key))
+        keys = (index for index in load.target.indexes if index.is_key and set(index.columns) == set(load.staged_key))
         key = next(keys, None)
+        if key and load.keeps_history:  # its rows are looked up by the key alone too, so that must come first
+            key = replace(key, parts=tuple(sorted(key.parts, key=lambda part: part.column not in load.key)))
         if key and _covers_whole_values(key, load.target) and not load.may_repeat_keys:
             items.append(f"PRIMARY KEY ({self.names(key.columns)})")
         else:  # some servers require a primary key
             items.append(f"{self.helper_column(load, 'row')} bigint AUTO_INCREMENT PRIMARY KEY")
-            if key and load.removal is p.Removal.MISSING:
+            if key and (load.removal is p.Removal.MISSING or load.keeps_history):
                 items.append(f"KEY {self.index_parts(key)}")
         return self.create_table(load.temporary_table, items, _STORAGE)
 

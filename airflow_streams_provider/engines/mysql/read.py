@@ -35,6 +35,7 @@ _LOCK_SECONDS: Final = 5  # to try for the locks under which several connections
 
 
 class MySqlSource(ParallelSqlSource):
+    clock_query = "SELECT UTC_TIMESTAMP(6)"
     session: MySqlSession
 
     def __init__(self, endpoint: Endpoint) -> None:

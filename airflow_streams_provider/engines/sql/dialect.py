@@ -13,11 +13,11 @@ from ...core.schema import Check, Column, ForeignKey, Index, IndexPart, TableNam
 from ...core.state import ServerFacts, TargetState
 from ...core.types import DataType, Kind
 from .design import Designer
-from .keyed import KeyedSql
+from .history import HistorySql
 from .reshape import difference
 
 
-class SqlDialect(KeyedSql):
+class SqlDialect(HistorySql):
     """The `Dialect` of a SQL engine. It has no connection, so a plan can show each statement without running it."""
 
     capabilities: ClassVar[Capabilities]
@@ -101,10 +101,6 @@ class SqlDialect(KeyedSql):
         if found is None:
             return None
         return f"({self.quote(found.name)} {'IS NOT NULL' if negated else 'IS NULL'})"
-
-    def fetched(self, column: Column) -> str:
-        """The expression by which `Session.rows` gives a column in a form that `from_driver` takes."""
-        return self.selected(column)
 
     def statements(self, step: p.Step) -> list[str]:
         """The SQL of a step.
@@ -203,7 +199,8 @@ class SqlDialect(KeyedSql):
         rows = self.relation(step.before)
         statements = []
         if step.archive:
-            statements.append(f"CREATE TABLE {self.table(step.archive)} AS SELECT * FROM {rows}")
+            archived = self.select(step.archived_rows or p.Read(step.before), "*")
+            statements.append(f"CREATE TABLE {self.table(step.archive)} AS {archived}")
         if step.empties:
             statements.append(f"DELETE FROM {rows}")
         return statements

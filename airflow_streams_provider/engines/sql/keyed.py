@@ -8,7 +8,7 @@ A method that takes `table`, `rows` or `staged` as a string expects SQL, with it
 """
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -110,6 +110,14 @@ class KeyedSql(Syntax):
         """False for a column that no UPDATE may set, such as an identity that is GENERATED ALWAYS."""
         return True
 
+    def shows_differences(self, column: Column) -> bool:
+        """False if `differs` could overlook a difference in the column. Every matched row is then updated."""
+        return True
+
+    def fetched(self, column: Column) -> str:
+        """The expression by which `Session.rows` gives a column in a form that `from_driver` takes."""
+        return self.selected(column)
+
     def temporary_values(self, column: Column) -> list[str]:
         """Expressions that turn the column's distinct values into other distinct values of its type, such as hashes.
 
@@ -142,7 +150,7 @@ class KeyedSql(Syntax):
             return
         if assignments:
             sql = self.update(
-                self._written(load),
+                self.written_table(load),
                 self.changed_rows(load),
                 assignments,
                 self.keys_match(load),
@@ -150,20 +158,20 @@ class KeyedSql(Syntax):
             )
             yield Change(load, "updated", sql)
         if load.inserts:
-            yield Change(load, "inserted", self._insert_statement(load))
+            yield Change(load, "inserted", self.insert_statement(load))
 
     def _deletes(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> Iterator[Change]:
         yield Change(load, "deleted", self._delete_statement(load, still_referenced_by))
         if load.removal is Removal.SCOPE and load.key:  # a row outside the scope may have the key of a new one
             yield Change(load, "deleted", self._delete_statement(replace(load, removal=Removal.MATCHED), ()))
 
-    def _insert_statement(self, load: Load) -> str:
+    def insert_statement(self, load: Load) -> str:
         columns, values = self._inserted_columns_and_values(load)
         into = self.table(load.staging_table or load.name)
         return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._rows_to_insert(load)}"
 
     def _merge_statement(self, load: Load, assignments: Mapping[str, str]) -> Change:
-        sql = f"MERGE INTO {self._written(load)} t USING {self.changed_rows(load)} s ON ({self.keys_match(load)}) "
+        sql = f"MERGE INTO {self.written_table(load)} t USING {self.changed_rows(load)} s ON ({self.keys_match(load)}) "
         sql += self.when_matched(_set_list(assignments), self.needs_update(load))
         if not load.inserts:
             return Change(load, "updated", sql)
@@ -174,12 +182,10 @@ class KeyedSql(Syntax):
     def _delete_statement(self, load: Load, still_referenced_by: Sequence[ForeignKey]) -> str:
         where = self.is_removed(load, still_referenced_by)
         if load.soft_delete:
-            assignments = f"{self.quote(load.soft_delete)} = {self.now}{self.keep_update_timestamps(load.target)}"
-            if load.loaded_at and load.time:
-                time = self.constant(load.time, load.target.by_name[load.loaded_at].type)
-                assignments += f", {self.quote(load.loaded_at)} = {time}"
-            return self.update_in_place(self._written(load), assignments, where, joins=True)
-        return f"{self.delete(self._written(load))} WHERE {where}"
+            values = {load.soft_delete: self.now, **self.times_written(load)}
+            assignments = self.assignments_in_place(load.target, values)
+            return self.update_in_place(self.written_table(load), assignments, where, joins=True)
+        return f"{self.delete(self.written_table(load))} WHERE {where}"
 
     # The tables and rows that the statements read
 
@@ -200,7 +206,7 @@ class KeyedSql(Syntax):
 
     def staged_joined_to_target(self, load: Load) -> str:
         """What follows FROM to join the staged rows to the target's rows with the same key."""
-        return f"{self.staged_rows(load)} s JOIN {self._written(load)} t ON {self.keys_match(load)}"
+        return f"{self.staged_rows(load)} s JOIN {self.written_table(load)} t ON {self.keys_match(load)}"
 
     def helper_column(self, load: Load, purpose: str) -> str:
         """A quoted name for a helper column, which none of the staged columns has."""
@@ -210,14 +216,14 @@ class KeyedSql(Syntax):
             name += "_"
         return self.quote(name)
 
-    def _written(self, load: Load) -> str:
+    def written_table(self, load: Load) -> str:
         """The table that the statements change: the target's own, or the staging table that will replace it."""
         return self.table(load.staging_table) if load.staging_table else self.relation(load.target)
 
     def _rows_to_insert(self, load: Load) -> str:
         rows = f"{self.changed_rows(load)} s"
         if load.skips_present:
-            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self._written(load)} t WHERE {self.keys_match(load)})"
+            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self.written_table(load)} t WHERE {self.keys_match(load)})"
         return rows
 
     # The columns and values that they write
@@ -236,6 +242,9 @@ class KeyedSql(Syntax):
         """The columns in which a row must differ to be updated."""
         return [column for column in self.updated_columns(load) if column.name != load.loaded_at]
 
+    def incomparable_columns(self, load: Load) -> list[Column]:
+        return [column for column in self.compared_columns(load) if not self.shows_differences(column)]
+
     def assignments(self, load: Load) -> dict[str, str]:
         """What an update assigns, by quoted column name. It is empty if there is nothing to update."""
         assignments = {self.quote(column.name): f"s.{self.quote(column.name)}" for column in self.updated_columns(load)}
@@ -243,19 +252,31 @@ class KeyedSql(Syntax):
         if load.soft_delete:
             assignments[self.quote(load.soft_delete)] = self.now if load.stamps else "NULL"
         if assignments:
+            assignments |= {self.quote(name): time for name, time in self.times_written(load).items()}
             for name in load.left_out:
                 if _is_update_timestamp(load.target.by_name[name]):
                     assignments[self.quote(name)] = f"t.{self.quote(name)}"
         return assignments
 
-    def keep_update_timestamps(self, table: TableSchema, assigned: Collection[str] = ()) -> str:
-        """What to append to a SET list so that ON UPDATE CURRENT_TIMESTAMP changes no column beyond `assigned`."""
-        kept = [column for column in table.columns if _is_update_timestamp(column) and column.name not in assigned]
-        return "".join(f", {self.quote(column.name)} = {self.quote(column.name)}" for column in kept)
+    def times_written(self, load: Load) -> dict[str, str]:
+        """The constants for the columns that hold the write's time. Rows that other tasks staged have another."""
+        if not (load.loaded_at and load.time):
+            return {}
+        return {load.loaded_at: self.constant(load.time, load.target.by_name[load.loaded_at].type)}
+
+    def only_assigning(self, table: TableSchema, values: Mapping[str, str]) -> dict[str, str]:
+        """Assignments of these values, by quoted name, with which ON UPDATE CURRENT_TIMESTAMP changes nothing else."""
+        kept = {column.name: f"t.{self.quote(column.name)}" for column in table.columns if _is_update_timestamp(column)}
+        return {self.quote(name): value for name, value in {**kept, **values}.items()}
+
+    def assignments_in_place(self, table: TableSchema, values: Mapping[str, str]) -> str:
+        """The SET list for an `update_in_place` that changes only these columns."""
+        return _set_list(self.only_assigning(table, values))
 
     def _inserted_columns_and_values(self, load: Load) -> tuple[str, str]:
         names = [column.name for column in load.columns if not column.generated]
-        values = self.names(names, "s")
+        times = self.times_written(load)
+        values = ", ".join(times.get(name) or f"s.{self.quote(name)}" for name in names)
         if load.soft_delete and load.stamps:
             names.append(load.soft_delete)
             values += f", {self.now}"
@@ -279,7 +300,7 @@ class KeyedSql(Syntax):
 
     def is_outdated(self, load: Load) -> str:
         """The condition that `t` differs from `s`, or is soft-deleted and must be restored."""
-        if load.stamps:
+        if load.stamps or self.incomparable_columns(load):
             return "(1 = 1)"
         tests = []
         if columns := self.compared_columns(load):
@@ -335,7 +356,7 @@ class KeyedSql(Syntax):
 
     def differing_row_query(self, load: Load, column: Column) -> str:
         """Selects the key of one row whose staged value in this column differs from the target's, if there is one."""
-        joined = f"{self._written(load)} t JOIN {self.staged_rows(load)} s ON {self.keys_match(load)}"
+        joined = f"{self.written_table(load)} t JOIN {self.staged_rows(load)} s ON {self.keys_match(load)}"
         return self.limited(f"SELECT {self.names(load.key, 's')} FROM {joined} WHERE {self.differs([column])}", 1)
 
     def orphans_query(self, key: ForeignKey, staging_tables_for: Mapping[TableName, TableName], select: str) -> str:

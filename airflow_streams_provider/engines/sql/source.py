@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pyarrow as pa
 
@@ -46,6 +47,8 @@ class SqlConnected:
 class SqlSource(SqlConnected, ABC):
     """A source that runs SQL. See `Source` and `SqlDatabase` for what `transfer` expects of it."""
 
+    clock_query: str | None = None  # selects the time in UTC, as ISO text without an offset
+
     @abstractmethod
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         """The schemas of these tables and views, from the catalog."""
@@ -75,6 +78,12 @@ class SqlSource(SqlConnected, ABC):
     def change_log(self, slot_config: SlotConfig) -> ChangeLog:
         """The log that CDC reads, for an engine that has one."""
         raise ConfigError(f"{self.session.subject} has no log to read. CDC needs PostgreSQL, MySQL or MariaDB.")
+
+    def clock(self) -> datetime | None:
+        """The time by the server's clock, for an engine that has a `clock_query`."""
+        if not self.clock_query:
+            return None
+        return datetime.fromisoformat(self.session.value(self.clock_query)).replace(tzinfo=UTC)
 
     def view_definitions(self) -> Mapping[TableName, str]:
         """The SQL of every view that the account can see."""

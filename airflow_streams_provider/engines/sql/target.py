@@ -18,6 +18,7 @@ from ..base import Counts, RawRows, Rows
 from ..values.conversion_errors import shown
 from .changes import SqlChangeWriter
 from .dialect import SqlDialect
+from .history_writer import SqlHistoryWriter
 from .key_actions import KeyActions
 from .keyed import Change
 from .ledger import SqlLedger
@@ -140,6 +141,10 @@ class SqlTarget(SqlConnected, ABC):
         """What CDC needs beyond the steps of a load."""
         return SqlChangeWriter(self)
 
+    def version_writer(self) -> SqlHistoryWriter:
+        """What writes the tables that keep their history."""
+        return SqlHistoryWriter(self)
+
     def check_cancelled(self) -> None:
         """Raise if the run has been cancelled."""
         with self.session.translating_errors():
@@ -239,12 +244,9 @@ class SqlTarget(SqlConnected, ABC):
     def execute(self, step: p.Step) -> Counts:
         """Run a step that takes no rows from the source, and return the numbers of rows that it changed."""
         match step:
-            case p.Merge():
+            case p.Merge() | p.Remove():
                 with self.session.errors_about(_table_names(step.loads)):
-                    return self._merge(step)
-            case p.Remove():
-                with self.session.errors_about(_table_names(step.loads)):
-                    return self._remove(step)
+                    return self._write_keyed(step)
             case p.Copy():  # other connections have filled its staging table
                 with self.session.errors_about(step.load.name):
                     self.prepare_staged(step.load)
@@ -279,6 +281,16 @@ class SqlTarget(SqlConnected, ABC):
         """Run the dialect's statements for the step."""
         for sql in self.dialect.statements(step):
             self.session.run(sql)
+
+    def _write_keyed(self, step: p.Merge | p.Remove) -> Counts:
+        counts: dict[TableName, Counter[str]] = defaultdict(Counter)
+        if plain := tuple(load for load in step.loads if not load.keeps_history):
+            rest = replace(step, loads=plain)
+            counts.update(self._merge(rest) if isinstance(rest, p.Merge) else self._remove(rest))
+        for load in step.loads:
+            if load.keeps_history:
+                counts[load.name] = self.version_writer().run(step, load)
+        return counts
 
     def _merge(self, step: p.Merge) -> Counts:
         for load in step.loads:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...core import plan as p
 from ...core.dialect import Capabilities
 from ...core.names import derived, staging_name
-from ...core.schema import Column, Index, IndexPart, TableName, TableSchema
+from ...core.schema import Column, IndexPart, TableName, TableSchema, index_on
 from ...core.state import TargetState
 from ...core.types import Kind
 from ..sql.dialect import SqlDialect
@@ -159,8 +159,8 @@ class SqliteDialect(SqliteSyntax, SqlDialect):
         # In a STRICT table, ANY stores each value as it comes. In any other table, only a column without a type does.
         items = [f"{self.quote(c.name)} {self._collated_type(c).removeprefix('ANY')}" for c in load.columns]
         statements = [self.create_table(name, items).replace("CREATE", "CREATE TEMP", 1)]
-        if load.removal is p.Removal.MISSING:
-            statements.append(self.create_index(name, Index(f"{name.name}_key", tuple(map(IndexPart, load.key)))))
+        if load.removal is p.Removal.MISSING or load.keeps_history:
+            statements.append(self.create_index(name, index_on(f"{name.name}_key", load.staged_key)))
         return statements
 
     def bulk_load(self, step: p.Copy, rows: int = 1) -> str:

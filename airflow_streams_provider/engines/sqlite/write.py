@@ -19,6 +19,7 @@ from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, Rows
 from ..sql.changes import SqlChangeWriter
 from ..sql.design import FOR_A_REFUSED_DEFINITION
+from ..sql.keyed import Change
 from ..sql.reshape import difference
 from ..sql.session import LOCK_WAIT_SECONDS, Endpoint
 from ..sql.target import SqlTarget, with_attachments
@@ -174,6 +175,13 @@ class SqliteTarget(SqlTarget):
                 self._recreated |= {table.name for table in step.tables}
             case p.Reshape():
                 self._recreated.add(step.before.name)
+        return counts
+
+    def run_change(self, change: Change) -> Counter[str]:
+        """CDC adds versions to a history table without a step."""
+        counts = super().run_change(change)
+        if counts.total():
+            self._written.add(change.load.name)
         return counts
 
     def _execute(self, step: p.Step) -> Counts:

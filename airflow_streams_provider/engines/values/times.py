@@ -1,6 +1,7 @@
 """Fits values into date and time types."""
 
 from contextlib import suppress
+from datetime import timedelta
 from typing import Final
 
 import pyarrow as pa
@@ -115,20 +116,12 @@ def _fit_finite_moment(array: pa.Array, source: DataType, target: DataType) -> p
     is_too_early = pc.less(microseconds, first * _SECOND)
     is_too_late = pc.greater_equal(microseconds, (last + 1) * _SECOND)
     reject(pc.or_(is_too_early, is_too_late), "is out of range")
-    step = _resolution(target)
+    has_ticks = target.base == "ticks"  # SQL Server's datetime counts 300 to a second
+    step = 1000 if has_ticks else target.resolution // timedelta(microseconds=1)
     reject(pc.not_equal(pc.multiply(pc.divide(microseconds, step), step), microseconds), "would be rounded")
-    if target.base == "ticks":  # SQL Server's datetime counts 300 to a second, so milliseconds end in 0, 3 or 7
+    if has_ticks:  # its milliseconds end in 0, 3 or 7
         reject(pc.match_substring_regex(as_text(moments), r"\.\d\d[^037]"), "would be rounded")
     return moments.cast(pa.date32()) if target.kind is Kind.DATE else moments
-
-
-def _resolution(of: DataType) -> int:
-    """The microseconds from one value of a type to the next."""
-    if of.base == "minutes":
-        return 60 * _SECOND
-    if of.kind is Kind.DATE:
-        return 86_400 * _SECOND
-    return 1 if of.scale is None else int(10 ** (6 - min(of.scale, 6)))
 
 
 def fit_time(array: pa.Array, source: DataType, target: DataType) -> pa.Array:

@@ -108,7 +108,7 @@ class LogConsumer:
         self.warnings += self._applier.graph.plan.warnings
         self._progress.plans.append(self._applier.graph.plan)
 
-        watched = self._applier.writer.watched_columns()
+        watched = self._applier.watched_columns()
         followed = []
         for table in tables:
             name = table.source.name
@@ -273,6 +273,7 @@ class LogConsumer:
         self._transaction.begin()
         sources = {part.table for part in changes} | {event.table for event in truncates}
         self.failed_tables = {self._table_ids[table] for table in sources}
+        changes = list(self._applier.within_filters(changes))
         changed = self._applier.writer.apply(changes, truncates)
         self.failed_tables = set()
         self._transaction.changed.update(map(str, changed))

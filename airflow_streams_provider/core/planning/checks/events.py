@@ -24,5 +24,5 @@ def events_by_table(steps: Sequence[p.Step]) -> dict[TableName, Event]:
                     events[load.name] |= Event.UPDATE if load.updates else Event.NONE
             case p.Remove():
                 for load in step.loads:
-                    events[load.name] |= Event.UPDATE if load.soft_delete else Event.DELETE
+                    events[load.name] |= Event.UPDATE if load.keeps_removed_rows else Event.DELETE
     return events

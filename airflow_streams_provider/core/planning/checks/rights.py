@@ -17,6 +17,8 @@ def check_rights(work: Work, strategy: p.Strategy, steps: Sequence[p.Step]) -> I
         needed += [right for load in work.loads.values() for right in swap_rights(load)]
     if work.task.triggers == "disable":
         needed += [(Right.ALTER, name) for name, load in work.loads.items() if load.target.triggers]
+    if work.task.follows_log:  # a long transaction is applied in parts, and a later part replaces a version
+        needed += [(Right.DELETE, name) for name, load in work.loads.items() if load.keeps_history]
     grants = work.state.grants
     for grant in dict.fromkeys(grants[right] for right in needed if right in grants):
         yield missing_right(grant)

@@ -285,11 +285,8 @@ class OracleDialect(GenericDialect):
     def unequal(self, ours: str, theirs: str, column: Column) -> str:
         return f"DBMS_LOB.COMPARE({ours}, {theirs}) <> 0" if _is_lob(column.type) else f"{ours} <> {theirs}"
 
-    def is_outdated(self, load: Load) -> str:
-        """If a comparison could overlook a difference in some column, every matched row is written."""
-        if any(column.folding or column.type.kind is Kind.JSON for column in self.updated_columns(load)):
-            return "(1 = 1)"
-        return super().is_outdated(load)
+    def shows_differences(self, column: Column) -> bool:
+        return not column.folding and column.type.kind is not Kind.JSON
 
     def updated_columns(self, load: Load) -> list[Column]:
         """A MERGE may not update a column of its ON clause (ORA-38104)."""

@@ -97,13 +97,7 @@ class StandardDialect(GenericDialect):
                 tests.append(f"OCTET_LENGTH(t.{self.quote(ours)}) = OCTET_LENGTH(s.{self.quote(theirs)})")
         return " AND ".join(tests)
 
-    def is_outdated(self, load: p.Load) -> str:
-        """Unless each column provably shows every difference, every matched row is written."""
-        if all(map(self._shows_differences, self.updated_columns(load))):
-            return super().is_outdated(load)
-        return "(1 = 1)"
-
-    def _shows_differences(self, column: Column) -> bool:
+    def shows_differences(self, column: Column) -> bool:
         if column.type.kind in (Kind.TEXT, Kind.BYTES):
             return self.features.has_octet_length and Folding.LETTERS not in column.folding
         return column.type.kind not in (Kind.JSON, Kind.OTHER)

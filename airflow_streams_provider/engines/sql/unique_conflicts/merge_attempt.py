@@ -88,7 +88,9 @@ class MergeAttempt:
         Returns None if the server refuses the value, which undoes all of these updates.
         """
         sql = self.dialect
-        assignments = f"{sql.quote(column.name)} = {value}{sql.keep_update_timestamps(table, [column.name])}"
+        # The value may be the row's final one, and the merge then finds nothing left to update.
+        times = next((sql.times_written(load) for load in self.step.loads if load.name == table.name), {})
+        assignments = sql.assignments_in_place(table, {column.name: value, **times})
         updates = [sql.update_in_place(sql.relation(table), assignments, where, joins=True) for where in conditions]
         try:
             with self.target.undoing_on_error():

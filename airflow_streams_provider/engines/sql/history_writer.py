@@ -1,0 +1,128 @@
+"""Runs the statements of `history.py`, at times that keep each key's versions in order."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Protocol
+
+from ...core.plan import Load, Merge, Removal, Remove
+from ...core.schema import Column
+from ..base import Counts
+from ..values.comparable import from_driver
+from .dialect import SqlDialect
+from .keyed import Change
+from .session import Session
+
+
+class HistoryTarget(Protocol):
+    """The part of `SqlTarget` that the writer uses. The contracts are given there."""
+
+    session: Session
+    dialect: SqlDialect
+
+    def create_temporary_table(self, load: Load) -> None: ...
+
+    def drop_temporary_tables(self, load: Load) -> None: ...
+
+    def prepare_staged(self, load: Load) -> None: ...
+
+    def change_rows(self, step: Merge | Remove) -> Counts: ...
+
+    def run_change(self, change: Change) -> Counter[str]: ...
+
+
+class SqlHistoryWriter:
+    """It is the `VersionWriter` of a SQL target too. That protocol gives the contracts of the methods for CDC."""
+
+    def __init__(self, target: HistoryTarget) -> None:
+        self._target = target
+        self._session = target.session
+
+    @property
+    def _sql(self) -> SqlDialect:
+        """The target replaces its dialect when it inspects the server."""
+        return self._target.dialect
+
+    # Loads
+
+    def run(self, step: Merge | Remove, load: Load) -> Counter[str]:
+        """Runs the step for one of its loads. A row whose version is closed and followed by another is updated."""
+        # The statements must not be joined into one, since the insert must see what has been closed.
+        alone = replace(step, loads=(self._after_all_versions(load),), cyclic=False)
+        counts = Counter(self._target.change_rows(alone).get(load.name))
+        closed = counts.pop("closed", 0)
+        return counts - Counter(inserted=closed) + Counter(updated=closed)
+
+    def _after_all_versions(self, load: Load) -> Load:
+        """The load at its snapshot's time, or just after the last version if that is no earlier."""
+        sql, times = self._sql, [load.version_time]
+        if load.filled_staging:  # other tasks have read the rows, in snapshots of their own
+            read_at, _ = self._last_times(load, sql.temporary_table_sql(load))
+            times = [read_at or load.version_time]
+        if not load.starts_empty:
+            where = sql.has_values(load.scope.equal)
+            if load.read.range and not load.removal:  # a short read must not cost a scan of the table
+                where = [sql.has_staged_key(load)]
+            last_start, last_end = self._last_times(load, sql.written_table(load), where)
+            if last_start:
+                times.append(last_start + load.valid_from.type.resolution)
+            if last_end:
+                times.append(last_end)
+        return load.versions_at(max(times))
+
+    def _last_times(self, load: Load, rows: str, where: Sequence[str] = ()) -> list[datetime | None]:
+        (found,) = self._session.rows(self._sql.last_times_query(load, rows, where))
+        texts = from_driver(found, load.valid_from)
+        return [datetime.fromisoformat(text).replace(tzinfo=UTC) if text else None for text in texts]
+
+    # CDC
+
+    def last_time(self, load: Load) -> datetime | None:
+        with self._session.errors_about(load.name):
+            times = self._last_times(load, self._sql.written_table(load), self._chosen_rows(load))
+        return max(filter(None, times), default=None)
+
+    def take_back(self, load: Load, rows: Load) -> None:
+        with self._session.errors_about(load.name):
+            for sql in self._sql.take_back(load, self._chosen_rows(rows)):
+                self._run(load, "deleted", sql)
+
+    def _chosen_rows(self, load: Load) -> list[str]:
+        if load.removal is Removal.MATCHED:
+            return [self._sql.has_staged_key(load)]
+        return self._sql.has_values(load.scope.equal)
+
+    def stage_nothing(self, load: Load) -> None:
+        self._target.drop_temporary_tables(load)
+        self._target.create_temporary_table(load)
+
+    def stage_completed(self, partial: Load, versions: Load) -> int:
+        current = replace(versions, stage="current")
+        with self._session.errors_about(versions.name):
+            self._fill(current, self._sql.stage_current_versions(partial, current))
+            return self._session.run(self._sql.stage_completed(partial, current, versions))
+
+    def _fill(self, load: Load, sql: str) -> None:
+        self.stage_nothing(load)
+        self._session.run(sql)
+        self._target.prepare_staged(load)
+
+    def add_versions(
+        self, versions: Load, deletes: Load, carried: Sequence[Column], *, has_deletes: bool, has_repeats: bool
+    ) -> None:
+        sql, boundaries = self._sql, deletes
+        with self._session.errors_about(versions.name):
+            if has_deletes:
+                self._session.run(sql.drop_replaced_deletes(versions, boundaries))
+            self._session.run(sql.stage_starts(versions, boundaries, copied=None))
+            if has_repeats:
+                copied = replace(versions, stage="copied")
+                self._fill(copied, sql.copy_rows(copied, sql.temporary_table_sql(versions)))
+                self._session.run(sql.stage_starts(versions, boundaries, copied))
+            self._target.prepare_staged(boundaries)
+            self._run(versions, "closed", sql.close_at_first_boundary(versions, boundaries))
+            self._run(replace(versions, inserts=True), "inserted", sql.insert_versions(versions, boundaries, carried))
+
+    def _run(self, load: Load, counts_as: str, sql: str) -> None:
+        self._target.run_change(Change(load, counts_as, self._sql.failing_on_conflict(sql)))
