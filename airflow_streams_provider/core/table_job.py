@@ -1,11 +1,13 @@
 """What is to be done with one table, once the options are resolved. Loads, CDC and verify all start from this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from .column_map import ColumnMap, Role
 from .cursors import CursorSetting
 from .modes import KeyUse, ModeRules
+from .naming import NameStyle
 from .plan import Range, Read
 from .ranges import Window
 from .remedies import RemedyFilter, any_remedy
@@ -36,6 +38,9 @@ class TableJob:
     is_transformed: bool = False  # `where`, the window and the cursor are about the transform's input
 
     # What its copy is given
+    naming: NameStyle | None = None  # how the names of its indexes and constraints are respelled
+    # Where its options would put another table.
+    target_for: Callable[[TableName], TableName] | None = field(default=None, compare=False)
     copies_indexes: bool = True
     copies_foreign_keys: bool = True
     soft_delete: str | None = None  # the column that marks a row as deleted

@@ -217,7 +217,7 @@ class Ledger:
             cursors.pop(stream, None)
             if cursor.position is not None:
                 cursors[stream] = cursor.stored()
-        last_run = {
+        last_run: dict[str, Any] = {
             "stream": stream,
             "source_table": table.source.name,
             "run": attempt.run,
@@ -227,6 +227,8 @@ class Ledger:
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
             **counts,
         }
+        if renamed := {c.source.name: c.wanted.name for c in table.columns if c.source.name != c.wanted.name}:
+            last_run["column_names"] = renamed
         record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors)
         self._record_commit(table.name, record, counts)
         if self._shard and cursor:

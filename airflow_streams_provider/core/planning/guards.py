@@ -35,7 +35,11 @@ def shrink_guard(table: TableContext, plan: TablePlan) -> CheckShrink | None:
     if plan.action is Action.RECREATE or (load and load.empties):
         scope = job.own_rows(table.existing.schema)
     elif load and load.removal in (Removal.MISSING, Removal.SCOPE):
-        scope = replace(load.scope, table=table.existing.schema)
+        found = table.existing.schema
+        # Only live rows count. A table that gains the soft-delete column in this run has no others.
+        marker = found.column(load.valid_to.name if load.keeps_history else load.soft_delete or "")
+        live = ((marker, None),) if marker else ()
+        scope = replace(load.scope, table=found, equal=(*load.scope.equal, *live))
     else:
         return None
     read = load.read if load else replace(job.read(), columns=())

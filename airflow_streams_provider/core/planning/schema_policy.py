@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..compare import compare_columns, compare_constraints, compare_unwritten
 from ..plan import Action, Phase, TablePlan
 from ..policies import SchemaPolicy
-from ..remedies import SET_TARGET_NAME, Remedy, use_policy
+from ..remedies import SET_TARGET_NAME, USE_EVOLVE, Remedy, use_policy
 from ..schema import TableName, TableSchema
 from ..shards import why_unfit
 from ..types import Kind
@@ -29,7 +29,8 @@ def apply_schema_policy(table: TableContext, whole: Collection[TableName]) -> Ta
     _check_soft_delete_column(table, plan.target)
     _check_shard_columns(table, plan.target)
     found = existing.schema if existing else None
-    return replace(plan, had_rows=table.has_rows, origin=table.job.copied, wanted=wanted, found=found)
+    plan = replace(plan, had_rows=table.has_rows, origin=table.job.copied, wanted=wanted, found=found)
+    return replace(plan, column_map=table.job.columns)
 
 
 def _action(table: TableContext) -> Action:
@@ -98,6 +99,8 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
         )
         if task.follows_log or task.shard:
             changes += evolution_for_log(wanted, found, table.soft_delete_columns, table.dialect)
+        else:
+            changes += tuple((None, column) for column in table.soft_delete_columns if not found.column(column.name))
         if changes:
             columns = found.by_name | {after.name: after for _, after in changes}
             found = replace(found, columns=tuple(columns.values()))
@@ -153,4 +156,4 @@ def _check_soft_delete_column(table: TableContext, target: TableSchema) -> None:
             table.refuse("soft_delete_column_taken", problem, "choose another", column=name)
         elif not (found and found.nullable and found.type.kind in (Kind.TIMESTAMP, Kind.INSTANT)):
             problem = f"soft_delete needs a nullable column {name!r} of type {needed.type}."
-            table.refuse("soft_delete_column_missing", problem, "add it", column=name)
+            table.refuse("soft_delete_column_missing", problem, "add it", *(() if found else [USE_EVOLVE]), column=name)

@@ -52,7 +52,7 @@ def _in_shard(work: Work) -> str:
 def _deleted_rows(load: Load) -> str | None:
     if load.empties:
         return "all its rows"
-    if load.removal is None:
+    if load.removal is None or load.keeps_removed_rows:
         return None
     if load.removal is Removal.MATCHED:
         return "its rows whose keys the source holds"
@@ -119,7 +119,7 @@ def _lost_by_cascade(work: Work) -> Iterator[Loss]:
     for name, load in work.loads.items():
         # To replace a row by its key counts as deleting it.
         may_delete = load.removal or (load.mode.is_destructive and load.mode.key is KeyUse.REQUIRED)
-        if not may_delete or load.starts_empty or load.soft_delete:
+        if not may_delete or load.starts_empty or load.keeps_removed_rows:
             continue
         reached = reach([name], ((key.parent, key.table) for key in cascading))
         for key in cascading:
@@ -173,8 +173,7 @@ def _check_unseen_references(work: Work) -> Iterator[Finding]:
         return
     for name, _ in _own_losses(work):
         load, grant = work.loads.get(name), work.state.tables[name].grant_to_see_references
-        only_marks_rows = load and load.soft_delete and not load.starts_empty
-        if grant and not only_marks_rows:
+        if grant:
             # Where the checks can be turned off, emptying a table sets off no cascade.
             may_cascade = load and (load.removal or work.can.checks_references_late)
             report = error if may_cascade else warning
@@ -185,7 +184,7 @@ def _check_unseen_references(work: Work) -> Iterator[Finding]:
 def _check_protection(work: Work) -> Iterator[Finding]:
     task, loads = work.task, work.loads.values()
     refused = task.user_sql
-    if any(load.removal and not (load.mode.is_destructive or load.soft_delete) for load in loads):
+    if any(load.removal and not (load.mode.is_destructive or load.keeps_removed_rows) for load in loads):
         refused.append("CDC's deletes, without soft_delete" if task.follows_log else "delete_missing")
     if task.triggers == "disable":
         refused.append("triggers='disable'")
