@@ -94,13 +94,21 @@ def _postgres_doubts(table: TableSchema, tree: exp.Expr) -> Iterator[str]:
     """A text such as 'today' is the clock once it is read as a time, be it a constant or a column's value."""
     to_times = [*(cast for cast in tree.find_all(exp.Cast) if _may_be_time(cast.to)), *tree.find_all(exp.Date)]
     for cast in to_times:
-        if any(column.type.kind not in MOMENTS for column in _columns_in(table, cast)):
+        if not _is_constant_or_time(table, cast.this.unnest()):
             yield f"a value such as 'today' would make {cast.sql('postgres')} read the clock"
     has_times = to_times or tree.find(exp.AtTimeZone, exp.Interval, exp.TimestampTrunc)
     if has_times or any(column.type.kind in _TIMES for column in _columns_in(table, tree)):
         for constant in tree.find_all(exp.Literal, exp.ByteString, exp.RawString):
             if CLOCK_WORDS.search(constant.name):
                 yield f"{constant.name!r} may be read as the current time"
+
+
+def _is_constant_or_time(table: TableSchema, node: exp.Expr) -> bool:
+    if column := _column(table, node):
+        return column.type.kind in MOMENTS
+    if isinstance(node, exp.Array):
+        return all(isinstance(item, exp.Literal) for item in node.expressions)
+    return isinstance(node, exp.Literal | exp.AtTimeZone | exp.TimestampTrunc)
 
 
 def _may_be_time(to: exp.DataType) -> bool:
