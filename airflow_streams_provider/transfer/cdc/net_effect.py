@@ -102,11 +102,11 @@ def net_effect(part: KeyedChanges, *, may_move: bool, keeps_old_keys: bool) -> N
 
     gone = (vacated | deleted) & ~soft_deleted
     gone[old_keys[origins == Origin.MOVED]] = False
-    written = _row_groups(part, previous, final[keys], origins, soft_deleted[keys], old_keys)
+    written = row_groups(part, previous, final[keys], origins, soft_deleted[keys], old_keys)
     return NetEffect(written, part.keys.filter(pa.array(gone)), part.keys.filter(pa.array(soft_deleted & (final < 0))))
 
 
-def _row_groups(
+def row_groups(
     part: KeyedChanges, previous: Integers, final: Integers, origins: Integers, is_deleted: Mask, old_keys: Integers
 ) -> list[RowGroup]:
     """The rows to write, in groups and in order. The last four arguments have one item for each row."""

@@ -98,6 +98,7 @@ class Decoder:
         self._next_order = 0  # messages are numbered as they come
         self._transaction = 0
         self._in_transaction = False
+        self._open_commit_time: float | None = None  # of the transaction that began last
 
     def decode(self, data: bytearray, sizes: Sequence[int]) -> Iterator[LogBatch]:
         """Decode whole messages that stand end to end. If one is damaged, the transactions before it come first."""
@@ -137,8 +138,9 @@ class Decoder:
             elif kind == _BEGIN:
                 self._in_transaction = True
                 self._transaction = int.from_bytes(data[end - 4 : end])
+                lsn, microseconds = struct.unpack("!xQq4x", data[body:end])
+                self._open_commit_time = microseconds / 1e6 + _SECONDS_TO_2000
                 if at == others[-1]:  # the transaction may be long, and a reader may want to stop before it
-                    (lsn,) = struct.unpack("!xQ12x", data[body:end])
                     commits += self._commit(order, lsn)
             elif kind == _RELATION:
                 oid, layout = self._parse_relation(bytes(data[body + 1 : end]))
@@ -162,7 +164,7 @@ class Decoder:
                     f"The source sent a replication message of the unknown type {chr(kind or data[start])!r}."
                 )
         changes += self._decode_rows(messages, waiting_rows)
-        return LogBatch(self._next_order, changes, events, commits)
+        return LogBatch(self._next_order, changes, events, commits, self._open_commit_time)
 
     def _decode_rows(self, messages: _Messages, rows: Integers) -> Iterator[Changes]:
         """The changes of each followed table in the messages at these places."""
