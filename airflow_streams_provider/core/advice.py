@@ -8,7 +8,8 @@ from .places import Database
 from .remedies import Remedy
 from .spec import StreamSpec, Table
 
-_SAMPLE_VALUES: Final = ("name", 1, {"name": "text"})  # each option whose value the user chooses takes one of these
+# Each option whose value the user chooses takes one of these.
+_SAMPLE_VALUES: Final = ("name", "{table}", 1, {"name": "text"})
 
 
 class Advisor:

@@ -98,6 +98,11 @@ class ColumnMap:
     def by_source(self) -> dict[str, MappedColumn]:
         return {column.source.name: column for column in self.columns}
 
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The target's name for each copied column that has another one there."""
+        return {c.source.name: c.name for c in self.with_role(Role.COPIED) if c.name != c.source.name}
+
     @property
     def value_rules(self) -> dict[str, ValueRules]:
         """By the source's name."""

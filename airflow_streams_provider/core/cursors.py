@@ -19,6 +19,7 @@ class CursorSetting:
     lookback: timedelta | int | None = None
     zone: tzinfo | None = None  # of a column without a zone, if the user gave it
     origin: tuple[tuple[str, str], ...] = ()  # see `Cursor.origin`
+    renamed: tuple[tuple[str, str], ...] = ()  # each column that has another name in the target, with that name
 
 
 class Watermark(NamedTuple):
@@ -104,7 +105,7 @@ def new_cursor(setting: CursorSetting, copied: TableSchema, where: str | None, q
     columns = sorted((one.name, "" if copied.loose else str(one.type)) for one in copied.columns)
     signature = Signature(
         digest(copied.name, column.name, column.type.kind, where, query),
-        columns=digest(*columns),
+        columns=digest(*columns, *sorted(setting.renamed)),
         write_mode=str(mode),
     )
     origin = {digest(name, length=8): digest(version, length=8) for name, version in setting.origin}

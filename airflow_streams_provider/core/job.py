@@ -1,6 +1,6 @@
 """Resolves the user's options, once, into a `Task` and a `TableJob` for each table. The planner sees only those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
@@ -15,13 +15,15 @@ from .cursors import CursorSetting
 from .errors import ConfigError
 from .files import Files
 from .modes import ModeRules, rules_of
+from .naming import refuse_equal_names
 from .plan import ORDINARY_PHASES, Phase
 from .ranges import Window
-from .schema import TableSchema
+from .schema import Column, TableSchema
 from .selection import Selected
 from .spec import StreamSpec, UpsertIfKeyed
 from .state import TargetRequest
 from .table_job import TableJob
+from .target_names import OWN_NAME
 from .task import Task
 
 
@@ -87,16 +89,24 @@ class Job:
         time = time or datetime.now(UTC)
         return [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
 
+    def column_map(self, item: Selected, sources: Iterable[Column], time: datetime | None = None) -> ColumnMap:
+        """Where the options put these columns of the table."""
+        spec = self.spec
+        keeps_history = rules_of(spec.mode_of(item.options)).keeps_history
+        added = added_columns(spec.shard, spec.loaded_at, time or datetime.now(UTC), keeps_history=keeps_history)
+        return ColumnMap.of(sources, tuple(column_rules(spec, item, self.mask_key)), list(added))
+
     def _resolve(self, item: Selected, source: TableSchema, time: datetime) -> TableJob:
         spec, options = self.spec, item.options
         item = item.spelled_as(source)
         in_order = [source.by_name[name] for name in item.columns or source.by_name]
-        mode = self._rules(spec.mode_of(options))
-        added = list(added_columns(spec.shard, spec.loaded_at, time, keeps_history=mode.keeps_history))
+        mode, template = self._rules(spec.mode_of(options)), spec.target_name_of(options)
+        columns = self.column_map(item, in_order, time)
+        refuse_equal_names(source.name, columns)
         return TableJob(
             source=source,
             target=item.target,
-            columns=ColumnMap.of(in_order, tuple(column_rules(spec, item, self.mask_key)), added),
+            columns=columns,
             has_fixed_columns=item.columns is not None,
             mode=mode,
             declared_key=item.primary_key,
@@ -104,7 +114,7 @@ class Job:
             query=item.query,
             where=item.where,
             window=self._window(item, source),
-            cursor=self._cursor(item, source),
+            cursor=self._cursor(item, source, columns),
             full_refresh=item.full_refresh,
             is_transformed=spec.transform is not None,
             copies_indexes=spec.indexes,
@@ -114,7 +124,8 @@ class Job:
             may_be_upserted=mode.upserts or rules_of(spec.write_mode).upserts,
             allow_empty=(spec.allow_empty or None) if options.allow_empty is None else options.allow_empty,
             max_shrink=spec.max_shrink,
-            has_own_target_name=options.target_name is not None,
+            naming=spec.naming,
+            target_for=partial(item.namer.name, template) if OWN_NAME in template else None,
             target_varies_by_run=options.name in self.attempt.templated_targets,
             appends_if_keyless=isinstance(options, UpsertIfKeyed),
             allows=partial(self.advisor.allows, table=options),
@@ -136,11 +147,11 @@ class Job:
             self.task.time_zone,
         )
 
-    def _cursor(self, item: Selected, source: TableSchema) -> CursorSetting | None:
+    def _cursor(self, item: Selected, source: TableSchema, columns: ColumnMap) -> CursorSetting | None:
         if not item.cursor:
             return None
         column = source.before_transform.by_name[item.cursor]
-        return CursorSetting(column, item.options.lookback, self._given_zone, item.origin)
+        return CursorSetting(column, item.options.lookback, self._given_zone, item.origin, tuple(columns.renamed.items()))
 
     @property
     def _given_zone(self) -> tzinfo | None:

@@ -28,6 +28,7 @@ class Listing:
     routines: tuple[TableName, ...] = ()
     sequences: tuple[TableName, ...] = ()  # those that no column uses
     find_children: FindChildren | None = field(default=None, compare=False)  # to be asked before the snapshot opens
+    database: str | None = None  # that holds the schemas. None where each schema is a database.
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Naming:
     keeps_schemas: bool
     fit: Callable[[str], str]  # a name cut to the engine's limit
     fold: Callable[[str], str]  # equal for two names that mean the same table
+    fit_column: Callable[[str], str] = str  # as `fit`, for a target that copies a source's own definitions
 
 
 class TableFinder:

@@ -77,7 +77,7 @@ def _partition(table: TableSchema, name: str, unit: str | None, zone: tzinfo) ->
     about = f"{table.name}: partition_by names"
     column = table.column(name)
     if column is None:
-        raise ConfigError(f"{about} no column {name!r}. {suggest(name, table.by_name)}")
+        raise ConfigError(f"{about} no column {name!r} of the target. {suggest(name, table.by_name)}")
     kind = column.type.kind
     if unit and kind not in MOMENTS:
         raise ConfigError(f"{about} the {unit} of {name!r}, which is {column.type}. Choose a date or timestamp.")

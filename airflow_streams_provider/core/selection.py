@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .errors import ConfigError, suggest
 from .inheritance import unselected_source_children
 from .listing import Listing, Naming, Relation, TableFinder
-from .names import OWN_PREFIX, split_name
+from .names import OWN_PREFIX
 from .places import Database
 from .schema import TableName
 from .secrecy import shown
 from .spec import StreamSpec, Table
 from .table_request import TableRequest
+from .target_names import TableNamer, has_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,7 @@ class Selected(TableRequest):
     """A table of the source, with the options that the user gave for it."""
 
     options: Table
+    namer: TableNamer = field(compare=False, repr=False)
     full_refresh: bool = False
     origin: tuple[tuple[str, str], ...] = ()  # for a cursor: see `Cursor.origin`
 
@@ -27,10 +29,12 @@ class Selected(TableRequest):
 def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[list[Selected], list[str]]:
     """The selected tables, and warnings about what is left out."""
     choice = _Choice(spec, listing)
+    is_confined = isinstance(spec.target, Database) and bool(spec.target.schema)
+    namer = TableNamer(listing, naming, spec.naming, is_confined)
     selected = [
         Selected(
             source=relation,
-            target=_target_name(spec, table, relation, listing, naming),
+            target=namer.name(spec.target_name_of(table), relation.name),
             query=table.query,
             where=table.where,
             columns=table.columns,
@@ -41,17 +45,18 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
             cursor=table.cursor,
             version=table.version,
             options=table,
+            namer=namer,
             full_refresh=relation.name in choice.refreshed,
         )
         for table, relation in choice.chosen
     ]
     if problems := choice.problems + _collisions(selected, naming):
         raise ConfigError("\n".join(problems))
-    shortened = [
-        f"{item.source.name} is named {item.target.name!r} in the target, whose names are shorter."
-        for item in selected
-        if not item.options.target_name and item.target.name != item.source.name.name
-    ]
+    shortened = []
+    for item in selected:
+        template, source = spec.target_name_of(item.options), item.source.name
+        if has_fields(template) and item.target.name != namer.full_name(template, source).name:
+            shortened.append(f"{source} is named {item.target.name!r} in the target, whose names are shorter.")
     return selected, choice.warnings + shortened
 
 
@@ -142,17 +147,6 @@ def not_copied(spec: StreamSpec, listing: Listing) -> list[str]:
     }
     names = {kind: [str(n) for n in found if listing.schema in (None, n.schema)] for kind, found in left.items()}
     return [f"{kind} are not copied: {', '.join(sorted(set(found)))}." for kind, found in names.items() if found]
-
-
-def _target_name(spec: StreamSpec, table: Table, source: Relation, listing: Listing, naming: Naming) -> TableName:
-    schema, name = split_name(table.target_name) if table.target_name else (None, source.name.name)
-    if schema and not naming.default_schema:
-        schema, name = None, f"{schema}.{name}"
-    if not schema:
-        is_confined = isinstance(spec.target, Database) and spec.target.schema
-        keeps_schema = naming.keeps_schemas and not is_confined and source.name.schema != listing.default_schema
-        schema = source.name.schema if keeps_schema else naming.default_schema
-    return TableName(naming.fit(schema), naming.fit(name))
 
 
 def _collisions(selected: Iterable[Selected], naming: Naming) -> list[str]:

@@ -22,7 +22,6 @@ from pydantic import (
 )
 from pydantic_core import PydanticKnownError
 
-from .added_columns import SHARD_LENGTH
 from .errors import ConfigError, suggest
 from .files import Files, split_extensions
 from .masking import MaskKind
@@ -31,6 +30,8 @@ from .naming import NameStyle
 from .options import Options, Text
 from .places import Database, Frame, framed
 from .policies import SchemaPolicy
+from .shards import checked_shard, name_with_shard
+from .target_names import OWN_NAME, checked_target_name
 
 
 def member(choices: type[StrEnum]) -> Callable[[Any], Any]:
@@ -73,17 +74,12 @@ def _type_name(spelling: str) -> str:
     return spelling.strip()
 
 
-def _shard_value(value: str | int) -> str | int:
-    if isinstance(value, str) and not is_template(value) and len(value) > SHARD_LENGTH:
-        raise ValueError(f"has a value of {len(value)} characters, and takes at most {SHARD_LENGTH}.")
-    return value
-
-
 Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
 TypeName = Annotated[str, AfterValidator(_type_name)]
 # YAML reads a bare null as None.
 Masks = dict[Text, Annotated[MaskKind, BeforeValidator(lambda v: "null" if v is None else v)]]
-ShardValue = Annotated[StrictInt | Text, Field(union_mode="left_to_right"), AfterValidator(_shard_value)]
+ShardValue = Annotated[StrictInt | Text, Field(union_mode="left_to_right")]
+TargetName = Annotated[Text, AfterValidator(checked_target_name)]
 Seconds = Annotated[
     float,
     BeforeValidator(lambda v: v.total_seconds() if isinstance(v, timedelta) else v),
@@ -113,7 +109,7 @@ class Table(Options):
     templated = ("name", "target_name", "columns", "where", "query", "primary_key", "window", "cursor", "version")
 
     name: Text
-    target_name: Text | None = None
+    target_name: TargetName | None = None
     columns: Annotated[Texts, Field(min_length=1)] | None = None
     where: Text | None = None
     query: Text | None = None
@@ -221,14 +217,14 @@ class StreamSpec(Options):
     schema_policy: Annotated[SchemaPolicy, BeforeValidator(member(SchemaPolicy))] = SchemaPolicy.FAIL_IF_EXISTS
     write_mode: Mode = WriteMode.FAIL_IF_NOT_EMPTY
     exclude: Texts = ()
-    target_name: Text | None = None
+    target_name: TargetName | None = None
     naming: NameStyle | None = None
     exclude_columns: Texts = ()
     mask: Masks = Field(default_factory=dict)
     mask_key: Text | None = None
     type_map: dict[Text, TypeName] = Field(default_factory=dict)
     loaded_at: Text | None = None
-    shard: dict[Text, ShardValue] = Field(default_factory=dict)
+    shard: Annotated[dict[Text, ShardValue], AfterValidator(checked_shard)] = Field(default_factory=dict)
     soft_delete: Text | None = None
     structure_only: bool = False
     indexes: bool = True
@@ -273,10 +269,13 @@ class StreamSpec(Options):
     @property
     def state_name(self) -> str:
         """What the stream's state is kept under."""
-        return self.name or f"{self.source} to {self.target}"
+        return name_with_shard(self.name or f"{self.source} to {self.target}", self.shard)
 
     def mode_of(self, table: Table) -> WriteMode:
         return table.write_mode or self.write_mode
+
+    def target_name_of(self, table: Table) -> str:
+        return table.target_name or self.target_name or OWN_NAME
 
     @property
     def modes(self) -> set[WriteMode]:
@@ -310,6 +309,7 @@ class StreamSpec(Options):
         if self.mode == "cdc":
             self._check_cdc()
         self._check_source_and_rejects()
+        self._check_target_name()
         self._check_shaping()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
             raise ValueError(f"write_sql decides what is written, so it can't go with {', '.join(sorted(beside))}.")
@@ -339,6 +339,16 @@ class StreamSpec(Options):
             raise ValueError("rejects must name a .csv or .jsonl file.")
         if isinstance(self.source, Files) and self.source.path == self.rejects.path:
             raise ValueError("rejects would overwrite the source. Give it another path.")
+
+    def _check_target_name(self) -> None:
+        if not self.target_name or OWN_NAME in self.target_name or is_template(self.target_name):
+            return
+        names = [table.name for table in self.tables or [Table("*")] if not table.target_name]
+        if len(names) > 1 or any("*" in name or "?" in name for name in names):
+            raise ValueError(
+                f"target_name={self.target_name!r} would give every table the same name. "
+                f"Put {OWN_NAME} in it, or set it for one table: Table(name, target_name=)."
+            )
 
     def _check_shaping(self) -> None:
         masks = [self.mask, *(table.mask for table in self.tables or ())]

@@ -119,6 +119,11 @@ def mentioned(sql: str, engine: str, columns: Iterable[str]) -> set[str]:
     return {column for column in columns if column.casefold() in names}
 
 
+def plain_words(sql: str, engine: str) -> list[str]:
+    """The tokens, without the quotes that a design puts around a plain name, and that a server leaves out."""
+    return [re.sub(r'^"([a-z_][a-z0-9_]*)"$', r"\1", token.text) for token in tokens(sql, engine)]
+
+
 def signature(sql: str, engine: str, columns: Iterable[str]) -> frozenset[str]:
     """An expression's columns, constants and comparisons: what stays when a server prints it in its own way."""
     marks = {column.casefold() for column in mentioned(sql, engine, columns)}

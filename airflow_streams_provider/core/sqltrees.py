@@ -1,5 +1,6 @@
 """Compares two expressions by their structure."""
 
+from collections.abc import Callable
 from typing import Final
 
 import sqlglot
@@ -13,6 +14,9 @@ _SQLGLOT_NAMES: Final = {
     "mariadb": "mysql",
     "sqlite": "sqlite",
     "mssql": "tsql",
+    "oracle": "oracle",
+    "doris": "doris",
+    "duckdb": "duckdb",
 }
 
 
@@ -24,6 +28,27 @@ def have_same_tree(ours: str, theirs: str, engine: str) -> bool:
     except sqlglot.errors.SqlglotError:
         return False
     return _normalized(trees[0], dialect) == _normalized(trees[1], dialect)
+
+
+def differ_only_in_columns(before: str, after: str, engine: str, new_name: Callable[[str], str | None]) -> bool:
+    """Whether `after` is `before` with the new name of each column. That name is None for an unknown column."""
+    dialect = _SQLGLOT_NAMES.get(language(engine))
+    try:
+        old, new = (sqlglot.parse_one(sql, read=dialect) for sql in (before, after))
+    except sqlglot.errors.SqlglotError:
+        return False
+    old_columns, new_columns = list(old.find_all(exp.Column)), list(new.find_all(exp.Column))
+    if len(old_columns) != len(new_columns):
+        return False
+    for was, now in zip(old_columns, new_columns, strict=True):
+        if not (isinstance(was.this, exp.Identifier) and isinstance(now.this, exp.Identifier)):
+            return False
+        wanted = new_name(was.name.lower() if dialect == "postgres" and not was.this.quoted else was.name)
+        is_unchanged = now.name == was.name and now.name.casefold() == (wanted or "").casefold()
+        if now.name != wanted and not is_unchanged:
+            return False
+        was.set("this", now.this.copy())
+    return old == new
 
 
 def _normalized(node: object, dialect: str | None) -> object:

@@ -1,6 +1,6 @@
 """What `transfer` asks of a source that has no catalog: files, frames and queries over them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol, runtime_checkable
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..core.errors import DataError
 from ..core.plan import Read
 from ..core.remedies import Remedy
-from ..core.schema import TableName, TableSchema
+from ..core.schema import Column, TableName, TableSchema
 
 _SET_ROWS_ASIDE: Final = Remedy("set such rows aside with max_bad_rows", uses="max_bad_rows")
 
@@ -55,8 +55,10 @@ class Rejects:
 class Expected:
     """The columns that a table's rows will go into, as far as they are settled."""
 
-    target: TableSchema | None = None
+    target: TableSchema | None = None  # under the source's names, as far as the options tell those
     widens: bool = False  # the schema policy may still widen them
+    # Given all of the source's names: the target's column for each, unless it lacks one or that holds other values.
+    columns_for: Callable[[Sequence[str]], Mapping[str, Column]] = lambda names: {}
 
 
 @runtime_checkable

@@ -9,7 +9,9 @@ from airflow.sdk import BaseOperator, Context
 from ..core.attempt import Attempt
 from ..core.files import Files
 from ..core.names import digest
+from ..core.places import Database
 from ..core.spec import StreamSpec, Table, is_template
+from ..core.target_names import OWN_NAME
 
 # How often this process has called `execute`, by task instance, try and name of the work.
 _execute_calls = Counter[tuple[object, ...]]()
@@ -94,9 +96,14 @@ def templated_targets(unrendered: StreamSpec, rendered: StreamSpec) -> frozenset
     """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
     target = unrendered.target
     place = target.path if isinstance(target, Files) else f"{target.database} {target.schema}"
+    source = unrendered.source
+    origin = f"{source.database} {source.schema}" if isinstance(source, Database) else ""
     names = set()
     for before, after in zip(_filtered_tables(unrendered), _filtered_tables(rendered), strict=False):
-        if is_template(place) or is_template(before.target_name or before.name):
+        name = unrendered.target_name_of(before)
+        has_varying_table = OWN_NAME in name and is_template(before.name)
+        has_varying_origin = ("{database}" in name or "{schema}" in name) and is_template(origin)
+        if is_template(place) or is_template(name) or has_varying_table or has_varying_origin:
             names.add(after.name)
     return frozenset(names)
 

@@ -13,6 +13,7 @@ from ..core.options import Options
 from ..core.places import Database, framed
 from ..core.plan import Phase
 from ..core.policies import SchemaPolicy
+from ..core.target_names import has_fields
 from ..core.spec import Query, Table, is_template
 from ..stream import Stream
 from .arguments import STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream, check_partial_arguments
@@ -122,7 +123,8 @@ class StreamOperator(BaseOperator):
         names = []
         for table in tables:
             if isinstance(table, Table):
-                names.append(table.target_name or table.name)
+                own_name = table.target_name
+                names.append(own_name if own_name and not has_fields(own_name) else table.name)
             elif table:
                 names.append(str(table))
         return self.as_label(", ".join(names) or str(index))

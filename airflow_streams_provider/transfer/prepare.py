@@ -22,6 +22,7 @@ from ..core.task import Task
 from ..engines.base import ChecksDefinitions, ParallelSource, Source, Target
 from ..engines.schemaless import Expected, SchemalessSource
 from ..engines.values.convert import LOOSE_TEXT
+from .expected import expected_tables
 from .guards import run_guards
 from .ledger import Ledger
 from .progress import Progress
@@ -73,7 +74,8 @@ def prepare(
         task, readers = replace(task, parallelism=1), ()
 
     if isinstance(source, SchemalessSource):
-        source.expect(_expected(task, selected, target), task.max_bad_rows)
+        found = target.inspect([item.target for item in selected], [], task.request)
+        source.expect(expected_tables(job, selected, found, target.dialect), task.max_bad_rows)
     described = source.describe(selected)
     if isinstance(source, SchemalessSource):
         notes += [warning("source", None, text) for text in source.warnings]
@@ -126,22 +128,6 @@ def _share_snapshot(source: Source, selected: Sequence[Selected], readers: Seque
     if isinstance(source, ParallelSource):
         return source.share_snapshot(selected, readers)
     return "This source can't be divided."
-
-
-def _expected(task: Task, selected: Sequence[Selected], target: Target) -> dict[TableName, Expected]:
-    """For a source without a catalog: the columns of each table that stays, and those whose type the user gave."""
-    state = target.inspect([item.target for item in selected], [], task.request)
-    keeps_tables = not (task.applies_policy and task.drops_tables) and not task.write_sql
-    widens = task.applies_policy and task.policy is SchemaPolicy.EVOLVE
-    expected = {}
-    for item in selected:
-        table = state.tables[item.target].schema if keeps_tables and item.target in state.tables else None
-        if types := {name: native for name, native in item.types.items() if not (table and table.column(name))}:
-            given = TableSchema(item.target, "", tuple(Column(name, LOOSE_TEXT) for name in types), loose=True)
-            (designed,), _ = target.dialect.design([Draft(given, item.source.name, types)], state)
-            table = replace(designed, columns=(table.columns if table else ()) + designed.columns)
-        expected[item.target] = Expected(table, widens)
-    return expected
 
 
 def with_overlap(state: TargetState, selected: Sequence[TableRequest], source: Source, target: Target) -> TargetState:

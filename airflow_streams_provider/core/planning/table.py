@@ -10,6 +10,7 @@ from ..remedies import SET_TARGET_NAME, Remedy
 from ..schema import TableName, TableSchema
 from . import earlier_tries
 from .guards import check_backfill, shrink_guard
+from .moved_columns import check_moved_columns
 from .schema_policy import apply_schema_policy
 from .table_context import TableContext
 from .write_mode import check_emptiness, plan_load
@@ -28,6 +29,7 @@ def plan_table(table: TableContext, whole: Collection[TableName]) -> TablePlan:
     if done := earlier_tries.already_written(table, plan):
         return done
     check_emptiness(table, plan)
+    check_moved_columns(table, plan)
     plan = earlier_tries.refuse_if_forgotten(table, plan)
     check_backfill(table, plan)
     return replace(plan, guard=shrink_guard(table, plan))
@@ -37,7 +39,7 @@ def _check_name(table: TableContext) -> None:
     task, state = table.task, table.state
     if kind := state.others.get(table.name):
         table.refuse("not_a_table", f"It is a {kind} in the target, not a table.", SET_TARGET_NAME)
-    _check_shortened_name(table)
+    _check_shared_name(table)
     replaces_rows = table.mode.deletes in (Deletes.EVERYTHING, Deletes.MISSING, Deletes.WINDOW)
     may_lose_rows = replaces_rows or task.drops_tables or task.follows_log
     if table.name in state.own_sources or (may_lose_rows and table.name in state.read_by_source):
@@ -45,17 +47,18 @@ def _check_name(table: TableContext) -> None:
         table.refuse("same_table", "The source and the target are the same table.", remedy)
 
 
-def _check_shortened_name(table: TableContext) -> None:
-    """Tables that other tasks copy may have the same name, once it is cut to the target's limit."""
-    own, short = table.job.source.name.name, table.name.name
+def _check_shared_name(table: TableContext) -> None:
+    """A table that another task copies may get the same name, once that is respelled or cut to the target's limit."""
+    own, target_for = table.job.source.name, table.job.target_for
     other = table.history.last_run.get("source_table")
-    is_cut = not table.job.has_own_target_name and own != short and own.startswith(short)
-    if is_cut and other not in (None, own) and other.startswith(short):
-        table.refuse(
-            "name_collision",
-            f"It is the copy of {other!r}, and {own!r} is cut to the same name.",
-            Remedy("give one of them its own Table(..., target_name=)", uses="target_name"),
-        )
+    if not target_for or other in (None, own.name) or target_for(TableName(own.schema, other)) != table.name:
+        return
+    how = "is cut or respelled" if table.job.naming else "is cut"
+    table.refuse(
+        "name_collision",
+        f"It is the copy of {other!r}, and {own.name!r} {how} to the same name.",
+        Remedy("give one of them its own Table(..., target_name=)", uses="target_name"),
+    )
 
 
 def _fall_back_to_append(table: TableContext) -> None:
@@ -66,7 +69,7 @@ def _fall_back_to_append(table: TableContext) -> None:
     can_only_add = kept and not target_key and table.dialect.capabilities.storage is Storage.BULK_LOADS
     if table.source_key and not can_only_add:
         return
-    if not (target_key and all(map(table.job.copied.column, target_key))):
+    if not (target_key and all(map(table.wanted.column, target_key))):
         table.mode = APPEND
         table.warn("appended_without_key", "It has no key, so its rows are appended. To upsert, set primary_keys.")
 
@@ -74,7 +77,8 @@ def _fall_back_to_append(table: TableContext) -> None:
 def _plan_write_sql(table: TableContext) -> TablePlan:
     """The user's statement may write anywhere, so no table is looked at."""
     job, receipt = table.job, table.receipt
-    target = TableSchema(table.name, table.dialect.engine, job.columns.sources)
+    columns = tuple(replace(column.source, name=column.name) for column in job.columns.columns)
+    target = TableSchema(table.name, table.dialect.engine, columns)
     plan = TablePlan(job.source.name, target, Action.KEEP)
     if job.cursor:
         problem = "A cursor reads rows again, which write_sql would write twice."
@@ -82,5 +86,5 @@ def _plan_write_sql(table: TableContext) -> TablePlan:
     if receipt and receipt.counts is not None and receipt.generation == table.task.attempt.generation:
         return replace(plan, done=receipt.counts)
     read = replace(job.read(), range=job.window.range() if job.window else None)
-    load = Load(read, target, job.columns.sources, APPEND, Read(target), label=table.source_key)
+    load = Load(read, target, columns, APPEND, Read(target), label=job.columns.target_names(table.source_key))
     return replace(plan, load=load if table.task.plans_rows else None)

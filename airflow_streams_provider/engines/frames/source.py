@@ -205,7 +205,7 @@ class BatchSource(ABC):
         table = TableSchema(name, "duckdb", tuple(Column(column, TEXT) for column in names), loose=True)
         request = item.spelled_as(table)
 
-        existing = _typed_columns(target, names)
+        existing = _typed_columns(expected, names)
         unsettled = [
             column
             for column in _needed_columns(request, names)
@@ -285,10 +285,10 @@ class BatchSource(ABC):
         pass
 
 
-def _typed_columns(target: TableSchema, names: Iterable[str]) -> dict[str, Column]:
+def _typed_columns(expected: Expected, names: Sequence[str]) -> dict[str, Column]:
     """The target's column for each of the source's names, unless it lacks one or that one takes any value."""
-    columns = {name: target.column(name) for name in names}
-    return {name: column for name, column in columns.items() if column and Trait.ANY not in column.type.traits}
+    columns = expected.columns_for(names)
+    return {name: column for name, column in columns.items() if Trait.ANY not in column.type.traits}
 
 
 def _needed_columns(request: TableRequest, names: Sequence[str]) -> Sequence[str]:

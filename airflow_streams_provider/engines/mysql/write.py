@@ -55,7 +55,10 @@ class MySqlTarget(SqlTarget):
         return self.session.normalize_name(self.session.database)
 
     def naming(self) -> Naming:
-        return Naming(self.default_schema(), False, lambda name: self.session.normalize_name(shortened(name)), str)
+        def fit(name: str) -> str:
+            return self.session.normalize_name(shortened(name))
+
+        return Naming(self.default_schema(), keeps_schemas=False, fit=fit, fold=str, fit_column=shortened)
 
     @cached_property
     def _identity_lock(self) -> str:

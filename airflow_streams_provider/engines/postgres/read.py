@@ -80,7 +80,9 @@ class PostgresSource(ParallelSqlSource):
         self.session.script("COMMIT")
         schema = self.session.endpoint.database.schema
         find_children = self._find_children if uses_inheritance else None
-        return Listing(tuple(relations), self.session.current_schema, schema, routines, sequences, find_children)
+        default_schema = self.session.current_schema
+        database = self.session.connection.pgconn.db.decode(errors="replace")
+        return Listing(tuple(relations), default_schema, schema, routines, sequences, find_children, database)
 
     def _find_children(
         self, parents: Sequence[TableName], ignored: Collection[TableName]

@@ -46,7 +46,7 @@ class SqliteSource(SqlSource):
             Relation(TableName("", name), "table" if kind == "virtual" else kind)
             for name, kind in relation_kinds(self.session).items()
         ]
-        return Listing(tuple(relations), "", None)
+        return Listing(tuple(relations), "", None, database=Path(self.session.endpoint.path or "").stem)
 
     def is_in(self, target: Target) -> bool:
         same = target.identity() == file_identity(self.session.endpoint.path)

@@ -13,6 +13,8 @@ from ...core.dialect import Storage
 from ...core.errors import ConfigError
 from ...core.job import Job
 from ...core.listing import Listing, Relation
+from ...core.names import split_name
+from ...core.naming import respelled
 from ...core.plan import ORDINARY_PHASES, Phase
 from ...core.planning.planner import make_plan
 from ...core.schema import TableName
@@ -98,7 +100,10 @@ def _select(job: Job, target: ReplicaTarget) -> tuple[Selected, list[str]]:
             f"changes add to a table that stays, so {spec.schema_policy} can't apply. Use create_missing_only."
         )
     (table,) = spec.tables
-    named = spec.replace(tables=[table.replace(target_name=table.target_name or table.name)])
+    named = spec
+    if not (table.target_name or spec.target_name):  # so that a schema in the table's name is the target's
+        parts = [f'"{respelled(part, spec.naming)}"' for part in split_name(table.name) if part]
+        named = spec.replace(tables=[table.replace(target_name=".".join(parts) if spec.naming else table.name)])
     listing = Listing((Relation(TableName("", table.name)),), "", None)
     (item,), warnings = select_tables(named, listing, target.naming())
     return item, warnings

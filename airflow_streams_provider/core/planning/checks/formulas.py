@@ -1,6 +1,5 @@
 """Whether a target's generated columns provably compute the values that the source has."""
 
-import re
 from collections.abc import Iterator
 
 from ...column_map import BoundColumn
@@ -9,7 +8,7 @@ from ...findings import Finding, error
 from ...plan import TablePlan
 from ...remedies import Remedy, use_policy
 from ...schema import Column, Default
-from ...sqltext import tokens
+from ...sqltext import plain_words
 from ...types import NUMBERS
 
 
@@ -56,13 +55,8 @@ def _why_values_may_differ(
 
 def _is_same_formula(ours: str, theirs: str, engine: str) -> bool:
     """A server that is given a formula as another one printed it may print it differently again."""
-    if _words(ours, engine) == _words(theirs, engine):
+    if plain_words(ours, engine) == plain_words(theirs, engine):
         return True
     from ...sqltrees import have_same_tree  # sqlglot is slow to import, and seldom needed
 
     return have_same_tree(ours, theirs, engine)
-
-
-def _words(sql: str, engine: str) -> list[str]:
-    """Without the quotes that a design puts around a plain name."""
-    return [re.sub(r'^"([a-z_][a-z0-9_]*)"$', r"\1", token.text) for token in tokens(sql, engine)]

@@ -5,7 +5,7 @@ from typing import Final
 from sqlglot import exp
 
 from ....core.schema import Column, TableSchema
-from ....core.sqltext import language
+from ....core.sqltext import language, plain_words
 from ..syntax import Syntax
 
 MYSQLS: Final = ("mysql", "mariadb")
@@ -48,5 +48,7 @@ class TablePair:
         if not source or not target:
             raise Unproven
         if target.generated:  # the target computes it itself, so the formulas must be the same
-            require(source.generated and source.generated.sql == target.generated.sql)
+            engine = self._source_table.engine
+            formula = plain_words(source.generated.sql, engine) if source.generated else None
+            require(formula == plain_words(target.generated.sql, engine))
         return source, target
