@@ -41,6 +41,7 @@ class Job:
     @cached_property
     def task(self) -> Task:
         spec = self.spec
+        of_columns = [native for table in spec.tables or () for native in table.types.values()]
         return Task(
             attempt=self.attempt,
             phases=self.phases,
@@ -53,7 +54,7 @@ class Job:
             files=spec.target if isinstance(spec.target, Files) else None,
             ledger_schema=spec.ledger_schema,
             time_zone=self._given_zone or self.attempt.timezone,
-            named_types=frozenset(native for table in spec.tables or () for native in table.types.values()),
+            named_types=frozenset([*spec.type_map.values(), *of_columns]),
             excluded=spec.exclude,
             shard=spec.shard,
             knows_write_mode=self.knows_write_mode,
@@ -89,19 +90,19 @@ class Job:
         time = time or datetime.now(UTC)
         return [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
 
-    def column_map(self, item: Selected, sources: Iterable[Column], time: datetime | None = None) -> ColumnMap:
-        """Where the options put these columns of the table."""
+    def column_map(self, item: Selected, source: TableSchema, time: datetime | None = None) -> ColumnMap:
+        """Where the options put the table's columns. `item` spells them as the table does."""
         spec = self.spec
         keeps_history = rules_of(spec.mode_of(item.options)).keeps_history
         added = added_columns(spec.shard, spec.loaded_at, time or datetime.now(UTC), keeps_history=keeps_history)
-        return ColumnMap.of(sources, tuple(column_rules(spec, item, self.mask_key)), list(added))
+        in_order = [source.by_name[name] for name in item.columns or source.by_name]
+        return ColumnMap.of(in_order, tuple(column_rules(spec, item, self.mask_key, source)), list(added))
 
     def _resolve(self, item: Selected, source: TableSchema, time: datetime) -> TableJob:
         spec, options = self.spec, item.options
         item = item.spelled_as(source)
-        in_order = [source.by_name[name] for name in item.columns or source.by_name]
         mode, template = self._rules(spec.mode_of(options)), spec.target_name_of(options)
-        columns = self.column_map(item, in_order, time)
+        columns = self.column_map(item, source, time)
         refuse_equal_names(source.name, columns)
         return TableJob(
             source=source,

@@ -44,7 +44,7 @@ def _with_chosen_types(
     """The target's table, with a column for each of `types` that it lacks."""
     # The source is not described yet, so each option spells a column in its own way.
     mentioned = TableSchema(item.source.name, "", _text_columns(item.rename))
-    columns = job.column_map(item, ())
+    columns = _naming_rules(job, item, ())
     types = {}
     for name, native in item.types.items():
         renamed = mentioned.column(name)
@@ -63,7 +63,7 @@ def _columns_for(job: Job, item: Selected, table: TableSchema, names: Sequence[s
     source = TableSchema(item.source.name, "", _text_columns(names))
     # The options that are left out here may be about the input of a transform.
     item = replace(item, window=None, cursor=None).spelled_as(source)
-    columns = job.column_map(item, source.columns)
+    columns = _naming_rules(job, item, names)
     taken = {column.name.casefold() for column in columns.columns}
     found = {column.source.name: table.column(column.name) for column in columns.columns if not column.is_masked}
     for column in columns.excluded:  # a filter or a cursor may still read it
@@ -78,7 +78,7 @@ def _under_source_names(job: Job, item: Selected, table: TableSchema) -> TableSc
 
     Respelling can't be undone, so a column has the source's own name only if an option mentions it.
     """
-    columns = job.column_map(item, ())
+    columns = _naming_rules(job, item, ())
     added = {column.name for column in columns.added} | {job.spec.soft_delete}
     in_filter = [token.name for token in tokens(item.where or "", "duckdb") if not token.is_string]
     mentioned = [*_names_in_options(item), *in_filter]
@@ -89,6 +89,13 @@ def _under_source_names(job: Job, item: Selected, table: TableSchema) -> TableSc
         if column.name not in added and columns.target_name(name).casefold() == column.name.casefold():
             named.append(replace(column, name=name))
     return replace(table, columns=tuple(named))
+
+
+def _naming_rules(job: Job, item: Selected, names: Sequence[str]) -> ColumnMap:
+    """Where these columns go. Their types are not known yet, so the rules about types have no part in it."""
+    untyped = replace(job, spec=job.spec.replace(type_map={})) if job.spec.type_map else job
+    source = TableSchema(item.source.name, "", _text_columns(names))
+    return untyped.column_map(replace(item, columns=item.columns if names else None, types={}), source)
 
 
 def _is_renamed(columns: ColumnMap, name: str) -> bool:

@@ -19,6 +19,7 @@ from ..core.state import TargetState
 from ..core.table_job import TableJob
 from ..core.table_request import TableRequest
 from ..core.task import Task
+from ..core.type_map import unused_keys, with_mapped_types
 from ..engines.base import ChecksDefinitions, ParallelSource, Source, Target
 from ..engines.schemaless import Expected, SchemalessSource
 from ..engines.values.convert import LOOSE_TEXT
@@ -73,12 +74,18 @@ def prepare(
         notes.append(warning("not_parallel", None, f"{obstacle} One connection reads it, whatever parallelism says."))
         task, readers = replace(task, parallelism=1), ()
 
+    creation_notes = [warning("not_copied", None, text) for text in not_copied(job.spec, listing)]
+    described = _describe(job, selected, source, target)
+    if job.spec.type_map:
+        tables = job.resolve(selected, described)
+        if isinstance(source, SchemalessSource):  # its columns have the target's types once the table exists
+            creation_notes += unused_keys(job.spec.type_map, tables)
+            selected = with_mapped_types(selected, tables)
+            described = _describe(job, selected, source, target)
+        else:
+            notes += unused_keys(job.spec.type_map, tables)
     if isinstance(source, SchemalessSource):
-        found = target.inspect([item.target for item in selected], [], task.request)
-        source.expect(expected_tables(job, selected, found, target.dialect), task.max_bad_rows)
-    described = source.describe(selected)
-    if isinstance(source, SchemalessSource):
-        notes += [warning("source", None, text) for text in source.warnings]
+        notes += [warning("source", None, text) for text in dict.fromkeys(source.warnings)]
     notes += [warning("cursor_may_miss_rows", None, text) for text in blind_spots(source, selected, watermarks)]
     selected = with_origins(source, job.spec.source, selected)
     tables = job.resolve(selected, described)
@@ -86,13 +93,19 @@ def prepare(
     state = target.inspect([table.target for table in tables], described, task.request)
     if is_same_database:
         state = with_overlap(state, selected, source, target)
-    creation_notes = [warning("not_copied", None, text) for text in not_copied(job.spec, listing)]
     planner = partial(make_plan, task, tables, dialect=target.dialect, notes=notes, creation_notes=creation_notes)
     prepared = plan_with_ledger(task, tables, state, target, planner)
     prepared = replace(
         prepared, default_schema=listing.default_schema, readers=[source, *readers], watermarks=watermarks
     )
     return prepared.guarded(source, target) if guards else prepared
+
+
+def _describe(job: Job, selected: Sequence[Selected], source: Source, target: Target) -> list[TableSchema]:
+    if isinstance(source, SchemalessSource):
+        state = target.inspect([item.target for item in selected], [], job.request)
+        source.expect(expected_tables(job, selected, state, target.dialect), job.task.max_bad_rows)
+    return source.describe(selected)
 
 
 def plan_with_ledger(

@@ -101,7 +101,7 @@ def test_a_default_that_cannot_be_copied_is_named(source, target):
     source.run(*SEQUENCED, "ALTER TABLE t ADD n int DEFAULT (char_length(mood))")
     report = run(source.account("GRANT SELECT ON {db}.t TO {user}"), target, tables=[Table("t", columns=["id", "n"])])
     assert f"the account can't read the sequence {source.name}.sq" in warnings(report)
-    assert "it uses the column 'mood', which columns omits" in warnings(report)
+    assert "it uses the column 'mood', which is not copied" in warnings(report)
     assert target.all("t") == [(10, 1), (15, 1)]
 
 

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Final
 
 from ..column_map import MappedColumn, Role
 from ..dialect import Draft
 from ..findings import Finding, warning
 from ..names import derived
-from ..schema import Column, Constant, ForeignKey, Index, TableName, TableSchema, index_on
-from ..sqltext import mentioned
+from ..schema import Check, Column, Default, ForeignKey, Index, TableName, TableSchema, index_on
+from ..sqlcolumns import ColumnUses
+from ..sqltext import language
 from ..table_job import TableJob
 from ..types import Trait
 from .history_table import with_history
+from .renamed_table import Renamer
 from .reshaped_keys import not_unique
 from .sharded_table import sharded, sharded_foreign_key
+
+_NOT_REWRITTEN: Final = "it may use a column that is renamed, and its SQL can't be rewritten with certainty"
 
 
 def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]:
@@ -32,41 +37,42 @@ def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]
                 table.columns.native_types,
                 is_upserted=is_upserted,
                 is_updated=is_upserted or table.mode.updates,
+                nulled=frozenset(column.name for column in table.columns.columns if column.is_nulled),
             )
         )
     return drafts, findings
 
 
 class _Projection:
-    """One table without its foreign keys. It works with the source's names, and renames at the end."""
+    """One table without its foreign keys. Its indexes have the target's names as soon as they are chosen."""
 
     def __init__(self, job: TableJob, findings: list[Finding]) -> None:
         self._job, self._source, self._findings = job, job.source, findings
+        self._renamer = Renamer(job)
         mapped = job.columns.columns
-        nulled = {column.source.name for column in mapped if column.source.computed == Constant(None)}
-        self._omitted = (job.source.by_name.keys() - job.columns.by_source.keys()) | nulled
-        self._renamed = {column.source.name for column in mapped if column.name != column.source.name}
-        self._retyped = {column.source.name for column in mapped if column.native_type or column.is_masked}
+        # For each column whose values the copy lacks, what has become of it.
+        self._gone = dict.fromkeys(job.source.by_name.keys() - job.columns.by_source.keys(), "is not copied")
+        self._gone |= {column.source.name: "is masked" for column in mapped if column.is_nulled}
+        self._changed = self._gone | {column.source.name: "is masked" for column in mapped if column.is_masked}
+        self._retyped = {column.source.name: "gets another type" for column in mapped if column.native_type}
 
     def table(self) -> TableSchema:
         source = self._source
         indexes = self._copied_indexes()
-        for check in source.checks:
-            if not self._stays_valid(check.sql):
-                self._leave_out(f"check {check.name or check.sql}")
+        checks = self._copied_checks()
         for what in (*source.left_behind, *(f"trigger {trigger.name}" for trigger in source.triggers)):
             self._warn("not_copied", f"The {what} is not copied.")
         indexes = self._with_window_index(self._with_declared_key(indexes))
         primary_key = next((index.columns for index in indexes if index.primary), ())
         if self._job.soft_delete:  # a deleted row stays, and its values may be used again
-            key = primary_key or source.key
+            key = primary_key or self._renamer.names(source.key)
             indexes = [not_unique(index) if index.unique and index.columns != key else index for index in indexes]
         table = replace(
             source,
             name=self._job.target,
             columns=tuple(self._column(column, primary_key) for column in self._job.columns.columns),
-            indexes=tuple(map(self._under_target_names, indexes)),
-            checks=tuple(check for check in source.checks if self._stays_valid(check.sql)),
+            indexes=tuple(indexes),
+            checks=tuple(checks),
             triggers=(),
             partitioned=False,
         )
@@ -78,36 +84,46 @@ class _Projection:
     def _warn(self, code: str, problem: str) -> None:
         self._findings.append(warning(code, self._job.target, problem))
 
-    def _leave_out(self, what: str) -> None:
-        self._warn("not_copied", f"The {what} is left out: it uses a column that columns omits or types changes.")
+    def _leave_out(self, what: str, cause: str) -> None:
+        self._warn("not_copied", f"The {what} is left out: {cause}.")
 
-    def _stays_valid(self, *expressions: str | None) -> bool:
-        """Whether these name no column that is left out, renamed or given another type."""
-        changed = self._omitted | self._renamed | self._retyped
-        return not any(sql and mentioned(sql, self._source.engine, changed) for sql in expressions)
+    def _obstacle(self, causes: Mapping[str, str], *expressions: str | None) -> str | None:
+        """Names one of these columns, if the expressions use any."""
+        for sql in filter(None, expressions if causes else ()):
+            if used := ColumnUses(sql, self._source).columns & causes.keys():
+                return _uses(min(used), causes)
+        return None
+
+    def _copied_checks(self) -> list[Check]:
+        copied = []
+        for check in self._source.checks:
+            obstacle = self._obstacle(self._changed, check.sql)
+            if not obstacle and (renamed := self._renamer.check(check)):
+                copied.append(renamed)
+            else:
+                self._leave_out(f"check {check.name or check.sql}", obstacle or _NOT_REWRITTEN)
+        return copied
 
     def _copied_indexes(self) -> list[Index]:
         copied = []
         for index in self._source.indexes:
             if not (index.unique or self._job.copies_indexes):
                 continue
-            if self._can_copy(index):
-                copied.append(index)
+            obstacle = self._obstacle_to(index)
+            if not obstacle and (renamed := self._renamer.index(index)):
+                copied.append(renamed)
             else:
-                self._leave_out(f"index {index.name}")
+                self._leave_out(f"index {index.name}", obstacle or _NOT_REWRITTEN)
         return copied
 
-    def _can_copy(self, index: Index) -> bool:
-        if self._omitted & set(index.columns):
-            return False
-        # A key can do without the engine's own definition, which has the old names.
-        changed = self._omitted if index.is_key else self._omitted | self._renamed
-        if index.definition and mentioned(index.definition, self._source.engine, changed):
-            return False
-        return self._stays_valid(index.where, *(part.expression for part in index.parts))
+    def _obstacle_to(self, index: Index) -> str | None:
+        if gone := self._gone.keys() & set(index.columns):
+            return _uses(min(gone), self._gone)
+        expressions = (part.expression for part in index.parts)
+        return self._obstacle(self._gone, index.definition) or self._obstacle(self._changed, index.where, *expressions)
 
     def _with_declared_key(self, indexes: list[Index]) -> list[Index]:
-        key = self._job.declared_key
+        key = self._renamer.names(self._job.declared_key)
         for index in _forbidding_versions(indexes, key):
             self._warn(
                 "not_copied",
@@ -123,28 +139,47 @@ class _Projection:
         job = self._job
         if not (job.window and job.copies_indexes):
             return indexes
-        name = job.window.column.name
-        if name not in job.columns.by_source or any(index.parts[0].column == name for index in indexes):
+        column = job.columns.by_source.get(job.window.column.name)
+        if not column or any(index.parts[0].column == column.name for index in indexes):
             return indexes
-        return [*indexes, index_on(derived(job.target.name, name), [name])]
-
-    def _under_target_names(self, index: Index) -> Index:
-        if not self._renamed:
-            return index
-        names = {name: column.name for name, column in self._job.columns.by_source.items()}
-        parts = tuple(replace(part, column=names.get(part.column or "")) for part in index.parts)
-        is_outdated = index.definition and mentioned(index.definition, self._source.engine, self._renamed)
-        return replace(index, parts=parts, definition=None if is_outdated else index.definition)
+        return [*indexes, index_on(derived(job.target.name, column.name), [column.name])]
 
     def _column(self, mapped: MappedColumn, primary_key: tuple[str, ...]) -> Column:
-        column = mapped.source
-        if column.generated and (mapped.native_type or not self._stays_valid(column.generated.sql)):
-            column = replace(column, generated=None, clause="")
+        column = replace(mapped.source, name=mapped.name)
+        if column.generated:
+            column = self._with_formula(column, column.generated, is_retyped=bool(mapped.native_type))
+        if column.default:
+            column = replace(column, default=self._default(column, column.default))
         gains_nulls = mapped.values.nulls_zero_dates and Trait.ZERO_DATES in column.type.traits
         nullable = (column.nullable or gains_nulls) and column.name not in primary_key
         # A column that is masked with NULL keeps its own type. The engine maps that of any other computed one.
-        computed = None if mapped.source.name in self._omitted and mapped.is_masked else column.computed
-        return replace(column, name=mapped.name, nullable=nullable, computed=computed)
+        return replace(column, nullable=nullable, computed=None if mapped.is_nulled else column.computed)
+
+    def _with_formula(self, column: Column, formula: Default, *, is_retyped: bool) -> Column:
+        obstacle = "it gets another type" if is_retyped else self._obstacle(self._retyped | self._changed, formula.sql)
+        if not obstacle and (renamed := self._renamer.expression(formula)):
+            return replace(column, generated=renamed)
+        problem = (
+            f"Column {column.name!r} is generated in the source. "
+            f"The copy holds its values, not its formula: {obstacle or _NOT_REWRITTEN}."
+        )
+        self._findings.append(warning("formula_not_copied", self._job.target, problem, column=column.name))
+        return replace(column, generated=None, clause="")
+
+    def _default(self, column: Column, default: Default) -> Default | None:
+        may_use_columns = language(self._source.engine) in ("mysql", "mariadb") and default.literal is None
+        if not may_use_columns:
+            return self._renamer.with_sequence_names(default)
+        obstacle = self._obstacle(self._gone, default.sql)
+        if not obstacle and (renamed := self._renamer.expression(default)):
+            return renamed
+        problem = f"The default of column {column.name!r}, {default.sql}, is left out: {obstacle or _NOT_REWRITTEN}."
+        self._findings.append(warning("default_not_copied", self._job.target, problem, column=column.name))
+        return None
+
+
+def _uses(column: str, causes: Mapping[str, str]) -> str:
+    return f"it uses the column {column!r}, which {causes[column]}"
 
 
 def _shard_columns(table: TableJob) -> tuple[str, ...]:
@@ -180,7 +215,7 @@ def _foreign_keys(
     findings: list[Finding],
 ) -> list[ForeignKey]:
     """`copies` go by the source's names, and `projected` by the target's."""
-    keys = []
+    keys, renamer = [], Renamer(child)
     for key in child.source.foreign_keys:
         parent = copies.get(key.parent)
         reason = _why_left_out(key, child, parent, projected[parent.target]) if parent else "that table is not selected"
@@ -189,7 +224,9 @@ def _foreign_keys(
             continue
         copied = replace(
             key,
+            name=renamer.constraint(key.name),
             table=child.target,
+            on_delete=renamer.action(key.on_delete),
             columns=child.columns.target_names(key.columns),
             parent=parent.target,
             parent_columns=parent.columns.target_names(key.parent_columns),

@@ -1,13 +1,14 @@
 """Gives the parts of a table's definition the names that they have in the target."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final
 
-from ..names import cut, derived, digest
+from ..names import cut, derived, digest, standard_quoted
 from ..naming import NameStyle, respelled
 from ..schema import Check, Default, Index, TableSchema
 from ..sqlcolumns import ColumnUses
+from ..sqltext import split
 from ..table_job import TableJob
 
 _NAME_BYTES: Final = 63  # that every engine takes
@@ -24,6 +25,17 @@ class Renamer:
     def constraint(self, name: str) -> str:
         """The name of an index, a check or a foreign key."""
         return self._constraints.get(name, name)
+
+    def names(self, columns: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.columns.get(name, name) for name in columns)
+
+    def action(self, action: str) -> str:
+        """What a foreign key does on a delete. PostgreSQL's may list columns, as in SET NULL (a, b)."""
+        words, _, listed = action.partition(" (")
+        if not (listed and self.columns):
+            return action
+        names = self.names(item[0].name for item in split(listed[:-1], self._source.engine))
+        return f"{words} ({', '.join(map(standard_quoted, names))})"
 
     def sql(self, sql: str) -> str | None:
         return ColumnUses(sql, self._source).renamed(self.columns) if self.columns else sql

@@ -287,7 +287,10 @@ class BatchSource(ABC):
 
 def _typed_columns(expected: Expected, names: Sequence[str]) -> dict[str, Column]:
     """The target's column for each of the source's names, unless it lacks one or that one takes any value."""
-    columns = expected.columns_for(names)
+    if expected.columns_for:
+        columns = expected.columns_for(names)
+    else:
+        columns = {name: found for name in names if expected.target and (found := expected.target.column(name))}
     return {name: column for name, column in columns.items() if Trait.ANY not in column.type.traits}
 
 
