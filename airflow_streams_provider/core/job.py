@@ -1,6 +1,6 @@
 """Resolves the user's options, once, into a `Task` and a `TableJob` for each table. The planner sees only those."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, partial
@@ -18,7 +18,7 @@ from .modes import ModeRules, rules_of
 from .naming import refuse_equal_names
 from .plan import ORDINARY_PHASES, Phase
 from .ranges import Window
-from .schema import Column, TableSchema
+from .schema import TableSchema
 from .selection import Selected
 from .spec import StreamSpec, UpsertIfKeyed
 from .state import TargetRequest
@@ -83,11 +83,9 @@ class Job:
     def advisor(self) -> Advisor:
         return Advisor(self.spec)
 
-    def resolve(
-        self, selected: Sequence[Selected], sources: Sequence[TableSchema], time: datetime | None = None
-    ) -> list[TableJob]:
-        """The jobs of the selected tables, which the source has described. `time` is its snapshot's, by default now."""
-        time = time or datetime.now(UTC)
+    def resolve(self, selected: Sequence[Selected], sources: Sequence[TableSchema]) -> list[TableJob]:
+        """The jobs of the selected tables, which the source has described. `write_times.timed` sets their times."""
+        time = datetime.now(UTC)
         return [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
 
     def column_map(self, item: Selected, source: TableSchema, time: datetime | None = None) -> ColumnMap:
@@ -152,7 +150,9 @@ class Job:
         if not item.cursor:
             return None
         column = source.before_transform.by_name[item.cursor]
-        return CursorSetting(column, item.options.lookback, self._given_zone, item.origin, tuple(columns.renamed.items()))
+        return CursorSetting(
+            column, item.options.lookback, self._given_zone, item.origin, tuple(columns.renamed.items())
+        )
 
     @property
     def _given_zone(self) -> tzinfo | None:

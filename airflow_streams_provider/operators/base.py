@@ -13,8 +13,8 @@ from ..core.options import Options
 from ..core.places import Database, framed
 from ..core.plan import Phase
 from ..core.policies import SchemaPolicy
-from ..core.target_names import has_fields
 from ..core.spec import Query, Table, is_template
+from ..core.target_names import has_fields
 from ..stream import Stream
 from .arguments import STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream, check_partial_arguments
 from .errors import without_retry

@@ -6,27 +6,26 @@ from functools import partial
 from typing import Self
 
 from ..core.cursors import Watermark
-from ..core.dialect import Draft
 from ..core.findings import Finding, warning
 from ..core.job import Job
 from ..core.plan import Phase, Plan
 from ..core.planning.fitting import with_fitting_remedies
 from ..core.planning.planner import make_plan
-from ..core.policies import SchemaPolicy
-from ..core.schema import Column, TableName, TableSchema
+from ..core.schema import TableName, TableSchema
 from ..core.selection import Selected, not_copied, select_tables
 from ..core.state import TargetState
 from ..core.table_job import TableJob
 from ..core.table_request import TableRequest
 from ..core.task import Task
 from ..core.type_map import unused_keys, with_mapped_types
+from ..core.write_times import timed
 from ..engines.base import ChecksDefinitions, ParallelSource, Source, Target
-from ..engines.schemaless import Expected, SchemalessSource
-from ..engines.values.convert import LOOSE_TEXT
+from ..engines.schemaless import SchemalessSource
 from .expected import expected_tables
 from .guards import run_guards
 from .ledger import Ledger
 from .progress import Progress
+from .source_clock import snapshot_time
 from .watermarks import blind_spots, take_watermarks, with_origins
 
 
@@ -88,7 +87,7 @@ def prepare(
         notes += [warning("source", None, text) for text in dict.fromkeys(source.warnings)]
     notes += [warning("cursor_may_miss_rows", None, text) for text in blind_spots(source, selected, watermarks)]
     selected = with_origins(source, job.spec.source, selected)
-    tables = job.resolve(selected, described)
+    tables = timed(job.resolve(selected, described), snapshot_time(source, task))
 
     state = target.inspect([table.target for table in tables], described, task.request)
     if is_same_database:

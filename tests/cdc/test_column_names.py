@@ -14,8 +14,8 @@ from .replica import totals
 def test_changes_and_ddl_reach_columns_that_have_other_names_in_the_target(new_replica, monkeypatch, source):
     usual_rules = job.column_rules
 
-    def with_prefix(spec, item):
-        return [*usual_rules(spec, item), lambda column: replace(column, name=f"x_{column.name}")]
+    def with_prefix(*arguments):
+        return [*usual_rules(*arguments), lambda column: replace(column, name=f"x_{column.name}")]
 
     monkeypatch.setattr(job, "column_rules", with_prefix)
     replica = new_replica(source, "postgres")

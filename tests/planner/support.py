@@ -1,6 +1,7 @@
 """The one place where these tests call the planner. Options, selection and dialects are real, and nothing connects."""
 
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy.dialects import mssql, oracle
 
@@ -18,12 +19,14 @@ from airflow_streams_provider.core.schema import Right, TableName
 from airflow_streams_provider.core.selection import not_copied, select_tables
 from airflow_streams_provider.core.spec import StreamSpec
 from airflow_streams_provider.core.state import TableHistory, TargetState, TargetTable
+from airflow_streams_provider.core.write_times import timed
 from airflow_streams_provider.engines.doris.ddl import DorisDialect
 from airflow_streams_provider.engines.doris.settings import read_settings
 from airflow_streams_provider.engines.files.ddl import FilesDialect
 from airflow_streams_provider.engines.generic.vendors.mssql import SqlServer
 from airflow_streams_provider.engines.generic.vendors.oracle import Oracle
 from airflow_streams_provider.engines.mysql.ddl import MySqlDialect
+from airflow_streams_provider.engines.mysql.names import shortened
 from airflow_streams_provider.engines.postgres.ddl import PostgresDialect
 from airflow_streams_provider.engines.sqlite.ddl import SqliteDialect
 
@@ -80,7 +83,7 @@ def plan(
     catalog = _listing(source, listing or {})
     selected, warnings = select_tables(spec, catalog, naming)
     selected = [replace(item, origin=tuple(origin)) for item in selected]
-    task, tables = job.task, job.resolve(*zip(*_described(selected, source), strict=True), time=STARTED)
+    task, tables = job.task, timed(job.resolve(*zip(*_described(selected, source), strict=True)), STARTED)
     notes = [warning("selection", None, text) for text in warnings]
     creation_notes = [warning("not_copied", None, text) for text in not_copied(spec, catalog)]
     if spec.mode == "cdc":
@@ -114,8 +117,10 @@ def _naming(engine):
     if engine in ("sqlite", "files"):
         return Naming("", keeps_schemas=False, fit=str, fold=str.casefold)
     if engine == "postgres":
-        return Naming(TARGET_SCHEMA, keeps_schemas=True, fit=lambda name: cut(name, 63), fold=str)
-    return Naming(TARGET_SCHEMA, keeps_schemas=False, fit=lambda name: name[:64], fold=str)
+        fit = partial(cut, max_bytes=63)
+        return Naming(TARGET_SCHEMA, keeps_schemas=True, fit=fit, fold=str, fit_column=fit)
+    fit_column = shortened if engine in ("mariadb", "mysql") else str
+    return Naming(TARGET_SCHEMA, keeps_schemas=False, fit=lambda name: name[:64], fold=str, fit_column=fit_column)
 
 
 def _listing(source, fields):

@@ -9,6 +9,7 @@ from ..plan import Action, Load, Read, TablePlan
 from ..remedies import SET_TARGET_NAME, Remedy
 from ..schema import TableName, TableSchema
 from . import earlier_tries
+from .checks.kept_rows import check_kind_of_table, checked_with_times
 from .guards import check_backfill, shrink_guard
 from .moved_columns import check_moved_columns
 from .schema_policy import apply_schema_policy
@@ -23,9 +24,11 @@ def plan_table(table: TableContext, whole: Collection[TableName]) -> TablePlan:
         return _plan_write_sql(table)
     _check_name(table)
     _fall_back_to_append(table)
+    check_kind_of_table(table)
     plan = apply_schema_policy(table, whole)
     if table.task.plans_rows and not earlier_tries.is_retry(table):
-        plan = replace(plan, load=plan_load(table, plan))
+        load = plan_load(table, plan)
+        plan = replace(plan, load=checked_with_times(table, load) if load else None)
     if done := earlier_tries.already_written(table, plan):
         return done
     check_emptiness(table, plan)

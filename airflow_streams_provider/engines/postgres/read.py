@@ -53,6 +53,7 @@ _SHARING_WAIT_MS: Final = 5000
 
 class PostgresSource(ParallelSqlSource):
     session: PostgresSession
+    clock_query = "SELECT (clock_timestamp() AT TIME ZONE 'UTC')::text"
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.session = PostgresSession(endpoint)
