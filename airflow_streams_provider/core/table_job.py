@@ -50,7 +50,6 @@ class TableJob:
     # What is refused
     allow_empty: bool | None = None  # None if the user has not said
     max_shrink: float | None = None
-    has_own_target_name: bool = False
     target_varies_by_run: bool = False
     appends_if_keyless: bool = False  # SeaTunnel's jobs rely on this
     allows: RemedyFilter = field(default=any_remedy, compare=False)

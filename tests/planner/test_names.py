@@ -149,7 +149,11 @@ def test_constraints_that_are_respelled_alike_get_distinct_names():
         ("postgres", "((date)::date < year::interval year)", '(("D")::date < "Y"::interval year)'),
         ("postgres", "((a).date OPERATOR(date.<) date)", '(("b").date OPERATOR(date.<) "D")'),
         ("postgres", "f(year => a, date => b)", 'f(year => "b", date => "a")'),
-        ("postgres", "USING date (a lower) INCLUDE (b) WITH (year='1')", 'USING date ("b" lower) INCLUDE ("a") WITH (year=\'1\')'),
+        (
+            "postgres",
+            "USING date (a lower) INCLUDE (b) WITH (year='1')",
+            'USING date ("b" lower) INCLUDE ("a") WITH (year=\'1\')',
+        ),
         ("postgres", "XMLELEMENT(NAME date, a)", None),
         ("mariadb", "timestampdiff(YEAR,`a`,`date`) > `year`", "timestampdiff(YEAR,`b`,`D`) > `Y`"),
         ("sqlite", "A > [b] AND CAST(`date` AS date) IS Year", '"b" > "a" AND CAST("D" AS date) IS "Y"'),
@@ -168,7 +172,9 @@ def test_the_warning_names_the_cause_for_which_a_definition_is_left_out():
     source = table("t", f"{KEY}, a int check (a > 0), b int as (a + 1), date int")
     index = Index("i", (IndexPart(expression="XMLELEMENT(NAME date, id)"),))
     source = [replace(source, indexes=(*source.indexes, index))]
-    warned(plan(source, exclude_columns="a"), "check t_a_check is left out: it uses the column 'a', which is not copied")
+    warned(
+        plan(source, exclude_columns="a"), "check t_a_check is left out: it uses the column 'a', which is not copied"
+    )
     warned(plan(source, tables=[Table("t", types={"a": "bigint"})]), "'a', which gets another type")
     warned(plan(source, tables=[Table("t", rename={"date": "d"})]), "index i is left out: it may use a column that is")
 

@@ -26,7 +26,8 @@ WORDS = ["lower", "date", "year", "text", "end", "zone", "time", "day", "btree",
 DEFINITIONS = {
     "postgres": [
         """CREATE TABLE t (id int PRIMARY KEY, {a} int, {b} int, {s} text, {d} timestamp,
-            {g} int GENERATED ALWAYS AS ({a} * 2 + length({s})) STORED, CONSTRAINT u UNIQUE ({a}) INCLUDE ({b}) DEFERRABLE,
+            {g} int GENERATED ALWAYS AS ({a} * 2 + length({s})) STORED,
+            CONSTRAINT u UNIQUE ({a}) INCLUDE ({b}) DEFERRABLE,
             CONSTRAINT c1 CHECK (CASE WHEN {a} > 0 THEN {b} ELSE {a} END <> 99 AND lower({s}) NOT LIKE 'date%'),
             CONSTRAINT c2 CHECK (extract(year FROM {d}) > {a} AND {d}::date < '2999-01-01'::timestamp AT TIME ZONE {s}),
             CONSTRAINT x EXCLUDE USING btree ({b} WITH =) WHERE ({a} IS DISTINCT FROM {b}),
@@ -59,7 +60,10 @@ def whole_definition(db):
         return db.definition("t")
     return [
         db.definition("t"),
-        db.rows("SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass AND contype <> 'n' ORDER BY 1"),
+        db.rows(
+            "SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint "
+            "WHERE conrelid = 't'::regclass AND contype <> 'n' ORDER BY 1"
+        ),
         db.rows("SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = 't'::regclass"),
     ]
 
@@ -159,7 +163,9 @@ def test_a_changed_name_is_refused_until_all_rows_get_it(new_db):
 
 def test_a_window_a_key_and_a_version_go_by_the_sources_names(new_db, tmp_path):
     source, target = new_db("postgres"), new_db("postgres")
-    make(source, [(1, 1, "2027-01-01"), (1, 2, "2027-01-01"), (2, 1, "2027-01-02")], '"Id" int, "Rev" int, "OnDay" date')
+    make(
+        source, [(1, 1, "2027-01-01"), (1, 2, "2027-01-01"), (2, 1, "2027-01-02")], '"Id" int, "Rev" int, "OnDay" date'
+    )
     window = {"window_start": "2027-01-01", "window_end": "2027-01-02", "write_mode": "replace_window", **KEEP, **SNAKE}
     tables = [Table("t", primary_key="Id", version="Rev", window="OnDay")]
     run(source, target, tables=tables, **window)
@@ -182,7 +188,9 @@ def test_write_sql_marks_have_the_targets_names(new_db):
 
 
 def test_a_file_takes_the_types_of_the_columns_that_it_goes_into(new_db, tmp_path, monkeypatch):
-    monkeypatch.setenv("AIRFLOW_CONN_NAMES_KEY", '{"conn_type": "generic", "password": "0123456789abcdef0123456789abcdef"}')
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_NAMES_KEY", '{"conn_type": "generic", "password": "0123456789abcdef0123456789abcdef"}'
+    )
     target = make(new_db("postgres"), columns="row_id int PRIMARY KEY, a text, b date, pin varchar(64)", name="my_rows")
     path = tmp_path / "My Rows.jsonl"
     tables = [Table("*", primary_key="RowID", rename={"a": "b", "b": "a"}, types={"b": "text"}, mask={"Pin": "hash"})]

@@ -64,7 +64,9 @@ class GenericSource(SqlSource):
         if not self._config.keeps_schemas:
             return Listing(tuple(relations), schema, schema)
         only_schema = schema if self.session.endpoint.database.schema else None
-        return Listing(tuple(relations), self.session.default_schema, only_schema)
+        return Listing(
+            tuple(relations), self.session.default_schema, only_schema, database=self.session.driver.database
+        )
 
     def is_in(self, target: Target) -> bool:
         return self.session.identity == target.identity()
