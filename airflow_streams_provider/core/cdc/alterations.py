@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from .. import plan as p
-from ..column_map import BoundColumn
+from ..column_map import BoundColumn, Role
 from ..compare import compare_columns
 from ..dialect import Dialect, Draft
 from ..findings import Finding, error, warning
@@ -181,11 +181,12 @@ class SchemaComparison:
     def step_to_add(self, name: TableName, columns: Sequence[Column]) -> p.Step:
         """Gives a table columns that its source has had, and has no longer."""
         job = self._jobs[name]
+        mapped = job.columns.for_columns(columns)
         bare = tuple(
-            Column(job.columns.target_name(column.name), column.type, collation=column.collation, needs=column.needs)
-            for column in columns
+            Column(column.name, column.source.type, collation=column.source.collation, needs=column.source.needs)
+            for column in mapped.with_role(Role.COPIED)
         )
-        draft = Draft(TableSchema(name, job.source.engine, bare), job.source.name, {})
+        draft = Draft(TableSchema(name, job.source.engine, bare), job.source.name, mapped.native_types)
         (designed,), _ = self._dialect.design([draft], self.state)
         found = self.state.tables[name].schema
         return p.Reshape(Phase.CREATE, found, replace(found, columns=found.columns + designed.columns))

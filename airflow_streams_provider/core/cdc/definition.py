@@ -11,6 +11,7 @@ from typing import Final, NamedTuple
 from ..schema import Column, ForeignKey, TableName
 from ..table_job import TableJob
 from ..types import DataType, Kind, Trait, holds
+from .row_filter import filter_columns
 from .tasks import key_of
 
 _ACTIONS: Final = frozenset({"CASCADE", "SET NULL"})  # that a binlog leaves out
@@ -24,6 +25,7 @@ class UnloggedChange(NamedTuple):
     invalidates_log: bool = False  # the logged changes are another table's, or go by another key
 
 
+FILTER_CHANGED: Final = UnloggedChange("its filter was added, changed or removed")
 TRUNCATED_BY_CREATOR: Final = UnloggedChange("a partition may have been truncated by the transaction that made it")
 
 
@@ -103,6 +105,8 @@ class Definition:
     just_dropped: frozenset[str] = frozenset()  # columns that the log may still show, whether selected or not
     just_made: frozenset[str] = frozenset()  # partitions whose making the log may still show
     stamp: str | None = None  # the column of `soft_delete`
+    where: str | None = None
+    filter_columns: Mapping[str, ColumnDefinition] = field(default_factory=dict)  # selected or not
     is_copied: bool = False  # the target has had a whole copy of it
     retired: bool = False  # the source no longer has the table
 
@@ -139,6 +143,8 @@ def define(job: TableJob, markers: TableMarkers) -> Definition:
         foreign_keys=table.foreign_keys,
         charset=charset[1] if charset else None,
         stamp=job.soft_delete,
+        where=job.where,
+        filter_columns={column.name: define_column(column) for column in filter_columns(table, job.where)},
     )
 
 
@@ -192,10 +198,22 @@ def unlogged_changes(then: Definition, now: Definition) -> Iterator[UnloggedChan
             yield TRUNCATED_BY_CREATOR
     if now.marks.filled - then.marks.rows:
         yield UnloggedChange("it has a new partition whose rows are not all in the log")
+    yield from _filter_changes(then, now)
     for name in now.columns:
         reason = _altered(name, then, now) if name in then.columns else _added(name, then, now)
         if reason:
             yield UnloggedChange(f"column {name!r} {reason}", frozenset({name}))
+
+
+def _filter_changes(then: Definition, now: Definition) -> Iterator[UnloggedChange]:
+    """Rows may have entered or left a filter that has changed, or whose columns' values may have."""
+    if then.where != now.where:
+        yield FILTER_CHANGED
+        return
+    old, new = (replace(table, columns=table.filter_columns) for table in (then, now))
+    for name in new.columns:
+        if reason := _altered(name, old, new) if name in old.columns else "is new":
+            yield UnloggedChange(f"its filter's column {name!r} {reason}", invalidates_log=True)
 
 
 def has_rewritten_key(then: Definition, now: Definition) -> bool:

@@ -28,6 +28,7 @@ class WriteLocks:
         self._session = session
         self._most_connections = most_connections
         self._attempt_lock = ""
+        self._table_locks: list[str] = []  # each as often as it was taken, since the server counts that
 
     @property
     def holds_tables(self) -> bool:
@@ -40,8 +41,16 @@ class WriteLocks:
         self._kill_holders(earlier_attempts, self._most_connections)
         self._kill_holders(earlier_parallel_writers, request.connections)
         self.register(self._session, 0)
-        self._wait_for(sorted(OWN_PREFIX + digest(*name) for name in tables))
+        locks = sorted(OWN_PREFIX + digest(*name) for name in tables)
+        self._wait_for(locks)
+        self._table_locks += locks
         self._session.run("COMMIT")
+
+    def unlock_tables(self) -> None:
+        """A named lock outlasts the transaction, so other writers would wait until the connection ends."""
+        locks, self._table_locks = self._table_locks, []
+        if locks:
+            self._session.run("DO " + ", ".join(f"RELEASE_LOCK('{lock}')" for lock in locks))
 
     def register(self, session: MySqlSession, number: int) -> None:
         """Mark one of the connections of a writer that holds tables, so that a later try can find it."""

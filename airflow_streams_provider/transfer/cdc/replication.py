@@ -20,6 +20,7 @@ from ..progress import Progress
 from ..report import Report, TableReport, row_counts
 from .applier import Applier
 from .evolution import Evolution
+from .filter_checks import selection_problems
 from .log_consumer import LogConsumer, Outcome, StopCondition, op_counts
 from .recovery import Recovery
 from .schema_check import SchemaCheck
@@ -141,6 +142,7 @@ class Replication:
         keys = {table.source.name: key_of(table) for table in tables}
         for problem in self._log.problems(self._catalog.schemas, keys):
             yield error("source_not_ready", None, problem)
+        yield from selection_problems(tables, self._log, initial_load=self._spec.initial_load)
 
     def _log_warnings(self) -> list[Finding]:
         return [warning("source_log", None, text) for text in self._log.warnings()]

@@ -16,6 +16,7 @@ from ...core.schema import TableName, TableSchema
 from ...core.selection import Selected, select_tables
 from ...core.spec import StreamSpec
 from ...core.table_job import TableJob
+from ...core.type_map import unused_keys
 from ...engines.base import Source, Target
 from ...engines.changes import ChangeLog
 from .checkpoint import table_id
@@ -78,7 +79,9 @@ def read_catalog(job: Job, open_source: OpenSource, target: Target, log: ChangeL
     keys = log.identity_keys(schemas)
     markers = log.ddl_markers(schemas)
     selected = [replace(item, primary_key=item.primary_key or keys.get(item.source.name, ())) for item in selected]
-    return SourceCatalog(job, listing, selected, _resolved(job, selected, schemas), markers, warnings)
+    tables = _resolved(job, selected, schemas)
+    warnings += [finding.problem for finding in unused_keys(job.spec.type_map, list(tables.values()))]
+    return SourceCatalog(job, listing, selected, tables, markers, warnings)
 
 
 def _resolved(job: Job, selected: Sequence[Selected], schemas: Sequence[TableSchema]) -> dict[str, TableJob]:

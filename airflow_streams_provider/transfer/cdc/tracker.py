@@ -8,7 +8,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ...core.cdc.definition import Definition, UnloggedChange, cascade_rules, cascading, unlogged_changes
+from ...core.cdc.definition import (
+    FILTER_CHANGED,
+    Definition,
+    UnloggedChange,
+    cascade_rules,
+    cascading,
+    unlogged_changes,
+)
 from ...core.findings import Finding, warning
 from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey, TableName
@@ -117,6 +124,9 @@ class TableTracker:
     def record_unlogged_change(self, name: str, change: UnloggedChange) -> None:
         """Marks the table for a new copy, unless the change does not reach the target or is not worth its own rows."""
         table = self.catalog.tables[name]
+        filtered_by = {column.casefold() for column in self.definitions[name].filter_columns}
+        if self._log.logs_ddl and filtered_by.intersection(map(str.casefold, change.columns or ())):
+            change = UnloggedChange(change.reason, invalidates_log=True)  # rows may have entered or left the filter
         if change.columns is not None:
             if not self._copies_any_of(name, change.columns):
                 return
@@ -185,6 +195,8 @@ class TableTracker:
                 )
             elif set(then.key) != set(now.key or ()):  # the catalog may be ahead, but changes are applied by its key
                 self.skip_until_copied([name], "its key has changed")
+            if then.where != now.where:
+                self.record_unlogged_change(name, FILTER_CHANGED)
             if then.marks.version != now.marks.version or then.columns != now.columns:
                 self.altered.add(name)
 
