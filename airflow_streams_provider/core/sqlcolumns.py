@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from enum import Enum, auto
 from functools import cached_property
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from .names import standard_quoted
@@ -113,7 +114,8 @@ class ColumnUses:
             return _Place.UNKNOWN
         may_be_text = self._language in _MYSQLS and token.text[0] == '"' and not self._is_printed  # see ANSI_QUOTES
         is_operand = place is _Place.OPERAND or (self._quotes_every_column and _is_quoted(token))
-        self._words.append(_Word(token, column, is_operand and not is_value and not may_be_text))
+        may_be_value = is_value and not self._is_printed
+        self._words.append(_Word(token, column, is_operand and not may_be_value and not may_be_text))
         return _Place.AFTER_OPERAND if is_operand and (column or is_value or _is_quoted(token)) else _Place.UNKNOWN
 
     def _after_keyword(self, at: int) -> _Place:
@@ -146,8 +148,9 @@ class ColumnUses:
 
     def _column(self, token: Token) -> str | None:
         if self._language == "postgres":
-            # It reads a bare name in lower case, and prints its keywords in upper case.
-            if _is_bare(token) and self._is_printed and token.text != token.text.lower():
+            # It reads a bare name in lower case, and prints all keywords but two in upper case.
+            is_keyword = token.text != token.text.lower() or token.text in ("true", "false")
+            if _is_bare(token) and self._is_printed and is_keyword:
                 return None
             name = token.text.lower() if _is_bare(token) else token.name
             return name if name in self._table.by_name else None
@@ -167,6 +170,15 @@ class ColumnUses:
         if self._language == "mssql":
             return "[" + name.replace("]", "]]") + "]"
         return "`" + name.replace("`", "``") + "`" if self._language in _MYSQLS else standard_quoted(name)
+
+
+def without_table_names(sql: str) -> str:
+    """SQLite lets a definition put the table's name before a column, and a copy may have another."""
+    words = list(tokens(sql, "sqlite"))
+    for name, dot in reversed(list(pairwise(words))):
+        if dot.text == "." and (_is_quoted(name) or name.text.isidentifier()):
+            sql = f"{sql[: name.start]} {sql[dot.end :]}"
+    return sql
 
 
 def _is_quoted(token: Token) -> bool:

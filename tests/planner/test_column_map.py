@@ -29,11 +29,11 @@ def test_keys_indexes_types_and_foreign_keys_follow_a_rule_that_renames():
     assert load(made, "c").source_names == {"x_id": "id", "x_p": "p", "x_n": "n"}
 
 
-def test_a_key_stays_although_its_engines_definition_has_the_old_name():
+def test_the_engines_own_definition_of_a_key_gets_the_new_name():
     source = table()
     source = replace(source, indexes=(replace(source.indexes[0], definition="PRIMARY KEY (id)"),))
     (key,) = table_of(silent(plan([source], resolved=prefixed))).target.indexes
-    assert (key.primary, key.columns, key.definition) == (True, ("x_id",), None)
+    assert (key.primary, key.columns, key.definition) == (True, ("x_id",), 'PRIMARY KEY ("x_id")')
 
 
 def test_rows_are_matched_by_the_renamed_key():
@@ -42,14 +42,13 @@ def test_rows_are_matched_by_the_renamed_key():
     refused(plan([table()], [filled()], **UPSERT, resolved=prefixed), "Column 'x_id' is missing")
 
 
-def test_sql_that_names_a_renamed_column_is_not_carried_over():
-    warned(
-        plan([table("t", "id integer primary key, n integer check (n > 0)")], resolved=prefixed), "check .* left out"
-    )
+def test_sql_that_names_a_renamed_column_is_rewritten():
+    made = silent(plan([table("t", "id integer primary key, n integer check (n > 0)")], resolved=prefixed))
+    assert [check.sql for check in table_of(made).target.checks] == ['"x_n" > 0']
     # The target's own `n` is another column, and a delete must not go by it.
     target = [filled("t", "x_id integer primary key, x_n integer, n integer")]
     made = plan([table()], target, **MIRROR, tables=[Table("t", where="n > 0")], resolved=prefixed)
-    refused(made, "can't evaluate exactly")
+    assert load(accepted(made)).scope.where == '("x_n" > 0)'
 
 
 def test_the_rules_apply_to_columns_that_only_a_log_still_shows():

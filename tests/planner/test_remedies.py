@@ -113,7 +113,7 @@ def test_a_full_refresh_by_another_mode_is_not_advised_under_cdc():
     ("options", "advice"),
     [
         ({}, "Correct the value, leave the row out with where, cast it in a query, or use max_bad_rows."),
-        (CDC, "Correct the value and use full_refresh."),
+        (CDC, "Correct the value and use full_refresh, or leave the row out with where."),
         ({"source": Files("in.csv")}, "Correct the value, leave the row out with where, or use max_bad_rows."),
         (
             {"write_mode": "upsert", "delete_missing": True},

@@ -2,13 +2,17 @@
 
 import os
 import re
+import sqlite3
 from random import Random
 
 import pyarrow.parquet as pq
 import pytest
 
 from airflow_streams_provider import ConfigError, Files, Table
+from airflow_streams_provider.core.schema import Column, TableName, TableSchema
 from airflow_streams_provider.core.spec import StreamSpec
+from airflow_streams_provider.core.sqlcolumns import ColumnUses
+from airflow_streams_provider.core.types import integer
 from airflow_streams_provider.operators.attempt import templated_targets
 from tests.conformance.tables import make, on, refused
 from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
@@ -87,6 +91,50 @@ def test_a_renamed_copy_is_defined_as_the_copy_of_a_table_with_those_names(new_d
     assert copy_of(old, rename=dict(zip(old, new, strict=True))) == copy_of(new)
 
 
+FORMS = [
+    *("{} + {}", "{} LIKE {}", "{} NOT GLOB {}", "{} IS NOT {}", "{} AND NOT {}", "{} NOT BETWEEN {} AND {}"),
+    *("({})", "-({})", "{} ISNULL", "{} NOT NULL", "{} IN ({}, 2)", "abs({})", "like({}, {})", "{} COLLATE nocase"),
+    *("CAST({} AS text)", "CAST({} AS big int)", "CASE {} WHEN {} THEN {} END", "CASE WHEN {} THEN {} ELSE {} END"),
+]
+SQLITE_WORDS = ["a", "B", "like", "glob", "end", "abs", "text", "int", "nocase", "true", "desc", "zone", "user", "big"]
+
+
+def test_a_rewritten_expression_has_the_same_value():
+    random, db, rewritten = Random(0), sqlite3.connect(":memory:"), 0
+
+    def expression(depth):
+        if depth:
+            form = random.choice(FORMS)
+            return form.format(*(expression(random.randrange(depth)) for _ in range(form.count("{}"))))
+        return random.choice(["{}", "{}", "{}", '"{}"', "[{}]", "`{}`", "'{}'"]).format(random.choice(SQLITE_WORDS))
+
+    def values(sql, names, rows):
+        selects = ("SELECT " + ", ".join(f'{v} AS "{name}"' for name, v in zip(names, row, strict=True)) for row in rows)
+        return db.execute(f"SELECT {sql} FROM ({' UNION ALL '.join(selects)})").fetchall()
+
+    rounds = 30000 if SOAK else 500
+    for _ in range(rounds):
+        old, new = random.sample(SQLITE_WORDS, 11), random.sample(SQLITE_WORDS, 11)
+        table = TableSchema(TableName("", "t"), "sqlite", tuple(Column(name, integer("int", 64)) for name in old))
+        sql, rows = expression(3), [random.choices(range(4), k=len(old)) for _ in range(6)]
+        try:
+            wanted = values(sql, old, rows)
+        except sqlite3.OperationalError:  # it uses a column that this table lacks
+            continue
+        if renamed := ColumnUses(sql, table).renamed(dict(zip(old, new, strict=True))):
+            assert values(renamed, new, rows) == wanted, (sql, renamed)
+            rewritten += 1
+    assert rewritten > rounds / 4
+
+
+def test_a_check_that_names_its_table_holds_under_another_name(new_db):
+    source, target = make(new_db("sqlite"), columns="n int CHECK (t.n > 0.5)"), new_db("sqlite")
+    run(source.run('CREATE INDEX i ON t (n) WHERE "t".n > 1'), target, target_name="raw_{table}")
+    assert len(target.indexes("raw_t")) == 1
+    with pytest.raises(sqlite3.IntegrityError):
+        target.insert("raw_t", [(0,)])
+
+
 def shop(db):
     statements = (
         'CREATE TABLE "AppUser" ("UserID" integer PRIMARY KEY, "eMail" varchar(40), "XMin" integer, "A" integer, '
@@ -114,7 +162,8 @@ def test_keys_checks_and_a_filtered_delete_follow_the_names(new_db, from_engine,
         target.run("UPDATE raw_app_user SET b = 0")
 
     source.run(f"DELETE FROM {source.quote('AppUser')} WHERE {source.quote('UserID')} < 3")
-    part = stream(source, target, tables=[Table("AppUser", rename=rename, where=f"{source.quote('A')} = 1")], **options)
+    where = "a = 1" if from_engine == "mariadb" else '"A" = 1'
+    part = stream(source, target, tables=[Table("AppUser", rename=rename, where=where)], **options)
     assert not part.verify()["equal"]
     assert counts(part.run(), "deleted") == (1,)
     assert [row[0] for row in target.all("raw_app_user")] == [2, 3]

@@ -7,7 +7,7 @@ from typing import Final
 from ..names import cut, derived, digest, standard_quoted
 from ..naming import NameStyle, respelled
 from ..schema import Check, Default, Index, TableSchema
-from ..sqlcolumns import ColumnUses
+from ..sqlcolumns import ColumnUses, without_table_names
 from ..sqltext import split
 from ..table_job import TableJob
 
@@ -20,6 +20,7 @@ class Renamer:
     def __init__(self, job: TableJob) -> None:
         self._source, self._style = job.source, job.naming
         self.columns = job.columns.renamed
+        self._drops_table_names = job.source.engine == "sqlite" and job.source.name.name != job.target.name
         self._constraints = _constraint_names(job.source, job.naming)
 
     def constraint(self, name: str) -> str:
@@ -38,6 +39,8 @@ class Renamer:
         return f"{words} ({', '.join(map(standard_quoted, names))})"
 
     def sql(self, sql: str) -> str | None:
+        if self._drops_table_names:
+            sql = without_table_names(sql)
         return ColumnUses(sql, self._source).renamed(self.columns) if self.columns else sql
 
     def check(self, check: Check) -> Check | None:
@@ -75,11 +78,12 @@ class Renamer:
         return replace(index, name=self.constraint(index.name), parts=tuple(parts), where=where, definition=definition)
 
     def _definition(self, index: Index) -> str | None:
-        if not (index.definition and self.columns):
-            return index.definition
-        uses = ColumnUses(index.definition, self._source)
-        # SQLite takes a string for a column there, which we don't.
-        return uses.renamed(self.columns) if set(index.columns) <= uses.columns else None
+        if not index.definition:
+            return None
+        renamed = self.columns.keys() & set(index.columns)
+        if renamed and not renamed <= ColumnUses(index.definition, self._source).columns:
+            return None  # SQLite takes a string for a column's name there
+        return self.sql(index.definition)
 
 
 def _constraint_names(table: TableSchema, style: NameStyle | None) -> Mapping[str, str]:

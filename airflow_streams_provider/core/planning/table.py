@@ -56,6 +56,8 @@ def _check_shared_name(table: TableContext) -> None:
     other = table.history.last_run.get("source_table")
     if not target_for or other in (None, own.name) or target_for(TableName(own.schema, other)) != table.name:
         return
+    if not table.job.naming and other.lower() == own.name.lower():  # the target itself ignores case
+        return
     how = "is cut or respelled" if table.job.naming else "is cut"
     table.refuse(
         "name_collision",
