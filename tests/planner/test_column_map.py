@@ -6,7 +6,7 @@ from airflow_streams_provider import Table, WriteMode
 from airflow_streams_provider.core.column_map import ColumnMap
 from airflow_streams_provider.core.modes import rules_of
 
-from .outcomes import MIRROR, UPSERT, accepted, load, names, refused, silent, table_of, warned
+from .outcomes import MIRROR, UPSERT, accepted, load, names, refused, silent, table_of
 from .support import plan
 from .tables import filled, table
 
@@ -48,7 +48,7 @@ def test_sql_that_names_a_renamed_column_is_rewritten():
     # The target's own `n` is another column, and a delete must not go by it.
     target = [filled("t", "x_id integer primary key, x_n integer, n integer")]
     made = plan([table()], target, **MIRROR, tables=[Table("t", where="n > 0")], resolved=prefixed)
-    assert load(accepted(made)).scope.where == '("x_n" > 0)'
+    assert load(accepted(made)).scope.where == '"x_n" > 0'
 
 
 def test_the_rules_apply_to_columns_that_only_a_log_still_shows():

@@ -24,7 +24,7 @@ POSTGRES = {
         ["c >= '2027-01-01'", "c::date = date '2026-12-31'", "c < '0001-01-01'"],
     ),
     "bytea": ([r"'\x00ff'", "''", r"'\x5c22'"], [r"c = '\x00ff'", "length(c) = 0"]),
-    "jsonb": (["'{\"a\": \"x\"}'", "'null'", "'[1]'"], ["c->>'a' = 'x'", "c @> '[1]'", "c ? 'a'", "c IS NULL"]),
+    "jsonb": (['\'{"a": "x"}\'', "'null'", "'[1]'"], ["c->>'a' = 'x'", "c @> '[1]'", "c ? 'a'", "c IS NULL"]),
     "text[]": (["'{a,NULL}'", "'{}'", "'{\"b c\"}'"], ["'a' = ANY (c)", "c[1] = 'b c'"]),
     "interval": (["'1 mon'", "'30 days'", "'-1 sec'"], ["c = interval '30 days'"]),
 }
@@ -44,7 +44,7 @@ MYSQL = {
     "timestamp NULL": (["'2027-01-01 00:00:01'", "'2026-12-31'"], ["date(c) = '2027-01-01'", "c IS NULL"]),
     "time": (["'-01:00'", "'100:00'", "'9:00'"], ["c > '10:00'"]),
     "binary(3)": (["'a'", "x'00ff'", "'A'"], ["c = x'610000'", "c = 'a'", "c > 'B'"]),
-    "json": (["'{\"a\": \"x\"}'", "'{\"a\": \"X\"}'", "'null'"], ["json_unquote(json_extract(c, '$.a')) = 'x'"]),
+    "json": (['\'{"a": "x"}\'', '\'{"a": "X"}\'', "'null'"], ["json_unquote(json_extract(c, '$.a')) = 'x'"]),
 }
 POSTGRES_TYPES = (
     "CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad')",

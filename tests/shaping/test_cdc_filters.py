@@ -19,7 +19,9 @@ ORDERS = (
     "INSERT INTO orders VALUES (1, 'eu', 'a'), (2, 'us', 'b'), (3, NULL, 'c'), (4, 'eu', 'd')",
 )
 FULL = "ALTER TABLE orders REPLICA IDENTITY FULL"
-LARGE, OTHER_LARGE = (random.Random(seed).randbytes(4000).hex() for seed in (1, 2))  # PostgreSQL stores them out of line
+LARGE, OTHER_LARGE = (
+    random.Random(seed).randbytes(4000).hex() for seed in (1, 2)
+)  # PostgreSQL stores them out of line
 
 
 @pytest.fixture(params=ROUTES, ids="-".join)

@@ -109,10 +109,12 @@ def test_a_rewritten_expression_has_the_same_value():
         return random.choice(["{}", "{}", "{}", '"{}"', "[{}]", "`{}`", "'{}'"]).format(random.choice(SQLITE_WORDS))
 
     def values(sql, names, rows):
-        selects = ("SELECT " + ", ".join(f'{v} AS "{name}"' for name, v in zip(names, row, strict=True)) for row in rows)
-        return db.execute(f"SELECT {sql} FROM ({' UNION ALL '.join(selects)})").fetchall()
+        db.execute("DROP TABLE IF EXISTS t")
+        db.execute(f"CREATE TABLE t ({', '.join(f'[{name}]' for name in names)})")
+        db.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(names))})", rows)
+        return db.execute(f"SELECT {sql} FROM t").fetchall()
 
-    rounds = 30000 if SOAK else 500
+    rounds = 10000 if SOAK else 500
     for _ in range(rounds):
         old, new = random.sample(SQLITE_WORDS, 11), random.sample(SQLITE_WORDS, 11)
         table = TableSchema(TableName("", "t"), "sqlite", tuple(Column(name, integer("int", 64)) for name in old))

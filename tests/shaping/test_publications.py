@@ -67,7 +67,9 @@ def test_a_dbas_column_list_may_lack_what_the_stream_does_not_read_but_no_new_co
 
 @pytest.mark.parametrize("options", [{"mask": {"ssn": "hash"}}, {"tables": [Table("users", where="password = 'p'")]}])
 def test_a_dbas_column_list_must_have_what_is_hashed_or_filtered_by(replica, monkeypatch, options):
-    monkeypatch.setenv("AIRFLOW_CONN_PEPPER", '{"conn_type": "generic", "password": "a key that is long enough for it"}')
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_PEPPER", '{"conn_type": "generic", "password": "a key that is long enough for it"}'
+    )
     key = {"mask_key": "pepper"} if "mask" in options else {}
     replica.source.run("CREATE PUBLICATION theirs FOR TABLE users (id, name)")
 

@@ -20,6 +20,7 @@ from ..sql.target import SqlTarget
 from . import trial_create
 from .auto_increment import AutoIncrements
 from .bulk import BulkLoader
+from .column_types import read_column_types
 from .ddl import MySqlDialect
 from .deletes import NonCascadingDeletes
 from .inspection import inspect_target
@@ -75,6 +76,12 @@ class MySqlTarget(SqlTarget):
             self._locks.lock_tables(tables, request)
         else:
             self._locks.register_parallel_writer(request)
+
+    def unlock(self) -> None:
+        self._locks.unlock_tables()
+
+    def column_types(self, tables: Sequence[TableName]) -> object:
+        return read_column_types(self.session, tables)
 
     def inspect(
         self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest

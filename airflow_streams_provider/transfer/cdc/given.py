@@ -45,7 +45,9 @@ class _GivenChanges(RowMover):
     state: TargetState | None  # None if a step changes the table after it was inspected
 
     def move(self, step: Move) -> Counter[str]:
-        key = tuple(step.load.source_names[column] for column in step.load.key)
+        added = {column.source.name for column in self.table.columns.added}
+        in_source = (step.load.source_names[column] for column in step.load.key)
+        key = tuple(name for name in in_source if name not in added)
         applier = Applier(self.task, [replace(self.table, declared_key=key)], self.replica, None, state=self.state)
         applier.writer.apply([self.changes])
         applier.writer.advance_sequences()
