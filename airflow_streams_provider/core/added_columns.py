@@ -7,7 +7,7 @@ from typing import Final
 from .column_map import MappedColumn, Role
 from .names import OWN_PREFIX
 from .schema import Column, Constant
-from .shards import SHARD_LENGTH as SHARD_LENGTH
+from .shards import SHARD_LENGTH
 from .types import DataType, Kind, integer
 
 VALID_FROM: Final = "_valid_from"

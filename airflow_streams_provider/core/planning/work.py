@@ -14,6 +14,7 @@ from ..state import TargetState
 from ..table_job import TableJob
 from ..task import Task
 from ..types import DataType, Kind
+from .renamed_table import Renamer
 
 
 class Work:
@@ -107,8 +108,10 @@ class Work:
         if not self.can.lifts_constraints or table.is_new or not writes_rows:
             return []
         source, target = load.read.table, table.built or table.target
-        names = {check.name for check in source.checks if not check.validated}
-        links = {key.columns for key in source.foreign_keys if not key.validated}
+        job = self.jobs[load.name]
+        renamer = Renamer(job)
+        names = {renamer.constraint(check.name) for check in source.checks if not check.validated}
+        links = {(*job.shard, *renamer.names(key.columns)) for key in source.foreign_keys if not key.validated}
         checks = [check for check in target.checks if not check.validated and check.name in names]
         keys = [key for key in target.foreign_keys if not key.validated and key.columns in links]
         return [
