@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Final
 
 from .errors import ConfigError, suggest
-from .remedies import Remedy
+from .remedies import RENAME_COLUMN
 from .schema import Column, TableSchema
 from .types import MOMENTS, Kind
 
@@ -89,6 +89,6 @@ def _partition(table: TableSchema, name: str, unit: str | None, zone: tzinfo) ->
     if table.column(partition.key):
         raise ConfigError(
             f"{about} folders {partition.key!r}, and a column has the same name.",
-            remedies=[Remedy("rename that column in a query", uses="query"), "partition by another column"],
+            remedies=[RENAME_COLUMN, "partition by another column"],
         )
     return partition

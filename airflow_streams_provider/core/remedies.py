@@ -51,6 +51,7 @@ def with_remedies(problem: str, remedies: Iterable[Remedy]) -> str:
 
 
 LEAVE_COLUMN_OUT: Final = Remedy("leave it out with columns", uses="columns")
+RENAME_COLUMN: Final = Remedy("give the column another name with Table(..., rename=)", uses="rename")
 SET_TARGET_NAME: Final = Remedy("choose another target_name", uses="target_name")
 SET_CASCADE: Final = Remedy("set cascade=True", {"cascade": True})
 SET_ATOMIC_OFF: Final = Remedy("set atomic=False", {"atomic": False})

@@ -9,7 +9,7 @@ from typing import Final
 from ...core.dialect import Draft
 from ...core.errors import ConfigError
 from ...core.findings import Finding, error, warning
-from ...core.remedies import LEAVE_COLUMN_OUT, SET_TARGET_NAME, Remedy
+from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, SET_TARGET_NAME
 from ...core.schema import TableSchema
 from ...core.types import Kind
 from .session import OWN_PREFIX
@@ -61,7 +61,7 @@ def _check_names(table: TableSchema) -> Iterator[Finding]:
     for column in table.columns:
         if _BAD_COLUMN_NAME.search(column.name) or uses[column.name.lower()] > 1:
             problem = f"Doris can't have the column {column.name!r}, or tell it from another."
-            remedies = Remedy("rename it in a query", uses="query"), LEAVE_COLUMN_OUT, "rename it in the source"
+            remedies = RENAME_COLUMN, LEAVE_COLUMN_OUT, "rename it in the source"
             yield error("column_name_invalid", table.name, problem, *remedies, column=column.name)
 
 

@@ -8,7 +8,7 @@ from typing import Final
 from ...core import findings
 from ...core.errors import StreamError, TransientError
 from ...core.findings import Finding
-from ...core.remedies import LEAVE_COLUMN_OUT, SET_TARGET_NAME, Remedy
+from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, SET_TARGET_NAME, Remedy
 from ...core.schema import TableName, TableSchema
 from ..sql.design import FOR_A_REFUSED_DEFINITION
 from .ddl import MySqlDialect
@@ -26,7 +26,7 @@ def obstacle(session: MySqlSession, dialect: MySqlDialect, table: TableSchema) -
     for column in table.columns:
         if not column.name or has_emoji(column.name):
             problem = f"No column of the target can be named {column.name!r}."
-            rename = Remedy("rename it in a query", uses="query")
+            rename = RENAME_COLUMN if column.name else Remedy("rename it in a query", uses="query")
             return findings.error("column_name", table.name, problem, rename, LEAVE_COLUMN_OUT, column=column.name)
     refusal = _try_to_create(session, table.name, dialect.create_for_trial(table))
     if refusal is None:
