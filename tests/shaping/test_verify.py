@@ -118,6 +118,12 @@ def test_the_default_that_a_target_gives_an_excluded_column_is_no_leak(source, t
     ]
 
 
+def test_an_excluded_column_that_the_target_fills_itself_gets_a_warning(source, new_db):
+    target = new_db("postgres").run(PEOPLE.replace("varchar(20)", "text DEFAULT gen_random_uuid()"))
+    found = run(source, target, **UPSERT, exclude_columns=["password"], verify_after=True)["verification"]
+    assert ["'password' is not checked" in warning for warning in found["warnings"]] == [True]
+
+
 @pytest.mark.parametrize("target", ["postgres", "mariadb"], indirect=True)
 def test_the_servers_compute_the_checksums_unless_a_column_is_hashed(source, target, rows_read):  # noqa: F811
     options = {**UPSERT, **SHAPED, "mask": {"ssn": "null"}, "mask_key": None, "verify_after": True}

@@ -18,8 +18,9 @@ from ...core.task import Task
 from ...core.verification import TableVerification, Verification
 from ...core.wording import counted
 from ...engines.base import Source, Target
-from ...engines.schemaless import Expected, Rejects, SchemalessSource
+from ...engines.schemaless import Rejects, SchemalessSource
 from ..connections import Connections
+from ..expected import expected_in
 from ..ledger import Ledger
 from ..progress import Progress
 from .comparison import Comparison
@@ -53,13 +54,16 @@ def verify(job: Job, connections: Connections, progress: Progress) -> Verificati
                     stack, connections, state, naming, is_database=is_database, is_one_table=len(selected) == 1
                 )
         if isinstance(source, SchemalessSource):
-            source.expect({name: Expected(table.schema) for name, table in state.tables.items()}, task.max_bad_rows)
+            found = {name: table.schema for name, table in state.tables.items()}
+            expected = {item.target: expected_in(job, item, found.get(item.target)) for item in selected}
+            source.expect(expected, task.max_bad_rows)
 
         checker = _TableChecker(task, source, target_tables, connections, progress)
         tables = []
         for table in job.resolve(selected, source.describe(selected)):
             history = state.records.get(table.target, TableHistory())
             scope = scopes.resolve(table, target_tables.schemas.get(table.target), history)
+            warnings += scope.warnings
             name = table.source.name
             shown = name.name if name.schema == listing.default_schema else str(name)
             tables.append(checker.check(shown, table.target, scope))

@@ -37,6 +37,7 @@ class Scope:
     rejected: int = 0  # rows that the write set aside
     follows_write: bool = False  # so the bad rows of a file have been reported already
     problems: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     # The window or the filter that could not be applied to the target, and why. Extra rows may be those of other loads.
     unproven_limit: str | None = None
 
@@ -133,8 +134,14 @@ class ScopeResolver:
         # Another column may have been given an excluded one's name.
         written = {column.name for column in found.values()} | {table.soft_delete}
         namesakes = (target.column(self.naming.fit(columns.target_name(column.name))) for column in columns.excluded)
-        excluded = [c for c in namesakes if c and c.name not in written and not _is_filled_by_target(c)]
-        return replace(scope, nulled=tuple(nulled), excluded=tuple(excluded))
+        left = [column for column in namesakes if column and column.name not in written]
+        excluded = tuple(column for column in left if not _is_filled_by_target(column))
+        warnings = tuple(
+            f"{target.name}: The excluded column {column.name!r} is not checked, since the target makes values of its "
+            "own for it. If it was copied earlier, drop it."
+            for column in filter(_is_filled_by_target, left)
+        )
+        return replace(scope, nulled=tuple(nulled), excluded=excluded, warnings=warnings)
 
     def _holds_one_load(self, table: TableJob) -> bool:
         """Whether a write leaves no earlier row in the table."""
