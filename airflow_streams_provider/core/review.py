@@ -1,19 +1,21 @@
 """A plan in words."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, Final
 
 from . import plan as p
 from .activity import activity
+from .column_pairs import ColumnPair, column_pairs
 from .dialect import Dialect
 from .findings import Finding
 from .schema import TableName
 from .spec import StreamSpec
 from .wording import counted
 
+_LONGEST_TYPE: Final = 32  # characters
 _ACTIONS: Final = {
     p.Action.CREATE: "create the table",
     p.Action.RECREATE: "drop the table and create it again",
@@ -47,6 +49,9 @@ class Review:
             yield from (f"  {'would' if self.errors else 'will':8} {what}" for what in table["will"])
             yield from (f"  DESTROYS {what}" for what in table["destroys"])
             yield from (f"  {label:8} {text}" for label, text in table["findings"])
+            if any(column["rules"] for column in table["columns"]):
+                yield "  columns"
+                yield from (f"    {line}" for line in _column_lines(table["columns"]))
         if self.general:
             yield ""
         yield from (f"{label:8} {text}" for label, text in self.general)
@@ -77,6 +82,7 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
             "will": list(_intentions(table)),
             "destroys": [what for name, what in plan.destroys if name == table.name],
             "findings": labelled.pop(table.name, []),
+            "columns": list(map(_column_as_data, column_pairs(table, spec.soft_delete))),
         }
         for table in plan.tables
     ]
@@ -86,6 +92,39 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
         steps = [{"phase": str(s.phase), "does": activity(s), "sql": dialect.statements(s)} for s in plan.steps]
     title = f"Plan: {spec.source} -> {spec.target} ({policies(spec)})"
     return Review(title, tables, steps, general, plan.errors, plan.warnings, list(map(_as_data, plan.findings)))
+
+
+def _column_as_data(pair: ColumnPair) -> dict[str, Any]:
+    source, target = pair.source, pair.target
+    return {
+        "source": source.name if source else None,
+        "source_type": source.type.native if source else None,
+        "target": target.name if target else pair.wanted_name,
+        "target_type": target.type.native if target else None,
+        "rules": list(pair.rules),
+    }
+
+
+def _column_lines(columns: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """A line for each column, with its parts aligned."""
+    rows = [
+        (
+            column["source"] or "(added)",
+            _shortened(column["source_type"] or ""),
+            f"-> {column['target']}" if column["target"] else "",
+            _shortened(column["target_type"] or ("(missing)" if column["target"] else "")),
+            ", ".join(column["rules"]),
+        )
+        for column in columns
+    ]
+    widths = [max(map(len, parts)) for parts in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _shortened(type_name: str) -> str:
+    """An enum's labels would make every line as wide as they are."""
+    return type_name if len(type_name) <= _LONGEST_TYPE else f"{type_name[: _LONGEST_TYPE - 3]}..."
 
 
 def _as_data(finding: Finding) -> dict[str, Any]:

@@ -37,6 +37,8 @@ def emit_asset_events(outcome: Outcome, job: Job, context: Context) -> None:
         with best_effort(f"emit an asset event for {table.name}"):
             asset = Asset(dataset_of(table.name).uri)
             extra = {count: counts[count] for count in _COUNTS if count in counts}
+            if job.spec.shard:  # all shards share the table's asset
+                extra["shard"] = job.spec.shard
             try:
                 event = context["outlet_events"][Asset.ref(uri=asset.uri)]
             except AirflowRuntimeError:  # Airflow has no asset with this URI

@@ -1,6 +1,6 @@
 """What a task read and wrote, for OpenLineage. This is imported only when OpenLineage's provider asks for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlglot
@@ -12,10 +12,11 @@ from openlineage.client.facet_v2 import schema_dataset
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from sqlglot.optimizer.scope import traverse_scope
 
+from ..core.column_pairs import ColumnPair, column_pairs
 from ..core.files import Files
 from ..core.places import Database
 from ..core.plan import TablePlan
-from ..core.schema import TableName, TableSchema
+from ..core.schema import Column, TableName
 from ..core.spec import Query, StreamSpec
 from ..datasets import Dataset, DatasetNamer, dataset_namer, dataset_of_path
 from ..page.outcome import Outcome
@@ -32,7 +33,7 @@ def lineage_of(outcome: Outcome) -> OperatorLineage[Any, Any]:
     inputs = {dataset: _input(dataset) for dataset in _query_inputs(spec.source)}
     outputs = []
     for table, counts in written:
-        facets: dict[str, Any] = {"schema": _schema_facet(table.target)}
+        facets: dict[str, Any] = {"schema": _schema_facet(table.target.columns)}
         query = _query_of(table, spec)
         if source_dataset and query:
             queried = [source_dataset(name) for name in _tables_in(query, table)]
@@ -41,7 +42,7 @@ def lineage_of(outcome: Outcome) -> OperatorLineage[Any, Any]:
             source = source_dataset(table.source)
             is_copy = spec.transform is None  # after a transform, any column may come from any other
             has_one_schema = is_copy and source not in inputs  # a folder is one dataset for several tables
-            inputs[source] = _input(source, table.origin if has_one_schema else None)
+            inputs[source] = _input(source, table if has_one_schema else None)
             if is_copy:
                 facets["columnLineage"] = _column_lineage_facet(table, source)
         outputs.append(_output(target_dataset(table.name), facets, counts))
@@ -98,21 +99,30 @@ def _output(dataset: Dataset, facets: dict[str, Any], counts: Mapping[str, Any])
     return OutputDataset(dataset.namespace, dataset.name, facets=facets, outputFacets={"outputStatistics": moved})
 
 
-def _input(dataset: Dataset, table: TableSchema | None = None) -> InputDataset:
-    return InputDataset(dataset.namespace, dataset.name, facets={"schema": _schema_facet(table)} if table else {})
+def _input(dataset: Dataset, table: TablePlan | None = None) -> InputDataset:
+    """With a table, it has the schema of the columns that are copied from it."""
+    if table is None:
+        return InputDataset(dataset.namespace, dataset.name, facets={})
+    copied = [pair.source for pair in column_pairs(table) if pair.source and pair.wanted_name]
+    return InputDataset(dataset.namespace, dataset.name, facets={"schema": _schema_facet(copied)})
 
 
-def _schema_facet(table: TableSchema) -> Any:
-    fields = [schema_dataset.SchemaDatasetFacetFields(c.name, c.type.native, c.comment) for c in table.columns]
+def _schema_facet(columns: Iterable[Column]) -> Any:
+    fields = [schema_dataset.SchemaDatasetFacetFields(c.name, c.type.native, c.comment) for c in columns]
     return schema_dataset.SchemaDatasetFacet(fields)
 
 
 def _column_lineage_facet(table: TablePlan, source: Dataset) -> Any:
-    assert table.origin and table.wanted
-    copied = [lineage.Transformation("DIRECT", "IDENTITY")]
+    """An added column comes from no column of the source, and an excluded one goes nowhere."""
     fields = {}
-    for pair in table.columns:
-        if pair.found:
-            origin = lineage.InputField(source.namespace, source.name, pair.source.name, copied)
-            fields[pair.found.name] = lineage.Fields([origin])
+    for pair in column_pairs(table):
+        if pair.source and pair.target:
+            origin = lineage.InputField(source.namespace, source.name, pair.source.name, [_transformation(pair)])
+            fields[pair.target.name] = lineage.Fields([origin])
     return lineage.ColumnLineageDatasetFacet(fields)
+
+
+def _transformation(pair: ColumnPair) -> Any:
+    if pair.mask:
+        return lineage.Transformation("DIRECT", "TRANSFORMATION", description=pair.mask, masking=True)
+    return lineage.Transformation("DIRECT", "IDENTITY")

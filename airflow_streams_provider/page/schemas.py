@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
+from ..core.column_pairs import column_pairs
 from ..core.findings import Finding
 from ..core.plan import TablePlan
 from ..core.schema import Column
@@ -25,6 +26,7 @@ class Line(NamedTuple):
     target: Column | None
     tone: str = ""
     note: str = ""
+    rules: tuple[str, ...] = ()
 
 
 class Comparison(NamedTuple):
@@ -40,12 +42,13 @@ def comparisons(outcome: Outcome) -> list[Comparison]:
     findings = defaultdict(list)
     for finding in outcome.findings:
         findings[finding.table].append(finding)
-    whole = [_comparison(table, findings[table.name]) for table in outcome.tables.values() if table.origin]
+    tables = [table for table in outcome.tables.values() if table.origin]
+    whole = [_comparison(table, findings[table.name], outcome.spec.soft_delete) for table in tables]
     return list(_shortened(sorted(whole, key=lambda comparison: _TONES.index(comparison.tone))))
 
 
-def _comparison(table: TablePlan, findings: Sequence[Finding]) -> Comparison:
-    lines = list(_lines(table, _notes_by_column(table, findings)))
+def _comparison(table: TablePlan, findings: Sequence[Finding], soft_delete: str | None) -> Comparison:
+    lines = list(_lines(table, _notes_by_column(table, findings), soft_delete))
     tones = [line.tone for line in lines if line.tone]
     return Comparison(table, lines, differing=len(tones), left_out=0, tone=_worst(tones))
 
@@ -94,24 +97,23 @@ def _describe_change(before: Column | None) -> str:
     return f"Altered from {before.type}." if before.nullable else f"Altered from {before.type} NOT NULL."
 
 
-def _lines(table: TablePlan, notes: dict[str, list[Note]]) -> Iterator[Line]:
-    assert table.origin and table.wanted
+def _lines(table: TablePlan, notes: dict[str, list[Note]], soft_delete: str | None) -> Iterator[Line]:
+    pairs = list(column_pairs(table, soft_delete))
     if not (table.found or table.is_new):  # the target lacks the table, and the policy does not create it
-        for column in table.origin.columns:
-            yield Line(column, None)
+        yield from (Line(pair.source, None, rules=pair.rules) for pair in pairs if pair.source)
         return
     paired = set()
-    for pair in table.columns:
-        about = notes.get(pair.wanted.name, [])
-        if pair.found:
-            paired.add(pair.found.name)
-            if pair.found.name != pair.wanted.name:  # the target spells it in another case
-                about = about + notes.get(pair.found.name, [])
-        yield _line(pair.source, pair.found, about)
+    for pair in pairs:
+        about = notes.get(pair.wanted_name, []) if pair.wanted_name else []
+        if pair.target:
+            paired.add(pair.target.name)
+            if pair.target.name != pair.wanted_name:  # the target spells it in another case
+                about = about + notes.get(pair.target.name, [])
+        yield _line(pair.source, pair.target, about, pair.rules)
     for column in table.target.columns:
         if column.name not in paired:
             yield _line(None, column, notes.get(column.name, []))
 
 
-def _line(source: Column | None, target: Column | None, notes: Sequence[Note]) -> Line:
-    return Line(source, target, _worst(note.tone for note in notes), " ".join(note.text for note in notes))
+def _line(source: Column | None, target: Column | None, notes: Sequence[Note], rules: tuple[str, ...] = ()) -> Line:
+    return Line(source, target, _worst(note.tone for note in notes), " ".join(note.text for note in notes), rules)
