@@ -6,6 +6,7 @@ import typer
 
 from ..core.modes import WriteMode
 from ..core.policies import SchemaPolicy
+from ..core.spec import Table
 from ..page.outcome import Command
 from ..stream import Stream
 from .arguments import names_stream_file, prepare_page_file, read_streams, refuse_templates, resolve_place
@@ -85,7 +86,10 @@ def copy(
     target_schema: str | None = None,
     option: Annotated[
         list[str] | None,
-        typer.Option("--set", help="Any other option, as in zero_dates=null or source.encoding=cp1252."),
+        typer.Option(
+            "--set",
+            help="Any other option, as in naming=lower, mask.ssn=null, table.where=SQL or source.encoding=cp1252.",
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--plan", help="Only show the plan.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Then compare every row and value.")] = False,
@@ -108,6 +112,8 @@ def copy(
     with as_usage_error():
         page_file = prepare_page_file(html)
         settings = read_settings(option or (), set_by_flags=options)
+        if settings.table:
+            options["tables"] = [Table(name, **settings.table) for name in table or ()]
         places = {
             "source": resolve_place(source, "source", source_schema, **settings.source),
             "target": resolve_place(target, "target", target_schema, **settings.target),

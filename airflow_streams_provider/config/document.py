@@ -19,7 +19,16 @@ _YAML_NULLS: Final = ("", "~", "null", "Null", "NULL")
 _TOO_DEEP: Final = f"it is nested over {_MAX_DEPTH} levels deep, and a stream file has at most eight."
 
 
-def _dict_with_unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+class BareInteger(str):
+    """An integer that stands in YAML without quotes. It is text, but to an option that takes both."""
+
+
+def is_integer(text: str) -> bool:
+    """Whether JSON would read it as one: 7 is, and 007 is not."""
+    return bool(re.fullmatch(r"0|-?[1-9][0-9]{0,30}", text))
+
+
+def dict_with_unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     for key, count in Counter(str(key) for key, _ in pairs).items():
         if count > 1:
             raise ConfigError(f"the key {shown(key)} stands twice in one block. Keep one.")
@@ -54,12 +63,15 @@ class _Loader(yaml.BaseLoader):
         return sum(self._sizes[child] for child in children)
 
     def construct_scalar(self, node: Any) -> Any:
-        is_null = node.style is None and node.value in _YAML_NULLS  # a quoted scalar has a style
-        return None if is_null else node.value
+        if node.style is not None:  # a quoted scalar has a style
+            return node.value
+        if node.value in _YAML_NULLS:
+            return None
+        return BareInteger(node.value) if is_integer(node.value) else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         """Refuse a repeated key, and apply the merge key `<<`, which the base loader does not know."""
-        own = _dict_with_unique_keys(self.construct_pairs(node, deep))
+        own = dict_with_unique_keys(self.construct_pairs(node, deep))
         merged = own.get("<<")
         blocks = merged if isinstance(merged, list) else [merged]
         if not all(isinstance(block, dict) for block in blocks):
@@ -99,7 +111,7 @@ def read_document(path: Path) -> Any:
     data = read_bytes(path)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(data, object_pairs_hook=_dict_with_unique_keys)
+            return json.loads(data, object_pairs_hook=dict_with_unique_keys)
         return yaml.load(data, _Loader)
     except json.JSONDecodeError as error:
         hint = "JSON takes no comments, single quotes or trailing commas."

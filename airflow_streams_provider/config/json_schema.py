@@ -10,6 +10,7 @@ from ..core.files import Files
 from ..core.modes import WriteMode
 from ..core.options import Options
 from ..core.spec import StreamSpec, Table
+from .descriptions import DESCRIPTIONS
 from .stream_file import DB_KEYS, FILES_KEYS, METADATA_KEYS, STREAM_KEYS, STRUCTURE_KEYS, TABLE_KEYS, TUNING_KEYS
 
 Schema = dict[str, Any]
@@ -35,15 +36,22 @@ def option_schemas(model: type[Options], option_by_key: Mapping[str, str]) -> di
     """The schema of each key, from the type of its option."""
     schemas = {}
     for key, option in option_by_key.items():
-        if option == "write_mode":
-            schemas[key] = {"enum": [*map(str, WriteMode), "insert"]}  # "insert" is another name for "append"
-            continue
-        schema = TypeAdapter[Any](model.model_fields[option].annotation or str).json_schema()
-        schema = _inlined(schema, schema.get("$defs", {}))
-        if _accepts_list(schema):  # a single text counts as a list of one
-            schema = {"anyOf": [schema, _TEXT]}
-        schemas[key] = schema
+        schemas[key] = _option_schema(model, option)
+        if description := DESCRIPTIONS.get(model, {}).get(option):
+            schemas[key]["description"] = description
     return schemas
+
+
+def _option_schema(model: type[Options], option: str) -> Schema:
+    if option == "write_mode":
+        return {"enum": [*map(str, WriteMode), "insert"]}  # "insert" is another name for "append"
+    with_references = TypeAdapter[Any](model.model_fields[option].annotation or str).json_schema()
+    schema: Schema = _inlined(with_references, with_references.get("$defs", {}))
+    if option == "mask":  # YAML's null needs no quotes
+        schema["additionalProperties"] = {"enum": [*schema["additionalProperties"]["enum"], None]}
+    if _accepts_list(schema):  # a single text counts as a list of one
+        return {"anyOf": [schema, _TEXT]}
+    return schema
 
 
 def _accepts_list(schema: Schema) -> bool:

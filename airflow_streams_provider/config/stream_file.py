@@ -12,6 +12,7 @@ from ..core.options import Options
 from ..core.places import Database
 from ..core.secrecy import shown
 from ..core.spec import StreamSpec, Table
+from .document import BareInteger
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,11 @@ TUNING_KEYS: Final = ("dataBundleSize", "reportingInterval", "reportingIntervals
 # A table's key may lose its value by accident, as when a # makes a comment of it. For these keys that means the
 # default. For any other it is refused, since the run would read more than was meant.
 _NULLABLE_TABLE_KEYS: Final = (
-    *("name", "targetName", "primaryKey", "types", "writeMode"),
+    *("name", "targetName", "primaryKey", "types", "rename", "writeMode"),
     *("window", "cursor", "lookback", "version", "allowEmpty"),
 )
+# Without its value, one of these would let a secret through, or let the stream change other shards' rows.
+_GUARDING_KEYS: Final = ("mask", "excludeColumns", "shard")
 _UNSUPPORTED: Final = {
     "limits": "a run that stops early would leave a partial table",
     "operations": "a replica takes every change; to keep deleted rows, use softDelete",
@@ -69,6 +72,11 @@ def _stream_options(top: dict[str, Any], db: dict[str, Any]) -> dict[str, Any]:
     structure = _checked_block(db.get("structureOptions") or {}, "target.spec.db.structureOptions", STRUCTURE_KEYS)
     if "zeroDates" in top and top["zeroDates"] is None:  # the value "null", without its quotes
         top["zeroDates"] = "null"
+    for key in _GUARDING_KEYS:
+        if key in top and top[key] is None:
+            raise ConfigError(f"{key} at the top level has no value. Give one, or leave the key out.")
+    if isinstance(shard := top.get("shard"), dict):
+        top["shard"] = {name: int(value) if isinstance(value, BareInteger) else value for name, value in shard.items()}
     if top.get("mode") == "convert":  # DBConvert's earlier name for it
         top["mode"] = "load"
     options: dict[str, Any] = {}
