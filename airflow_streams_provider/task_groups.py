@@ -16,7 +16,7 @@ from .core.modes import rules_of
 from .core.places import Database
 from .core.plan import Phase
 from .operators import CdcApplyOperator, LoadOperator, SchemaPolicyOperator, VerifyOperator
-from .operators.arguments import LITERAL_ARGUMENTS, STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream
+from .operators.arguments import LITERAL_ARGUMENTS, STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream, inherits
 from .operators.base import MAP_LABEL_TEMPLATE
 from .operators.split import DivideOperator, PublishOperator, WritePartOperator
 from .stream import Stream
@@ -41,9 +41,10 @@ class StreamTaskGroup(TaskGroup):
         super().__init__(group_id=group_id, **_pop_all(options, GROUP_ARGUMENTS))
         task_arguments = _pop_all(options, TASK_ARGUMENTS)
         outlets = task_arguments.pop("outlets", None)
+        default_args = {**self.dag.default_args, **self.default_args}
+        inherited = [name for name in STREAM_ARGUMENTS if name in default_args and inherits(stream, name)]
+        options = {name: default_args[name] for name in inherited} | options
         if stream is None:
-            default_args = {**self.dag.default_args, **self.default_args}
-            options = {name: default_args[name] for name in STREAM_ARGUMENTS if name in default_args} | options
             stream = default_args.get("stream")
         stream = build_stream(stream, options, {})
 

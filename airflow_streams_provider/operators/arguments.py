@@ -1,6 +1,6 @@
 """Builds a `Stream` from an operator's arguments, some of which are not known until the task runs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Final
 
 from airflow.sdk import XComArg
@@ -11,12 +11,22 @@ from ..core.spec import Table
 from ..stream import Stream
 
 # An operator takes these options of `Stream` as arguments of its own. All others reach it inside `stream=`.
-TEMPLATED_ARGUMENTS: Final = ("source", "target", "tables", "name")
-LITERAL_ARGUMENTS: Final = ("schema_policy", "write_mode")
-STREAM_ARGUMENTS: Final = (*TEMPLATED_ARGUMENTS, *LITERAL_ARGUMENTS)
+SHAPING_ARGUMENTS: Final = (
+    *("target_name", "naming", "exclude_columns", "mask", "mask_key", "type_map", "loaded_at", "shard"),
+    *("soft_delete", "delete_missing"),
+)
+STREAM_ARGUMENTS: Final = ("source", "target", "tables", "name", "schema_policy", "write_mode", *SHAPING_ARGUMENTS)
+TEMPLATED_ARGUMENTS: Final = tuple(name for name in STREAM_ARGUMENTS if name in Stream.templated)
+LITERAL_ARGUMENTS: Final = tuple(name for name in STREAM_ARGUMENTS if name not in Stream.templated)
 
 _FROM_EXPAND: Final = object()  # marks an argument that `expand` may still supply
 _PLACEHOLDER: Final = "later"
+# What follows if a task's output or a template makes nothing of an argument.
+_IF_NOTHING: Final = {
+    "tables": "would select every table. Return a list of names",
+    "target_name": "would write to other tables. Return a name",
+    "shard": "would change the rows of every shard. Return a mapping of columns to values",
+}
 
 
 def build_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> Stream:
@@ -26,7 +36,7 @@ def build_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: 
     An argument that another task has yet to return gets a placeholder, so that the others can be checked.
     """
     for name in LITERAL_ARGUMENTS:
-        if isinstance(arguments.get(name), XComArg):
+        if _has_task_output(arguments.get(name)):
             raise ConfigError(f"{name} can't be a task's output, since it is checked at parsing. Give a literal.")
     if stream is not None and not isinstance(stream, Stream):
         raise ConfigError(f"stream must be a Stream, not {type(stream).__name__}. For a file, use Stream.from_file.")
@@ -34,7 +44,7 @@ def build_stream(stream: Stream | None, arguments: Mapping[str, Any], defaults: 
     options = {name: value for name, value in arguments.items() if value is not None}
     write_mode = options.get("write_mode", getattr(stream, "write_mode", None))
     for name, value in options.items():
-        if _is_not_known_yet(value):
+        if value is _FROM_EXPAND or _has_task_output(value):
             options[name] = _placeholder(name, write_mode)
     if stream is not None:
         return stream.replace(**options)
@@ -46,18 +56,44 @@ def check_partial_arguments(arguments: Mapping[str, Any]) -> None:
     unknown = dict.fromkeys(("source", "target", "tables"), _FROM_EXPAND)
     for name in STREAM_ARGUMENTS:
         if arguments.get(name) is not None:
-            build_stream(None, unknown | {name: arguments[name]}, {})
+            build_stream(None, unknown | _needed_beside(name) | {name: arguments[name]}, {})
 
 
-def _is_not_known_yet(value: object) -> bool:
+def _needed_beside(argument: str) -> dict[str, Any]:
+    """The options without which this one would be refused."""
+    if argument in ("soft_delete", "delete_missing"):
+        return {"delete_missing": True, "write_mode": WriteMode.UPSERT}
+    return {"mask_key": _PLACEHOLDER} if argument in ("mask", "tables") else {}
+
+
+def inherits(stream: Stream | None, argument: str) -> bool:
+    """Whether `default_args` may give the argument to a task that has this stream.
+
+    They add the shaping that the stream leaves unset, since to pass over a mask or a shard would leak or lose rows.
+    """
+    if not isinstance(stream, Stream):
+        return True
+    return argument in SHAPING_ARGUMENTS and argument not in stream.model_fields_set
+
+
+def refuse_lost_arguments(given: Collection[str], rendered: Mapping[str, Any]) -> None:
+    """Refuse an argument that was given a value, and came out as the default."""
+    for name, outcome in _IF_NOTHING.items():
+        if name in given and rendered[name] in (None, {}):
+            raise ConfigError(f"{name} came out as {rendered[name]}, which {outcome}.")
+
+
+def _has_task_output(value: object) -> bool:
+    if isinstance(value, Mapping):
+        value = list(value.values())
     if isinstance(value, list | tuple):
-        return any(map(_is_not_known_yet, value))
-    return value is _FROM_EXPAND or isinstance(value, XComArg)
+        return any(map(_has_task_output, value))
+    return isinstance(value, XComArg)
 
 
 def _placeholder(argument: str, write_mode: object) -> object:
     """A valid value for the argument, or None if the stream is valid without it."""
-    if argument in ("source", "target"):
+    if argument in ("source", "target", "mask_key"):
         return _PLACEHOLDER
     if argument == "tables":
         is_valid_mode = write_mode in list(WriteMode)  # if not, `Stream` says what is wrong with it

@@ -8,7 +8,9 @@ from airflow.sdk import BaseOperator, BaseOperatorLink, Context, XComArg
 from ..airflow_internals import default_argument_names, set_before_init
 from ..core.errors import ConfigError, suggest
 from ..core.files import Files
+from ..core.masking import MaskKind
 from ..core.modes import WriteMode
+from ..core.naming import NameStyle
 from ..core.options import Options
 from ..core.places import Database, framed
 from ..core.plan import Phase
@@ -16,7 +18,14 @@ from ..core.policies import SchemaPolicy
 from ..core.spec import Query, Table, is_template
 from ..core.target_names import has_fields
 from ..stream import Stream
-from .arguments import STREAM_ARGUMENTS, TEMPLATED_ARGUMENTS, build_stream, check_partial_arguments
+from .arguments import (
+    STREAM_ARGUMENTS,
+    TEMPLATED_ARGUMENTS,
+    build_stream,
+    check_partial_arguments,
+    inherits,
+    refuse_lost_arguments,
+)
 from .errors import without_retry
 from .link import ReportLink
 
@@ -42,6 +51,16 @@ class StreamOperator(BaseOperator):
     :param name: What the stream's state is kept under. (templated)
     :param schema_policy: What happens to the target's tables.
     :param write_mode: What happens to its rows.
+    :param target_name: Names each table, from the fields ``{database}``, ``{schema}`` and ``{table}``. (templated)
+    :param naming: ``lower`` or ``snake_case``, to respell the names of tables, columns and indexes.
+    :param exclude_columns: Names or patterns of columns to leave out.
+    :param mask: ``hash`` or ``null``, for each name or pattern of columns.
+    :param mask_key: The id of the connection whose password is the key of the hashes. (templated)
+    :param type_map: For a type of the source, the type that its columns get in the target.
+    :param loaded_at: An added column with the time at which the row was last inserted or changed.
+    :param shard: Added columns, each with a constant. The task changes only the rows with these values. (templated)
+    :param soft_delete: A column that gets the time of a delete, in place of the delete.
+    :param delete_missing: Whether a load deletes the rows that the source lacks.
     :param stream: A ``Stream``, for all other options. An argument beside it overrides it. (templated)
     :param phase: The one phase to run.
     """
@@ -73,6 +92,16 @@ class StreamOperator(BaseOperator):
         name: str | None = None,
         schema_policy: SchemaPolicy | str | None = None,
         write_mode: WriteMode | str | None = None,
+        target_name: str | XComArg | None = None,
+        naming: NameStyle | None = None,
+        exclude_columns: str | Sequence[str] | None = None,
+        mask: Mapping[str, MaskKind] | None = None,
+        mask_key: str | XComArg | None = None,
+        type_map: Mapping[str, str] | None = None,
+        loaded_at: str | None = None,
+        shard: Mapping[str, str | int | XComArg] | XComArg | None = None,
+        soft_delete: str | None = None,
+        delete_missing: bool | None = None,
         stream: Stream | None = None,
         phase: str | None = None,
         **kwargs: Any,
@@ -84,6 +113,16 @@ class StreamOperator(BaseOperator):
         self.name = name
         self.schema_policy = schema_policy
         self.write_mode = write_mode
+        self.target_name = target_name
+        self.naming = naming
+        self.exclude_columns = exclude_columns
+        self.mask = mask
+        self.mask_key = mask_key
+        self.type_map = type_map
+        self.loaded_at = loaded_at
+        self.shard = shard
+        self.soft_delete = soft_delete
+        self.delete_missing = delete_missing
         self.stream = stream
         self.phase = phase
         # `ReportLink` reads these two once the task has run.
@@ -94,7 +133,7 @@ class StreamOperator(BaseOperator):
 
         if stream is not None and "stream" in self._explicit_arguments:
             self._forget_inherited(default_argument_names(kwargs))
-        self._was_given_tables = self.tables is not None
+        self._given_arguments = {name for name in TEMPLATED_ARGUMENTS if getattr(self, name) is not None}
         with without_retry():  # a wrong literal fails here, when the DAG is parsed or the task is unmapped
             self._check_phase(phase)
             self._unrendered_stream = self._build_stream()
@@ -105,7 +144,7 @@ class StreamOperator(BaseOperator):
     def _forget_inherited(self, default_arguments: Collection[str]) -> None:
         """Keep `default_args` from overriding the options of a stream that was given to this operator."""
         for name in STREAM_ARGUMENTS:
-            if name in default_arguments and name not in self._explicit_arguments:
+            if name in default_arguments and name not in self._explicit_arguments and not inherits(self.stream, name):
                 setattr(self, name, None)
 
     @classmethod
@@ -118,9 +157,9 @@ class StreamOperator(BaseOperator):
         return super().partial(**kwargs)
 
     def map_label(self, index: int) -> str:
-        """What the UI calls this task among those that `expand` made: its tables, or if it names none, its index."""
+        """What the UI calls this task among those that `expand` made: its shard and its tables, or else its index."""
         tables: Any = self.tables if isinstance(self.tables, list | tuple) else [self.tables]
-        names = []
+        names = [str(value) for value in self.shard.values()] if isinstance(self.shard, Mapping) else []
         for table in tables:
             if isinstance(table, Table):
                 own_name = table.target_name
@@ -175,8 +214,7 @@ class StreamOperator(BaseOperator):
         from .attempt import attempt_of
 
         with without_retry():
-            if self._was_given_tables and self.tables is None:
-                raise ConfigError("tables came out as None, which would select every table. Return a list of names.")
+            refuse_lost_arguments(self._given_arguments, self.stream_arguments())
             stream = self._build_stream()
             attempt = attempt_of(self, context, stream, self._unrendered_stream)
             job = Job(stream, attempt, self.phases(), self.knows_write_mode())

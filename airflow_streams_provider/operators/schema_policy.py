@@ -10,6 +10,9 @@ class SchemaPolicyOperator(StreamOperator):
 
     ``phase`` is ``validate`` (read-only), ``create`` or ``finalize``. Without it, the task runs all three.
     Given a write mode or a stream, it also refuses what the write would refuse.
+
+    It needs the shaping arguments of the load that follows, and ``write_mode`` if that is ``history``, since they
+    decide the table's name, columns and keys.
     """
 
     ui_color = "#dbe7f6"

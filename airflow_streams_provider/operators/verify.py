@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 class VerifyOperator(StreamOperator):
     """
-    Compares every row and value, and fails with no retry if the target differs. The policies don't matter.
+    Compares every row and value, and fails with no retry if the target differs.
+
+    It needs the shaping arguments that the write had, and ``write_mode`` if that was ``history``. Other policies
+    don't matter.
 
     It takes a stream of either mode, and first catches up a CDC stream. If the stream has ``verify_after``, the rows
     that its write mode is meant to leave alone don't count as differences. A failure pushes the keys of the rows that
