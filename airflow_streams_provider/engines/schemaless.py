@@ -58,7 +58,7 @@ class Expected:
     target: TableSchema | None = None  # under the source's names, as far as the options tell those
     widens: bool = False  # the schema policy may still widen them
     # Given all of the source's names: the target's column for each, unless it lacks one or that holds other values.
-    columns_for: Callable[[Sequence[str]], Mapping[str, Column]] | None = None
+    columns_for: Callable[[Sequence[str]], Mapping[str, Column]] = lambda names: {}
 
 
 @runtime_checkable

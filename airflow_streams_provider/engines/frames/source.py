@@ -287,10 +287,7 @@ class BatchSource(ABC):
 
 def _typed_columns(expected: Expected, names: Sequence[str]) -> dict[str, Column]:
     """The target's column for each of the source's names, unless it lacks one or that one takes any value."""
-    if expected.columns_for:
-        columns = expected.columns_for(names)
-    else:
-        columns = {name: found for name in names if expected.target and (found := expected.target.column(name))}
+    columns = expected.columns_for(names)
     return {name: column for name, column in columns.items() if Trait.ANY not in column.type.traits}
 
 
