@@ -142,6 +142,14 @@ def test_a_filter_and_soft_deletes_both_confine_the_target(source, target):
     assert keys(verify(source, target, **options), "extra") == ["5"]
 
 
+def test_under_cdc_a_row_outside_the_filter_is_extra(source, new_db):
+    replica = Replica(source, new_db("sqlite"))
+    shaped = replica.stream(tables=[Table("people", where="age < 40")], verify_after=True)
+    shaped.run()
+    replica.target.insert("people", ROWS[1:2])
+    assert keys(shaped.verify()["tables"][0], "extra") == ["2"]
+
+
 def test_a_table_that_lacks_the_column_of_the_shard_is_not_equal(source, target):
     run(source, target)
     assert verify(source, target, shard={"tenant": 1})["problems"] == ["the target has no column 'tenant'"]

@@ -152,6 +152,8 @@ class ScopeResolver:
 
         Where it can't, more rows are compared and never fewer, so the doubt can't end in "equal".
         """
+        if self.task.is_cdc:
+            return scope  # the stream owns its table or its shard, so a row outside the filter is a fault
         if self.task.is_verified and self._holds_one_load(table):
             return scope  # the write has left no other rows
         read = scope.target
