@@ -7,6 +7,7 @@ import pytest
 
 from airflow_streams_provider import DataError, PolicyError, Table
 from tests.cdc.replica import Replica, totals
+from tests.doris.conftest import cluster, doris, running_cluster  # noqa: F401
 from tests.support.streams import warnings
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
@@ -73,6 +74,21 @@ def test_rows_enter_and_leave_also_with_a_new_key_and_leave_no_ghosts(replica):
 
     replica.run("TRUNCATE TABLE orders", "INSERT INTO orders VALUES (4, 'us', 'g')", "UPDATE orders SET region = 'eu'")
     assert_filtered(replica, live="gone IS NULL")
+
+
+@pytest.mark.parametrize("target", ["doris", "generic"])
+def test_rows_enter_and_leave_in_other_kinds_of_target(new_db, doris, target):  # noqa: F811
+    replica = Replica(new_db("postgres"), doris if target == "doris" else new_db("postgres").switch_to(target))
+    start(replica)
+
+    report = replica.run(
+        "UPDATE orders SET region = CASE region WHEN 'eu' THEN 'us' ELSE 'eu' END WHERE id IN (1, 3)",
+        "UPDATE orders SET region = CASE region WHEN 'eu' THEN 'us' ELSE 'eu' END, id = id * 10 WHERE id IN (2, 4)",
+    )
+
+    assert totals(report)[0] == 0
+    assert_filtered(replica)
+    replica.stream().teardown()
 
 
 def test_a_filter_that_is_changed_removed_or_added_copies_the_table_again(replica):

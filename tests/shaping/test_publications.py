@@ -36,6 +36,9 @@ def test_a_column_list_would_break_the_sources_statements_and_our_publication_do
     for migration in MIGRATIONS:
         with pytest.raises(psycopg.Error, match="publication"):
             source.run(migration)
+    source.run("BEGIN", f"{MIGRATIONS[0]} CASCADE")
+    assert source.rows("SELECT tablename FROM pg_publication_tables") == []
+    source.run("ROLLBACK")
     source.run("ALTER TABLE users REPLICA IDENTITY FULL")
     with pytest.raises(psycopg.Error, match="does not cover the replica identity"):
         source.run("UPDATE users SET name = 'x'")
