@@ -176,7 +176,8 @@ def test_a_key_that_is_unique_only_within_the_filter_needs_the_old_values(from_p
 
 
 def test_without_a_first_copy_a_row_outside_the_filter_deletes_none_of_the_targets(replica):
-    replica.target.run(ORDERS[0], "INSERT INTO orders VALUES (2, 'own', '')")
+    replica.target.run(ORDERS[0].replace("text", "longtext" if replica.target.engine == "mariadb" else "text"))
+    replica.target.run("INSERT INTO orders VALUES (2, 'own', '')")
     if replica.source.engine == "postgres":
         with pytest.raises(PolicyError, match="with initial_load=False, the target may have rows of its own"):
             start(replica, initial_load=False)

@@ -89,6 +89,7 @@ class Applier:
                 self._check_columns(table, columns)
             # A column that the target lacks is one that the source has since dropped, or else the table's copy is due.
             kept = [column for column in columns if self.target_has_column(table, column.name)]
+            kept += self._unlogged_nulls(table, columns)
             self._loads[table, columns] = bind(
                 self._task,
                 self._tables[table],
@@ -98,3 +99,12 @@ class Applier:
                 validates_types=table in self._validated,
             )
         return self._loads[table, columns]
+
+    def _unlogged_nulls(self, table: TableName, logged: Sequence[Column]) -> list[Column]:
+        """The columns that are masked with NULL, and that the log lacks, as under a publication's column list."""
+        job = self._tables[table]
+        names = {column.name for column in logged}
+        nulled = (column.source.name for column in job.columns.columns if column.is_nulled)
+        return [
+            job.source.by_name[name] for name in nulled if name not in names and self.target_has_column(table, name)
+        ]
