@@ -6,6 +6,7 @@ They need not be those that the source's catalog has now, so each set of logged 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..column_map import ColumnMap
 from ..dialect import Dialect
 from ..errors import PolicyError, refusal
 from ..plan import Load
@@ -29,7 +30,7 @@ def bind(
     """How changes with these columns are written. Each value is checked, and with `validates_types` each type too."""
     found = state.tables[table.target].schema
     described = [_described(column, table, found if validates_types else None) for column in logged]
-    columns = table.columns.for_columns(described)
+    columns = _one_for_each_target(table.columns.for_columns(described), table)
     if lacking := set(key_of(table)) - columns.by_source.keys():
         raise PolicyError(
             f"{table.source.name}: a change lacks the key column {min(lacking)!r}. Name the table in full_refresh."
@@ -43,6 +44,15 @@ def bind(
         raise refusal(plan.errors)
     assert plan.tables[0].load
     return plan.tables[0].load
+
+
+def _one_for_each_target(columns: ColumnMap, table: TableJob) -> ColumnMap:
+    """A column that the source has since dropped may have the same name in the target as one that is written today."""
+    written_today = table.columns.by_source
+    chosen: dict[str, str] = {}
+    for column in sorted(columns.columns, key=lambda column: column.source.name not in written_today):
+        chosen.setdefault(column.name, column.source.name)
+    return columns if len(chosen) == len(columns.columns) else columns.only(chosen.values())
 
 
 def _described(logged: Column, table: TableJob, validated: TableSchema | None) -> Column:

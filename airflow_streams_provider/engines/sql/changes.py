@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ...core.added_columns import VALID_TO
 from ...core.errors import DataError
 from ...core.plan import Copy, Load, Phase
 from ...core.remedies import FOR_A_BAD_ROW, Remedy
@@ -141,8 +142,13 @@ class SqlChangeWriter:
         return self._read(child, key.columns, f"({select} {as_child} FROM {rows}) t", limit)
 
     def _is_live(self, load: Load, alias: str) -> list[str]:
-        """The condition that a row is not soft-deleted, if the table has such rows."""
-        return [f"{alias}.{self._sql.quote(load.soft_delete)} IS NULL"] if load.soft_delete else []
+        """The conditions that a row stands for one that the stream's source has now.
+
+        The shard's columns go without the alias, so the table must be the nearest one that has them.
+        """
+        ends = (load.soft_delete, VALID_TO if load.keeps_history else None)
+        has_not_ended = [f"{alias}.{self._sql.quote(name)} IS NULL" for name in ends if name]
+        return [*self._sql.has_values(load.scope.equal), *has_not_ended]
 
     def _read(self, load: Load, names: Sequence[str], rows: str, limit: int) -> list[tuple[Any, ...]]:
         """These columns of up to `limit` of the rows, in the forms that `comparable` gives."""

@@ -18,8 +18,11 @@ from ...core.schema import TableName
 from ...engines.change_writer import ChangeWriter, Collations
 from ...engines.changes import DELETE, INSERT, UPDATE
 from ...engines.values.comparable import Incomparable, array_of, comparable
+from ...engines.values.computed import computed_batch
+from ...engines.values.convert import BatchConverter
 from ...engines.values.forms import batch_of
-from .keyed_changes import KeyedChanges, append_only_error, load_of_keys, with_cascaded
+from .keyed_changes import KeyedChanges, append_only_error, load_of_columns, load_of_keys, with_cascaded
+from .shaped_changes import at_present
 
 MOST_ROWS: Final = 100_000  # in memory at once, of the target and again of the log
 
@@ -129,13 +132,17 @@ class CascadeReplay:
 
     def _keyed(self, name: TableName, logged: KeyedChanges | None, changes: Sequence[Change]) -> KeyedChanges:
         """The table's logged changes, with these cascaded ones among them."""
-        load = self._loads[name]
+        load = self._loads[name] if logged else at_present(self._loads[name])
         before = {}
         after = {}
         for column in (load.target.by_name[needed] for needed in self._columns(name)):
             before[column.name] = array_of([(change.before or {})[column.name] for change in changes], column)
             after[column.name] = array_of([change.after[column.name] for change in changes if change.after], column)
         ops = np.array([UPDATE if change.after else DELETE for change in changes], np.uint8)
+        if load.loaded_at:
+            timed = load_of_columns(load, [load.loaded_at])
+            times = computed_batch(timed.read.columns, {}, int((ops == UPDATE).sum()))
+            after[load.loaded_at] = BatchConverter(timed)(times).column(0)
         return with_cascaded(load, logged, np.array([change.order for change in changes]), ops, before, after)
 
     # Playing it
@@ -325,10 +332,9 @@ class CascadeReplay:
             return error
         cascaded, _ = self._play(logged)
         changes = [change for change in cascaded if change.table == table and change.before != change.after]
-        is_enforced = any((key.table, key.link) == (table, cascade.key.link) for key in self._graph.enforced)
         referring = cascade.key.columns[0]
         needs_parent = any(change.after and change.after[referring] is not None for change in changes)
-        if changes and not (is_enforced and needs_parent):
+        if changes and not (cascade.is_enforced and needs_parent):
             first = self._keyed(table, None, [change._replace(order=at) for at, change in enumerate(changes)])
             error.first_changes = replace(first, sets_off_cascades=np.full(len(changes), table in self._cascades_from))
         return error

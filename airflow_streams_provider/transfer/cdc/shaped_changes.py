@@ -1,11 +1,18 @@
 """Gives logged changes the columns that a stream computes, as a load gives them to its rows."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
+from ...core.added_columns import time_text
 from ...core.plan import Load
 from ...core.schema import Constant
 from ...engines.changes import Changes
 from ...engines.values.computed import computed_batch
+
+
+def at_present(load: Load) -> Load:
+    """A load is bound once, and may be written for hours."""
+    return load.at(time_text(datetime.now(UTC))) if load.time else load
 
 
 def shaped(changes: Changes, load: Load) -> Changes:

@@ -23,6 +23,7 @@ from .keyed_changes import KeyedChanges, load_of_columns, load_of_keys
 from .net_effect import NetEffect, Origin, RowGroup, net_effect
 from .net_writer import copy_rows, for_net_effect, missing_row_message
 from .repeated_keys import first_arrivals, is_unique_in_source
+from .shaped_changes import at_present
 
 Loads = Mapping[TableName, p.Load]
 NetEffects = Mapping[TableName, NetEffect]
@@ -64,7 +65,9 @@ class StagingWriter:
         graph = self._graph
         names = {load.name for load in loads}
         children_first = [name for group in reversed(graph.groups) for name in group if name in names]
-        emptied = tuple(replace(graph.loads[name], removal=p.Removal.SCOPE, key=()) for name in children_first)
+        emptied = tuple(
+            replace(at_present(graph.loads[name]), removal=p.Removal.SCOPE, key=()) for name in children_first
+        )
         protected = graph.protected_from_deletes(children_first)
         self._target.execute(p.Remove(Phase.WRITE, emptied, cyclic=True, protected=protected))
 
