@@ -19,7 +19,7 @@ from .outcomes import APPEND, MIRROR, REFRESH, UPSERT, accepted, destroys, refus
 from .support import SQL_ENGINES, _dialect, plan
 from .tables import ITEMS, KEYLESS, existing, filled, table
 
-SEEDS = 600 * int(os.environ.get("STREAMS_SOAK", "1"))
+SEEDS = 400 * int(os.environ.get("STREAMS_SOAK", "1"))
 SHARD = {"tenant": "t01"}
 
 

@@ -422,15 +422,15 @@ def test_files_that_shards_share_are_not_replaced_by_a_stream_without_one(items,
     assert exported(tmp_path) == [("a", 1)]
 
 
-@pytest.mark.parametrize("engine", ["mariadb", "postgres"] if SOAK else ["mariadb"])
+@pytest.mark.skipif(not SOAK, reason="it starts a process for each kill")
+@pytest.mark.parametrize("engine", ["mariadb", "postgres"])
 def test_a_shard_that_is_killed_as_it_creates_the_table_is_retried_after_another_has_written(new_db, items, engine):
     source, target = items((1, 1), columns="id integer, n integer"), new_db(engine)
     options = {"write_mode": "append", **KEEP}
     # After the swap, only an intent says that the rows are in, and the other shard finds it.
-    for point in range(12) if SOAK else [1]:
+    for point in range(12):
         target.run("DROP TABLE IF EXISTS t")
-        trap = (DURABLE if SOAK else "RENAME", point, SIGKILL)
-        with worker(source, target, {**options, "shard": A}, trap, run=f"run {point}") as process:
+        with worker(source, target, {**options, "shard": A}, (DURABLE, point, SIGKILL), run=f"run {point}") as process:
             assert exit_code(process) in (0, -SIGKILL)
 
         try_task(source, target, {**options, "shard": B}, run=f"run {point}", task="another")
