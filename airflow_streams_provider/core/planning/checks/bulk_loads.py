@@ -60,6 +60,9 @@ def _check_load(work: Work, job: TableJob, load: Load) -> Iterator[Finding]:
         remedy = Remedy("pick each key's last row in a query", uses="query")
         yield error(_UNSUPPORTED, name, "This target can't compare versions as it loads.", remedy)
 
+    # A CDC stream owns its whole table, whatever its filter.
+    is_whole_copy = follows_log and (load.replaces_all_rows or load.starts_empty)
+    deletes_within = (load.scope.range or load.read.where) and not is_whole_copy
     if mode.updates and not mode.inserts:
         problem = f"A load can't skip the keys that the table lacks, as write_mode {mode.name} must."
         yield error(_UNSUPPORTED, name, problem, use_mode("upsert"))
@@ -67,7 +70,7 @@ def _check_load(work: Work, job: TableJob, load: Load) -> Iterator[Finding]:
         problem = "This target can't delete one shard's rows and load them in one step."
         by_hand = Remedy("use upsert or append, with a DELETE of the shard in pre_sql and atomic=False", mode="load")
         yield error(_UNSUPPORTED, name, problem, by_hand, "give each shard a table of its own")
-    elif load.removal in (Removal.MISSING, Removal.SCOPE) and (load.scope.range or load.read.where):
+    elif load.removal in (Removal.MISSING, Removal.SCOPE) and deletes_within:
         problem = "This target can't delete a window or a filter's rows and load them in one step."
         yield error(_UNSUPPORTED, name, problem, "use upsert or append, with a DELETE in pre_sql and atomic=False")
     elif mode.appends and load.target.key and not follows_log:
