@@ -16,7 +16,7 @@ from .type_map import TypeMap
 
 
 def column_rules(
-    spec: StreamSpec, item: Selected, mask_key: bytes, source: TableSchema | None = None
+    spec: StreamSpec, item: Selected, mask_key: bytes, source: TableSchema
 ) -> Iterator[ColumnRule]:
     """`item` spells its columns as the source does."""
     if item.columns:
@@ -27,10 +27,8 @@ def column_rules(
         yield partial(masking.mask, (item.options.mask, spec.mask), mask_key)
     if spec.naming or item.rename:
         yield partial(_rename, item.rename, spec.naming)
-    if source and (item.types or spec.type_map):
+    if item.types or spec.type_map:
         yield partial(_choose_type, source, item.types, TypeMap(spec.type_map, source))
-    elif item.types:
-        yield lambda column: replace(column, native_type=item.types.get(column.source.name))
     if spec.zero_dates == "null":
         yield _null_zero_dates
     if spec.nul_characters == "replace":

@@ -226,6 +226,8 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
             additions.append(f"TYPE {self._collated_type(after)}{conversion}")
         if after.default and replaces_default:
             constant = after.default.literal
+            if constant and before.type.kind is Kind.BOOLEAN and after.type.kind is Kind.INTEGER:
+                constant = {"true": "1", "false": "0"}.get(constant, constant)
             additions.append(f"SET DEFAULT {after.default.sql if constant is None else self.literal(constant)}")
         if before.nullable and not after.nullable:
             additions.append("SET NOT NULL")
