@@ -15,9 +15,7 @@ from .spec import StreamSpec
 from .type_map import TypeMap
 
 
-def column_rules(
-    spec: StreamSpec, item: Selected, mask_key: bytes, source: TableSchema
-) -> Iterator[ColumnRule]:
+def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes, source: TableSchema) -> Iterator[ColumnRule]:
     """`item` spells its columns as the source does."""
     if item.columns:
         yield partial(_keep_if_listed, frozenset(item.columns))

@@ -91,7 +91,7 @@ def test_a_column_without_labels_is_refused_as_an_enum():
 
 def test_a_label_that_postgres_would_not_take_is_refused():
     source = table(columns=f"{KEY}, grade enum('{'é' * 32}')", engine="mariadb")
-    (finding,) = plan([source], type_map={"enum": "enum"}).errors
+    (finding,) = (finding for finding in plan([source], type_map={"enum": "enum"}).findings if finding.is_error)
     assert (finding.code, finding.column) == ("enum_label_impossible", "grade")
 
 

@@ -59,7 +59,7 @@ def test_columns_get_their_types_and_keep_their_defaults_indexes_and_checks(new_
 @pytest.mark.parametrize("mode", ["load", "cdc"])
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("ok = 2", r"column 'ok' .*2 is neither 0 nor 1"), ("size = 'XL'", "column 'size' .*invalid enum value")],
+    [("ok = 2", r"column 'ok' .*2'? is neither 0 nor 1"), ("size = 'XL'", "column 'size' .*invalid enum value")],
 )
 def test_a_value_that_the_new_type_lacks_is_refused(items, postgres, mode, change, message):
     move = stream(items, postgres, **EVOLVE, **options_for(mode, postgres))
@@ -205,7 +205,9 @@ def test_a_map_that_is_added_leaves_columns_alone_and_one_that_is_removed_widens
 
 @pytest.mark.parametrize("mode", ["load", "cdc"])
 def test_a_key_that_covers_no_column_is_reported(items, postgres, mode):
-    report = run(items, postgres, type_map={"tinyint(1)": "boolean", "enmu": "enum"}, **KEEP, **options_for(mode, postgres))
+    report = run(
+        items, postgres, type_map={"tinyint(1)": "boolean", "enmu": "enum"}, **KEEP, **options_for(mode, postgres)
+    )
     assert [text for text in report["warnings"] if "type_map" in text] == [
         "type_map has 'enmu', and no column of the source is of that type. Did you mean 'enum'?"
     ]
@@ -275,3 +277,34 @@ def test_instants_in_ranges_and_arrays_are_verified_in_utc(new_db, postgres):
     assert move.verify()["equal"]
     postgres.run("UPDATE t SET r = '[2024-01-01 00:00,)'")
     assert not move.verify()["equal"]
+
+
+@pytest.mark.skipif(not SOAK, reason="the options have quicker tests of their own")
+@pytest.mark.parametrize("mode", ["load", "cdc"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"write_mode": "history"},
+        {"tables": [Table("items", where="ok = 1")], "delete_missing": True},
+        {"tables": [Table("items", rename={"size": "Fit", "ok": "Good"})], "naming": "lower", "loaded_at": "at"},
+        {"mask": {"size": "null"}, "shard": {"tenant": "a"}},
+        {"exclude_columns": ["n"], "soft_delete": "gone", "delete_missing": True},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_mapped_types_and_a_new_label_go_with_the_other_options(items, postgres, mode, options):
+    options = {**EVOLVE, **options_for(mode, postgres), **options}
+    if mode == "cdc":
+        options.pop("delete_missing", None)
+    move = stream(items, postgres, **options)
+    move.run()
+    items.run(
+        "ALTER TABLE items MODIFY size enum('S', 'L', 'XL') DEFAULT 'L'",
+        "UPDATE items SET size = 'XL', ok = 1 - ok WHERE id < 3",
+    )
+
+    move.run()
+
+    assert move.verify()["equal"]
+    assert list(enums(postgres).values()) == [["S", "L", "XL"]]
+    assert "boolean" in postgres.columns("items").values()
