@@ -305,6 +305,7 @@ def test_mapped_types_and_a_new_label_go_with_the_other_options(items, postgres,
 
     move.run()
 
-    assert move.verify()["equal"]
+    verified = move.verify()
+    assert verified["equal"], verified
     assert list(enums(postgres).values()) == [["S", "L", "XL"]]
     assert "boolean" in postgres.columns("items").values()

@@ -16,7 +16,7 @@ from ...core.dialect import Draft
 from ...core.enums import ENUM, is_enum
 from ...core.findings import Finding, error, warning
 from ...core.names import derived
-from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
+from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
@@ -193,7 +193,7 @@ class Designer(ABC):
 
     def _refuse_equal_names(self, table: TableName, columns: Sequence[Column]) -> None:
         remedies = (
-            Remedy("rename one in a query", uses="query"),
+            replace(RENAME_COLUMN, action="give one another name with Table(..., rename=)"),
             replace(LEAVE_COLUMN_OUT, action="leave one out with columns"),
             "rename one in the source",
         )
