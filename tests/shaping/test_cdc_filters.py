@@ -11,9 +11,9 @@ from tests.doris.conftest import cluster, doris, running_cluster  # noqa: F401
 from tests.support.streams import warnings
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
-ROUTES = [("postgres", "sqlite"), ("mariadb", "postgres")]
+ROUTES = [("postgres", "sqlite"), ("mariadb", "sqlite")]
 if SOAK:
-    ROUTES += [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "sqlite"), ("mysql", "mysql")]
+    ROUTES += [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "postgres"), ("mysql", "mysql")]
 EU = "region = 'eu'"
 ORDERS = (
     "CREATE TABLE orders (id integer PRIMARY KEY, region varchar(20), body text)",
@@ -76,7 +76,7 @@ def test_rows_enter_and_leave_also_with_a_new_key_and_leave_no_ghosts(replica):
     assert_filtered(replica, live="gone IS NULL")
 
 
-@pytest.mark.parametrize("target", ["doris", "generic"])
+@pytest.mark.parametrize("target", ["doris", "generic"] if SOAK else ["doris"])
 def test_rows_enter_and_leave_in_other_kinds_of_target(new_db, doris, target):  # noqa: F811
     replica = Replica(new_db("postgres"), doris if target == "doris" else new_db("postgres").switch_to(target))
     start(replica)

@@ -17,7 +17,7 @@ from .replicas import ShapedReplica, hashed
 
 SOAK = int(os.environ.get("STREAMS_SOAK", "0"))
 MODES = {"upsert": {}, "soft_delete": {"soft_delete": "gone"}, "history": {"write_mode": "history"}}
-CASES = [("postgres", "sqlite", "history", 0), ("mariadb", "postgres", "soft_delete", 0)]
+CASES = [("postgres", "sqlite", "history", 0), ("mariadb", "sqlite", "soft_delete", 0)]
 if SOAK:
     ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in ("postgres", "mariadb", "sqlite")]
     CASES = [(*route, mode, seed) for route in ROUTES for mode in MODES for seed in range(SOAK)]
@@ -165,7 +165,8 @@ def make_tenants(new_db, chance, case, *, may_copy):
     shapes = choose_shapes(chance, source_engine, may_copy=may_copy)
     options = {"target_name": "raw_{table}", "naming": "snake_case", "loaded_at": "loaded", **MODES[mode]}
     options["foreign_keys"] = chance.random() < 0.7
-    shards = chance.choice([[{}], [{"shard": {"tenant": name}} for name in ("a", "b")]])
+    tenants = chance.choice(["", "a", "ab"] if SOAK else ["a"])
+    shards = [{"shard": {"tenant": name}} for name in tenants] or [{}]
     return [
         Tenant(new_db(source_engine), target, shapes, options | shard, logs_whole_rows=not may_copy) for shard in shards
     ]
@@ -181,7 +182,7 @@ def test_the_target_is_what_the_options_make_of_the_source(new_db, case, may_cop
     chance = random.Random(f"{case} {may_copy}")
     tenants = make_tenants(new_db, chance, case, may_copy=may_copy)
 
-    for statements in (120, 15, 40) if SOAK else (100, 20):
+    for statements in (120, 15, 40) if SOAK else (80, 20):
         for tenant in tenants:
             play(tenant.replica.source, chance, statements, tenant.note)
             report = tenant.run()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ...core.cdc.definition import keeps_values
 from ...core.cdc.row_filter import has_unique_key, named_columns, why_keys_may_be_shared
 from ...core.cdc.tasks import key_of
-from ...core.errors import CopyNeeded, StreamError, TransientError
+from ...core.errors import CopyNeeded, DataError, StreamError, TransientError
 from ...core.table_job import TableJob
 from ...engines.changes import DELETE, INSERT, UPDATE, Changes, Integers, Mask
 from ...engines.log_filters import FilteringLog
@@ -154,8 +154,11 @@ class MembershipFinder:
             return self._log.selected_rows(table.source, table.where, self._columns, values)
         except TransientError:
             failure = TransientError(f"The source was interrupted as it evaluated the filter of {table.source.name}.")
+        except DataError:
+            failure = self._copy_needed("its filter fails on a logged row")
         except StreamError:
-            failure = self._copy_needed("the source can't evaluate its filter on a logged row")
+            problem = f"The source did not evaluate the filter of {table.source.name} on its logged rows."
+            failure = StreamError(problem, remedies=["look for the cause in its log", "name the table in full_refresh"])
         raise failure
 
     # Without the old values
