@@ -7,6 +7,7 @@ from typing import Any
 from ..core.errors import ConfigError
 from ..core.files import Files
 from ..core.listing import Naming
+from ..core.masking import SHORTEST_KEY, MaskKey
 from ..core.places import Database, Frame
 from ..core.selection import select_tables
 from ..core.spec import Query, StreamSpec, Table
@@ -69,10 +70,14 @@ def _query_source(sql: str, inputs: Mapping[str, Any], table_name: str) -> Calla
 
 def mask_key_of(spec: StreamSpec) -> bytes:
     assert spec.mask_key
-    password: str | None = find_connection(spec.mask_key).password
-    if not password:
-        raise ConfigError(f"mask_key: the connection {spec.mask_key!r} has no password. Give it a long random one.")
-    return password.encode()
+    key = MaskKey((find_connection(spec.mask_key).password or "").encode())
+    if len(key) < SHORTEST_KEY:
+        raise ConfigError(
+            f"mask_key: the connection {spec.mask_key!r} has no password of at least {SHORTEST_KEY} characters, and "
+            "whoever guesses the key can tell the values from their hashes.",
+            remedies=["give it a random one, such as `openssl rand -hex 32` prints"],
+        )
+    return key
 
 
 def target_for(place: Database | Files) -> Callable[[], Target]:

@@ -16,6 +16,7 @@ class Attempt:
     started: datetime = field(default_factory=lambda: datetime.now(UTC))
     run_started: datetime | None = None  # of its DAG run
     tried_since: datetime | None = None  # no earlier try is older; None if there was none
+    is_mapped: bool = False  # it is one of the tasks that `expand` made
     backfill: bool = False
     interval: tuple[datetime, datetime] | None = None
     timezone: tzinfo = UTC

@@ -232,6 +232,8 @@ class TableSchema:
     substitutes: Mapping[str, str] = field(default_factory=dict, compare=False)  # for column names that it can't have
     attachments: tuple[Attachment, ...] = field(default=(), compare=False)  # of a target that may be dropped
     unreadable: str | None = field(default=None, compare=False)  # why the account can't read all rows, and the remedy
+    covered: frozenset[str] = field(default=frozenset(), compare=False)  # of a source: the masked or excluded columns
+    borrows_columns: bool = field(default=False, compare=False)  # of a source with no records: they are the target's
     children: tuple[TableName, ...] = field(default=(), compare=False)  # of a target: they inherit, and hold rows
     refuses: Mapping[Event, str] = field(default_factory=dict, compare=False)  # of a target: why, and the remedy
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from .column_map import ColumnMap, Role
 from .cursors import CursorSetting
+from .masking import MaskRules
 from .modes import KeyUse, ModeRules
 from .naming import NameStyle
 from .plan import Range, Read
@@ -23,6 +24,7 @@ class TableJob:
     target: TableName
     columns: ColumnMap
     has_fixed_columns: bool = False  # the user listed them, so a new column of the source is not copied
+    mask_rules: MaskRules = field(default_factory=MaskRules)
     mode: ModeRules
 
     # How rows are matched

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from queue import Empty, Full, Queue
 from threading import Event
 from typing import Any, Final, TypeVar
@@ -25,13 +26,18 @@ def read_ahead(items: Iterator[T], *, depth: int = 1) -> Generator[T]:
     An error is raised in its place, after the items before it. Closing this waits for the fetch that is under way,
     starts no other, and then closes `items` on that thread.
     """
+    context = copy_context()  # it says whether a message may quote a value
+
+    def fetch_next() -> T:
+        return next(items, _END)
+
     with ThreadPoolExecutor(1, "streams-read") as pool:
         coming: deque[Future[T]] = deque()
         try:
-            coming.extend(pool.submit(next, items, _END) for _ in range(depth))
+            coming.extend(pool.submit(context.run, fetch_next) for _ in range(depth))
             while (item := coming[0].result()) is not _END:
                 coming.popleft()
-                coming.append(pool.submit(next, items, _END))
+                coming.append(pool.submit(context.run, fetch_next))
                 yield item
         finally:
             for fetch in reversed(coming):

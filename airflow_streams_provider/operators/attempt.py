@@ -41,6 +41,7 @@ def attempt_of(operator: BaseOperator, context: Context, stream: StreamSpec, unr
         started=instance.start_date or datetime.now(UTC),
         run_started=run.start_date,
         tried_since=_tried_since(context),
+        is_mapped=is_mapped(context),
         backfill=getattr(run.run_type, "value", run.run_type) == "backfill",
         interval=(start, end) if start and end else None,
         timezone=instance.task.dag.timezone,

@@ -4,13 +4,15 @@ import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 from ..core.errors import StreamError
+from ..core.hidden_values import hiding_values
 from ..core.job import Job
+from ..core.mask_selection import has_mask_rules
 from ..core.plan import Phase, Plan
 from ..core.review import Review, review
 from ..core.verification import MismatchError, Verification
@@ -148,8 +150,13 @@ class Runner:
         """Calls `work` with the job, the connections and the progress. An error keeps only the remedies that fit."""
         if job.spec.mask_key:
             job = replace(job, mask_key=self._connections.find_mask_key())
+
+        def guarded() -> T:
+            with hiding_values() if has_mask_rules(job.spec) else nullcontext():
+                return work(job, self._connections, self.progress, *arguments)
+
         try:
-            return self._supervise(lambda: work(job, self._connections, self.progress, *arguments))
+            return self._supervise(guarded)
         except StreamError as error:
             error.keep_remedies(job.advisor.allows)
             raise

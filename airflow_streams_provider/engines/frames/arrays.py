@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import ConfigError, DataError
+from ...core.hidden_values import unless_hidden
 from ...core.types import MOMENTS, DataType, Kind, Trait, holds, integer
 from ..values.conversion_errors import ConversionError, reject
 from ..values.forms import as_text, each
@@ -215,4 +216,4 @@ def _array(what: str, values: Any, rows_before: int) -> pa.Array:
         row = rows_before + error.position + 1
         raise DataError(f"{what}, row {row}: The value {error.reason}. Convert it to text or a number.") from None
     except (pa.ArrowException, TypeError, UnicodeError) as error:
-        raise DataError(f"{what}: {error}. Convert its values to text or numbers.") from None
+        raise DataError(f"{what}: {unless_hidden(error)}. Convert its values to text or numbers.") from None

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.schema import TableName
 from ...core.types import MOMENTS, NUMBERS, Kind
-from ..values.conversion_errors import ConversionError, shown
+from ..values.conversion_errors import ConversionError, shown_from_source
 from .arrays import TEXT, table_of, type_of
 from .source import typed_converter
 
@@ -128,7 +128,8 @@ class Spellings:
         doubtful = written.filter(pc.and_(pc.not_equal(written, first_spellings), is_in_output))
         if len(doubtful):
             raise DataError(
-                f"{self._table}, column {source!r}: {shown(doubtful[0].as_py())} and another spelling are one "
+                f"{self._table}, column {source!r}: {shown_from_source(doubtful[0].as_py())} and another spelling "
+                "are one "
                 "value to transform, and its result does not show which row had which. "
                 f"Read the column as text, with Files(text_columns=[{source!r}])."
             )

@@ -15,6 +15,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
+from ...core.hidden_values import unless_hidden
 from ..values.conversion_errors import ConversionError
 
 _NONE: Final = type(None)
@@ -113,7 +114,7 @@ def _each(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
     except RecursionError:
         raise ConversionError(len(converted), "holds itself, or nests too deeply") from None
     except (ValueError, OverflowError) as error:
-        raise ConversionError(len(converted), f"can't be converted: {error}") from None
+        raise ConversionError(len(converted), f"can't be converted: {unless_hidden(error)}") from None
     return converted
 
 

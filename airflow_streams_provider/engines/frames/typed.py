@@ -10,7 +10,7 @@ from ...core.errors import DataError
 from ...core.remedies import FOR_A_BAD_VALUE, Remedy
 from ...core.schema import Column, TableName
 from ...core.types import MOMENTS, DataType, Kind, Trait
-from ..values.conversion_errors import ConversionError, cast, convert_or_locate, shown
+from ..values.conversion_errors import ConversionError, cast, convert_or_locate, shown_from_source
 from ..values.convert import converter
 from ..values.forms import MICROSECONDS, arrow_type, as_text, as_typed, is_text, join
 from .moments import parsed_moments
@@ -52,7 +52,7 @@ def exact_batch(
             arrays.append(_exact(array, column.type, any_year=any_year))
         except ConversionError as error:
             raise DataError(
-                f"{table}, column {column.name!r}: {shown(array[error.position].as_py())} {error.reason}.",
+                f"{table}, column {column.name!r}: {shown_from_source(array[error.position].as_py())} {error.reason}.",
                 remedies=[*FOR_A_BAD_VALUE, Remedy("leave the column out with columns", uses="columns")],
             ) from None
     return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])

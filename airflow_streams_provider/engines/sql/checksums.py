@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Final
 
+from ...core.hidden_values import reading_rows
 from ...core.plan import Read
 from ...core.schema import Column
 from ...core.types import DataType, Kind
@@ -48,7 +49,7 @@ class SqlChecksums(ABC):
         """The number of rows and the sum of their hashes, for each bucket that has rows."""
         row_hash = self._hash_of(side, range(len(side.other_types)))
         query = self.syntax.select(side.read, f"{self._bucket(side)}, count(*), sum({row_hash})")
-        with self.session.errors_about(side.read.table.name):
+        with self.session.errors_about(side.read.table.name), reading_rows(side.read.table.name):
             found = self.session.rows(f"{query} GROUP BY 1")
         return {int(bucket): Checksum(int(count), int(hashes)) for bucket, count, hashes in found}
 

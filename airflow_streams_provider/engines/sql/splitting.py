@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Final, Self
 
+from ...core.hidden_values import reading_rows
 from ...core.plan import Read
 from ...core.schema import Column
 from ...core.table_request import TableRequest
@@ -31,6 +32,8 @@ class ParallelSqlSource(SqlSource):
         table = read.table
         if most < 2 or read.query or not table.key:
             return []
+        if table.key[0] in table.covered:  # a split load stores its boundaries in the target
+            return []
         column = table.by_name[table.key[0]]
         of = column.type
         if of.kind not in _SPLITTABLE_KINDS or of.labels is not None or of.charset not in _ROUND_TRIP_CHARSETS:
@@ -55,6 +58,6 @@ class ParallelSqlSource(SqlSource):
             conditions.append(f"{name} > {syntax.constant(after, column.type)}")
         where = " AND ".join(conditions) or "TRUE"
         key = f"SELECT {name} FROM {syntax.relation(read.table)} WHERE {where} ORDER BY {name} LIMIT 1 OFFSET {rows}"
-        with self.session.errors_about(f"{read.table.name} in the source"):
+        with self.session.errors_about(f"{read.table.name} in the source"), reading_rows(read.table.name):
             value = self.session.value(f"SELECT {self.as_text(name)} FROM ({key}) AS one_key")
         return None if value is None else str(value)

@@ -12,6 +12,7 @@ from typing import Any, Final
 import pyarrow as pa
 
 from ...core.errors import ConfigError, DataError
+from ...core.hidden_values import reading_rows
 from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.remedies import FOR_A_BAD_VALUE, Remedy
@@ -95,7 +96,8 @@ class SqliteSource(SqlSource):
         by_name = {column.name: column.type for column in table.columns}
         if undeclared := [name for name, of in by_name.items() if of.kind is Kind.OTHER]:
             classes = ", ".join(f"group_concat(DISTINCT typeof({self.syntax.quote(name)}))" for name in undeclared)
-            (found,) = self.session.rows(self.syntax.select(Read(table, query=item.query), classes))
+            with reading_rows(table.name):
+                (found,) = self.session.rows(self.syntax.select(Read(table, query=item.query), classes))
             for name, listed in zip(undeclared, found, strict=True):
                 by_name[name] = types.inferred(by_name[name], set((listed or "null").split(",")) - {"null"})
         loose = {name: replace(of, traits=of.traits | Trait.LOOSE) for name, of in by_name.items()}

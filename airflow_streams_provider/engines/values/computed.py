@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from ...core.hidden_values import reading_rows
 from ...core.plan import Read
 from ...core.schema import Column, Constant, Hash
 from .forms import as_typed, batch_of
@@ -17,13 +18,14 @@ def with_computed(
     read: Read, read_stored: Callable[[Read], Iterator[pa.RecordBatch]], hasher: Hasher = hashed
 ) -> Iterator[pa.RecordBatch]:
     """The read's rows. `read_stored` is asked only for columns that the source has."""
-    if not any(column.computed for column in read.columns):
-        yield from read_stored(read)
-        return
-    stored = stored_columns(read.columns)
-    names = [column.name for column in stored]
-    for batch in read_stored(replace(read, columns=stored)):
-        yield computed_batch(read.columns, dict(zip(names, batch.columns, strict=True)), batch.num_rows, hasher)
+    with reading_rows(read.table.name):
+        if not any(column.computed for column in read.columns):
+            yield from read_stored(read)
+            return
+        stored = stored_columns(read.columns)
+        names = [column.name for column in stored]
+        for batch in read_stored(replace(read, columns=stored)):
+            yield computed_batch(read.columns, dict(zip(names, batch.columns, strict=True)), batch.num_rows, hasher)
 
 
 def stored_columns(columns: Sequence[Column]) -> tuple[Column, ...]:

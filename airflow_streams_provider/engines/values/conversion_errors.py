@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...core.hidden_values import unless_hidden
 from ...core.remedies import Remedy
 
 _MOST_SHOWN: Final = 60  # characters of a value
@@ -86,6 +87,11 @@ def shown(value: object) -> str:
         return "NULL"
     text = repr(value) if isinstance(value, str | bytes) else str(value)
     return text if len(text) <= _MOST_SHOWN else f"{text[: _MOST_SHOWN - 3]}..."
+
+
+def shown_from_source(value: object) -> str:
+    """As `shown`, for a value that no mask has been applied to yet."""
+    return unless_hidden(shown(value))
 
 
 def row_name(batch: pa.RecordBatch, position: int, names: Sequence[str], key: Sequence[str], before: int) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 from ....core.errors import ConfigError, DataError
+from ....core.hidden_values import unless_hidden
 from ...frames.source import distinct
-from ...values.conversion_errors import shown
+from ...values.conversion_errors import shown_from_source
 from .base import MAX_COLUMNS
 from .discovery import File
 from .text.dates import DAY
@@ -166,7 +167,7 @@ class Header:
                 gap = lines[at] - 1
         if titles := [cell for row in rows[:top] for cell in row if cell.strip()]:
             self.warnings.append(
-                f"{self._file}: the title above its header is skipped, from {shown(titles[0])} on. "
+                f"{self._file}: the title above its header is skipped, from {shown_from_source(titles[0])} on. "
                 f"Set skip_rows={lines[top] - 1} to be sure."
             )
         elif gap and not _stands_above_values(rows, top):
@@ -181,7 +182,7 @@ class Header:
         value = next((cell.strip() for cell in cells if is_value(cell.strip())), None)
         if value and not file.is_export:
             raise ConfigError(
-                f"{file}: its header would hold {value!r}, which looks like a value. "
+                f"{file}: its header would hold {unless_hidden(repr(value))}, which looks like a value. "
                 "Set header=False if it has none, header=True if that is one, or skip_rows to say where it is."
             )
         unnamed = [at + 1 for at in self.kept[1:] if not cells[at].strip()]  # pandas leaves its index unnamed

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ....core.errors import DataError
+from ....core.errors import ConfigError, DataError
+from ....core.hidden_values import unless_hidden, values_are_hidden
 from ....core.remedies import Remedy
 from ...base import BATCH_BYTES
 from ...frames.arrays import PARQUET_INTERVAL
@@ -73,13 +74,20 @@ class ParquetReader:
     def _open(self) -> Iterator[Any]:
         with self.file.open() as stream, ExitStack() as stack:
             if self.file.compression:  # Parquet is read from its end, and a decompressing stream can't seek
+                if values_are_hidden():
+                    raise ConfigError(
+                        f"{self.file} would be unpacked into a temporary file, with its masked or excluded values.",
+                        remedies=["unpack it first"],
+                    )
                 copy = stack.enter_context(TemporaryFile())
                 shutil.copyfileobj(stream, copy)
                 stream = copy
             try:
                 yield stream
             except pa.ArrowInvalid as error:
-                raise DataError(f"{self.file}: {error} Check that it arrived whole, or set format.") from None
+                raise DataError(
+                    f"{self.file}: {unless_hidden(error)} Check that it arrived whole, or set format."
+                ) from None
 
     def pieces(self, names: Sequence[str], rejects: Rejects) -> Iterator[Piece]:
         names = names or self.names[:1]

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Final
 
 from .....core.errors import ConfigError
-from ....values.conversion_errors import shown
+from ....values.conversion_errors import shown_from_source
 from ..discovery import File
 from ..header import PREVIEW_ROWS, find_first_row, is_value, may_be_header
 from .tokenizer import Row, Tokenizer
@@ -149,10 +149,14 @@ def dialect_warnings(file: File, values: Sequence[bytes]) -> list[str]:
     plain = [value for value in values if value.decode() not in options.null_values]
     found = next(filter(_ESCAPED.fullmatch, plain), None)
     if found and not options.escape:
-        warnings.append(rf"{file}: {shown(found.decode())} is read as it stands. If \ is an escape, set escape='\\'.")
+        warnings.append(
+            rf"{file}: {shown_from_source(found.decode())} is read as it stands. If \ is an escape, set escape='\\'."
+        )
     found = next(filter(_IN_APOSTROPHES.fullmatch, plain), None)
     if found and options.quote == '"':
-        warnings.append(f"{file}: {shown(found.decode())} is read as it stands. If ' is a quote, set quote=\"'\".")
+        warnings.append(
+            f"{file}: {shown_from_source(found.decode())} is read as it stands. If ' is a quote, set quote=\"'\"."
+        )
     return warnings
 
 

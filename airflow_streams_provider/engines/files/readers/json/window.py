@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Final, NoReturn
 
 from .....core.errors import DataError
+from .....core.hidden_values import unless_hidden
 from ....base import BATCH_BYTES
 from ..base import MAX_ROW_BYTES, encoding_error
 from ..discovery import File
@@ -30,11 +31,11 @@ def invalid_json(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         line_start = error.doc.rfind("\n", 0, error.pos) + 1
         near = error.doc[max(line_start, error.pos - 20) : error.pos + 20].partition("\n")[0]
-        cause = f"{error.msg.removesuffix(' at')}, near {near!r}"
+        cause = f"{error.msg.removesuffix(' at')}, near {unless_hidden(repr(near))}"
     elif isinstance(error, RecursionError):
         cause = "it nests too deeply"
     else:
-        cause = str(error)
+        cause = unless_hidden(error)
     return f"This is not valid JSON: {cause}. Correct it, or set format."
 
 

@@ -6,6 +6,7 @@ Each value has a shape, such as "integer" or "date". The set of shapes in a colu
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -16,12 +17,13 @@ from .....core.types import MOMENTS, DataType, Kind
 from ....frames.arrays import DOUBLE, JSON, PLAIN, TEXT, decimal
 from ....frames.source import Piece, values_of
 from ....frames.typed import decimal_digits
-from ....values.conversion_errors import ConversionError, shown
+from ....values.conversion_errors import ConversionError, shown_from_source
 from ..discovery import File
 from .dates import CLOCK, DAY, ZONE
 from .notation import NON_FINITE, AmbiguousValue, Notation, matches, with_ascii_minus
 from .parser import Parser, literals, normalize_strings, trimmed, without_null_values
 
+NO_VALUES: Final = replace(TEXT)  # the type of a column that is all NULL. Only its identity tells it from text.
 # The limits of MySQL's decimals.
 _MAX_PRECISION: Final = 65
 _MAX_SCALE: Final = 30
@@ -226,13 +228,14 @@ class Inference:
         is_text = self.result() == TEXT
         if self._may_be_lists:
             return (
-                f"is read as {'text' if is_text else 'numbers'}, and values such as {shown(self._list_like)} may be "
-                "numbers or lists. Set decimal=',' for numbers, or name the column in text_columns."
+                f"is read as {'text' if is_text else 'numbers'}, and values such as "
+                f"{shown_from_source(self._list_like)} may be numbers or lists. "
+                "Set decimal=',' for numbers, or name the column in text_columns."
             )
         if is_text and self._odd_value is not None:
             return (
-                f"is read as text, for values such as {shown(self._odd_value)}. Set null_values if they stand for "
-                "NULL, date_format for dates, or the column's type in Table(types=)."
+                f"is read as text, for values such as {shown_from_source(self._odd_value)}. Set null_values if they "
+                "stand for NULL, date_format for dates, or the column's type in Table(types=)."
             )
         return None
 
@@ -240,6 +243,8 @@ class Inference:
         """The column's type. Raises `AmbiguousValue` if its values can be read in two ways."""
         if self._has_nested_json:
             return JSON
+        if not self._shapes:
+            return NO_VALUES
         if self._kind is Kind.TEXT or self._only_looks_typed():
             return TEXT
         if self._ambiguous:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .....core.errors import ConfigError
+from .....core.hidden_values import unless_hidden
 from .....core.types import MOMENTS, Kind
 from ....values.conversion_errors import reject, require
 from ....values.forms import characters_present, each
@@ -185,11 +186,11 @@ class Notation:
         return self._ambiguous(option, column, text.filter(matches(text, _AFFECTED[option])))
 
     def _ambiguous(self, option: str, column: str, doubtful: pa.Array) -> AmbiguousValue:
-        value = doubtful[0].as_py()
+        value = unless_hidden(repr(doubtful[0].as_py()))
         if option == "decimal":
-            problem = f"in {value!r}, the mark may set off thousands or decimals. Set decimal='.' or decimal=','."
+            problem = f"in {value}, the mark may set off thousands or decimals. Set decimal='.' or decimal=','."
         else:
-            problem = f"{value!r} may start with the day or the month. Set day_first=True, False, or date_format."
+            problem = f"{value} may start with the day or the month. Set day_first=True, False, or date_format."
         return AmbiguousValue(f"{self._file}, column {column!r}: {problem}")
 
     def _votes_of_file(self, option: str) -> dict[str, Counter[object]]:

@@ -22,6 +22,7 @@ from openpyxl.utils import column_index_from_string, get_column_letter, range_bo
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
 from .....core.errors import DataError
+from .....core.hidden_values import unless_hidden
 from ....frames.arrays import clock_text
 from ..discovery import File
 
@@ -79,7 +80,8 @@ def open_workbook(file: File) -> Iterator["Workbook"]:
             yield Workbook(file, archive)
     except (BadZipFile, zlib.error, ParseError, LookupError, ValueError, TypeError) as error:
         raise DataError(
-            f"{file} is damaged, or is no xlsx workbook ({error}). Check that it arrived whole, or set format."
+            f"{file} is damaged, or is no xlsx workbook ({unless_hidden(error)}). "
+            "Check that it arrived whole, or set format."
         ) from None
 
 

@@ -1,0 +1,67 @@
+"""Keeps the source's values out of the messages of a stream that masks or excludes columns.
+
+A broken line may hold any column's value in any place, and a server or a library may quote whatever it has read. So
+such a stream quotes nothing that comes from its source's rows, whichever column it seems to belong to.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from traceback import clear_frames
+from typing import Final
+
+from .errors import StreamError
+from .secrecy import HIDDEN
+
+_WITHHELD: Final = "Its message is not shown, since it may quote a masked or excluded value."
+# A thread that reads the source must be started in a copy of the context.
+_is_hiding: Final = ContextVar("is_hiding", default=False)
+
+
+def values_are_hidden() -> bool:
+    return _is_hiding.get()
+
+
+def unless_hidden(text: object) -> str:
+    """For the part of a message that holds, or may hold, something of the source's rows."""
+    return HIDDEN if _is_hiding.get() else str(text)
+
+
+@contextmanager
+def hiding_values() -> Iterator[None]:
+    """Encloses all work of such a stream. An error leaves it without its causes, and with a message of our own."""
+    token = _is_hiding.set(True)
+    try:
+        yield
+    except Exception as error:
+        safe = error if isinstance(error, StreamError) else StreamError(f"{_name_of(error)} was raised. {_WITHHELD}")
+        clear_frames(error.__traceback__)  # some error trackers record the local variables
+        try:
+            raise safe.with_traceback(error.__traceback__) from None
+        finally:
+            safe.__context__ = None  # `from None` only keeps it from being printed
+    finally:
+        _is_hiding.reset(token)
+
+
+@contextmanager
+def reading_rows(table: object) -> Iterator[None]:
+    """Encloses what makes a server or a library read rows. If values are hidden, so are its words in our errors."""
+    try:
+        yield
+    except StreamError as error:
+        cause = error.__cause__
+        while isinstance(cause, StreamError):
+            cause = cause.__cause__
+        if _is_hiding.get() and cause is not None and not isinstance(cause, OSError):
+            error.args = (f"{table}: reading its rows failed with {_name_of(cause)}. {_WITHHELD}",)
+        raise
+
+
+def _name_of(error: BaseException) -> str:
+    """Its class, and its number if the system or a database gave it one."""
+    name = type(error).__name__
+    is_numbered = isinstance(error, OSError) or any(of.__name__ == "DatabaseError" for of in type(error).__mro__)
+    if is_numbered and error.args and isinstance(error.args[0], int):
+        return f"{name} {error.args[0]}"
+    return name
