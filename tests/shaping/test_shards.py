@@ -437,3 +437,23 @@ def test_a_shard_that_is_killed_as_it_creates_the_table_is_retried_after_another
         try_task(source, target, {**options, "shard": A}, run=f"run {point}", number=2)
 
         assert (everything(target), target.tables()) == ([("a", 1, 1), ("b", 1, 1)], ["t"]), point
+
+
+def test_a_source_column_with_the_shards_name_is_refused(new_db, items, tmp_path):
+    source, database = items(("b", 1), columns="tenant text, id integer"), new_db("sqlite")
+    for target in (database, Files(tmp_path / "lake")):
+        with pytest.raises(StreamError, match="'tenant'"):
+            run(source, target, shard=A)
+    assert (database.tables(), exported(tmp_path)) == ([], [])
+
+
+def test_a_history_load_closes_only_the_shards_versions(new_db, items):
+    source, target = items((1, 1), (2, 2)), new_db("sqlite")
+    options = {**KEEP, "write_mode": "history", "delete_missing": True}
+    for shard in (A, B):
+        run(source, target, shard=shard, **options)
+
+    run(source.run("DELETE FROM t WHERE id = 2", "UPDATE t SET n = 9"), target, shard=A, **options)
+
+    current = target.rows("SELECT tenant, id, n FROM t WHERE _valid_to IS NULL ORDER BY 1, 2")
+    assert current == [("a", 1, 9), ("b", 1, 1), ("b", 2, 2)]
