@@ -55,7 +55,6 @@ class Draft:
     types: Mapping[str, str]
     is_upserted: bool = False  # so its key must tell apart whatever the source's does
     is_updated: bool = False  # a later run of this stream may change the rows that are there
-    nulled: frozenset[str] = frozenset()  # the columns that are masked with NULL
 
     @property
     def enums(self) -> list[str]:

@@ -287,7 +287,7 @@ def test_instants_in_ranges_and_arrays_are_verified_in_utc(new_db, postgres):
         {"write_mode": "history"},
         {"tables": [Table("items", where="ok = 1")], "delete_missing": True},
         {"tables": [Table("items", rename={"size": "Fit", "ok": "Good"})], "naming": "lower", "loaded_at": "at"},
-        {"mask": {"size": "null"}, "shard": {"tenant": "a"}},
+        {"mask": {"n": "null"}, "shard": {"tenant": "a"}},
         {"exclude_columns": ["n"], "soft_delete": "gone", "delete_missing": True},
     ],
     ids=lambda options: "-".join(options),

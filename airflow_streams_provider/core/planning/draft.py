@@ -37,7 +37,6 @@ def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]
                 table.columns.native_types,
                 is_upserted=is_upserted,
                 is_updated=is_upserted or table.mode.updates,
-                nulled=frozenset(column.name for column in table.columns.columns if column.is_nulled),
             )
         )
     return drafts, findings

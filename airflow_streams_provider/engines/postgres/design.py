@@ -150,8 +150,6 @@ class PostgresDesigner(Designer):
 
     def keep_column(self, draft: Draft, column: Column) -> Column:
         column = self._without_system_name(draft, column)
-        if column.name in draft.nulled and any(map(_may_refuse_null, column.needs)):
-            column = self._without_domain(column)
         placed = self._placer.place(draft, [need for need in column.needs if need.spelling != column.collation])
         if placed is None:
             problem = f"The target lacks what {column.type} needs, so {column.name!r} gets a plainer type."
@@ -171,10 +169,6 @@ class PostgresDesigner(Designer):
         native = respelled(column.type.native, placed)
         column = replace(column, type=replace(column.type, native=native), needs=tuple(placed.values()))
         return self._with_placed_expression(draft, self._with_possible_clause(draft, column))
-
-    def _without_domain(self, column: Column) -> Column:
-        collations = tuple(need for need in column.needs if need.spelling == column.collation)
-        return replace(column, type=types.map_type(column.type), needs=collations)
 
     def _with_possible_clause(self, draft: Draft, column: Column) -> Column:
         if column.clause == "VIRTUAL" and self._is_before_18:
@@ -233,9 +227,3 @@ class PostgresDesigner(Designer):
 def _enums_of(column: Column) -> set[TableName]:
     """The names of the enums that the type of a text column is, or is a domain over."""
     return {need.name for need in with_indirect_needs(column.needs) if need.kind == "pg_type" and is_enum(column.type)}
-
-
-def _may_refuse_null(need: Dependency) -> bool:
-    """A domain's check may refuse NULL in any way, such as through a function."""
-    has_rules = any(rule in (need.definition or "") for rule in (" NOT NULL", " CHECK "))
-    return need.kind == "domain" and (has_rules or any(map(_may_refuse_null, need.needs)))
