@@ -15,18 +15,19 @@ from tests.support.equality import plain
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def assert_equal(source, target, stamp=None):
-    """With `stamp`, the target's rows that have one count as deleted."""
+def assert_equal(source, target, conditions=(), prefix=""):
+    """Only the target's rows that meet the `conditions` count. The names of its tables start with `prefix`."""
     target_tables = target.tables()
     for table in source.catalog.tables.values():
-        assert table.name in target_tables, f"the target lacks a table: {table.name}"
+        copy = prefix + table.name
+        assert copy in target_tables, f"the target lacks a table: {copy}"
         names = [column.name for column in table.columns]
-        target_columns = target.columns(table.name)
+        target_columns = target.columns(copy)
         absent = [name for name in names if name not in target_columns]
         assert not absent, f"the target lacks columns: {absent} of {table.name}"
 
-        expected = _rows(source.db, table, "")
-        found = _rows(target, table, f"WHERE {stamp} IS NULL" if stamp else "")
+        expected = _rows(source.db, table, table.name, "")
+        found = _rows(target, table, copy, f"WHERE {' AND '.join(conditions)}" if conditions else "")
         assert expected == found, (
             f"the rows differ: {table.name} {names}\n"
             f"only in the source: {_show(expected - found)}\nonly in the target: {_show(found - expected)}"
@@ -37,11 +38,11 @@ def _show(rows):
     return "".join("\n  " + ", ".join(repr(value)[:60] for value in row) for row in rows.elements())
 
 
-def _rows(db, table, condition):
-    types = db.columns(table.name)
+def _rows(db, table, name, condition):
+    types = db.columns(name)
     columns = ", ".join(_expression(db, column.name, types[column.name].lower()) for column in table.columns)
     only = "ONLY" if db.engine == "postgres" and not table.partitioning else ""
-    rows = db.rows(f"SELECT {columns} FROM {only} {db.quote(table.name)} {condition}")
+    rows = db.rows(f"SELECT {columns} FROM {only} {db.quote(name)} {condition}")
     families = [column.type.family for column in table.columns]
     return Counter(tuple(map(_comparable, row, families)) for row in rows)
 

@@ -2,7 +2,7 @@
 
 import random
 import re
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from airflow_streams_provider import PolicyError
@@ -15,6 +15,16 @@ from .source import RUN, Source
 
 STAMP = "deleted_at"
 MOST_STOPS = 5
+PREFIX = "raw_"
+NAMED = {"target_name": PREFIX + "{table}", "loaded_at": "_loaded_at"}
+# For each kind of shaping: its options, and the condition for the rows that stand for the source's.
+SHAPINGS = {
+    None: ({}, []),
+    "named": (NAMED, []),
+    "shard": ({**NAMED, "shard": {"tenant": "ours"}}, ["tenant = 'ours'"]),
+    "history": ({**NAMED, "write_mode": "history"}, ["_valid_to IS NULL"]),
+}
+RIGHTFUL_STOP = "other shards share the table|the table has old versions"
 
 
 def printed_statements(message):
@@ -28,6 +38,7 @@ class Route:
     foreign_keys: bool = True
     soft_delete: bool = False
     way_on: str | None = None  # without `evolve`, what the user answers a stop with: "statements" or "full_refresh"
+    shaping: str | None = None  # one of SHAPINGS
 
     @classmethod
     def of(cls, seed):
@@ -53,6 +64,10 @@ class HistoryError(AssertionError):
         super().__init__(f"{self.problem}\n\n-- seed {player.seed}, {player.route}\n{history}")
 
 
+class RightfulStopError(Exception):
+    """The stream has refused a migration that a shared table, or a history, can't follow. That ends the history."""
+
+
 class Player:
     """One source, one target and the stream between them."""
 
@@ -60,6 +75,8 @@ class Player:
         self.seed, self.route, self.harmless = seed, route, harmless
         self.source, self.target = Source(source_db, route.source), target_db
         self.has_run = False
+        self.neighbour = None  # the source of another shard, which never migrates
+        self.ended_versions = {}
 
     def run_stream(self):
         make_acceptable(self.source)
@@ -67,15 +84,48 @@ class Player:
         stamp = STAMP if self.route.soft_delete else None
         policy = "create_missing_only" if self.route.way_on else "evolve"
         options = {"schema_policy": policy, "foreign_keys": self.route.foreign_keys, "soft_delete": stamp}
+        shaping, own_rows = SHAPINGS[self.route.shaping]
+        options |= {"mode": "cdc", "name": self.target.name, **shaping}
+        conditions = [*own_rows, *([f"{stamp} IS NULL"] if stamp else [])]
         try:
-            report = self._run(stream(self.source.db, self.target, mode="cdc", name=self.target.name, **options))
-            assert_equal(self.source, self.target, stamp)
+            if self.route.shaping == "shard" and not self.has_run:
+                self._add_neighbour(options)
+            try:
+                report = self._run(stream(self.source.db, self.target, **options))
+            finally:
+                self._assert_nothing_lost()
+            assert_equal(self.source, self.target, conditions, PREFIX if shaping else "")
             if self.harmless and self.has_run:
                 copied = [table for table in report["tables"] if table["rows_read"]]
                 assert not copied, f"a harmless migration caused a copy: {report['warnings']}"
         except Exception as error:
+            if isinstance(error, PolicyError) and re.search(RIGHTFUL_STOP, str(error)) and not self.harmless:
+                raise RightfulStopError from error
             raise HistoryError(self, error) from error
         self.has_run = True
+
+    def _add_neighbour(self, options):
+        """Another shard gets the same tables and rows, so that every key is there twice."""
+        db = self.source.db
+        self.neighbour = Source(type(db)(db.engine, db.place), self.route.source)
+        for step in self.source.steps:
+            if step is not RUN:
+                self.neighbour.execute(step.sql, step.setting)
+        self.neighbour.commit()
+        theirs = stream(self.neighbour.db, self.target, **options | {"shard": {"tenant": "theirs"}})
+        theirs.run()
+        theirs.teardown()
+
+    def _assert_nothing_lost(self):
+        if self.neighbour:
+            assert_equal(self.neighbour, self.target, ["tenant = 'theirs'"], PREFIX)
+        if self.route.shaping == "history":
+            earlier = self.ended_versions
+            query = "SELECT count(_valid_to) FROM {}"
+            tables = self.target.tables()
+            self.ended_versions = {name: self.target.value(query.format(self.target.quote(name))) for name in tables}
+            for name, count in earlier.items():
+                assert self.ended_versions[name] >= count, f"{name} has lost old versions"
 
     def _run(self, replica):
         """Each stop must say what to do, and doing so must get the stream further."""
@@ -97,15 +147,19 @@ class Player:
         return replica.run()
 
     def replay(self, steps):
-        for step in steps:
-            if step is RUN:
-                self.run_stream()
-            else:
-                self.source.execute(step.sql, step.setting)
+        with suppress(RightfulStopError):
+            for step in steps:
+                if step is RUN:
+                    self.run_stream()
+                else:
+                    self.source.execute(step.sql, step.setting)
 
     def close(self):
         """A server has few slots, and a teardown by the product is not what is tested here."""
         self.source.close()
+        if self.neighbour:
+            self.neighbour.close()
+            self.neighbour.db.close()
         if self.source.is_postgres:
             ours = "database = current_database() AND NOT active"
             self.source.db.rows(f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE {ours}")
@@ -130,4 +184,5 @@ def play(new_db, seed, harmless=False, route=None):
     route = route or Route.of(seed)
     with closing(Player(new_db(route.source), new_db(route.target), seed, route, harmless)) as player:
         generator = Generator(player.source, route, random.Random(seed), player.run_stream)
-        generator.history(generator.harmless_migration if harmless else generator.any_migration)
+        with suppress(RightfulStopError):
+            generator.history(generator.harmless_migration if harmless else generator.any_migration)

@@ -1,9 +1,11 @@
 """What the tests of shaped CDC streams share."""
 
 import hmac
+import os
 
 from tests.cdc.replica import Replica
 
+SOAK = bool(os.environ.get("STREAMS_SOAK"))
 KEY = "a long and random key for the tests of CDC"
 
 

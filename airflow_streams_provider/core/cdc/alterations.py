@@ -28,7 +28,8 @@ from .constraints import (
     restricts_rows,
     with_constraints,
 )
-from .definition import CopiedConstraint, Definition, UnloggedChange
+from .definition import CopiedConstraint, Definition, UnloggedChange, define_columns
+from .kept_values import lost_values
 from .requirements import generated_column_not_logged
 from .reshape import ReshapeInput, Reshaping, archive_name, reshape
 from .tasks import target_key_of
@@ -44,6 +45,7 @@ class Alterations:
     emptied: frozenset[TableName] = frozenset()
     needs_copy: Mapping[TableName, UnloggedChange] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
+    refusals: tuple[Finding, ...] = ()  # those of the findings that leave a table as it is, for the values in it
 
     @property
     def steps(self) -> tuple[p.Step, ...]:
@@ -82,10 +84,13 @@ class SchemaComparison:
         drafts, _ = make_drafts(tables)
         designs, _ = dialect.design(drafts, state)
         self.wanted = {table.name: table for table in designs}
+        self.use_definitions(definitions)
+
+    def use_definitions(self, definitions: Collection[Definition]) -> None:
         # Where a retired table and a followed one share a target, the followed one counts.
         retired_first = sorted(definitions, key=lambda definition: not definition.retired)
         by_target = {definition.target: definition for definition in retired_first}
-        self._definitions = {name: by_target[str(name)] for name in state.tables if str(name) in by_target}
+        self._definitions = {name: by_target[str(name)] for name in self.state.tables if str(name) in by_target}
 
     def constraints_to_remember(self, name: TableName) -> dict[str, CopiedConstraint]:
         """The source's constraints, and earlier ones for as long as the target has them."""
@@ -121,13 +126,16 @@ class SchemaComparison:
             return
         for name, job in self._jobs.items():
             for column, wanted in zip(job.columns.columns, self.wanted[name].columns, strict=True):
-                if column.source.generated and not wanted.generated:
+                stored = job.source.by_name[column.source.name] if column.is_hashed else column.source
+                if stored.generated and not wanted.generated:
                     yield generated_column_not_logged(job, column)
 
     def column_errors(self, tables: Collection[TableName]) -> Iterator[Finding]:
         """What validation has against these tables' columns. The caller has its own remedies."""
         for name in self._jobs.keys() & tables:
-            for finding in compare_columns(name, self._bound(name), loose=False):
+            shard = {column.source.name for column in self._jobs[name].columns.with_role(Role.SHARD)}
+            columns = [column for column in self._bound(name) if column.source.name not in shard]
+            for finding in compare_columns(name, columns, loose=False):
                 if finding.is_error:
                     yield replace(finding, remedies=())
 
@@ -153,16 +161,23 @@ class SchemaComparison:
         """
         known = [name for name in tables if name in self._definitions]
         reshapings = {name: self._reshape(name, is_copied=name in copied, only_needed=only_needed) for name in known}
+        refusals = []
+        for name in known:
+            table = self.state.tables[name]
+            if refusal := lost_values(reshapings[name], self._jobs[name], has_rows=table.has_rows):
+                refusals.append(refusal)
+                reshapings[name] = Reshaping(table.schema, dict(table.schema.by_name))
         needs_copy = {name: found.needs_copy for name, found in reshapings.items() if found.needs_copy}
         reshapings |= {name: self._only_loosened(reshapings[name]) for name in known if name in waiting}
         for name in known:
             is_at_risk = name in archived or (name in rekeyed and reshapings[name].has_own_values)
-            if is_at_risk and self.state.tables[name].has_rows:
+            # A copy only adds versions to a history.
+            if is_at_risk and self.state.tables[name].has_rows and not self._jobs[name].mode.keeps_history:
                 reshapings[name].archive = archive_name(name)
         if retiring:
             reshapings |= self._retired()
-        findings = list(self._follow_foreign_keys(reshapings))
-        return self._assembled(reshapings, needs_copy, findings)
+        findings = [*refusals, *self._follow_foreign_keys(reshapings)]
+        return replace(self._assembled(reshapings, needs_copy, findings), refusals=tuple(refusals))
 
     def missing_columns(self, tables: Collection[TableName]) -> Alterations:
         """Adds the columns that these tables lack, and changes nothing else."""
@@ -197,7 +212,7 @@ class SchemaComparison:
         needs_copy: Mapping[TableName, UnloggedChange],
         findings: Sequence[Finding],
     ) -> Alterations:
-        steps = {name: _steps(found) for name, found in reshapings.items()}
+        steps = {name: _steps(found, self._jobs.get(name)) for name, found in reshapings.items()}
         changed = {name: found for name, found in reshapings.items() if any(steps[name])}
         # All tables take one step before any takes the next, since a foreign key involves two of them.
         before = [step.drop_foreign_keys for step in steps.values()] + [step.prepare for step in steps.values()]
@@ -225,11 +240,14 @@ class SchemaComparison:
             wanted=self.wanted[name],
             found=self.state.tables[name].schema,
             definition=self._definitions[name],
+            source_columns=define_columns(job),
             key=tuple(target_names[column] for column in target_key_of(job) if column in target_names),
             soft_delete_column=self._dialect.soft_delete_column(soft_delete) if soft_delete else None,
             logs_generated=self._logs_generated,
             is_copied=is_copied,
-            is_whole=is_copied and not soft_delete,
+            is_whole=is_copied and not (soft_delete or job.mode.keeps_history),
+            is_shared=bool(job.shard),
+            keeps_history=job.mode.keeps_history,
             only_needed=only_needed,
         )
         return reshape(given)
@@ -341,7 +359,7 @@ class _TableSteps(NamedTuple):
     add_foreign_keys: p.Reshape | None
 
 
-def _steps(reshaping: Reshaping) -> _TableSteps:
+def _steps(reshaping: Reshaping, job: TableJob | None) -> _TableSteps:
     def step(phase: Phase, before: TableSchema, after: TableSchema) -> p.Reshape | None:
         return p.Reshape(phase, before, after) if before != after else None
 
@@ -353,6 +371,8 @@ def _steps(reshaping: Reshaping) -> _TableSteps:
         prepare = p.Reshape(
             Phase.CREATE, unlinked, ready, cleared, reshaping.renamed, reshaping.empties, reshaping.archive
         )
+        if job and job.shard:
+            prepare = replace(prepare, archived_rows=job.own_rows(found))
     return _TableSteps(
         drop_foreign_keys=step(Phase.CREATE, found, unlinked),
         prepare=prepare,

@@ -8,10 +8,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
+from ..names import digest
 from ..schema import Column, ForeignKey, TableName
 from ..table_job import TableJob
 from ..types import DataType, Kind, Trait, holds
 from .row_filter import filter_columns
+from .shaping import Shaping
 from .tasks import key_of
 
 _ACTIONS: Final = frozenset({"CASCADE", "SET NULL"})  # that a binlog leaves out
@@ -79,6 +81,7 @@ class ColumnDefinition:
     formula: str | None = None
     counter: bool = False  # it is an auto-increment column
     is_whole: bool = True  # else only its type is known
+    hidden_type: str = ""  # a digest, in place of a type whose labels are a masked column's values
 
 
 class CopiedConstraint(NamedTuple):
@@ -107,12 +110,15 @@ class Definition:
     stamp: str | None = None  # the column of `soft_delete`
     where: str | None = None
     filter_columns: Mapping[str, ColumnDefinition] = field(default_factory=dict)  # selected or not
+    shaping: Shaping | None = None  # None if an earlier release stored the definition
     is_copied: bool = False  # the target has had a whole copy of it
     retired: bool = False  # the source no longer has the table
 
     def updated_to(self, now: "Definition") -> "Definition":
         """The catalog's definition, with what only this one remembers."""
-        dropped = (self.dropped | self.columns.keys()) - now.columns.keys()
+        assert now.shaping
+        excluded = now.shaping.source_columns & now.shaping.columns.keys()
+        dropped = (self.dropped | self.columns.keys()) - now.columns.keys() - excluded
         just_dropped = (self.just_dropped | self.marks.columns.keys()) - now.marks.columns.keys()
         partitions = now.marks.births.keys()
         just_made = (self.just_made & partitions) | (partitions - self.marks.births.keys())
@@ -122,6 +128,7 @@ class Definition:
             dropped=frozenset(dropped),
             just_dropped=frozenset(just_dropped),
             constraints=self.constraints,
+            shaping=(self.shaping or Shaping()).updated_to(now.shaping),
             is_copied=self.is_copied,
         )
 
@@ -129,23 +136,53 @@ class Definition:
 def define(job: TableJob, markers: TableMarkers) -> Definition:
     """The definition of a table as the source's catalog has it now."""
     table = job.source
-    selected = job.columns.by_source
     key = key_of(job)
     index = next((index.name for index in table.indexes if index.is_key and set(index.columns) == set(key)), "")
     charset = re.search(r"CHARSET=(\w+)", table.options)
     return Definition(
         source=str(table.name),
         target=str(job.target),
-        columns={column.name: define_column(column) for column in table.columns if column.name in selected},
+        columns=define_columns(job),
         marks=markers,
         key=key,
         key_index=markers.unique_indexes.get(index, index),
         foreign_keys=table.foreign_keys,
         charset=charset[1] if charset else None,
         stamp=job.soft_delete,
+        shaping=Shaping().under_options_of(job),
         where=job.where,
-        filter_columns={column.name: define_column(column) for column in filter_columns(table, job.where)},
+        filter_columns={column.name: _defined(column, job) for column in filter_columns(table, job.where)},
     )
+
+
+def define_columns(job: TableJob) -> dict[str, ColumnDefinition]:
+    """The selected columns as the source stores them, whatever a mask makes of them."""
+    selected = job.columns.by_source
+    return {column.name: _defined(column, job) for column in job.source.columns if column.name in selected}
+
+
+def _defined(column: Column, job: TableJob) -> ColumnDefinition:
+    defined = define_column(column)
+    if column.name not in job.source.covered:
+        return defined
+    # A formula and an enum's labels may show the column's values.
+    defined = replace(defined, formula=defined.formula and digest(defined.formula))
+    return replace(defined, type=None, hidden_type=digest(column.type)) if _has_labels(column.type) else defined
+
+
+def without_covered_labels(definition: Definition, job: TableJob) -> Definition:
+    """A statement in the log may have declared an enum column that is masked or excluded."""
+    hidden = {
+        name: ColumnDefinition()
+        for name, column in definition.columns.items()
+        if column.type and _has_labels(column.type) and job.mask_rules.kind_of(name)
+    }
+    return replace(definition, columns={**definition.columns, **hidden}) if hidden else definition
+
+
+def _has_labels(of: DataType) -> bool:
+    parts = (*of.members, *([of.element] if of.element else []))
+    return of.labels is not None or any(map(_has_labels, parts))
 
 
 def define_column(column: Column) -> ColumnDefinition:
@@ -232,6 +269,8 @@ def _altered(name: str, then: Definition, now: Definition) -> str | None:
         return "was rewritten"
     if not old_marks.contents <= new_marks.contents:
         return "has a type whose labels or fields have changed"
+    if old.hidden_type != new.hidden_type and (old.type or old.hidden_type):
+        return "has a new type"
     if old.type is None or new.type is None:
         return None
     if not keeps_values(old.type, new.type):
@@ -267,16 +306,21 @@ def unexplained_columns(definition: Definition, logged: Sequence[Column], left_o
     numbered = definition.marks.columns
     if not numbered:
         return set()
-    numbers = [numbered[column.name].number for column in logged if column.name in numbered]
     names = {column.name for column in logged}
     unknown = names - numbered.keys() - definition.just_dropped
     if all(name in names or known.formula for name, known in definition.columns.items()):
         unknown -= set(left_out)  # since none of those can be a column that we take, under another name
-    if unknown or numbers != sorted(numbers):  # any column may have gone by another name
+    if unknown or not are_in_order(logged, definition.marks):  # any column may have gone by another name
         return {*unknown, *definition.columns}
     types = {name: known.type for name, known in definition.columns.items() if known.type}
     typed = (column for column in logged if column.name in types)
     return {column.name for column in typed if not keeps_values(column.type, types[column.name])}
+
+
+def are_in_order(logged: Sequence[Column], markers: TableMarkers) -> bool:
+    """Whether the columns that have numbers were logged in the order of those."""
+    numbers = [markers.columns[column.name].number for column in logged if column.name in markers.columns]
+    return numbers == sorted(numbers)
 
 
 def cascading(keys: Collection[ForeignKey] | None) -> list[ForeignKey]:

@@ -3,7 +3,7 @@
 This decides about columns and constraints. `alterations.py` turns the result into steps, for all tables together.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Final
@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from ..column_map import BoundColumn, ColumnMap
 from ..compare import too_narrow
+from ..enums import is_enum
 from ..names import cut
 from ..plan import Phase, Reshape
 from ..schema import Column, Default, Dependency, Index, TableName, TableSchema
@@ -27,7 +28,7 @@ from .constraints import (
     restricts_rows,
     with_constraints,
 )
-from .definition import Definition, UnloggedChange, define_column
+from .definition import ColumnDefinition, Definition, UnloggedChange
 
 _PRINTED_ALIKE: Final = frozenset({Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.UUID})  # by every engine
 _ANY_PRINTED_VALUE: Final = DataType(Kind.TEXT, "", length=70)
@@ -42,11 +43,14 @@ class ReshapeInput:
     wanted: TableSchema  # as we would create it
     found: TableSchema  # as the target has it
     definition: Definition
+    source_columns: Mapping[str, ColumnDefinition]  # as the catalog has them now
     key: tuple[str, ...]  # in the target's names
     soft_delete_column: Column | None
     logs_generated: bool
     is_copied: bool  # its rows are about to be copied again
-    is_whole: bool  # a copy can give back every row that it has
+    is_whole: bool  # a copy can give back every row that the stream has written
+    is_shared: bool  # other shards have rows in it, and their sources may be ahead of this one or behind it
+    keeps_history: bool
     only_needed: bool  # leave alone whatever does not stand in the way of today's rows
 
 
@@ -67,6 +71,21 @@ class Reshaping:
     empties: bool = False
     archive: TableName | None = None  # a new table that gets its rows first
     needs_copy: UnloggedChange | None = None  # why the log alone can't fill it afterwards
+
+    @property
+    def discarded(self) -> set[str]:
+        """The columns whose values are gone afterwards. One that is computed again as it was keeps them."""
+        replaced = self.cleared | self.renamed.keys()
+
+        def is_computed_as_before(old: Column, new: Column) -> bool:
+            if not (old.generated and new.generated and holds(new.type, old.type)):
+                return False
+            inputs = mentioned(old.generated.sql, self.found.engine, replaced)
+            return not inputs and _without_quotes(old.generated.sql) == _without_quotes(new.generated.sql)
+
+        removed = self.found.by_name.keys() - self.columns.keys()
+        old_columns = (self.found.by_name[name] for name in self.cleared)
+        return removed | {old.name for old in old_columns if not is_computed_as_before(old, self.columns[old.name])}
 
     @property
     def retyped(self) -> set[str]:
@@ -108,6 +127,8 @@ class _Reshaper:
         self.definition = given.definition
         self.pairs = given.columns
         self.result = Reshaping(self.found, dict(self.found.by_name))
+        self._added = {column.source.name for column in given.column_map.added}
+        self._copy_fills_all_rows = given.is_whole and not given.is_shared
 
     def run(self) -> Reshaping:
         ours = {column.name for column in (*self._leftovers(), *(pair.found for pair in self.pairs)) if column}
@@ -119,6 +140,8 @@ class _Reshaper:
         for pair in self.pairs:
             if pair.found is None:
                 self._add(pair)
+            elif pair.source.name in self._added:  # it may have any type that holds the stream's own values
+                continue
             elif not (pair.found.generated or self._must_compute(pair)):
                 self._follow_type(pair, pair.found)
         for pair in self.pairs:  # these depend on the others
@@ -133,7 +156,7 @@ class _Reshaper:
 
     def _has_changed(self, pair: BoundColumn) -> bool:
         """Whether the source's column has changed since the table was last equal to its source."""
-        return self.definition.columns.get(pair.source.name) != define_column(pair.source)
+        return self.definition.columns.get(pair.source.name) != self.given.source_columns.get(pair.source.name)
 
     def _must_compute(self, pair: BoundColumn) -> bool:
         return bool(pair.wanted.generated and not self.given.logs_generated)
@@ -148,7 +171,8 @@ class _Reshaper:
     def _drop_leftover_formulas(self) -> None:
         """A generated column that the source has dropped may fail on new values, or keep an input from changing."""
         for column in self._leftovers():
-            is_risky = self.given.is_copied and not self.given.only_needed
+            holds_others_values = self.given.is_shared or self.given.keeps_history
+            is_risky = self.given.is_copied and not self.given.only_needed and not holds_others_values
             if column.generated and (is_risky or self._has_retyped_input(column)):
                 self.result.columns.pop(column.name, None)
 
@@ -169,7 +193,9 @@ class _Reshaper:
     def _restore_later(self, pair: BoundColumn, name: str) -> None:
         """Once its rows have their values, a column can have its default and NOT NULL."""
         wanted = replace(pair.wanted, name=name)
-        if self.given.is_copied and not wanted.generated:
+        # Another shard's source may lack the column, and a copy leaves an added one empty where a row is unchanged.
+        gets_values = not self.given.is_shared and pair.source.name not in self._added
+        if self.given.is_copied and gets_values and not wanted.generated:
             nullable = wanted.nullable or not (self.given.is_whole or self.result.empties)
             self.result.final_columns[name] = replace(
                 _without_default(wanted), default=_plain_default(wanted), nullable=nullable
@@ -177,14 +203,16 @@ class _Reshaper:
 
     def _follow_type(self, pair: BoundColumn, old: Column) -> None:
         new = pair.wanted
-        takes_source_type = self.given.is_copied and not self.given.only_needed and self._is_outdated(pair, old)
+        may_narrow = self.given.is_copied and not self.given.only_needed and not self.given.is_shared
+        takes_source_type = may_narrow and self._is_outdated(pair, old)
         if not (takes_source_type or too_narrow(pair)):
             return
         converted = _converted(old, new)
         if takes_source_type or (old.type.kind, old.type.charset) != (new.type.kind, new.type.charset):
             converted = replace(converted, collation=new.collation, folding=new.folding)
         merges_keys = old.name in self.given.key and converted.folding and converted.collation != old.collation
-        if _converts_losslessly(old.type, new.type) and not (merges_keys and old.type.kind is Kind.TEXT):
+        converts = _only_widens if self.given.is_shared else _converts_losslessly
+        if converts(old.type, new.type) and not (merges_keys and old.type.kind is Kind.TEXT):
             self.result.columns[old.name] = converted
         else:
             self._discard_values(pair, old)
@@ -222,7 +250,7 @@ class _Reshaper:
         new = pair.wanted
         if not (old.generated and new.generated):
             # The target may compute what another engine's source does, by a formula that someone wrote for it.
-            now = define_column(pair.source)
+            now = self.given.source_columns.get(pair.source.name, ColumnDefinition())
             then = self.definition.columns.get(pair.source.name, now)
             outdated = not (now.formula and old.generated) or (then.is_whole and then.formula != now.formula)
         else:
@@ -279,7 +307,7 @@ class _Reshaper:
         """Rows can't be matched with the source's. What only the target holds is kept in another table."""
         self.result.empties = True
         self.result.needs_copy = UnloggedChange("its key has changed")
-        if self.result.has_own_values:
+        if self.result.has_own_values and not self.given.keeps_history:  # that is emptied only while it has no rows
             self.result.archive = archive_name(self.found.name)
 
     def _follow_constraints(self) -> None:
@@ -294,7 +322,7 @@ class _Reshaper:
         for constraint in constraints_of(self.found):
             used = columns_used(constraint, self.found)
             is_primary = isinstance(constraint, Index) and constraint.primary
-            if constraint in gone:
+            if constraint in gone and not self._is_key_of_other_shards(constraint):
                 in_the_way = used & retyped or (is_primary and (result.empties or used & leftovers))
                 limits_rows = restricts_rows(constraint) or self.given.is_copied
                 must_go = in_the_way or (limits_rows and not self.given.only_needed)
@@ -314,9 +342,13 @@ class _Reshaper:
                 result.added_last.append(successor)
         self._keep_key()
 
+    def _is_key_of_other_shards(self, constraint: Constraint) -> bool:
+        is_key = isinstance(constraint, Index) and constraint.is_key and constraint.columns == self.found.key
+        return self.given.is_shared and is_key
+
     def _holds_afterwards(self, constraint: Constraint, *, is_new: bool) -> bool:
         """Only a whole copy leaves no row that is older than today's definition."""
-        if self.given.is_whole or self.result.empties or not restricts_rows(constraint):
+        if self._copy_fills_all_rows or self.result.empties or not restricts_rows(constraint):
             return True
         is_primary = isinstance(constraint, Index) and constraint.primary
         return not is_new and not (is_primary and self.result.renamed)
@@ -350,7 +382,8 @@ class _Reshaper:
         is_kept = name not in self.result.cleared and name not in self.result.renamed
         if new is None or not is_kept:
             return False
-        return _compare_alike(old, new) and not (old.needs or new.needs)
+        keeps_its_enum = is_enum(old.type) and {need.name for need in old.needs} == {need.name for need in new.needs}
+        return _compare_alike(old, new) and (keeps_its_enum or not (old.needs or new.needs))
 
     def _keeps_kinds(self, names: set[str]) -> bool:
         columns = self.result.columns
@@ -410,6 +443,12 @@ def _converts_losslessly(old: DataType, new: DataType) -> bool:
     pads = Trait.PADDED in new.traits and Trait.PADDED not in old.traits  # 'a' and 'a ' would become one
     lost_values = old.traits & ~new.traits & (Trait.NUL | Trait.ZERO_DATES)
     return holds(new, old) and not pads and not lost_values
+
+
+def _only_widens(old: DataType, new: DataType) -> bool:
+    """Whether the new type leaves each value as it is, and still takes whatever a source of the old type sends."""
+    pads_text = old.kind is Kind.TEXT and Trait.PADDED in old.traits | new.traits
+    return holds(new, old) and _converts_losslessly(old, new) and not pads_text
 
 
 def _all_dependencies(needs: tuple[Dependency, ...]) -> list[Dependency]:

@@ -19,6 +19,7 @@ from ..base import Counts, RawRows, Rows
 from ..sql.session import Endpoint
 from ..sql.target import SqlTarget
 from . import locks
+from .column_types import read_column_types
 from .ddl import PostgresDialect
 from .drops import DropKeeper
 from .index_settings import read_index_settings
@@ -82,6 +83,9 @@ class PostgresTarget(SqlTarget):
         self._begin()
         if tables:
             locks.lock_for_writing(self.session, tables, request.attempt)
+
+    def column_types(self, tables: Sequence[TableName]) -> object:
+        return read_column_types(self.session, tables)
 
     def _lock_exclusively(self, relations: Iterable[str]) -> None:
         locks.lock_exclusively(self.session, relations)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from uuid import uuid4
 
 from pydantic import TypeAdapter
@@ -40,13 +40,27 @@ class Checkpoint:
     owner: str = ""  # the try that may commit
     position: Position | None = None  # None until a first snapshot is in
     time: float | None = None  # the target is the source as it was then
+    last_version: int | None = None  # the history tables' latest time, in microseconds; None if it must be read there
     tables: list[str] = field(default_factory=list)  # the target tables that no other stream may write
     shard: dict[str, str | int] = field(default_factory=dict)  # with one, only its rows of those tables are claimed
+    source: str = ""  # of a shard's rows
     stale: list[str] = field(default_factory=list)  # tables that the log alone can't make equal
     copying: list[str] = field(default_factory=list)  # tables whose changes are skipped until they are copied
     altered: list[str] = field(default_factory=list)  # tables with DDL that the position may not have passed yet
     changed_by: str = ""  # the DAG run and the task that `changed` is about
     changed: list[str] = field(default_factory=list)  # the target tables that its tries changed
+
+
+class StoredStream(NamedTuple):
+    name: str
+    checkpoint: Checkpoint
+    definitions: Mapping[str, Definition]
+
+
+def _read_checkpoint(content: str) -> Checkpoint:
+    value = decode(content)["value"]
+    position = Position(*value["position"]) if value["position"] else None
+    return Checkpoint(**value | {"position": position})
 
 
 def read_definitions(content: str) -> dict[str, Definition]:
@@ -79,11 +93,8 @@ class CheckpointStore:
         return saved, read_definitions(definitions) if definitions else {}
 
     def _saved(self) -> Checkpoint | None:
-        if (content := self._get(STREAM)) is None:
-            return None
-        value = decode(content)["value"]
-        position = Position(*value["position"]) if value["position"] else None
-        return Checkpoint(**value | {"position": position})
+        content = self._get(STREAM)
+        return None if content is None else _read_checkpoint(content)
 
     def fence(self, expected: Checkpoint) -> None:
         """Raises if another run has written the checkpoint since this one did. The tables must be locked."""
@@ -93,7 +104,9 @@ class CheckpointStore:
     def save(self, checkpoint: Checkpoint, definitions: Mapping[str, Definition] | None = None) -> None:
         values: dict[str, Any] = {STREAM: asdict(checkpoint)}
         if not checkpoint.shard:  # so the entry has no field that its format lacked
-            del values[STREAM]["shard"]
+            del values[STREAM]["shard"], values[STREAM]["source"]
+        if checkpoint.last_version is None:
+            del values[STREAM]["last_version"]
         if definitions is not None:
             values[DEFINITIONS] = _DEFINITIONS.dump_python(dict(definitions), mode="json", exclude_defaults=True)
         self._target.ledger(self.name).put(
@@ -107,6 +120,22 @@ class CheckpointStore:
         """The ledgers in which another stream may have claimed one of these tables. Ends the target's transaction."""
         schemas = {None, *(table.schema for table in tables)}
         return list(filter(self._target.exists, sorted({self.name, *map(self._target.ledger_name, schemas)})))
+
+    def shards_from(self, source: str) -> list[StoredStream]:
+        """The ledger's other streams that write a shard from this source. Ends the target's transaction."""
+        if not self._target.exists(self.name):
+            return []
+        entries = self._target.ledger(self.name).get(None, [STREAM, DEFINITIONS])
+        self._target.rollback()
+        found = []
+        for (subject, entry), content in entries.items():
+            if entry != STREAM or subject == self._subject or (subject, DEFINITIONS) not in entries:
+                continue
+            stored = decode(content)
+            if stored["value"].get("source") == source:
+                definitions = read_definitions(entries[subject, DEFINITIONS])
+                found.append(StoredStream(stored["table"], _read_checkpoint(content), definitions))
+        return found
 
     def other_owners(self, ledger: TableName) -> Iterator[tuple[str, str]]:
         """Each target table in which another stream has claimed rows of ours, with that stream's name."""

@@ -77,7 +77,7 @@ def open_stream(
             # A run commits many times, so a second connection holds the lock on the stream.
             progress.start("Waiting for another run of the stream")
             stack.enter_context(connections.target()).lock([TableName(LEDGER, job.spec.state_name)], job.request)
-        transaction = CheckpointedTransaction(job, target)
+        transaction = CheckpointedTransaction(job, target, only_plans=not lock)
         with connections.source() as source:
             saved = transaction.checkpoint
             slot_config = SlotConfig(saved.token, saved.slot, saved.publication)

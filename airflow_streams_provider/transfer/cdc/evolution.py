@@ -9,12 +9,15 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.cdc.alterations import Alterations, SchemaComparison
+from ...core.cdc.changed_options import OptionChanges, option_changes
+from ...core.cdc.constraints import constraints_of
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
+from ...core.cdc.tasks import for_altering
 from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
-from ...core.plan import Phase, Read, Reshape, Step
+from ...core.plan import Phase, Reshape, Step
 from ...core.policies import SchemaPolicy
 from ...core.remedies import USE_EVOLVE
 from ...core.schema import Column, TableName, TableSchema
@@ -23,7 +26,7 @@ from ...core.table_job import TableJob
 from ...engines.change_writer import is_refusal_by
 from .applier import inspect_target
 from .tracker import TableTracker
-from .transaction import CheckpointedTransaction
+from .transaction import CheckpointedTransaction, TargetAltered
 
 _STOPPED: Final = "The stream stands at the commit before, and goes on once you have run on the target:"
 
@@ -35,9 +38,8 @@ def compare_schemas(
     *,
     logs_generated: bool,
 ) -> SchemaComparison:
-    """Inspects the target, in a transaction that the caller must end."""
+    """Inspects the target, which must be in a transaction."""
     task, target = transaction.job.task, transaction.target
-    target.lock([], task.request)
     state = inspect_target(task, tables, target)
     # A table that the source has dropped may still refer to the others.
     retired = {definition.target for definition in definitions.values() if definition.retired}
@@ -45,6 +47,10 @@ def compare_schemas(
     if referring:
         state = inspect_target(task, tables, target, also=sorted(referring))
     return SchemaComparison(tables, definitions.values(), state, target.dialect, logs_generated=logs_generated)
+
+
+def _definitions_in(state: TargetState) -> object:
+    return {name: (table.schema.columns, constraints_of(table.schema)) for name, table in state.tables.items()}
 
 
 class Evolution:
@@ -68,8 +74,11 @@ class Evolution:
         self._evolves = self._policy is SchemaPolicy.EVOLVE
         self._logs_generated = logs_generated
         self._clashing: dict[TableName, tuple[TableSchema, Column]] = {}
-        with transaction.rolling_back():
+        # While there are any, nothing may be written, nor may the tracker commit.
+        self.refusals = self._catalog.renamed_secrets(tracker.followed_definitions)
+        with transaction.inspecting():
             self._compare()
+            self._follow_options()
             self._check_new_columns()
         self._check_missing_tables()
 
@@ -90,7 +99,7 @@ class Evolution:
     @property
     def problems(self) -> list[Finding]:
         errors = [finding for finding in self.immediate.findings if finding.is_error]
-        return [*self._comparison.uncomputable_columns(), *errors]
+        return [*self._comparison.uncomputable_columns(), *errors, *self._left_to_user.refusals]
 
     # Looking at the target
 
@@ -103,8 +112,23 @@ class Evolution:
         )
 
     def _compare_again(self) -> None:
-        with self._transaction.rolling_back():
+        with self._transaction.inspecting():
             self._compare()
+
+    def _follow_options(self) -> None:
+        """Compares today's options with those that wrote the target's rows."""
+        tracker = self._tracker
+        fit = self._catalog.naming.fit
+        for name, definition in tracker.followed_definitions.items():
+            job = self._catalog.tables[name]
+            changes = OptionChanges()
+            if job.target in self.state.tables:
+                table = self.state.tables[job.target].schema
+                is_whole_copy = tracker.is_whole_copy(name) or job.full_refresh
+                changes = option_changes(definition, job, table, fit, is_whole_copy=is_whole_copy)
+                self.refusals += [left.error for left in changes.leftovers if self._has_values(job, table, left.column)]
+            tracker.adopt_options(name, changes)
+        self._comparison.use_definitions(tracker.definitions.values())
 
     def _check_missing_tables(self) -> None:
         if self._policy.creates_tables:
@@ -125,21 +149,28 @@ class Evolution:
         job = self._catalog.tables[name]
         table = self.state.tables[job.target].schema
         column = table.column(job.columns.target_name(source_column))
-        if not (column and self._has_values(table, column)):
+        if not column:
             return
-        once_ours = {job.columns.target_name(dropped) for dropped in self._tracker.definitions[name].dropped}
-        # Until a table is stale, the stream writes no column that its definition lacks.
-        is_the_users = name not in self._transaction.checkpoint.stale and column.name not in once_ours
+        definition = self._tracker.definitions[name]
+        # The changes that were logged before the column came are yet to be applied, and may fill it.
+        is_in_log = column.name in map(job.columns.target_name, definition.columns)
+        may_get_values = is_in_log or bool(job.shard and column.default)
+        if not (may_get_values or self._has_values(job, table, column)):
+            return
+        once_ours = is_in_log or column.name in map(job.columns.target_name, definition.dropped)
+        # Until a table is stale, the stream writes no column that its definition lacks. Another shard's stream may.
+        is_the_users = name not in self._transaction.checkpoint.stale and not (once_ours or job.shard)
         if is_the_users and self._evolves and not job.has_fixed_columns:
             self._clashing[table.name] = table, column
         else:
             reason = f"the target has values in the new column {source_column!r}"
             self._tracker.record_unlogged_change(name, UnloggedChange(reason, frozenset({source_column})))
 
-    def _has_values(self, table: TableSchema, column: Column) -> bool:
+    def _has_values(self, job: TableJob, table: TableSchema, column: Column | None) -> bool:
+        """Whether one of the stream's own rows has a value in the column. With None, whether there is such a row."""
         target = self._transaction.target
-        where = target.dialect.is_null(table, column.name, negated=True)
-        return bool(target.count(Read(table, where=where), limit=1))
+        where = target.dialect.is_null(table, column.name, negated=True) if column else None
+        return bool(target.count(replace(job.own_rows(table), where=where), limit=1))
 
     def linked_to(self, names: Collection[str]) -> set[str]:
         """The stream's tables that a foreign key of the target links with one of these, in either direction."""
@@ -202,11 +233,23 @@ class Evolution:
 
     # Altering the target
 
+    def _alter(self, steps: Sequence[Step]) -> None:
+        """Another shard's stream may have made the same change, or another, since the steps were planned."""
+        transaction = self._transaction
+        with transaction.rolling_back():
+            if transaction.shares_tables:
+                planned_for = _definitions_in(self.state)
+                transaction.begin(for_altering(transaction.job.task))
+                self._compare()
+                if _definitions_in(self.state) != planned_for:
+                    raise TargetAltered
+            transaction.alter(steps)
+
     def rename_clashing_columns(self) -> bool:
         """Renames the target's own columns whose names the source has taken. Returns whether there were any."""
         for table, column in self._clashing.values():
             step = set_aside(table, column)
-            self._transaction.alter([step])
+            self._alter([step])
             problem = (
                 f"the source has a new column {column.name!r}, so the target's own column of that name "
                 f"is now {step.renamed[column.name]!r}."
@@ -222,7 +265,7 @@ class Evolution:
             constraints = self._comparison.constraints_to_remember(self._catalog.tables[name].target)
             definitions[name] = replace(definitions[name], constraints=constraints)
         if self.immediate.steps:
-            self._transaction.alter(self.immediate.steps)
+            self._alter(self.immediate.steps)
             self._warnings += self.immediate.findings
             self._compare_again()
 
@@ -232,7 +275,7 @@ class Evolution:
         if name not in self._alterable:
             problem = f"{name}: the log has values in a column that the source has since dropped or renamed."
             raise PolicyError("\n".join([problem, _STOPPED, *self._statements([step])]))
-        self._transaction.alter([step])
+        self._alter([step])
         definition = self._tracker.definitions[name]
         gone = {column.name for column in columns} - definition.columns.keys()
         self._tracker.definitions[name] = replace(definition, dropped=definition.dropped | gone)
@@ -249,7 +292,7 @@ class Evolution:
             return False
         table = self.state.tables[key.table].schema
         without = replace(table, foreign_keys=tuple(other for other in table.foreign_keys if other != key))
-        self._transaction.alter([Reshape(Phase.CREATE, table, without)])
+        self._alter([Reshape(Phase.CREATE, table, without)])
         problem = f"its {key} is dropped, since the source has written rows that break it."
         self._warnings.append(warning("foreign_key_dropped", key.table, problem))
         return True

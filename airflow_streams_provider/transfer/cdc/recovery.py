@@ -1,13 +1,17 @@
 """Decides how to go on after a change could not be applied: read the catalog again, copy a table again, or stop."""
 
+import logging
 from collections.abc import Collection
+from dataclasses import replace
 
 from ...core.errors import CopyNeeded, DataError, StreamError, TransientError
 from ...engines.changes import LogError, Position
 from .evolution import Evolution
-from .schema_check import UnexpectedColumns
+from .schema_check import SecretRenamed, UnexpectedColumns, UnvettedColumns
 from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
+
+log = logging.getLogger(__name__)
 
 
 class Recovery:
@@ -32,7 +36,11 @@ class Recovery:
             tracker.commit()
 
     def _recover(self, error: StreamError, involved: set[str], tracker: TableTracker, evolution: Evolution) -> None:
+        if isinstance(error, SecretRenamed):  # it goes on record, so that not even a new copy gets past it
+            tracker.definitions[error.table_id] = replace(tracker.definitions[error.table_id], shaping=error.shaping)
+            return
         if isinstance(error, CopyNeeded) and (named := _copyable_tables(error, tracker)):
+            log.info("%s", error.problem)
             tracker.skip_until_copied(named, "a change can't be replayed on it")
             return
         if tracker.needing_full_refresh:
@@ -59,6 +67,9 @@ class Recovery:
         if position != self._failed_at:
             self._failed_at = position
             return True  # the source may have been altered since its catalog was read
+        if isinstance(error, UnvettedColumns):
+            tracker.skip_until_copied([error.table_id], error.reason)
+            return True
         if isinstance(error, UnexpectedColumns) and error.missing_in_target:
             tracker.record_unlogged_change(error.table_id, error.change)
             evolution.add_columns(error.table_id, error.missing_in_target)
@@ -77,8 +88,8 @@ class Recovery:
         due = set(tracker.to_copy_again)
         due_and_streaming = due & streaming
         if due_and_streaming & involved:
-            # Only `soft_delete` gains by the changes of a table that is to be copied anyway.
-            return sorted(due_and_streaming & involved if tracker.catalog.spec.soft_delete else due_and_streaming)
+            # Only a table that keeps past rows gains by its changes, if it is to be copied anyway.
+            return sorted(name for name in due_and_streaming if name in involved or not tracker.keeps_past_rows(name))
         copyable = {name for name in involved & streaming if tracker.is_whole_copy(name)}
         if altered := copyable & tracker.altered:
             return sorted(altered)

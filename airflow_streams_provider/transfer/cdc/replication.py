@@ -8,17 +8,20 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.cdc.requirements import source_problems
+from ...core.cdc.table_graph import cascade_problems
 from ...core.cdc.tasks import key_of
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, error, warning
 from ...core.plan import Plan
 from ...core.schema import TableName
+from ...core.state import TargetState
 from ...core.table_job import TableJob
 from ...engines.base import Source
 from ...engines.changes import ChangeLog, Position
 from ..progress import Progress
 from ..report import Report, TableReport, row_counts
 from .applier import Applier
+from .changed_shard import shard_problems
 from .evolution import Evolution
 from .filter_checks import selection_problems
 from .log_consumer import LogConsumer, Outcome, StopCondition, op_counts
@@ -27,7 +30,7 @@ from .schema_check import SchemaCheck
 from .snapshot import Snapshot
 from .source_catalog import OpenSource, read_catalog
 from .tracker import TableTracker
-from .transaction import CheckpointedTransaction
+from .transaction import CheckpointedTransaction, TargetAltered
 
 # A run must end even if DDL never does. So it copies, and rechecks the catalog at the log's end, only this often.
 _MOST_ROUNDS: Final = 5
@@ -76,6 +79,8 @@ class Replication:
         if owner_problems := self._transaction.owner_problems():
             return plan.with_findings(*problems, *owner_problems)
         evolution = self._evolution()
+        if evolution.refusals:
+            return plan.with_findings(*problems, *evolution.refusals)
         if stop := self._reason_to_stop(evolution):
             problems.append(error("stream_stopped", None, stop.problem, *stop.remedies))
         elif self._has_copies_due:
@@ -87,7 +92,8 @@ class Replication:
     def run(self) -> Report:
         is_done = False
         while not is_done:
-            is_done = self._make_pass()
+            with suppress(TargetAltered):
+                is_done = self._make_pass()
         self._warnings += self._log_warnings()
         return self._report()
 
@@ -111,6 +117,8 @@ class Replication:
         if owner_problems or (problems and self._tracker.followed):
             raise refusal([str(problem) for problem in (*problems, *owner_problems)])
         evolution = self._evolution()
+        if evolution.refusals:
+            raise refusal([str(problem) for problem in evolution.refusals])
         if evolution.rename_clashing_columns():
             return False
         if self._tracker.followed:
@@ -122,7 +130,8 @@ class Replication:
         return False
 
     def _read_catalog(self) -> None:
-        self._catalog = read_catalog(self._job_of_pass, self._open_source, self._target, self._log)
+        stored = self._transaction.definitions
+        self._catalog = read_catalog(self._job_of_pass, self._open_source, self._target, self._log, stored)
         self._transaction.tables = [item.target for item in self._catalog.selected]
         self._add_warnings("selection", self._catalog.warnings)
         self._tracker = TableTracker(self._transaction, self._log, self._catalog, self._warnings)
@@ -132,6 +141,9 @@ class Replication:
         """What keeps the stream from reading these tables' changes."""
         tables = list(self._catalog.tables.values())
         yield from source_problems(tables, self._target.dialect.engine, logs_generated=self._log.logs_generated)
+        if not self._log.logs_cascades:
+            yield from cascade_problems(tables)
+        yield from shard_problems(self._transaction, self._catalog)
         saved = self._transaction.checkpoint
         if (saved.slot, saved.publication) != (self._spec.slot, self._spec.publication):
             problem = "slot or publication is not what the stream began with."
@@ -162,8 +174,7 @@ class Replication:
         )
 
     def _plan_of_changes(self, evolution: Evolution) -> Plan:
-        with self._transaction.rolling_back():
-            self._target.lock([], self._job.request)
+        with self._transaction.inspecting():
             applier = Applier(self._job.task, self._tracker.streaming_jobs(), self._target, self._log)
         return replace(applier.graph.plan, steps=evolution.immediate.steps)
 
@@ -199,9 +210,9 @@ class Replication:
         until = StopCondition(self._log.end(), deadline=self._deadline)
         check = SchemaCheck(self._tracker, blocked=evolution.blocked)
         with suppress(PolicyError, DataError):  # the caller raises the error that the user must deal with first
-            outcome = self._consumer.run(self._tracker, check, until)
+            outcome = self._consume(check, until)
             while outcome is Outcome.SCHEMA_CHANGED and not self._tracker.copying:
-                outcome = self._consumer.run(self._tracker, check, until)
+                outcome = self._consume(check, until)
 
     # Applying the log
 
@@ -222,13 +233,17 @@ class Replication:
         )
         self._consumer.tables_with_ddl.clear()
         try:
-            outcome = self._consumer.run(tracker, self._schema_check(), until, evolution.state)
+            outcome = self._consume(self._schema_check(), until, evolution.state)
         except StreamError as failure:
             self._recovery.recover(failure, self._consumer.failed_tables, tracker, evolution)
             return False
         if outcome is Outcome.REACHED:
             return self._check_at_end_of_log()
         return outcome is Outcome.OUT_OF_TIME and not self._needs_pass_for_copies
+
+    def _consume(self, check: SchemaCheck, until: StopCondition, state: TargetState | None = None) -> Outcome:
+        with self._transaction.relying_on_inspection():
+            return self._consumer.run(self._tracker, check, until, state)
 
     def _schema_check(self) -> SchemaCheck:
         return SchemaCheck(self._tracker, deferred=self._deferred, tolerated=self._recovery.tolerated)
@@ -257,8 +272,11 @@ class Replication:
         """Applies the log up to exactly this position."""
         until = StopCondition(position, exact=True)
         while self._tracker.streaming:
-            if self._consumer.run(self._tracker, self._schema_check(), until) is Outcome.REACHED:
-                return
+            try:
+                if self._consume(self._schema_check(), until) is Outcome.REACHED:
+                    return
+            except TargetAltered:  # a new pass would give up the snapshot, and the consumer inspects the target anew
+                self._tracker.reset()
 
     # Copying tables
 

@@ -5,7 +5,9 @@ The catalog is read at the start of a pass, so it may be ahead of the log or beh
 
 from collections.abc import Collection, Sequence
 
-from ...core.cdc.definition import UnloggedChange, unexplained_columns
+from ...core.cdc.definition import Definition, UnloggedChange, are_in_order, unexplained_columns
+from ...core.cdc.renamed_secrets import exposed_by_rename
+from ...core.cdc.shaping import Shaping
 from ...core.errors import CopyNeeded, PolicyError
 from ...core.schema import Column, TableName
 from ...engines.changes import TableEvent
@@ -23,6 +25,24 @@ class UnexpectedColumns(PolicyError):
         self.table_id = table_id
         self.missing_in_target = missing_in_target
         self.change = UnloggedChange(reason, frozenset(names))
+
+
+class UnvettedColumns(PolicyError):
+    """The log shows columns under whose names a masked or excluded one may have gone for a while."""
+
+    def __init__(self, table_id: str) -> None:
+        self.table_id = table_id
+        self.reason = "the log has columns that no catalog has shown, and they may hold masked or excluded values"
+        super().__init__(f"{table_id}: {self.reason}.", remedies=["name it in full_refresh"])
+
+
+class SecretRenamed(PolicyError):
+    """A statement in the log has given a masked or excluded column a name that no rule covers."""
+
+    def __init__(self, message: str, table_id: str, shaping: Shaping) -> None:
+        super().__init__(message)
+        self.table_id = table_id
+        self.shaping = shaping  # the table's, with that rename
 
 
 class SchemaCheck:
@@ -58,15 +78,24 @@ class SchemaCheck:
             if column.name not in definition.dropped and not applier.target_has_column(table, column.name)
         ]
         missing_names = {column.name for column in missing}
-        if missing and tracker.keeps_history(name):
-            raise UnexpectedColumns(name, missing_names, missing)
         unknown = {column.name for column in selected} - definition.columns.keys() - definition.just_dropped
+        if definition.shaping and definition.shaping.has_secrets:
+            # A column that only the log has may be a copy of a covered one, so it is never written.
+            unseen = {column.name for column in selected} - definition.shaping.columns.keys()
+            missing = [column for column in missing if column.name not in unseen]
+            self._refuse_unvetted(applier, table, definition, columns, unseen | unknown)
+        if missing and tracker.needs_all_logged_values(name):
+            raise UnexpectedColumns(name, missing_names, missing)
         left_out = {column.name for column in columns} - {column.name for column in selected}
         self._refuse_unexpected(name, unexplained_columns(definition, columns, left_out) | unknown | missing_names)
 
     def check_event(self, applier: Applier, event: TableEvent) -> None:
         """Raises if the stream must not move past this DDL yet."""
         name = self._tracker.catalog.id_of_source[event.table]
+        if event.definition and (shaping := event.definition.shaping) and shaping.earlier_names:
+            exposed = exposed_by_rename(shaping.earlier_names, shaping, self._tracker.catalog.tables[name])
+            if exposed:
+                raise SecretRenamed(str(exposed), name, shaping)
         if event.change and name in self._blocked:
             raise PolicyError(f"{name}: {event.change.reason}.")
         if event.definition and not event.change:
@@ -74,6 +103,22 @@ class SchemaCheck:
             selected = (column for column in added if self._is_selected(name, column))
             missing = {column for column in selected if not applier.target_has_column(event.table, column)}
             self._refuse_unexpected(name, missing)
+
+    def _refuse_unvetted(
+        self,
+        applier: Applier,
+        table: TableName,
+        definition: Definition,
+        logged: Sequence[Column],
+        unknown: Collection[str],
+    ) -> None:
+        """Raises if the target would take a value from a column that may be a covered one under another name."""
+        catalog = self._tracker.catalog
+        name = catalog.id_of_source[table]
+        only_in_log = set(unknown) - catalog.tables[name].source.by_name.keys()
+        are_swapped = not (are_in_order(logged, definition.marks) or are_in_order(logged, catalog.markers[table]))
+        if are_swapped or any(applier.target_has_column(table, column) for column in only_in_log):
+            raise UnvettedColumns(name)
 
     def _is_selected(self, name: str, column: str) -> bool:
         return self._tracker.catalog.tables[name].columns.find(column) is not None

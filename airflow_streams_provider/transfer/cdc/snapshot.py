@@ -8,20 +8,22 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from ...core.cdc.alterations import Alterations
 from ...core.cdc.constraints import describe_constraints
 from ...core.cdc.definition import has_rewritten_key
 from ...core.cdc.tasks import copy_task, for_altering, for_copy
-from ...core.errors import DataError, PolicyError, StreamError
+from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import error
 from ...core.plan import Copy, Plan
 from ...core.planning.planner import make_plan
 from ...core.policies import SchemaPolicy
-from ...core.schema import TableSchema
+from ...core.schema import TableName, TableSchema
 from ...core.state import TargetState
 from ...core.table_job import TableJob
 from ...core.task import Task
+from ...core.write_times import timed
 from ...engines.base import Source
 from ...engines.change_writer import StagingChangeWriter
 from ...engines.changes import ChangeLog, Position
@@ -31,6 +33,7 @@ from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report
 from ..rows import RowMover
+from ..source_clock import snapshot_time
 from .evolution import compare_schemas
 from .source_catalog import OpenSource, SourceCatalog
 from .tracker import TableTracker
@@ -80,31 +83,30 @@ class Snapshot:
     def _plan(self, copy: _Copy) -> Plan:
         with self.open_source() as source, self.transaction.rolling_back():
             source.list_tables()
-            prepared = self._prepare(copy, source, self.tracker.catalog, is_in_snapshot=False)
+            prepared = self._prepare(copy, source, self.tracker.catalog, taken_at=None)
         if grants := prepared.ledger.missing_grants:
             problem = f"CDC keeps its position in the ledger. Run on the target: {grants}"
             return prepared.plan.with_findings(error("ledger_unusable", None, problem))
         return prepared.plan
 
-    def _prepare(self, copy: _Copy, source: Source, catalog: SourceCatalog, *, is_in_snapshot: bool) -> Prepared:
+    def _prepare(self, copy: _Copy, source: Source, catalog: SourceCatalog, *, taken_at: datetime | None) -> Prepared:
         """The copy's own plan, between the steps that make the target's tables follow their sources.
 
-        In the log's snapshot the copy is about to run, so its tables are locked. Else this only plans.
+        With the time of the log's snapshot the copy is about to run, so its tables are locked. Else this only plans.
         """
         target = self.transaction.target
-        alterations = self._alterations(copy.filled, catalog)
-        task, tables = copy.task, copy.tables
-        if alterations.tables and not target.dialect.capabilities.checks_references:
-            task = for_altering(task)
+        tables = copy.tables
         names = [table.target for table in tables]
         copied = set(names)
         selected = [item for item in catalog.selected if item.target in copied]
 
         self.progress.start("Waiting for other writers")
-        target.lock(names if is_in_snapshot else [], task.request)
+        task, alterations = self._begin(copy, catalog, names if taken_at else [])
         self.progress.start("Comparing schemas")
         is_same_database = source.is_in(target)
-        if not is_in_snapshot:
+        if taken_at:
+            tables = timed(tables, taken_at)
+        else:
             source.open_snapshot(selected)
         state = target.inspect(names, [table.source for table in tables], task.request)
         if is_same_database:
@@ -118,6 +120,23 @@ class Snapshot:
         prepared = plan_with_ledger(task, tables, state, target, planner)
         return replace(prepared, default_schema=catalog.listing.default_schema).guarded(source, target)
 
+    def _begin(self, copy: _Copy, catalog: SourceCatalog, locked: Sequence[TableName]) -> tuple[Task, Alterations]:
+        """Begins the target's transaction. Returns the copy's task, and the steps that go around it."""
+        transaction = self.transaction
+        alterable = self._alterable(copy.filled)
+        may_cascade_on_alter = not transaction.target.dialect.capabilities.checks_references
+        if transaction.shares_tables:  # the lock comes first, so that no other shard alters them in between
+            task = for_altering(copy.task) if alterable and may_cascade_on_alter else copy.task
+            transaction.target.lock(transaction.tables, task.request)
+            return task, self._alterations(alterable, catalog) if alterable else Alterations()
+        alterations = Alterations()
+        if alterable:
+            with transaction.inspecting():
+                alterations = self._alterations(alterable, catalog)
+        task = for_altering(copy.task) if alterations.tables and may_cascade_on_alter else copy.task
+        transaction.target.lock(locked, task.request)
+        return task, alterations
+
     def _without_keys_to_older_tables(self, tables: Sequence[TableJob]) -> list[TableJob]:
         """A new table gets no foreign key to an older one, whose columns need not be as we would design them today."""
         older = {table.source.name for table in self.tracker.catalog.jobs(self.tracker.followed)}
@@ -130,18 +149,20 @@ class Snapshot:
 
         return [replace(table, source=without(table.source)) for table in tables]
 
-    def _alterations(self, table_ids: Sequence[str], catalog: SourceCatalog) -> Alterations:
-        """What must be done to those of these tables that exist, and that the stream may alter."""
-        transaction, tracker = self.transaction, self.tracker
+    def _alterable(self, table_ids: Sequence[str]) -> set[str]:
+        """Those of these tables that exist, and that the stream may alter."""
+        tracker = self.tracker
         alterable = set(table_ids) & set(tracker.to_copy_again)
-        if transaction.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
+        if self.transaction.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
             alterable &= tracker.refreshed & tracker.definitions.keys()
-        if not alterable:
-            return Alterations()
+        return alterable
+
+    def _alterations(self, alterable: set[str], catalog: SourceCatalog) -> Alterations:
+        """What must be done to these tables. The target must be in a transaction."""
+        tracker = self.tracker
         definitions = {name: catalog.definition(name) for name in alterable} | tracker.definitions
-        with transaction.rolling_back():
-            jobs = list(catalog.tables.values())
-            comparison = compare_schemas(transaction, jobs, definitions, logs_generated=self.log.logs_generated)
+        jobs = list(catalog.tables.values())
+        comparison = compare_schemas(self.transaction, jobs, definitions, logs_generated=self.log.logs_generated)
         # A copy that no one asked for must not cost a table the rows that it had of its own.
         unasked = [name for name in alterable - tracker.refreshed if name in tracker.definitions]
         with_own_rows = [name for name in unasked if not (tracker.is_whole_copy(name) or tracker.is_append_only(name))]
@@ -171,10 +192,12 @@ class Snapshot:
                 opened_at = time.time()
                 position = self.log.open_snapshot(source, catalog.selected, restart=restart)
                 catalog = catalog.as_described(source.describe(catalog.selected), markers)
+                self._refuse_renamed_secrets(catalog)
+                taken_at = snapshot_time(source, transaction.job.task)
                 if not restart:
                     catch_up(position)
                 copied = [*tracker.to_copy_first, *tracker.to_copy_again]
-                loads = [self._load(copy, source, catalog) for copy in self._copies(catalog)]
+                loads = [self._load(copy, source, catalog, taken_at) for copy in self._copies(catalog)]
         except Exception:
             if is_first_run:  # nothing may stay on the source that no later run might come for
                 with suppress(StreamError):
@@ -184,6 +207,13 @@ class Snapshot:
         self._record(copied, catalog, [plan for plan, _ in loads])
         tracker.commit(position=position, time=opened_at)
         return [report for _, report in loads]
+
+    def _refuse_renamed_secrets(self, in_snapshot: SourceCatalog) -> None:
+        """The snapshot may show DDL that came after this pass had read the catalog."""
+        catalog = self.tracker.catalog
+        masked = (name for name, table in catalog.tables.items() if table.mask_rules)
+        if errors := in_snapshot.renamed_secrets({name: catalog.definition(name) for name in masked}):
+            raise refusal([str(found) for found in errors])
 
     def _record(self, copied: Sequence[str], catalog: SourceCatalog, plans: Sequence[Plan]) -> None:
         """Gives the tracker the definitions that the tables were copied with."""
@@ -200,14 +230,14 @@ class Snapshot:
         tracker.copying -= set(copied)
         tracker.altered -= set(copied)
 
-    def _load(self, copy: _Copy, source: Source, catalog: SourceCatalog) -> tuple[Plan, Report]:
+    def _load(self, copy: _Copy, source: Source, catalog: SourceCatalog, taken_at: datetime) -> tuple[Plan, Report]:
         transaction = self.transaction
         copying_before = set(transaction.checkpoint.copying)
         transaction.changed.update(map(str, catalog.targets(copy.filled)))
         transaction.mark_copying(copy.filled)  # from here on, the next run can't know whether the rows are in
         try:
             with transaction.rolling_back():
-                prepared = self._prepare(copy, source, catalog, is_in_snapshot=True)
+                prepared = self._prepare(copy, source, catalog, taken_at=taken_at)
                 transaction.store.fence(transaction.checkpoint)
                 self._drop_old_staging_tables(prepared.plan)
                 mover = RowMover(

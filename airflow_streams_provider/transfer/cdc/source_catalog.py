@@ -10,8 +10,11 @@ from functools import cached_property
 from typing import Self
 
 from ...core.cdc.definition import Definition, TableMarkers, define
+from ...core.cdc.renamed_secrets import renamed_secret
+from ...core.cdc.shaping import with_rules_of_gone_columns
+from ...core.findings import Finding
 from ...core.job import Job
-from ...core.listing import Listing
+from ...core.listing import Listing, Naming
 from ...core.schema import TableName, TableSchema
 from ...core.selection import Selected, select_tables
 from ...core.spec import StreamSpec
@@ -28,10 +31,12 @@ OpenSource = Callable[[], AbstractContextManager[Source]]
 class SourceCatalog:
     job: Job
     listing: Listing
+    naming: Naming  # the target's
     selected: Sequence[Selected]
     tables: dict[str, TableJob]  # by table id
     markers: Mapping[TableName, TableMarkers]  # by the source's table
     warnings: list[str]  # about the selection
+    stored: Mapping[str, Definition]  # the stream's definitions when the catalog was read
 
     @property
     def spec(self) -> StreamSpec:
@@ -64,25 +69,40 @@ class SourceCatalog:
         table = self.tables[name]
         return define(table, self.markers[table.source.name])
 
+    def renamed_secrets(self, earlier: Mapping[str, Definition]) -> list[Finding]:
+        """An error for each table that may have given a covered column another name since these definitions."""
+        known = ((earlier[name], table) for name, table in self.tables.items() if name in earlier)
+        found = (renamed_secret(then, table, self.markers[table.source.name]) for then, table in known)
+        return list(filter(None, found))
+
     def as_described(self, schemas: Sequence[TableSchema], markers: Mapping[TableName, TableMarkers]) -> Self:
         """The same selection, as a later snapshot shows it."""
-        return replace(self, tables=_resolved(self.job, self.selected, schemas), markers=markers)
+        return replace(self, tables=_resolved(self.job, self.selected, schemas, self.stored), markers=markers)
 
 
-def read_catalog(job: Job, open_source: OpenSource, target: Target, log: ChangeLog) -> SourceCatalog:
+def read_catalog(
+    job: Job, open_source: OpenSource, target: Target, log: ChangeLog, stored: Mapping[str, Definition]
+) -> SourceCatalog:
     with open_source() as source:
         listing = source.list_tables()
-        selected, warnings = select_tables(job.spec, listing, target.naming())
+        naming = target.naming()
+        selected, warnings = select_tables(job.spec, listing, naming)
         source.open_snapshot(selected)
         schemas = source.describe(selected)
     # The source's locks are released first, or the log's own connection could queue behind an ALTER that waits.
     keys = log.identity_keys(schemas)
     markers = log.ddl_markers(schemas)
     selected = [replace(item, primary_key=item.primary_key or keys.get(item.source.name, ())) for item in selected]
-    tables = _resolved(job, selected, schemas)
+    tables = _resolved(job, selected, schemas, stored)
     warnings += [finding.problem for finding in unused_keys(job.spec.type_map, list(tables.values()))]
-    return SourceCatalog(job, listing, selected, tables, markers, warnings)
+    return SourceCatalog(job, listing, naming, selected, tables, markers, warnings, stored)
 
 
-def _resolved(job: Job, selected: Sequence[Selected], schemas: Sequence[TableSchema]) -> dict[str, TableJob]:
-    return dict(zip(map(table_id, selected), job.resolve(selected, schemas), strict=True))
+def _resolved(
+    job: Job, selected: Sequence[Selected], schemas: Sequence[TableSchema], stored: Mapping[str, Definition]
+) -> dict[str, TableJob]:
+    tables = dict(zip(map(table_id, selected), job.resolve(selected, schemas), strict=True))
+    for name in tables.keys() & stored.keys():
+        if shaping := stored[name].shaping:
+            tables[name] = with_rules_of_gone_columns(tables[name], shaping)
+    return tables

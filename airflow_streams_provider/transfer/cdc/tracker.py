@@ -8,14 +8,18 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
+from ...core.cdc.changed_options import OptionChanges
 from ...core.cdc.definition import (
     FILTER_CHANGED,
+    ColumnDefinition,
     Definition,
     UnloggedChange,
     cascade_rules,
     cascading,
     unlogged_changes,
+    without_covered_labels,
 )
+from ...core.cdc.shaping import Shaping
 from ...core.findings import Finding, warning
 from ...core.policies import SchemaPolicy
 from ...core.schema import ForeignKey, TableName
@@ -58,6 +62,9 @@ class TableTracker:
     def commit(self, **changes: Any) -> None:
         """Commits the target's open transaction along with this state. `changes` are further fields of `Checkpoint`."""
         selected = self.catalog.tables.keys()
+        if self.definitions != self._transaction.definitions:
+            for name in self.followed:
+                self.definitions[name] = without_covered_labels(self.definitions[name], self.catalog.tables[name])
         checkpoint = replace(
             self._transaction.checkpoint,
             stale=sorted(self.stale & selected),
@@ -75,6 +82,10 @@ class TableTracker:
     def followed(self) -> list[str]:
         """The selected tables that have had their first copy."""
         return [name for name in self.catalog.tables if name in self.definitions and not self.definitions[name].retired]
+
+    @property
+    def followed_definitions(self) -> dict[str, Definition]:
+        return {name: self.definitions[name] for name in self.followed}
 
     @property
     def streaming(self) -> list[str]:
@@ -111,13 +122,16 @@ class TableTracker:
         was_copied = name in self.definitions and self.definitions[name].is_copied
         return not self.is_append_only(name) and (self.catalog.spec.initial_load or was_copied)
 
-    def keeps_history(self, name: str) -> bool:
-        """Whether the target holds values that only the log can bring."""
+    def keeps_past_rows(self, name: str) -> bool:
+        """Whether the target has deleted rows or old versions, whose values no copy would bring."""
+        return bool(self.catalog.spec.soft_delete) or self.catalog.tables[name].mode.keeps_history
+
+    def needs_all_logged_values(self, name: str) -> bool:
+        """Whether the target is to get even the values of a column that only the log has."""
         if name in self.refreshed:
             return False
-        spec = self.catalog.spec
-        keeps_deleted_rows = bool(spec.soft_delete) and spec.schema_policy is SchemaPolicy.EVOLVE
-        return keeps_deleted_rows or not self.is_whole_copy(name)
+        evolves = self.catalog.spec.schema_policy is SchemaPolicy.EVOLVE
+        return (evolves and self.keeps_past_rows(name)) or not self.is_whole_copy(name)
 
     # What happened to them
 
@@ -144,6 +158,15 @@ class TableTracker:
             self.copying.add(name)
         if not self._log.logs_cascades and (change.columns is None or change.columns & self.cascade_columns(name)):
             self._mark_children_stale(table.source.name)
+
+    def adopt_options(self, name: str, changes: OptionChanges) -> None:
+        """From here on the table is written by today's options. That and the need for a copy commit together."""
+        for change in changes.unlogged:
+            self.record_unlogged_change(name, change)
+        known = self.definitions[name]
+        shaping = (known.shaping or Shaping()).under_options_of(self.catalog.tables[name])
+        unknown = dict.fromkeys(changes.reshaped & known.columns.keys(), ColumnDefinition())
+        self.definitions[name] = replace(known, shaping=shaping, columns={**known.columns, **unknown})
 
     def _mark_children_stale(self, parent: TableName) -> None:
         for child in self.followed:

@@ -1,6 +1,7 @@
 """The target's transactions in a run, and the checkpoint that is committed with them.
 
 Each transaction locks the stream's tables, and then checks that no other run has taken the stream over.
+The streams of other shards write and alter the same tables, between any two transactions.
 """
 
 import logging
@@ -10,21 +11,32 @@ from dataclasses import replace
 
 from ...core.cdc.definition import Definition
 from ...core.cdc.tasks import for_altering
-from ...core.errors import StreamError, refusal
+from ...core.errors import StreamError, TransientError, refusal
 from ...core.findings import Finding, error
 from ...core.job import Job
 from ...core.plan import Step
 from ...core.schema import TableName
 from ...core.task import Task
 from ...engines.base import ReplicaTarget
+from ...engines.shared_tables import KeepsLocks, ShowsColumnTypes
 from .checkpoint import Checkpoint, CheckpointStore
 
 log = logging.getLogger(__name__)
 
 
+class TargetAltered(TransientError):
+    """Another shard's stream has altered a table since this one inspected it. A new pass gets past that."""
+
+    def __init__(self) -> None:
+        super().__init__("Another writer has altered the target's tables.")
+
+
 class CheckpointedTransaction:
-    def __init__(self, job: Job, target: ReplicaTarget) -> None:
+    def __init__(self, job: Job, target: ReplicaTarget, *, only_plans: bool = False) -> None:
         self.job = job
+        self.shares_tables = bool(job.spec.shard) and not only_plans
+        self._inspected_types: object = None  # of the shared tables' columns
+        self._relies_on_inspection = False
         self.target = target
         self.store = CheckpointStore(job.spec, target)
         saved, self.definitions = self.store.load()
@@ -49,6 +61,43 @@ class CheckpointedTransaction:
             self.target.lock(self.tables, (task or self.job.task).request)
             self.in_transaction = True
             self.store.fence(self.checkpoint)
+            if self._relies_on_inspection:
+                self._check_column_types()
+
+    def _check_column_types(self) -> None:
+        """Each change is raised once. Whoever goes on after that must inspect the target again."""
+        inspected, self._inspected_types = self._inspected_types, self._column_types()
+        if inspected != self._inspected_types:
+            raise TargetAltered
+
+    @contextmanager
+    def inspecting(self) -> Iterator[None]:
+        """A transaction that only reads the target.
+
+        Shared tables are locked even so. A reader of several could deadlock with a stream that alters them.
+        """
+        with self.rolling_back():
+            self.target.lock(self.tables if self.shares_tables else [], self.job.request)
+            self._inspected_types = self._column_types()
+            yield
+
+    @contextmanager
+    def relying_on_inspection(self) -> Iterator[None]:
+        """A transaction inside raises `TargetAltered` unless the tables' columns are as they were last inspected."""
+        self._relies_on_inspection = True
+        try:
+            yield
+        finally:
+            self._relies_on_inspection = False
+
+    def _column_types(self) -> object:
+        if self.shares_tables and isinstance(self.target, ShowsColumnTypes):
+            return self.target.column_types(self.tables)
+        return None
+
+    def _let_other_shards_write(self) -> None:
+        if self.shares_tables and isinstance(self.target, KeepsLocks):
+            self.target.unlock()
 
     def commit(self, checkpoint: Checkpoint | None = None, definitions: Mapping[str, Definition] | None = None) -> None:
         """Stores `checkpoint` in the same commit, and with it `definitions` if they have changed."""
@@ -61,6 +110,7 @@ class CheckpointedTransaction:
             self.store.save(checkpoint, None if are_definitions_saved else definitions)
         self.target.commit()
         self.in_transaction = False
+        self._let_other_shards_write()
         if checkpoint:
             self.checkpoint = checkpoint
             self.is_saved = True
@@ -117,14 +167,17 @@ class CheckpointedTransaction:
             self.begin()
             if problems := self.owner_problems([self.store.name]):  # again, now that the tables are locked
                 raise refusal([str(problem) for problem in problems])
-            self.commit(replace(self.checkpoint, tables=sorted(map(str, self.tables))), self.definitions)
+            source = str(self.job.spec.source) if self.job.spec.shard else ""
+            self.commit(replace(self.checkpoint, tables=sorted(map(str, self.tables)), source=source), self.definitions)
 
     def mark_copying(self, table_ids: Iterable[str]) -> None:
-        self.commit(replace(self.checkpoint, copying=sorted({*self.checkpoint.copying, *table_ids})))
+        copying = sorted({*self.checkpoint.copying, *table_ids})
+        self.commit(replace(self.checkpoint, copying=copying, last_version=None))  # a copy may add later versions
 
     def rollback(self) -> None:
         self.in_transaction = False
         self.target.rollback()
+        self._let_other_shards_write()
 
     @contextmanager
     def rolling_back(self) -> Iterator[None]:

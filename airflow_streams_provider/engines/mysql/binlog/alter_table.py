@@ -162,6 +162,8 @@ class AlterTable:
         self.changes.append(UnloggedChange(f"column {old!r} was renamed", frozenset({self._known_spelling(old)})))
         self._drop_column(old)
         self._values_changed(new, "was renamed")
+        if shaping := self.definition.shaping:
+            self.definition = replace(self.definition, shaping=shaping.with_rename(old, new))
 
     def _modify_column(self, name: str, declared: Sequence[Token]) -> None:
         name = self._known_spelling(name)

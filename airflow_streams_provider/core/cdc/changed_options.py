@@ -1,0 +1,133 @@
+"""What follows when a running stream's options no longer shape a table as they did.
+
+A new copy mends the table if it overwrites every value that the earlier options wrote. Where it would leave some, the
+stream refuses to go on for as long as the target has them: it never discards them itself.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from ..findings import Finding, error
+from ..mask_changes import PLAIN, treatment_change
+from ..remedies import SET_TARGET_NAME, Remedy
+from ..schema import Column, TableSchema
+from ..table_job import TableJob
+from .definition import Definition, UnloggedChange
+from .shaping import ShapedColumn, Shaping, shaped_column
+from .tasks import key_of
+
+_PUT_IT_BACK: Final = Remedy("put the option back")
+
+
+class Leftover(NamedTuple):
+    """Values of the earlier options that no copy would replace. The error holds if the stream's rows have any."""
+
+    column: Column | None  # the target's; None stands for the rows themselves
+    error: Finding
+
+
+@dataclass
+class OptionChanges:
+    leftovers: list[Leftover] = field(default_factory=list)
+    unlogged: list[UnloggedChange] = field(default_factory=list)  # why the table needs a new copy
+    reshaped: set[str] = field(default_factory=set)  # the source's columns that may need another type in the target
+
+
+def option_changes(
+    definition: Definition, job: TableJob, found: TableSchema, fit: Callable[[str], str], *, is_whole_copy: bool
+) -> OptionChanges:
+    """`found` is the target's table, and `fit` shortens a name as its engine does."""
+    return _Comparison(definition, job, found, fit, is_whole_copy).run()
+
+
+class _Comparison:
+    def __init__(
+        self,
+        definition: Definition,
+        job: TableJob,
+        found: TableSchema,
+        fit: Callable[[str], str],
+        is_whole_copy: bool,
+    ) -> None:
+        self._definition = definition
+        self._before = definition.shaping or Shaping()
+        self._job = job
+        self._found = found
+        self._fit = fit
+        keeps_old_rows = definition.stamp or job.soft_delete or job.mode.keeps_history
+        self._copy_reaches_all_rows = is_whole_copy and not keeps_old_rows
+        self._result = OptionChanges()
+
+    def run(self) -> OptionChanges:
+        if self._before.keeps_history != self._job.mode.keeps_history:
+            self._follow_mode()
+            return self._result
+        for name, old, new in self._changed_columns():
+            if name in self._job.source.by_name:
+                self._follow_column(name, old, new)
+            elif old.treatment == PLAIN and new.treatment != PLAIN:
+                self._leave(name, old, new)  # the source has dropped it, and the target has kept its values
+        return self._result
+
+    def _changed_columns(self) -> Iterator[tuple[str, ShapedColumn, ShapedColumn]]:
+        for name in sorted({*self._definition.columns, *self._definition.dropped, *self._before.columns}):
+            old, new = self._before.column(name), shaped_column(self._job, name)
+            if old and new and old != new:
+                yield name, old, new
+
+    def _follow_mode(self) -> None:
+        written = "as a history" if self._before.keeps_history else "without history"
+        problem = f"Its rows were written {written}, and write_mode is now {self._job.mode.name}, whose key is another."
+        remedies = [SET_TARGET_NAME, _PUT_IT_BACK, *([] if self._job.shard else [Remedy("drop the table")])]
+        self._result.leftovers.append(Leftover(None, error("write_mode_changed", self._job.target, problem, *remedies)))
+        self._result.unlogged.append(UnloggedChange("its write mode has changed", invalidates_log=True))
+
+    def _follow_column(self, name: str, old: ShapedColumn, new: ShapedColumn) -> None:
+        result = self._result
+        is_copied = name in self._job.columns.by_source
+        is_moved = is_copied and self._in_target(old.name) is not self._in_target(new.name)
+        # Earlier releases did not store the types that were chosen.
+        is_retyped = self._definition.shaping is not None and old.native_type != new.native_type
+        if is_moved or old.treatment != new.treatment:
+            reason = f"column {name!r} has another {'name' if is_moved else 'mask'}"
+            if self._is_overwritten(name, old):
+                result.unlogged.append(UnloggedChange(reason, invalidates_log=True))
+            else:
+                self._leave(name, old, new)
+                result.unlogged.append(UnloggedChange(reason, frozenset({name})))
+        elif is_retyped and is_copied:
+            result.unlogged.append(UnloggedChange(f"column {name!r} is given another type", frozenset({name})))
+        else:
+            return
+        result.reshaped.add(name)
+
+    def _in_target(self, name: str) -> Column | None:
+        return self._found.column(name) or self._found.column(self._fit(name))
+
+    def _is_overwritten(self, name: str, old: ShapedColumn) -> bool:
+        """Whether a new copy replaces every value that the column has in the target, and loses nothing else."""
+        written = self._job.columns.find_in(self._found, self._fit).values()
+        has_other_columns = len(written) < len(self._found.columns)
+        if name in key_of(self._job) and has_other_columns:  # a row with a new key would lose its values in those
+            return False
+        return self._copy_reaches_all_rows and self._in_target(old.name) in written
+
+    def _leave(self, name: str, old: ShapedColumn, new: ShapedColumn) -> None:
+        column = self._in_target(old.name)
+        if column is None:
+            return
+        job = self._job
+        rows = "this shard's rows" if job.shard else "all rows"
+        mask_problem = treatment_change(column.name, old.treatment, new.treatment)
+        if mask_problem is None and not job.shard:
+            way_on = f"rename that column to {new.name!r} in the target"
+        elif name in key_of(job):
+            way_on = f"delete {rows} of the table"
+        else:
+            way_on = f"set that column to NULL in {rows}" + ("" if job.shard else " or drop it")
+        problem = mask_problem or f"Column {name!r} was written to {column.name!r}, and is now to go to {new.name!r}."
+        problem += " A new copy would leave those values in the table."
+        code = "mask_changed" if mask_problem else "column_name_changed"
+        finding = error(code, job.target, problem, way_on, SET_TARGET_NAME, _PUT_IT_BACK, column=column.name)
+        self._result.leftovers.append(Leftover(column, finding))
