@@ -35,9 +35,9 @@ def test_a_run_does_not_claim_a_stream_whose_owner_has_begun_a_copy_meanwhile(ne
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"write_mode": "truncate_and_load"}, "upsert and append, not truncate_and_load"),
+        ({"write_mode": "truncate_and_load"}, "upsert, history, append, and not truncate_and_load"),
         ({"name": None}, "give it one"),
-        ({"tables": [Table("t", where="1 = 1")]}, "can't have a where"),
+        ({"tables": [Table("t", cursor="id")]}, "can't have a cursor"),
         ({"pre_sql": "SELECT 1"}, "pre_sql applies only with mode='load'"),
         ({"mode": "load", "follow": 5}, "follow applies only with mode='cdc'"),
     ],
