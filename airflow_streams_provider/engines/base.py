@@ -15,7 +15,7 @@ from ..core.plan import Copy, Read, Step, WriteSql
 from ..core.schema import Column, TableName, TableSchema
 from ..core.state import TargetRequest, TargetState
 from ..core.table_request import TableRequest
-from .change_writer import ChangeWriter
+from .change_writer import ChangeWriter, VersionWriter
 from .changes import ChangeLog, SlotConfig
 
 BATCH_BYTES = 2**20
@@ -206,6 +206,13 @@ class Target(Connected, Protocol):
 class IdentifiesTables(Protocol):
     def identify(self, tables: Collection[TableName]) -> Mapping[TableName, str]:
         """What tells each table from a later one of the same name."""
+
+
+@runtime_checkable
+class KeepsHistory(Protocol):
+    """A target that can have history tables."""
+
+    def version_writer(self) -> VersionWriter: ...
 
 
 class ReplicaTarget(Target, Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -82,3 +83,37 @@ class StagingChangeWriter(ChangeWriter, Protocol):
 
     def check_updates(self, loads: Sequence[Load], keys: Sequence[ForeignKey], *, as_one: bool) -> None:
         """Raises `ForeignKeyActionError` if an ON UPDATE action would leave a row other than the loads have it."""
+
+
+class VersionWriter(Protocol):
+    """Adds the versions that changes make to a history table.
+
+    A load stands for all versions of its staged keys if its removal is `MATCHED`, and else for all rows of its shard.
+    """
+
+    def last_time(self, load: Load) -> datetime | None:
+        """The latest start or end among the versions that the load stands for."""
+
+    def take_back(self, load: Load, rows: Load) -> None:
+        """Among `rows`, deletes the versions that start at the load's time, and reopens those that end then."""
+
+    def drop_temporary_tables(self, load: Load) -> None:
+        """Drops the load's staging table, if there is one."""
+
+    def stage_nothing(self, load: Load) -> None:
+        """Gives the load an empty staging table."""
+
+    def stage_completed(self, partial: Load, versions: Load) -> int:
+        """Adds the `partial` rows to the staged versions, with the left-out values that their old keys have now.
+
+        Returns how many of them the table has a current version for.
+        """
+
+    def add_versions(
+        self, versions: Load, deletes: Load, carried: Sequence[Column], *, has_deletes: bool, has_repeats: bool
+    ) -> None:
+        """Writes the staged versions that differ from the ones before them. Each ends at its key's next change.
+
+        In place of an end, a staged version has the time of its key's previous staged version or delete, if there is
+        one; `has_repeats` says whether any has. The `carried` columns keep their values from version to version.
+        """

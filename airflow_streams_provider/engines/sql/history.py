@@ -157,7 +157,7 @@ class HistorySql(KeyedSql):
         rows = f"{spans} t JOIN {self.temporary_table_sql(versions)} s ON {self._same_key(versions)}"
         rows += f" AND t.{start} = s.{start}"
         values = {self.quote(c.name): f"s.{self.quote(c.name)}" for c in versions.columns if not c.generated}
-        values[end] = f"t.{end}"
+        values |= {self.quote(name): value for name, value in self._ending(versions, f"t.{end}").items()}
         if carried:
             same_key = " AND ".join(f"p.{name} = s.{name}" for name in map(self.quote, versions.key))
             rows += f" LEFT JOIN {table} p ON {same_key} AND p.{end} = s.{start}"

@@ -93,6 +93,9 @@ class SqlHistoryWriter:
             return [self._sql.has_staged_key(load)]
         return self._sql.has_values(load.scope.equal)
 
+    def drop_temporary_tables(self, load: Load) -> None:
+        self._target.drop_temporary_tables(load)
+
     def stage_nothing(self, load: Load) -> None:
         self._target.drop_temporary_tables(load)
         self._target.create_temporary_table(load)
@@ -101,7 +104,9 @@ class SqlHistoryWriter:
         current = replace(versions, stage="current")
         with self._session.errors_about(versions.name):
             self._fill(current, self._sql.stage_current_versions(partial, current))
-            return self._session.run(self._sql.stage_completed(partial, current, versions))
+            found = self._session.run(self._sql.stage_completed(partial, current, versions))
+            self._target.prepare_staged(versions)
+        return found
 
     def _fill(self, load: Load, sql: str) -> None:
         self.stage_nothing(load)

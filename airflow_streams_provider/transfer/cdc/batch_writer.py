@@ -6,7 +6,9 @@ effect if the target takes that, and else as several smaller ones.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Final
 
@@ -27,6 +29,8 @@ from ...engines.change_writer import Collations, ForeignKeyActionError, StagingC
 from ...engines.changes import END_OF_ORDER, INSERT, Changes, Integers, TableEvent, between
 from .bulk_load_writer import BulkLoadWriter
 from .cascade_replay import CascadeReplay, CascadeTooLarge
+from .commit_times import MICROSECOND, CommitTimes, VersionClock, as_microseconds
+from .history_writer import HistoryWriter
 from .keyed_changes import KeyedChanges, append_only_error, keyed_changes
 from .net_writer import NetWriter
 from .shaped_changes import shaped
@@ -68,8 +72,34 @@ class BatchWriter:
             referenced[cascade.key.parent].update(column.name for column in cascade.source_parent)
         return {name: {*key_of(table), *referenced[table.target]} for name, table in self._tables.items()}
 
-    def apply(self, changes: Sequence[Changes], truncates: Sequence[TableEvent] = ()) -> set[TableName]:
-        """Writes all of them, or none and raises a `DataError`. Returns the target tables that may have changed."""
+    @cached_property
+    def _history_writer(self) -> HistoryWriter:
+        return HistoryWriter(self._target)
+
+    def version_clock(self, last: int | None) -> VersionClock | None:
+        """What gives `apply` its times, if a table keeps its history. `last` is the latest in those, if known."""
+        loads = {name: load for name, load in self._graph.loads.items() if load.keeps_history}
+        if not loads:
+            return None
+        if last is None:
+            last = self._history_writer.last_time(list(loads.values()))
+        sources = {name for name, table in self._tables.items() if self._reaches_history(table.target)}
+        step = max(load.valid_from.type.resolution for load in loads.values())
+        return VersionClock(sources, last, step // MICROSECOND)
+
+    def apply(
+        self, changes: Sequence[Changes], truncates: Sequence[TableEvent] = (), times: CommitTimes | None = None
+    ) -> set[TableName]:
+        """Writes all of them, or none and raises a `DataError`. Returns the target tables that may have changed.
+
+        Without `times`, they are one transaction that commits now.
+        """
+        now = datetime.now(UTC)
+        self._times = times or CommitTimes.all_at(as_microseconds(now))
+        self._now = time_text(now)
+        if any(load.loaded_at for load in self._graph.loads.values()):
+            loads = {name: load.at(self._now) for name, load in self._graph.loads.items()}
+            self._graph = replace(self._graph, loads=loads)
         sources = {part.table for part in changes} | {event.table for event in truncates}
         touched = {self._tables[name].target for name in sources}
         before, after = self._enclosing_steps(touched)
@@ -103,19 +133,23 @@ class BatchWriter:
             after.insert(0, p.CheckReferences(Phase.WRITE, verified))
         return before, after
 
-    def _truncate(self, sources: Sequence[TableName]) -> None:
-        loads = [self._graph.loads[self._tables[name].target] for name in sources]
-        for load in loads:
+    def _truncate(self, events: Sequence[TableEvent]) -> None:
+        emptied = {}
+        for event in events:
+            load = self._graph.loads[self._tables[event.table].target]
             if load.mode.only_adds:
                 raise append_only_error(load, "a TRUNCATE")
-        self._net_writer.truncate(loads)
+            if load.keeps_history:
+                self._history_writer.truncate(load, self._times.at(event.order))
+            else:
+                emptied[load.name] = load
+        if emptied:
+            self._net_writer.truncate(list(emptied.values()))
 
     def _apply_segment(self, changes: Sequence[Changes]) -> None:
         parts = []
         for logged in changes:
-            load = self._load_for(logged.table, logged.columns)
-            if load.time:
-                load = load.at(time_text(datetime.now(UTC)))
+            load = self._load_for(logged.table, logged.columns).at(self._now)
             cascades = [cascade for cascade in self._graph.cascades if cascade.key.parent == load.name]
             part = keyed_changes(shaped(logged, load), load, cascades)
             self._refuse_repeated_keys(part, self._tables[logged.table].source)
@@ -181,17 +215,44 @@ class BatchWriter:
                     return error
                 too_large = error.with_traceback(None)  # the traceback holds all rows that were read
             else:
-                return self._net_writer.write(complete)
-            self._write_part_of_cascade(too_large, depth)
+                return self._write(complete)
+            self._write_part_of_cascade(too_large, int(orders[0]), depth)
 
-    def _write_part_of_cascade(self, too_large: CascadeTooLarge, depth: int) -> None:
-        """Writes some children's changes ahead of their cause, so that less of the cascade is left."""
+    def _write(self, parts: Sequence[KeyedChanges]) -> DataError | None:
+        """As `NetWriter.write`, for history tables too."""
+        plain = [part for part in parts if not part.load.keeps_history]
+        if len(plain) == len(parts):
+            return self._net_writer.write(plain)
+        try:
+            with self._writer.undoing_on_error():
+                if plain and (refusal := self._net_writer.write(plain)):
+                    return refusal
+                for part in parts:
+                    if part.load.keeps_history:
+                        self._history_writer.write(part, self._times.of(part.order))
+        except CopyNeeded:
+            raise
+        except DataError as error:
+            return error
+        return None
+
+    def _write_part_of_cascade(self, too_large: CascadeTooLarge, cause: int, depth: int) -> None:
+        """Writes some children's changes ahead of their cause, which has the order `cause`, to shorten its cascade."""
         if too_large.first_changes is None or depth == _MOST_CASCADE_LEVELS:
             raise too_large
+        times = self._times
+        if self._reaches_history(too_large.first_changes.load.name):  # their orders are not the log's
+            self._times = CommitTimes.all_at(times.at(cause))
         try:
             self._write_in_order([too_large.first_changes], depth + 1)
         except DataError:  # the target's key lets no child go ahead of its parent
             raise too_large from None
+        finally:
+            self._times = times
+
+    def _reaches_history(self, table: TableName) -> bool:
+        """Whether a change to this target table can make versions, in it or through a cascade."""
+        return any(self._graph.loads[name].keeps_history for name in self._graph.reached_by_cascades([table]))
 
 
 def _sizes_to_try(first: int, most: int) -> Iterator[int]:
@@ -203,18 +264,18 @@ def _sizes_to_try(first: int, most: int) -> Iterator[int]:
 
 def _segments(
     changes: Sequence[Changes], truncates: Sequence[TableEvent]
-) -> Iterator[tuple[list[TableName], list[Changes]]]:
-    """The tables to empty, and then the changes up to the next TRUNCATE or the next change of a table's columns."""
+) -> Iterator[tuple[list[TableEvent], list[Changes]]]:
+    """The TRUNCATEs to do, and then the changes up to the next TRUNCATE or the next change of a table's columns."""
     edges = {event.order for event in truncates}
     by_table = sorted(changes, key=lambda part: (part.table, part.order[0]))
     for _, parts_of_table in groupby(by_table, lambda part: part.table):
         edges |= {int(later.order[0]) for _, later in pairwise(parts_of_table)}
-    truncated: list[TableName] = []  # TRUNCATEs with no change between them are done together
+    truncated: list[TableEvent] = []  # TRUNCATEs with no change between them are done together
     for start, stop in pairwise([0, *sorted(edges), END_OF_ORDER]):
         if start == stop:
             continue
-        truncated += [event.table for event in truncates if event.order == start]
+        truncated += [event for event in truncates if event.order == start]
         parts = between(changes, start, stop)
         if parts or stop == END_OF_ORDER:
-            yield list(dict.fromkeys(truncated)), parts
+            yield truncated, parts
             truncated = []

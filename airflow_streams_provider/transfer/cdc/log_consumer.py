@@ -105,6 +105,7 @@ class LogConsumer:
                 check_columns=lambda table, columns: check.check_columns(self._applier, table, columns),
                 validated=[table.source.name for table in tracker.catalog.jobs(check.unaltered)],
             )
+            self._clock = self._applier.writer.version_clock(self._transaction.checkpoint.last_version)
         self.warnings += self._applier.graph.plan.warnings
         self._progress.plans.append(self._applier.graph.plan)
 
@@ -138,6 +139,8 @@ class LogConsumer:
                 self._transaction.target.check_cancelled()
                 self._changes = joined([*self._changes, *batch.changes])
                 self._events += batch.events
+                if self._clock:
+                    self._clock.read(batch)
                 if until.position is None and time.monotonic() >= until.follow_until:
                     until.position = self._log.end()
                     until.position_time = time.time()
@@ -204,6 +207,8 @@ class LogConsumer:
 
     def _roll_back(self) -> None:
         self._transaction.rollback()
+        if self._clock:
+            self._clock.roll_back()
         self._uncommitted_counts.clear()
 
     def _commit(self, commits: Sequence[Commit], *, saves_position: bool) -> None:
@@ -221,6 +226,8 @@ class LogConsumer:
         has_work_to_commit = bool(ddl) or self._transaction.in_transaction
         if saves_position or has_work_to_commit or is_overdue:
             self._save_position(commits)
+        if self._clock:
+            self._clock.commit(end)
         self._discard_applied(end)
         self._events = [event for event in self._events if event.order >= end]
         for table, counted in self._uncommitted_counts.items():
@@ -230,7 +237,11 @@ class LogConsumer:
     def _save_position(self, commits: Sequence[Commit]) -> None:
         position = commits[-1].position
         times = (commit.time for commit in reversed(commits) if commit.time)
-        self._tracker.commit(position=position, time=next(times, self._transaction.checkpoint.time))
+        self._tracker.commit(
+            position=position,
+            time=next(times, self._transaction.checkpoint.time),
+            last_version=self._clock.last if self._clock else None,
+        )
         # Acknowledging lets the source discard its log, so it must not come before the commit.
         self._log.acknowledge(position)
         self._saved_at = time.monotonic()
@@ -273,8 +284,9 @@ class LogConsumer:
         self._transaction.begin()
         sources = {part.table for part in changes} | {event.table for event in truncates}
         self.failed_tables = {self._table_ids[table] for table in sources}
+        times = self._clock.times(changes, truncates) if self._clock else None
         changes = list(self._applier.within_filters(changes))
-        changed = self._applier.writer.apply(changes, truncates)
+        changed = self._applier.writer.apply(changes, truncates, times)
         self.failed_tables = set()
         self._transaction.changed.update(map(str, changed))
         for part in changes:

@@ -7,10 +7,11 @@ from typing import Protocol
 import pyarrow as pa
 
 from ...core.errors import DataError
+from ...core.names import OWN_PREFIX
 from ...core.plan import Copy, Load
 from ...core.schema import TableSchema
 from ...engines.base import ReplicaTarget
-from .keyed_changes import KeyedChanges
+from .keyed_changes import KeyedChanges, load_of_columns
 
 
 class NetWriter(Protocol):
@@ -31,6 +32,21 @@ class NetWriter(Protocol):
 def for_net_effect(load: Load) -> Load:
     """A net effect has each key once, names its own deletes, and goes into a table that may have rows."""
     return replace(load, removal=None, may_repeat_keys=False, starts_empty=False)
+
+
+def with_old_keys(load: Load) -> Load:
+    """The load of rows that are followed by the keys which they have in the target, in further columns."""
+    old_key = tuple(f"{OWN_PREFIX}old{at}" for at in range(len(load.key)))
+    key = load_of_columns(load, load.key)
+    added = [replace(column, name=name, autoincrement=False) for column, name in zip(key.columns, old_key, strict=True)]
+    return replace(
+        load,
+        read=replace(load.read, columns=(*load.read.columns, *key.read.columns)),
+        target=replace(load.target, columns=(*load.target.columns, *added)),
+        columns=(*load.columns, *added),
+        old_key=old_key,
+        inserts=False,
+    )
 
 
 def copy_rows(target: ReplicaTarget, step: Copy, rows: pa.RecordBatch) -> None:

@@ -92,6 +92,7 @@ class Decoder:
 
         self._batch_order = 0  # of the current batch's first byte
         self._has_open_gtid = False
+        self._open_commit_time: int | None = None  # of the transaction that began last
         self._in_transaction = False
         self._transaction_order = 0  # at which the current transaction began
         self._last_writes: dict[TableName, int] = {}  # the order of each table's last rows in this transaction
@@ -144,7 +145,7 @@ class Decoder:
         except (LogError, *_SIGNS_OF_DAMAGE):
             raise self._damaged() from None
         self._batch_order += view.size
-        return LogBatch(self._batch_order, changes, self._table_events, self._commits)
+        return LogBatch(self._batch_order, changes, self._table_events, self._commits, self._open_commit_time)
 
     def _damaged(self) -> LogError:
         return LogError(f"The log holds a damaged event, at or before {self._file}:{self.offset}.")
@@ -188,6 +189,8 @@ class Decoder:
         else:
             if begins_file:
                 self._begin_file(data[start:end])
+            if kind == types.MARIADB_GTID or kind in types.MYSQL_GTIDS:  # it is written at the commit
+                self._open_commit_time = time
             shift = self._batch_order + self._shift
             ends_transaction = self._read_other_event(kind, data[body_start:body_end], start + shift, flags)
             is_between_transactions = ends_transaction or not (self._in_transaction or self._has_open_gtid)
