@@ -170,7 +170,7 @@ def test_a_split_load_dates_versions_by_its_parts_and_loaded_at_by_its_last_task
 def test_closing_versions_needs_no_right_to_delete_and_the_guards_count_current_ones(source, target):
     run(source, target, **MIRROR)
     run(source.run("UPDATE t SET n = 0"), target, **MIRROR)
-    account = target.account("SELECT, INSERT, UPDATE ON t", "ALL ON _streams_ledger")
+    account = target.account("GRANT SELECT, INSERT, UPDATE ON t TO {user}", "GRANT ALL ON _streams_ledger TO {user}")
     run(source.run("DELETE FROM t WHERE id = 1"), account, **MIRROR, max_shrink=0.4)
     protected = target.register(extra={"streams_protected": True})
     with pytest.raises(PolicyError, match="from 2 rows to 1"):
@@ -209,6 +209,7 @@ def test_history_is_refused_where_it_cannot_be_kept(source, new_db, tmp_path):
         run(source, target, **HISTORY)
     with pytest.raises(ConfigError, match="files can't do"):
         run(source, Files(str(tmp_path), format="parquet"), **HISTORY)
-    documents = new_db("postgres").run("CREATE TABLE t (id integer PRIMARY KEY, doc jsonb)")
-    with pytest.raises(PolicyError, match="can't tell exactly whether a value of 'doc'"):
-        run(documents, new_db("standard"), **HISTORY)
+    times = "_valid_from timestamptz, _valid_to timestamptz, PRIMARY KEY (id, _valid_from)"
+    unknown = new_db("standard").run(f"CREATE TABLE t (id bigint, v jsonb, n bigint, {times})")
+    with pytest.raises(PolicyError, match="can't tell exactly whether a value of 'v'"):
+        run(source, unknown, **HISTORY)
