@@ -1,6 +1,6 @@
 """A plan: findings, and ordered steps that each belong to a phase."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import Enum, StrEnum, auto
@@ -113,7 +113,7 @@ class Load:
         """Whether the source's rows take the place of all that the table has."""
         if self.scope.equal or self.keeps_removed_rows:
             return False
-        is_confined = self.scope.range or self.read.where
+        is_confined = self.scope.range or self.scope.where
         return self.empties or (self.removal is Removal.MISSING and not self.starts_empty and not is_confined)
 
     @property
@@ -327,6 +327,12 @@ class Merge(Step):
     leaving: tuple[Load, ...] = ()  # a later step deletes these rows, whose unique values may be needed now
     whole: bool = False  # it goes over whole tables and may keep readers waiting, so an index may be built anew
     unvalidated: tuple[Unvalidated, ...] = ()
+    keys_of_timed: Mapping[ForeignKey, Load] = field(default_factory=dict)  # see `keys_of_timed`
+
+
+def keys_of_timed(keys: Iterable[ForeignKey], loads: Mapping[TableName, Load]) -> dict[ForeignKey, Load]:
+    """Those of the keys whose own table has a `loaded_at`, which must move if their actions change a row."""
+    return {key: loads[key.table] for key in keys if key.table in loads and loads[key.table].loaded_at}
 
 
 @dataclass(frozen=True)

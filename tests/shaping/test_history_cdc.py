@@ -234,7 +234,7 @@ def test_columns_of_whole_seconds_are_refused(new_replica):
 
 @pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
 def test_each_batch_of_given_changes_is_one_transaction(new_db, engine):
-    target, options = new_db(engine), {**HISTORY, "tables": [Table("t", primary_key=["id"], types={"v": "varchar(9)"})]}
+    target, options = new_db(engine), {**HISTORY, "tables": [Table("t", primary_key=["id"])]}
     rows = [{"op": "insert", "id": key, "v": "a", "n": 1} for key in (1, 2, 3)]
     apply(target, [*rows, {"op": "update", "id": 1, "n": 2}], **options)
     target.run("UPDATE t SET _valid_from = '2031-01-01 00:00:00' WHERE id = 1")  # as by a clock that was ahead

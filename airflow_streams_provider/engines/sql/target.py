@@ -16,6 +16,7 @@ from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
 from ...core.schema import Attachment, Column, ForeignKey, Index, TableName, TableSchema
 from ..base import Counts, RawRows, Rows
 from ..values.conversion_errors import shown
+from .cascaded_times import stamp_cascaded_rows
 from .changes import SqlChangeWriter
 from .dialect import SqlDialect
 from .history_writer import SqlHistoryWriter
@@ -296,6 +297,8 @@ class SqlTarget(SqlConnected, ABC):
         for load in step.loads:
             self._check_unchangeable(load)
         self.key_actions.check_updates(step.loads, step.protected)
+        for sql in stamp_cascaded_rows(self.dialect, step):
+            self.session.run(sql)
         return merge_resolving_conflicts(self, step)
 
     def _remove(self, step: p.Remove) -> Counts:

@@ -70,6 +70,8 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     plan = make_plan(task, [table], ledger.with_history(), target.dialect)
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
+    if planned.is_new and not steps:  # the plan would fill a staging table and swap it in, which takes a source
+        steps = [p.Create(Phase.CREATE, (planned.target,))]
     can_add_keys = target.dialect.capabilities.storage is Storage.TRANSACTIONS
     if can_add_keys and planned.built and (keys := lacking_indexes(planned.target, planned.built)):
         steps.append(p.AddConstraints(Phase.CREATE, planned.target, keys))  # changes are matched by them

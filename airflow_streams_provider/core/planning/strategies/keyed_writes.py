@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ...graph import acts_on_update, protected_keys
-from ...plan import Load, Merge, Phase, Removal, Remove, Unvalidated
+from ...plan import Load, Merge, Phase, Removal, Remove, Unvalidated, keys_of_timed
 from ...schema import ForeignKey, TableName
 from ..work import Work
 
@@ -44,6 +44,7 @@ class KeyedWrites:
             leaving=tuple(filter(self._deletes_late, loads)),
             whole=not self._task.keep_readable and not any(load.read.range or load.read.where for load in loads),
             unvalidated=tuple(constraint for load in loads for constraint in lifted(load)),
+            keys_of_timed=keys_of_timed(self._keys, self._loads),
         )
         if not self._enforces_keys(group):
             yield step
