@@ -46,7 +46,10 @@ def states(*tables):
     """The rows of each table's versions, at each moment at which any of them changes."""
     times = sorted({time for found in tables for version in found for time in version[1:] if time})
     return [
-        [sorted((v.row for v in found if v.start <= time and (not v.end or time < v.end)), key=repr) for found in tables]
+        [
+            sorted((v.row for v in found if v.start <= time and (not v.end or time < v.end)), key=repr)
+            for found in tables
+        ]
         for time in times
     ]
 

@@ -43,7 +43,9 @@ def random_statement(source, chance):
     """It breaks no constraint. Few values are used, so that many changes cancel out."""
     parents, children = ([key for (key,) in source.rows(f"SELECT id FROM {table}")] for table in COLUMNS)
     value, doc = chance.choice(["'a'", "'A'", "NULL"]), f"repeat('{chance.choice('xy')}', 2500)"
-    free_parent, free_child = (chance.choice(sorted(set(range(6)) - set(keys)) or [None]) for keys in (parents, children))
+    free_parent, free_child = (
+        chance.choice(sorted(set(range(6)) - set(keys)) or [None]) for keys in (parents, children)
+    )
     options = []
     if free_parent is not None:
         options += [f"INSERT INTO parent VALUES ({free_parent}, {value}, {doc})"] * 2

@@ -112,7 +112,8 @@ def test_a_backfill_closes_only_within_its_window(new_db, target):
 def test_a_cursor_adds_versions_and_an_older_version_adds_none(source, new_db, engine):
     target, options = new_db(engine), {**HISTORY, "tables": [Table("t", cursor="n", version="n")]}
     run(source, target, **options)
-    run(source.run("UPDATE t SET v = 'x', n = 9 WHERE id = 1"), target, **options)
+    report = run(source.run("UPDATE t SET v = 'x', n = 9 WHERE id = 1"), target, **options)
+    assert counts(report, "read", "updated") == (2, 1)
     run(source.run("UPDATE t SET v = 'old', n = 0 WHERE id = 2"), target, **options, full_refresh=["t"])
     assert story(target, "t", "id", "v") == [(1, "a", False), (1, "x", True), (2, "b", True), (3, "c", True)]
 

@@ -18,7 +18,8 @@ FAMILY = (
     "CREATE TABLE parent (id integer PRIMARY KEY, code varchar(9) NOT NULL UNIQUE)",
     "CREATE TABLE t (id integer PRIMARY KEY, code varchar(9) UNIQUE, "
     "FOREIGN KEY (code) REFERENCES parent (code) ON UPDATE CASCADE)",
-    "CREATE TABLE leaf (id integer PRIMARY KEY, code varchar(9), FOREIGN KEY (code) REFERENCES t (code) ON UPDATE CASCADE)",
+    "CREATE TABLE leaf (id integer PRIMARY KEY, code varchar(9), "
+    "FOREIGN KEY (code) REFERENCES t (code) ON UPDATE CASCADE)",
     *(f"INSERT INTO {table} VALUES (1, 'a'), (2, 'b')" for table in ("parent", "t", "leaf")),
 )
 
@@ -37,13 +38,19 @@ def test_it_moves_in_the_rows_that_a_mode_writes(new_db, engine):
     source, target = new_db("sqlite").run(TABLE, ROWS), new_db(engine)
 
     def after(mode, *statements, **options):
-        return written_by(lambda: run(source.run(*statements), target, **KEEP, **TIMED, write_mode=mode, **options), target)
+        return written_by(
+            lambda: run(source.run(*statements), target, **KEEP, **TIMED, write_mode=mode, **options), target
+        )
 
     assert after("upsert") == [1, 2, 3, 4]
     assert after("upsert", "UPDATE t SET v = 'x' WHERE id = 1", "INSERT INTO t VALUES (5, 'e')") == [1, 5]
     assert after("update", "UPDATE t SET v = 'y' WHERE id = 2") == [2]
     assert after("replace", "UPDATE t SET v = 'z' WHERE id = 3") == [3]
-    swap = ["UPDATE t SET v = NULL WHERE id < 4", "UPDATE t SET v = 'y' WHERE id = 1", "UPDATE t SET v = 'x' WHERE id = 2"]
+    swap = [
+        "UPDATE t SET v = NULL WHERE id < 4",
+        "UPDATE t SET v = 'y' WHERE id = 1",
+        "UPDATE t SET v = 'x' WHERE id = 2",
+    ]
     assert after("upsert", *swap) == [1, 2, 3]
     assert after("truncate_and_load") == [1, 2, 3, 4, 5]
     target.run("ALTER TABLE t ADD note varchar(9)")
@@ -56,7 +63,9 @@ def test_it_moves_in_a_windows_changed_rows(new_db):
     window = {"window_start": datetime(2027, 1, 1), "window_end": datetime(2027, 1, 2)}
     options = {**KEEP, **TIMED, **window, "write_mode": "replace_window", "tables": [Table("t", window="day")]}
     run(source, target, **options)
-    assert written_by(lambda: run(source.run("INSERT INTO t VALUES (2, '2027-01-01')"), target, **options), target) == [2]
+    assert written_by(lambda: run(source.run("INSERT INTO t VALUES (2, '2027-01-01')"), target, **options), target) == [
+        2
+    ]
 
 
 @pytest.mark.parametrize("engine", TARGETS)

@@ -54,7 +54,10 @@ def test_the_guards_count_live_rows_and_nothing_is_destroyed(source, new_db):
         run(source, target, **SOFT)
     run(source, target, **SOFT, allow_empty=True)
     assert counts(run(source, target, **SOFT), "deleted") == (0,)
-    assert not stream(source, target, **SOFT).plan().destroys
+    source.run(ROWS)
+    loss = "its rows that the source lacks"
+    assert loss in str(stream(source, target, **MIRROR).plan())
+    assert loss not in str(stream(source, target, **SOFT).plan())
 
 
 @pytest.mark.parametrize("engine", TARGETS[:3])

@@ -33,5 +33,7 @@ def stamp_cascaded_rows(sql: SqlDialect, step: Merge) -> Iterator[str]:
             continue
         for key in (key for key in keys if key.parent == load.name):
             if columns := [column for column in sql.updated_columns(load) if column.name in key.parent_columns]:
-                changed = f"{sql.staged_joined_to_target(load)} WHERE {sql.needs_update(load)} AND {sql.differs(columns)}"
+                changed = (
+                    f"{sql.staged_joined_to_target(load)} WHERE {sql.needs_update(load)} AND {sql.differs(columns)}"
+                )
                 yield from stamp(key, changed, load.time, (key,))

@@ -6,7 +6,6 @@ effect if the target takes that, and else as several smaller ones.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -15,7 +14,6 @@ from typing import Final
 import numpy as np
 
 from ...core import plan as p
-from ...core.added_columns import time_text
 from ...core.cdc.table_graph import TableGraph
 from ...core.cdc.tasks import key_of
 from ...core.errors import CopyNeeded, DataError
@@ -33,7 +31,7 @@ from .commit_times import MICROSECOND, CommitTimes, VersionClock, as_microsecond
 from .history_writer import HistoryWriter
 from .keyed_changes import KeyedChanges, append_only_error, keyed_changes
 from .net_writer import NetWriter
-from .shaped_changes import shaped
+from .shaped_changes import at_present, shaped
 from .staging_writer import StagingWriter
 
 _LONG_BYTES: Final = 32 * 2**20  # of changes; no more of one transaction are held back to be applied together
@@ -94,12 +92,7 @@ class BatchWriter:
 
         Without `times`, they are one transaction that commits now.
         """
-        now = datetime.now(UTC)
-        self._times = times or CommitTimes.all_at(as_microseconds(now))
-        self._now = time_text(now)
-        if any(load.loaded_at for load in self._graph.loads.values()):
-            loads = {name: load.at(self._now) for name, load in self._graph.loads.items()}
-            self._graph = replace(self._graph, loads=loads)
+        self._times = times or CommitTimes.all_at(as_microseconds(datetime.now(UTC)))
         sources = {part.table for part in changes} | {event.table for event in truncates}
         touched = {self._tables[name].target for name in sources}
         before, after = self._enclosing_steps(touched)
@@ -140,7 +133,7 @@ class BatchWriter:
             if load.mode.only_adds:
                 raise append_only_error(load, "a TRUNCATE")
             if load.keeps_history:
-                self._history_writer.truncate(load, self._times.at(event.order))
+                self._history_writer.truncate(at_present(load), self._times.at(event.order))
             else:
                 emptied[load.name] = load
         if emptied:
@@ -149,7 +142,7 @@ class BatchWriter:
     def _apply_segment(self, changes: Sequence[Changes]) -> None:
         parts = []
         for logged in changes:
-            load = self._load_for(logged.table, logged.columns).at(self._now)
+            load = at_present(self._load_for(logged.table, logged.columns))
             cascades = [cascade for cascade in self._graph.cascades if cascade.key.parent == load.name]
             part = keyed_changes(shaped(logged, load), load, cascades)
             self._refuse_repeated_keys(part, self._tables[logged.table].source)
