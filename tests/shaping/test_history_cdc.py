@@ -15,8 +15,9 @@ from tests.cdc.test_given import apply
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
 
-ROUTES = [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "sqlite"), ("mariadb", "postgres")]
+ROUTES = [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "sqlite")]
 if SOAK:
+    ROUTES += [("mariadb", "postgres"), ("mariadb", "mariadb")]
     ROUTES += [("postgres", "sqlite"), ("mysql", "mysql"), ("mariadb", "standard"), ("postgres18", "firebird")]
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, v varchar(9))"
 LATER = 1_900_000_000  # a commit time that follows any copy's
@@ -92,7 +93,7 @@ def test_the_versions_are_the_committed_states_however_the_log_is_cut(new_replic
         return [sorted_rows(source, table, *columns) for table, columns in COLUMNS.items()]
 
     committed = [state()]
-    for number in range(24):
+    for number in range(40 if SOAK else 16):
         if not source.engine.startswith("postgres"):  # commits share seconds, and go back
             source.run(f"SET timestamp = {LATER + chance.randrange(3)}")
         source.run("BEGIN")
@@ -162,6 +163,24 @@ def test_a_truncate_closes_the_versions_that_its_transaction_does_not_put_back(n
     assert story(replica.target, "t", "id", "v") == [(1, "a", True), (2, "b", False)]
     replica.run("TRUNCATE t", "INSERT INTO t VALUES (1, 'a')")
     assert story(replica.target, "t", "id", "v") == [(1, "a", False), (1, "a", True), (2, "b", False)]
+
+
+def test_keys_that_swap_take_along_the_values_that_the_log_leaves_out(new_replica):
+    replica = new_replica("postgres", "sqlite")
+    family(replica.source)
+    replica.run("INSERT INTO parent VALUES (1, 'b', repeat('y', 2500))", tables=["parent"])
+    moves = (f"UPDATE parent SET id = {new} WHERE id = {old}" for old, new in [(0, 9), (1, 0), (9, 1)])
+    replica.run("BEGIN", *moves, "COMMIT", tables=["parent"])
+    found = [(key, doc[0], is_current) for key, doc, is_current in story(replica.target, "parent", "id", "doc")]
+    assert found == [(0, "x", False), (0, "y", True), (1, "y", False), (1, "x", True)]
+
+
+def test_a_row_has_versions_while_it_is_within_the_filter(new_replica):
+    replica = new_replica("mariadb", "sqlite")
+    replica.options["tables"] = [Table("t", where="v <> 'out'")]
+    replica.run(TABLE, "INSERT INTO t VALUES (1, 'a'), (2, 'out')")
+    replica.run(*(f"UPDATE t SET v = '{value}' WHERE id = 1" for value in ("out", "a")), "DELETE FROM t WHERE id = 2")
+    assert story(replica.target, "t", "id", "v") == [(1, "a", False), (1, "a", True)]
 
 
 def test_keys_that_the_target_takes_for_equal_share_one_history(new_replica):
