@@ -18,7 +18,7 @@ from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versio
 ROUTES = [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "sqlite")]
 if SOAK:
     ROUTES += [("mariadb", "postgres"), ("mariadb", "mariadb")]
-    ROUTES += [("postgres", "sqlite"), ("mysql", "mysql"), ("mariadb", "standard"), ("postgres18", "firebird")]
+    ROUTES += [("postgres", "sqlite"), ("mysql", "mysql"), ("mariadb", "standard"), ("postgres18", "postgres")]
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, v varchar(9))"
 LATER = 1_900_000_000  # a commit time that follows any copy's
 COLUMNS = {"parent": ("id", "v", "doc"), "child": ("id", "parent", "v")}

@@ -13,7 +13,6 @@ import pyarrow as pa
 from ...core import plan as p
 from ...core.cdc.table_graph import Group, TableGraph
 from ...core.errors import CopyNeeded, DataError
-from ...core.names import OWN_PREFIX
 from ...core.plan import Phase
 from ...core.schema import Column, ForeignKey, TableName, TableSchema
 from ...engines.base import ReplicaTarget
@@ -21,7 +20,7 @@ from ...engines.change_writer import StagingChangeWriter
 from ...engines.values.forms import batch_of
 from .keyed_changes import KeyedChanges, load_of_columns, load_of_keys
 from .net_effect import NetEffect, Origin, RowGroup, net_effect
-from .net_writer import copy_rows, for_net_effect, missing_row_message
+from .net_writer import copy_rows, for_net_effect, missing_row_message, with_old_keys
 from .repeated_keys import first_arrivals, is_unique_in_source
 from .shaped_changes import at_present
 
@@ -218,16 +217,9 @@ class StagingWriter:
     def _stage_with_old_keys(self, load: p.Load, rows: RowGroup) -> _Staged:
         """Each row's old key goes into further columns of the staging table."""
         assert rows.old_keys is not None
-        key = load_of_columns(load, load.key)
-        old_key = tuple(f"{OWN_PREFIX}old{at}" for at in range(len(load.key)))
-        added = [
-            replace(column, name=name, autoincrement=False) for column, name in zip(key.columns, old_key, strict=True)
-        ]
-        load = replace(load, old_key=old_key, inserts=False)
-        wider = _with_columns(load, key.read.columns, added)
-        wider = replace(wider, target=replace(load.target, columns=(*load.target.columns, *added)))
+        wider = with_old_keys(load)
         self._stage(wider, batch_of([*rows.values.columns, *rows.old_keys.columns]))
-        return _Staged(load, rows.values.num_rows)
+        return _Staged(replace(load, old_key=wider.old_key, inserts=False), rows.values.num_rows)
 
     def _stage_with_old_values(self, load: p.Load, rows: RowGroup, target_only: Sequence[Column]) -> list[_Staged]:
         """Each row gets the values that only the target has, from the row under its old key."""
@@ -299,6 +291,7 @@ class StagingWriter:
             as_one,
             enforced=tuple(key for key in self._graph.enforced if key.table in expected or key.parent in expected),
             leaving=tuple(load for name, load in late_deletes.items() if name in expected),
+            keys_of_timed=p.keys_of_timed(self._graph.enforced, self._graph.loads),
         )
         counts = self._target.execute(step)
         incomplete = [one for one in staged if counts[one.load.name].total() < expected[one.load.name]]
