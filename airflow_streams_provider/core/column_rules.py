@@ -19,10 +19,8 @@ def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes, source: Tabl
     """`item` spells its columns as the source does."""
     if item.columns:
         yield partial(_keep_if_listed, frozenset(item.columns))
-    if patterns := (*spec.exclude_columns, *item.options.exclude_columns):
-        yield partial(masking.exclude, patterns)
-    if spec.mask or item.options.mask:
-        yield partial(masking.mask, (item.options.mask, spec.mask), mask_key)
+    if item.mask_rules:
+        yield partial(masking.apply_masks, item.mask_rules, masking.MaskKey(mask_key))
     if spec.naming or item.rename:
         yield partial(_rename, item.rename, spec.naming)
     if item.types or spec.type_map:

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from .column_map import BoundColumn
 from .findings import Finding, drift, error
 from .remedies import LEAVE_COLUMN_OUT, USE_EVOLVE, Remedy
-from .schema import Check, Column, Constant, Folding, ForeignKey, Index, TableName, TableSchema
+from .schema import Check, Column, Constant, Folding, ForeignKey, Hash, Index, TableName, TableSchema
 from .sqltext import signature
 from .types import MOMENTS, NUMBERS, Kind, holds
 
@@ -136,6 +136,8 @@ def merges_keys(column: BoundColumn) -> bool:
     """Whether the target would take two of the source's keys for one."""
     assert column.found
     if column.source.type.kind is not Kind.TEXT or not column.found.folding:
+        return False
+    if isinstance(column.source.computed, Hash):  # no collation takes two of them for one
         return False
     if Folding.LETTERS in column.found.folding:
         # The target may store the source's definition in other words, and then has that of `wanted`.

@@ -14,6 +14,7 @@ from .column_rules import column_rules
 from .cursors import CursorSetting
 from .errors import ConfigError
 from .files import Files
+from .masked_tables import masked_tables
 from .modes import ModeRules, rules_of
 from .naming import refuse_equal_names
 from .plan import ORDINARY_PHASES, Phase
@@ -86,7 +87,8 @@ class Job:
     def resolve(self, selected: Sequence[Selected], sources: Sequence[TableSchema]) -> list[TableJob]:
         """The jobs of the selected tables, which the source has described. `write_times.timed` sets their times."""
         time = datetime.now(UTC)
-        return [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
+        tables = [self._resolve(item, source, time) for item, source in zip(selected, sources, strict=True)]
+        return masked_tables(tables, is_cdc=self.task.is_cdc)
 
     def column_map(self, item: Selected, source: TableSchema, time: datetime | None = None) -> ColumnMap:
         """Where the options put the table's columns. `item` spells them as the table does."""
@@ -107,6 +109,7 @@ class Job:
             target=item.target,
             columns=columns,
             has_fixed_columns=item.columns is not None,
+            mask_rules=item.mask_rules,
             mode=mode,
             declared_key=item.primary_key,
             version=item.version,

@@ -1,7 +1,7 @@
 """The rules that keep a column's values out of the target: `exclude_columns` and `mask`."""
 
 import hmac
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Final, Literal, NamedTuple
 
@@ -127,12 +127,3 @@ def why_not_hashable(of: DataType) -> str | None:
     if is_engines_own and of.base not in _ADDRESS_TYPES:
         return "each database and file format writes such values in its own way"
     return None
-
-
-def exclude(patterns: Iterable[str], column: MappedColumn) -> MappedColumn | None:
-    return apply_masks(MaskRules(tuple(MaskRule(pattern, "exclude") for pattern in patterns)), b"", column)
-
-
-def mask(rules: Iterable[Mapping[str, MaskKind]], key: bytes, column: MappedColumn) -> MappedColumn | None:
-    flat = (MaskRule(pattern, kind, str(at)) for at, masks in enumerate(rules) for pattern, kind in masks.items())
-    return apply_masks(MaskRules(tuple(flat)), key, column)

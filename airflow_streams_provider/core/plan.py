@@ -448,6 +448,7 @@ class TablePlan:
     changes: tuple[tuple[Column | None, Column], ...] = ()
     load: Load | None = None
     guard: CheckShrink | None = None
+    masks: Mapping[str, object] = field(default_factory=dict)  # what the ledger is to remember of them after the load
     had_rows: bool = False
     done: Mapping[str, int] | None = None  # the counts of an earlier try that stands
     done_within: Read | None = None  # it stands only while some of these rows do

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .errors import ConfigError, suggest
 from .inheritance import unselected_source_children
 from .listing import Listing, Naming, Relation, TableFinder
+from .mask_selection import MaskRuleFinder
 from .names import OWN_PREFIX
 from .places import Database
 from .schema import TableName
@@ -31,6 +32,7 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
     choice = _Choice(spec, listing)
     is_confined = isinstance(spec.target, Database) and bool(spec.target.schema)
     namer = TableNamer(listing, naming, spec.naming, is_confined)
+    masks = MaskRuleFinder(spec, listing)
     selected = [
         Selected(
             source=relation,
@@ -41,6 +43,7 @@ def select_tables(spec: StreamSpec, listing: Listing, naming: Naming) -> tuple[l
             primary_key=table.primary_key,
             types=table.types,
             rename=table.rename,
+            mask_rules=masks.rules_for(table, relation),
             window=table.window,
             cursor=table.cursor,
             version=table.version,

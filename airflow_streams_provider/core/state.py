@@ -49,6 +49,7 @@ class TableHistory:
     commits: int = 0
     last_run: Mapping[str, Any] = field(default_factory=dict)
     cursors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by stream name
+    masks: Mapping[str, Any] = field(default_factory=dict)  # see `planning/mask_record.py`
     columns: tuple[str, ...] = ()  # that an unfinished table was created with
 
     def describes(self, table: "TargetTable") -> bool:

@@ -6,6 +6,7 @@ from typing import Self
 
 from .errors import ConfigError, suggest
 from .listing import Relation
+from .masking import MaskRules
 from .schema import TableName, TableSchema
 
 
@@ -21,6 +22,7 @@ class TableRequest:
     primary_key: tuple[str, ...] = ()
     types: Mapping[str, str] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
+    mask_rules: MaskRules = field(default_factory=MaskRules)
     window: str | None = None
     cursor: str | None = None
     version: str | None = None

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple, Protocol, runtime_checkable
 import pyarrow as pa
 
 from ..core.errors import DataError
+from ..core.hidden_values import unless_hidden
 from ..core.plan import Read
 from ..core.remedies import Remedy
 from ..core.schema import Column, TableName, TableSchema
@@ -36,13 +37,14 @@ class Rejects:
     rows: list[BadRow] = field(default_factory=list)
     blank_rows: int = 0  # that were skipped as a file's layout, though they may be rows of NULLs
 
-    def add(self, bad: BadRow, error: DataError | None = None) -> None:
+    def add(self, bad: BadRow, error: DataError | None = None, *, is_masked: bool = False) -> None:
         """Sets the row aside, or raises a DataError if there is no room for it.
 
         That error quotes `bad`. If a remedy involves an option, give an `error` that carries it, to be quoted instead.
+        Unless the stream's masks have been applied to the row, as `is_masked` says, its text may not be kept.
         """
         if len(self.rows) < self.limit:
-            self.rows.append(bad)
+            self.rows.append(bad if is_masked else bad._replace(row=unless_hidden(bad.row)))
             return
         error = error or DataError(str(bad))
         if self.limit:

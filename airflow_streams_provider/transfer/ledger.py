@@ -188,6 +188,7 @@ class Ledger:
             parents=tuple(str(key.parent) for key in table.target.foreign_keys),
             created_by=self._task.attempt.run,
             commits=self._table_record(table.name).commits,
+            masks=self._table_record(table.name).masks,
             columns=tuple(table.target.by_name),
         )
         self._set_table_record(table.name, self._in_new_epoch(record))
@@ -229,7 +230,7 @@ class Ledger:
         }
         if renamed := {c.source.name: c.wanted.name for c in table.columns if c.source.name != c.wanted.name}:
             last_run["column_names"] = renamed
-        record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors)
+        record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors, masks=table.masks)
         self._record_commit(table.name, record, counts)
         if self._shard and cursor:
             stored = self._shard_record(table.name)

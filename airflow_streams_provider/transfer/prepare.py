@@ -24,6 +24,7 @@ from ..engines.schemaless import SchemalessSource
 from .expected import expected_tables
 from .guards import run_guards
 from .ledger import Ledger
+from .masking import check_rules
 from .progress import Progress
 from .source_clock import snapshot_time
 from .watermarks import blind_spots, take_watermarks, with_origins
@@ -75,6 +76,7 @@ def prepare(
 
     creation_notes = [warning("not_copied", None, text) for text in not_copied(job.spec, listing)]
     described = _describe(job, selected, source, target)
+    check_rules(job, source, listing, selected, described)
     if job.spec.type_map:
         tables = job.resolve(selected, described)
         if isinstance(source, SchemalessSource):  # its columns have the target's types once the table exists

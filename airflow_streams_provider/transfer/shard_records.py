@@ -25,6 +25,7 @@ class ShardRecord:
     commits: int = 0
     last_run: Mapping[str, Any] = field(default_factory=dict)
     cursors: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    masks: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""  # the shard's columns and values
     table_epoch: str = ""
     cursor_columns: Sequence[str] = ()  # that its cursors' streams write
@@ -46,6 +47,7 @@ class ShardRecord:
             commits=self.commits,
             last_run=self.last_run,
             cursors=self.cursors,
+            masks=self.masks,
         )
 
     def updated_to(self, history: TableHistory) -> Self:
@@ -57,4 +59,5 @@ class ShardRecord:
             commits=history.commits,
             last_run=history.last_run,
             cursors=history.cursors,
+            masks=history.masks,
         )

@@ -16,6 +16,7 @@ from ..core.cursors import Watermark
 from ..core.errors import refusal
 from ..core.findings import warning
 from ..core.job import Job
+from ..core.mask_changes import treatment_of
 from ..core.names import digest, staging_name
 from ..core.plan import Copy, FillStaging, Load, Phase, Read
 from ..core.planning.parallel_staging import in_ranges
@@ -87,7 +88,8 @@ class _Staging:
         if existing := self._state.tables.get(load.name):
             target_version = replace(existing.schema, estimated_rows=None), self._state.records[load.name].commits
         rows = read.query, read.where, str(read.range), load.cursor.signature if load.cursor else None
-        return copy.into, columns, target_version, load.key, read.table.key, rows
+        hashes = [treatment_of(column) for column in read.columns if column.name in read.table.covered]
+        return copy.into, [*columns, *hashes], target_version, load.key, read.table.key, rows
 
     def create(self, layout: _Layout) -> None:
         assert self._fill

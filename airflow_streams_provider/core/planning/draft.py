@@ -245,8 +245,8 @@ def _why_left_out(key: ForeignKey, child: TableJob, parent: TableJob, parent_cop
     if not (are_copied and parent_copy.is_unique((*_shard_columns(parent), *referred))):
         return "the columns that it refers to are not a unique key of the copy"
     for own, other in zip(key.columns, key.parent_columns, strict=True):
-        if child.columns.by_source[own].is_masked != parent.columns.by_source[other].is_masked:
-            return f"only one of {own!r} and the column that it refers to is masked"
+        if child.columns.by_source[own].is_hashed != parent.columns.by_source[other].is_hashed:
+            return f"only one of {own!r} and the column that it refers to is hashed"
     if parent.where or parent.window:
         return "only some rows of that table are copied"
     if parent.mode.empties and not child.mode.empties:

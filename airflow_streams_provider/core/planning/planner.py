@@ -20,6 +20,7 @@ from .checks.transactions import check_atomicity
 from .checks.triggers import check_triggers
 from .draft import make_drafts
 from .fitting import with_fitting_remedies
+from .mask_record import with_mask_record
 from .parallel_staging import check_split, with_parallel_staging
 from .sharded_table import left_out_for_shard
 from .strategies import commit_files, in_transaction, stage_and_swap
@@ -79,7 +80,7 @@ def _plan_tables(
     plans, findings = [], []
     for table, draft, wanted in zip(tables, drafts, designs, strict=True):
         context = TableContext(task, table, draft, wanted, state, dialect)
-        plans.append(plan_table(context, whole))
+        plans.append(with_mask_record(context, plan_table(context, whole)))
         findings += context.findings
         if dialect.capabilities.storage is Storage.FILES:
             findings += files.check_table(task, state, plans[-1], wanted)

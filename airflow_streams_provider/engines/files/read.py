@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from ...core.errors import ConfigError
 from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.table_request import TableRequest
-from ...core.types import DataType
+from ...core.types import DataType, Trait
 from ..frames.arrays import widest
 from ..frames.source import BatchSource, Piece, fitted, table_name
 from ..pipeline import read_ahead
@@ -18,7 +19,7 @@ from ..schemaless import Expected, Rejects
 from .readers.base import MAX_COLUMNS
 from .readers.discovery import File, find_tables
 from .readers.table_file import TableFile
-from .readers.text.inference import Inference, column_values
+from .readers.text.inference import NO_VALUES, Inference, column_values
 from .storage.location import Location
 
 
@@ -80,6 +81,9 @@ class FilesSource(BatchSource):
         as_text = {name.casefold() for name in self._location.files.text_columns}
         undeclared = [name for name in names if not declared[name] and name.casefold() not in as_text]
         inferred = self._infer_types(item.source.name, undeclared) if undeclared else {}
+        for name, of in inferred.items():
+            if item.mask_rules.kind_of(name) == "hash" and of is not NO_VALUES:
+                inferred[name] = replace(of, traits=of.traits | Trait.INFERRED)
         return {name: inferred[name] if name in inferred else widest(declared[name]) for name in names}
 
     def _infer_types(self, table: TableName, names: Sequence[str]) -> dict[str, DataType]:

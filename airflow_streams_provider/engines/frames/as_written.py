@@ -129,8 +129,7 @@ class Spellings:
         if len(doubtful):
             raise DataError(
                 f"{self._table}, column {source!r}: {shown_from_source(doubtful[0].as_py())} and another spelling "
-                "are one "
-                "value to transform, and its result does not show which row had which. "
+                "are one value to transform, and its result does not show which row had which. "
                 f"Read the column as text, with Files(text_columns=[{source!r}])."
             )
 

@@ -22,7 +22,7 @@ from ...core.types import NUMBERS, DataType, Kind, Trait
 from ..base import BATCH_BYTES, Chunk, Target
 from ..changes import ChangeLog, SlotConfig
 from ..schemaless import BadRow, Expected, Rejects
-from ..values.conversion_errors import ConversionError, reject, shown
+from ..values.conversion_errors import ConversionError, reject, shown_from_source
 from ..values.convert import converter
 from ..values.forms import as_text, batch_of
 from ..values.sift import BadValue, Convert, convert_good_rows
@@ -91,7 +91,7 @@ def _convert_required(convert: Convert, array: pa.Array) -> pa.Array:
 def _report(piece: Piece, columns: Sequence[Column], rejects: Rejects, bad: BadValue) -> None:
     row = {name: _python_value(values_of(array).slice(bad.row, 1)) for name, array in piece.arrays.items()}
     column = columns[bad.column]
-    value = "The value" if row[column.name] is None else shown(row[column.name])
+    value = "The value" if row[column.name] is None else shown_from_source(row[column.name])
     position = piece.position(bad.row)
     error = DataError(
         f"{piece.place}, {position}, column {column.name!r}: {value} {bad.error.reason}. The column is {column.type}.",
@@ -217,7 +217,7 @@ class BatchSource(ABC):
         for column in names:
             described = _describe_column(column, own_types.get(column), existing.get(column), widens=expected.widens)
             columns.append(replace(described, nullable=False) if column in request.primary_key else described)
-        table = replace(table, columns=tuple(columns))
+        table = replace(table, columns=tuple(columns), borrows_columns=not self.column_names(item))
         if request.where:  # tried on no rows, so that a mistake in it is a refusal and not a failed write
             where_mask(request.where, table, batch_of([pa.nulls(0, pa.string())] * len(names)))
         return table

@@ -8,15 +8,19 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.errors import ConfigError, DataError, StreamError
+from ...core.hidden_values import reading_rows, unless_hidden
 from ...core.listing import Listing
+from ...core.masking import MaskRules
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
 from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait
 from ..base import Source, Target
 from ..schemaless import Rejects, SchemalessSource
+from ..values.forms import is_text
 from .arrays import TEXT, table_of
 from .as_written import PARSED_KINDS, Spellings
 from .source import BatchSource, named_types, slices, typed_batches
@@ -26,6 +30,7 @@ from .typed import exact_batch, is_wide
 class _Shape(NamedTuple):
     read: Read  # of the function's input
     types: Mapping[str, DataType]  # of its output
+    unpadded: frozenset[str]  # the hashed CHAR columns of its input, whose padding must not be hashed as text
 
 
 def _after_transform(read: Read) -> str:
@@ -80,7 +85,7 @@ class TransformedSource(BatchSource):
         ]
         for item, of_input, table in zip(selected, inputs, self._source.describe(inputs), strict=True):
             read = Read(table, table.columns, item.query, item.where)
-            self._shapes[table.name] = self._shape(of_input, read)
+            self._shapes[table.name] = self._shape(of_input, read, item.mask_rules)
         outputs = super().describe([replace(item, where=None, window=None, cursor=None) for item in selected])
         outputs = [replace(table, input_columns=self._shapes[table.name].read.columns) for table in outputs]
         return [self._with_key(table) for table in outputs]
@@ -94,7 +99,7 @@ class TransformedSource(BatchSource):
         key = tuple(replace(index, definition=None) for index in source.indexes if index.primary)
         return replace(table, columns=columns, indexes=key)
 
-    def _shape(self, item: TableRequest, read: Read) -> _Shape:
+    def _shape(self, item: TableRequest, read: Read, masks: MaskRules) -> _Shape:
         """Learns the types of the function's output, by trying it on the first batch."""
         given, returned = self._apply(self._first_batch(item, read), read)
         before = table_of(given, _after_transform(read))
@@ -107,13 +112,14 @@ class TransformedSource(BatchSource):
                 types[name] = replace(source.type, traits=source.type.traits & ~Trait.ZERO_DATES)
             elif of.kind is Kind.DECIMAL:  # later batches may have more digits
                 types[name] = DataType(Kind.DECIMAL, "decimal")
-        return _Shape(read, types)
+        padded = (c.name for c in read.columns if c.type.kind is Kind.TEXT and Trait.PADDED in c.type.traits)
+        return _Shape(read, types, frozenset(name for name in padded if masks.kind_of(name) == "hash"))
 
     def _first_batch(self, item: TableRequest, read: Read) -> pa.RecordBatch | None:
         if isinstance(self._source, SchemalessSource):
             return next(self._source.read(read), None)
         # A database can't go on after a read that was broken off, so this one has a connection of its own.
-        with closing(self._open()) as other:
+        with closing(self._open()) as other, reading_rows(read.table.name):
             other.open_snapshot([item])
             rows = other.read(read)
             first = next(rows, None)
@@ -133,7 +139,9 @@ class TransformedSource(BatchSource):
         except StreamError:
             raise
         except Exception as error:
-            raise DataError(f"{read.table.name}: transform raised {type(error).__name__}: {error}") from error
+            raise DataError(
+                f"{read.table.name}: transform raised {type(error).__name__}: {unless_hidden(error)}"
+            ) from error
         if not isinstance(result, pd.DataFrame):
             raise ConfigError(f"transform returned {type(result).__name__}. Make it return the DataFrame.")
         return frame, result
@@ -172,7 +180,7 @@ class TransformedSource(BatchSource):
             batches = self._source.read(read)
         rows_before = 0
         for batch in batches:
-            given, returned = self._apply(batch, read)
+            given, returned = self._apply(self._without_padding(batch, read), read)
             result = table_of(returned, _after_transform(read), rows_before)
             rows_before += result.num_rows
             if result.num_rows:
@@ -181,6 +189,12 @@ class TransformedSource(BatchSource):
                     result = Spellings(read.table.name, given, returned, result, written).restored(into_text)
                 self._require_same_columns(read.table.name, result)
             yield from slices(result)
+
+    def _without_padding(self, batch: pa.RecordBatch, read: Read) -> pa.RecordBatch:
+        for at, column in enumerate(read.columns):
+            if column.name in self._shapes[read.table.name].unpadded and is_text(batch.column(at)):
+                batch = batch.set_column(at, batch.schema.names[at], pc.ascii_rtrim(batch.column(at), " "))
+        return batch
 
     def _require_same_columns(self, table: TableName, result: pa.Table) -> None:
         differing = self._shapes[table].types.keys() ^ set(map(str.strip, result.column_names))

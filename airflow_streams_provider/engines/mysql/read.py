@@ -176,7 +176,7 @@ def _charset_error(read: Read, batch: pa.RecordBatch, bad_columns: pa.Array, row
     position, at = next((position, at) for position, at in enumerate(bad_columns.to_pylist()) if at is not None)
     column = read.columns[int(at)]
     names = [selected.name for selected in read.columns]
-    key = read.table.key if set(read.table.key) <= set(names) else ()
+    key = read.table.key if set(read.table.key) <= set(names) - read.table.covered else ()
     row = row_name(batch, position, names, key, rows_before)
     return DataError(
         f"{read.table.name}, column {column.name!r}, {row}: the value has bytes that are not characters of "

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from ...core.errors import ConfigError
+from ...core.hidden_values import reading_rows
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
 from ...core.sqltext import enclosed
@@ -28,7 +29,7 @@ class SqlConnected:
 
     def count(self, read: Read, limit: int | None = None) -> int:
         """The number of the read's rows. With a limit, it stops counting there."""
-        with self.session.errors_about(read.table.name):
+        with self.session.errors_about(read.table.name), reading_rows(read.table.name):
             return int(self.session.value(self.syntax.count(read, limit)))
 
     def raw_format(self, columns: Sequence[Column]) -> Hashable | None:
@@ -170,7 +171,7 @@ class SqlSource(SqlConnected, ABC):
         """The greatest value of the read's one column, as canonical text. None if there is none."""
         (column,) = read.columns
         greatest = f"max({self.syntax.ordered(self.syntax.quote(column.name), column.type)})"
-        with self.session.errors_about(read.table.name):
+        with self.session.errors_about(read.table.name), reading_rows(read.table.name):
             value = self.session.value(self.syntax.select(read, self.as_text(greatest)))
         return None if value is None else str(value).removesuffix("+00")
 

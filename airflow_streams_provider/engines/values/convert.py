@@ -159,7 +159,7 @@ class BatchConverter:
             raise error
         reason = with_remedies(f"{value} {bad.error.reason_with_note}.", _REMEDIES_IN_REJECTS_FILE)
         as_json = json.dumps(values, ensure_ascii=False, default=str)
-        self._rejects.add(BadRow(str(load.name), row, column.name, reason, as_json), error)
+        self._rejects.add(BadRow(str(load.name), row, column.name, reason, as_json), error, is_masked=True)
 
 
 def _convert(steps: Sequence[Conversion], array: pa.Array) -> pa.Array:

@@ -65,6 +65,7 @@ def _unusable_ledger(work: Work) -> Iterator[Finding]:
     uses = {
         "creating tables": any(table.is_new for table in work.tables.values()),
         "append": any(load.mode.appends and not load.skips_present for load in loads),
+        "masks and excluded columns": any(table.load and table.masks for table in work.tables.values()),
         "a cursor": any(load.cursor for load in loads),
     }
     needed_for = " and ".join(use for use, applies in uses.items() if applies)

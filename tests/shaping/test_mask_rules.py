@@ -1,0 +1,254 @@
+"""Which rules are refused, and what happens when rules, keys or the source's columns change between runs."""
+
+import os
+
+import pytest
+
+from airflow_streams_provider import ConfigError, Files, PolicyError, Query, Table
+from airflow_streams_provider.core.attempt import Attempt
+from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.transfer import split
+from tests.shaping.masks import KEY, SECRET, hashed, masked, use_key
+from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, warnings
+
+SOAK = os.environ.get("STREAMS_SOAK")
+EVOLVE = {"schema_policy": "evolve", "write_mode": "upsert"}
+HASH = {"mask": {"email": "hash"}}
+NULL = {"mask": {"email": "null"}}
+EXCLUDE = {"exclude_columns": ["email"]}
+
+
+@pytest.fixture(autouse=True)
+def key(monkeypatch):
+    use_key(monkeypatch)
+
+
+@pytest.fixture
+def source(new_db):
+    return new_db("sqlite").run(
+        "CREATE TABLE users (id int PRIMARY KEY, email text, seen int)",
+        "CREATE TABLE leads (id int PRIMARY KEY, email text)",
+        "CREATE TABLE tags (id int PRIMARY KEY, word text)",
+        f"INSERT INTO users VALUES (1, '{SECRET}', 1)",
+    )
+
+
+@pytest.fixture
+def target(new_db):
+    return new_db("sqlite")
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"mask": {"emial": "hash"}}, "mask: 'emial' matches no column.*Did you mean 'email'"),
+        ({"exclude_columns": ["pass*"]}, "exclude_columns: 'pass\\*' matches no column"),
+        ({"tables": ["tags"], **HASH}, "matches no column of the selected tables"),
+        ({"tables": ["users", Table("t*", **HASH)]}, "matches no column of t\\*"),
+        ({"mask": {"id": "null"}, **UPSERT}, "rows are matched by 'id'"),
+        ({"exclude_columns": ["id"], **UPSERT}, "rows are matched by 'id'"),
+        ({"tables": [Table("users", cursor="seen", mask={"seen": "hash"})], **UPSERT}, "is the cursor"),
+        ({"tables": [Table("users", cursor="seen")], "exclude_columns": ["seen"], **UPSERT}, "is the cursor"),
+        ({"tables": [Table("users", version="seen", mask={"seen": "hash"})], **UPSERT}, "is the version"),
+        ({"tables": [Table("users", window="seen", mask={"seen": "null"})], **UPSERT}, "window"),
+        ({"tables": ["tags"], "exclude_columns": ["*"]}, "every column is excluded"),
+        ({"tables": ["tags"], "mask": {"*": "null"}, "loaded_at": "at"}, "every column is excluded"),
+        ({"tables": ["users"], "transform": lambda rows: rows.rename(columns={"email": "m"}), **HASH}, "no column"),
+    ],
+)
+def test_a_bad_rule_is_refused_before_any_write(source, target, options, problem):
+    with pytest.raises(ConfigError, match=problem):
+        masked(source, target, **options).run()
+    assert target.every_table() == []
+
+
+def test_a_query_over_inputs_is_refused(source, target):
+    with pytest.raises(ConfigError, match="temporary files"):
+        masked(Query("SELECT * FROM users", {"users": source.id}), target, tables=["t"], **HASH).run()
+
+
+def test_the_rule_of_a_pattern_covers_a_table_that_is_also_named(source, target):
+    masked(source, target, tables=[Table("*", **HASH), Table("users", where="id > 0")]).run()
+    assert target.all("users") == [(1, hashed(SECRET), 1)]
+
+
+def test_a_mapped_task_accepts_a_rule_for_the_table_of_another(source, target):
+    def run(**options):
+        stream = masked(source, target, tables=["tags"], **options)
+        stream.runner().run(Job(stream, Attempt(is_mapped=True)))
+
+    with pytest.raises(ConfigError, match="Did you mean 'email'"):
+        run(mask={"emial": "hash"})
+    run(**HASH)
+    assert target.tables() == ["tags"]
+
+
+def test_a_delivery_without_records_passes(target, tmp_path):
+    path = tmp_path / "t.jsonl"
+    options = {"mask": {"eMail": "hash"}, "exclude_columns": ["pass*"], "naming": "snake_case", "write_mode": "append"}
+    row = '{"id": 1, "eMail": "a", "password": "b"}'
+    for text in (row, "", row):
+        path.write_text(text)
+        masked(Files(path), target, **KEEP, **options).run()
+    assert target.all("t") == [(1, hashed("a"))] * 2
+
+
+@pytest.mark.parametrize("rule", [HASH, NULL, EXCLUDE], ids=["hash", "null", "exclude"])
+@pytest.mark.parametrize("way", ["evolve", "recreate", "files", "shard"])
+def test_a_renamed_column_is_refused_though_the_rule_matches_elsewhere(source, target, tmp_path, rule, way):
+    options = {"evolve": EVOLVE, "shard": {**EVOLVE, "shard": {"tenant": "a"}}}.get(way, RECREATE)
+    place = Files(f"{tmp_path}/out/", format="csv") if way == "files" else target
+    for _ in range(2):
+        masked(source, place, **options, **rule).run()
+    source.run("ALTER TABLE users RENAME email TO mail")
+    for _ in range(2):
+        with pytest.raises(PolicyError, match="no longer has 'email'.*now has 'mail'"):
+            masked(source, place, **options, **rule).run()
+    masked(source, place, **options, **rule | {"exclude_columns": ["mail", *rule.get("exclude_columns", ())]}).run()
+    assert SECRET not in repr([target.state(), *(path.read_text() for path in tmp_path.rglob("*.csv"))])
+    masked(source, place, **options, **rule).run()  # the way to say that it is no secret
+    assert SECRET in repr([target.state(), *(path.read_text() for path in tmp_path.rglob("*.csv"))])
+
+
+def test_a_dropped_column_alone_and_a_new_one_alone_pass(source, target):
+    stream = masked(source, target, **EVOLVE, **HASH)
+    stream.run()
+    for change in ("ADD a text", "DROP email", "ADD b text DEFAULT 'b'"):
+        source.run(f"ALTER TABLE users {change}")
+        stream.run()
+    assert target.rows("SELECT email, b FROM users") == [(hashed(SECRET), "b")]
+
+
+RULES = {"plain": {}, "hash": HASH, "other key": HASH, "null": NULL, "exclude": EXCLUDE}
+MODES = {
+    "upsert": EVOLVE,
+    "append": EVOLVE | {"write_mode": "append"},
+    "cursor": EVOLVE | {"tables": [Table("users", cursor="seen")]},
+    "history": EVOLVE | {"write_mode": "history"},
+    "soft_delete": EVOLVE | {"delete_missing": True, "soft_delete": "gone_at"},
+}
+CHANGES = [(a, b) for a in RULES for b in RULES if a != b and a != "exclude" and {a, b} != {"null", "exclude"}]
+CASES = [(*change, mode) for change in CHANGES for mode in MODES]
+
+
+@pytest.mark.parametrize(("before", "after", "mode"), CASES if SOAK else CASES[::6])
+def test_a_changed_rule_is_refused_until_the_old_values_are_gone(source, target, monkeypatch, before, after, mode):
+    def run(rule):
+        use_key(monkeypatch, KEY + rule)
+        masked(source, target, **{"tables": ["users"]} | MODES[mode], **RULES[rule]).run()
+
+    run(before)
+
+    if mode == "append":
+        source.run("UPDATE users SET id = 2")
+    state = target.state()
+    with pytest.raises(PolicyError, match="Column 'email'.*drop the column"):
+        run(after)
+    assert target.state() == state
+    target.run("ALTER TABLE users DROP email")
+    run(after)
+    if after == "exclude":
+        assert "email" not in repr(target.definition("users"))
+    else:
+        expected = {"plain": SECRET, "null": None}.get(after, hashed(SECRET, KEY + after))
+        assert {email for (email,) in target.rows("SELECT email FROM users")} - {None} == {expected} - {None}
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "mariadb", *(["postgres"] if SOAK else [])])
+@pytest.mark.parametrize("options", [REFRESH, UPSERT | {"delete_missing": True}], ids=["truncate", "delete_missing"])
+def test_a_load_that_replaces_every_row_may_change_the_key(source, new_db, monkeypatch, engine, options):
+    target = new_db(engine)
+    for key in (KEY, KEY + "2"):
+        use_key(monkeypatch, key)
+        masked(source, target, tables=["users"], mask={"id": "hash"}, **options).run()
+    masked(source, target, tables=["users"], mask={"id": "hash"}, **UPSERT).run()
+    assert target.all("users") == [(hashed("1", key), SECRET, 1)]
+    use_key(monkeypatch)
+    with pytest.raises(PolicyError, match="another mask_key"):
+        masked(source, target, tables=["users"], mask={"id": "hash"}, **UPSERT).run()
+
+
+def test_a_mask_that_comes_with_a_rename_does_not_leave_the_old_column(source, target):
+    masked(source, target, tables=["users"], **EVOLVE).run()
+    with pytest.raises(PolicyError, match="Column 'email' may hold unmasked values"):
+        masked(source, target, tables=[Table("users", rename={"email": "email_hash"})], **EVOLVE, **HASH).run()
+
+
+def test_each_shard_has_its_own_key(source, target, monkeypatch):
+    def run(tenant, key):
+        use_key(monkeypatch, KEY + key)
+        masked(source, target, tables=["users"], shard={"tenant": tenant}, **UPSERT, **HASH).run()
+
+    for tenant in "abab":
+        run(tenant, tenant)
+    with pytest.raises(PolicyError, match="another mask_key.*this shard's rows"):
+        run("a", "b")
+    target.run("DELETE FROM users WHERE tenant = 'a'")
+    run("a", "b")
+    assert target.rows("SELECT email FROM users") == [(hashed(SECRET, KEY + "b"),)] * 2
+
+
+def test_an_account_without_the_ledger_is_refused(source, new_db):
+    target = new_db("postgres").run("CREATE TABLE users (id int PRIMARY KEY, email text, seen int)")
+    target.run(f"CREATE ROLE {target.name} LOGIN", f"GRANT ALL ON users TO {target.name}")
+    try:
+        with pytest.raises(PolicyError, match="ledger .* is needed for masks"):
+            masked(source, target.register(login=target.name), tables=["users"], **UPSERT, **HASH).run()
+    finally:
+        target.run(f"DROP OWNED BY {target.name}", f"DROP ROLE {target.name}")
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+def test_hashed_keys_hold(new_db, engine):
+    source, target = new_db(engine), new_db(engine)
+    source.run(
+        "CREATE TABLE p (id int PRIMARY KEY, n int)",
+        "CREATE TABLE c (n int PRIMARY KEY, p_id int, FOREIGN KEY (p_id) REFERENCES p (id))",
+        "INSERT INTO p VALUES (7, 1)",
+        "INSERT INTO c VALUES (1, 7), (2, NULL)",
+    )
+    for rules, problem in [({"id": "hash"}, "Give it the same rule"), ({"p_id": "hash"}, "Hash both")]:
+        with pytest.raises(ConfigError, match=problem):
+            masked(source, target, mask=rules).run()
+    for _ in range(2):
+        report = masked(source, target, mask={"*id": "hash"}, fail_on_warning=True, **UPSERT).run()
+    assert not report["warnings"]
+    assert target.rows("SELECT c.n, p.id FROM c JOIN p ON p.id = c.p_id") == [(1, hashed("7"))]
+    assert len(target.foreign_keys("c")) == 1
+    report = masked(source, target, mask={"id": "hash", "p_id": "null"}, **RECREATE).run()
+    assert "is left out" in warnings(report)
+
+
+def test_a_case_insensitive_foreign_key_is_left_out_and_its_rows_arrive(new_db):
+    source, target = new_db("mariadb"), new_db("mariadb")
+    source.run(
+        "CREATE TABLE p (email varchar(99) COLLATE utf8mb4_general_ci PRIMARY KEY, UNIQUE (email(80)))",
+        "CREATE TABLE c (email varchar(99) COLLATE utf8mb4_general_ci, FOREIGN KEY (email) REFERENCES p (email))",
+        "INSERT INTO p VALUES ('a')",
+        "INSERT INTO c VALUES ('A')",
+    )
+    assert "spelled unlike its parent" in warnings(masked(source, target, **HASH).run())
+    masked(source, target, tables=["p"], **UPSERT, **HASH).run()
+    assert (target.all("p"), target.all("c")) == ([(hashed("a"),)], [(hashed("A"),)])
+
+
+def test_a_column_that_is_computed_from_a_covered_one_needs_a_rule_too(source, target):
+    source.run("ALTER TABLE users ADD a text AS (upper(email))", "ALTER TABLE users ADD b text AS (a || '!')")
+    with pytest.raises(ConfigError, match="column 'b' is computed from 'email'"):
+        masked(source, target, tables=[Table("users", columns=["id", "b"])], **EXCLUDE).run()
+    masked(source, target, tables=["users"], mask={"email": "null", "a": "null", "b": "hash"}).run()
+    assert target.all("users") == [(1, None, 1, None, hashed(SECRET.upper() + "!"))]
+
+
+def test_a_split_load_stores_no_key_and_mixes_no_keys(new_db, monkeypatch):
+    monkeypatch.setattr(split, "ROWS_PER_PART", 1)
+    source, target = new_db("postgres"), new_db("postgres")
+    source.run("CREATE TABLE t (email text PRIMARY KEY)").insert("t", [(f"{SECRET}{n}",) for n in range(4)])
+    stream = masked(source, target, **HASH)
+    parts = stream.runner().divide(Job(stream))
+    for part in parts:
+        stream.runner().write_part(Job(stream), part)
+    assert SECRET not in repr([parts, target.state()])
+    use_key(monkeypatch, KEY + "2")
+    stream.runner().publish(Job(stream), parts[0]["token"])
+    assert set(target.all("t")) == {(hashed(f"{SECRET}{n}", KEY + "2"),) for n in range(4)}
