@@ -1,12 +1,16 @@
 """Refuses a rule of `exclude_columns` or `mask` that matches no column, before any row is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..core.errors import ConfigError
 from ..core.job import Job
 from ..core.listing import Listing, TableFinder
 from ..core.mask_selection import unmatched_problem, unmatched_rules
+from ..core.masking import MaskRule
+from ..core.planning.mask_record import remembered_columns
 from ..core.schema import TableSchema
+from ..core.state import TableHistory, TargetState
+from ..core.table_job import TableJob
 from ..core.table_request import TableRequest
 from ..engines.base import Source, SqlDatabase
 
@@ -26,6 +30,16 @@ def check_rules(
             unmatched[rule] |= elsewhere
             if any(map(rule.matches, elsewhere)):
                 del unmatched[rule]
+    _refuse(unmatched)
+
+
+def check_rules_of_changes(table: TableJob, state: TargetState) -> None:
+    """A batch of given changes may lack any column, so a rule may also match one that an earlier batch had."""
+    earlier = remembered_columns(state.records.get(table.target, TableHistory()))
+    _refuse(unmatched_rules([(table.mask_rules, {*table.source.by_name, *earlier})]))
+
+
+def _refuse(unmatched: Mapping[MaskRule, set[str]]) -> None:
     if unmatched:
         raise ConfigError("\n".join(unmatched_problem(rule, columns) for rule, columns in unmatched.items()))
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..core.cursors import Watermark
 from ..core.errors import DataError
+from ..core.hidden_values import reading_rows
 from ..core.plan import Copy, Load, Range, Read, WriteSql
 from ..core.schema import TableName
 from ..core.task import Task
@@ -70,10 +71,14 @@ class RowMover:
     def read(self, step: Move, rejects: Rejects) -> Iterator[Batch]:
         """The step's rows, as the source gives them."""
         if raw := self._unparsed_read(step):
-            return self.source.read_raw(raw)
+            return self._read_raw(raw)
         if isinstance(self.source, SchemalessSource):
             return with_computed(step.load.read, partial(self.source.read_with_rejects, rejects=rejects))
         return with_computed(step.load.read, self.source.read)
+
+    def _read_raw(self, read: Read) -> Iterator[Batch]:
+        with reading_rows(read.table.name):
+            yield from self.source.read_raw(read)
 
     def write(self, step: Move, rejects: Rejects) -> Counter[str]:
         """Reads the step's rows into the target, and fails unless the target took them all."""

@@ -46,6 +46,7 @@ def dwh(new_db, connect):  # noqa: F811
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AIRFLOW_CONN_MASK_KEY", "generic://:a-key-for-the-snippets-of-the-manual@")
     for name, text in FILES.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)

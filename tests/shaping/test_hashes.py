@@ -199,7 +199,7 @@ def test_a_file_whose_column_is_read_in_another_way_than_before_is_refused(new_d
 
     for text in ("1,42.50\n", "2,7\n", "3,\n"):
         deliver(text)
-    with pytest.raises(PolicyError, match="are read as text.*null_values"):
+    with pytest.raises(PolicyError, match=r"are read as text.*null_values"):
         deliver("4,42.50\n5,n/a\n")
     deliver("4,42.50\n5,n/a\n", null_values=["n/a"])
     assert [v for _, v in target.all("t")] == list(map(hashed, ["42.5", "7", None, "42.5", None]))

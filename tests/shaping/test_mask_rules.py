@@ -102,7 +102,7 @@ def test_a_renamed_column_is_refused_though_the_rule_matches_elsewhere(source, t
         masked(source, place, **options, **rule).run()
     source.run("ALTER TABLE users RENAME email TO mail")
     for _ in range(2):
-        with pytest.raises(PolicyError, match="no longer has 'email'.*now has 'mail'"):
+        with pytest.raises(PolicyError, match=r"no longer has 'email'.*now has 'mail'"):
             masked(source, place, **options, **rule).run()
     masked(source, place, **options, **rule | {"exclude_columns": ["mail", *rule.get("exclude_columns", ())]}).run()
     assert SECRET not in repr([target.state(), *(path.read_text() for path in tmp_path.rglob("*.csv"))])
@@ -142,7 +142,7 @@ def test_a_changed_rule_is_refused_until_the_old_values_are_gone(source, target,
     if mode == "append":
         source.run("UPDATE users SET id = 2")
     state = target.state()
-    with pytest.raises(PolicyError, match="Column 'email'.*drop the column"):
+    with pytest.raises(PolicyError, match=r"Column 'email'.*drop the column"):
         run(after)
     assert target.state() == state
     target.run("ALTER TABLE users DROP email")
@@ -181,7 +181,7 @@ def test_each_shard_has_its_own_key(source, target, monkeypatch):
 
     for tenant in "abab":
         run(tenant, tenant)
-    with pytest.raises(PolicyError, match="another mask_key.*this shard's rows"):
+    with pytest.raises(PolicyError, match=r"another mask_key.*this shard's rows"):
         run("a", "b")
     target.run("DELETE FROM users WHERE tenant = 'a'")
     run("a", "b")
@@ -192,7 +192,7 @@ def test_an_account_without_the_ledger_is_refused(source, new_db):
     target = new_db("postgres").run("CREATE TABLE users (id int PRIMARY KEY, email text, seen int)")
     target.run(f"CREATE ROLE {target.name} LOGIN", f"GRANT ALL ON users TO {target.name}")
     try:
-        with pytest.raises(PolicyError, match="ledger .* is needed for masks"):
+        with pytest.raises(PolicyError, match=r"ledger .* is needed for masks"):
             masked(source, target.register(login=target.name), tables=["users"], **UPSERT, **HASH).run()
     finally:
         target.run(f"DROP OWNED BY {target.name}", f"DROP ROLE {target.name}")

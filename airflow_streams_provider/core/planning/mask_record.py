@@ -13,6 +13,7 @@ from ..state import TableHistory
 from ..types import Kind, Trait
 from .table_context import TableContext
 
+_WITHOUT_CATALOG: Final = ("duckdb", "records")  # the engines of files and frames, and of given changes
 _MOST_STREAMS: Final = 16  # a stream with no name of its own gets a new one with each templated path
 
 
@@ -41,6 +42,11 @@ def with_mask_record(table: TableContext, plan: TablePlan) -> TablePlan:
     return replace(plan, masks=asdict(record))
 
 
+def remembered_columns(history: TableHistory) -> set[str]:
+    """The source's columns in earlier runs that had masks."""
+    return {name for columns in _Record(**history.masks).sources.values() for name in columns}
+
+
 def _checked_sources(table: TableContext, record: _Record) -> dict[str, dict[str, bool]]:
     job, stream = table.job, table.task.stream
     now = {name: name in job.source.covered for name in job.source.by_name}
@@ -57,8 +63,7 @@ def _checked_sources(table: TableContext, record: _Record) -> dict[str, dict[str
     if renamed:
         table.findings.append(renamed)
     # One delivery of files may lack columns that the next has again, so it makes the record forget none.
-    has_catalog = job.source.engine != "duckdb"
-    if not has_catalog and set(map(folded, now)) <= set(map(folded, before)):
+    if job.source.engine in _WITHOUT_CATALOG and set(map(folded, now)) <= set(map(folded, before)):
         now = before | now
     others = [(name, columns) for name, columns in record.sources.items() if name != stream]
     return dict([*others, (stream, now)][-_MOST_STREAMS:])
