@@ -5,7 +5,7 @@ import json
 import os
 import random
 from datetime import datetime, timedelta
-from itertools import combinations
+from itertools import combinations, zip_longest
 
 import pytest
 
@@ -270,3 +270,71 @@ def test_the_history_that_a_stream_writes_is_sound(source, target, mode):
     (found,) = shaped.verify()["tables"]
     assert found["problems"] == ["the column 'e_mail' is masked, and has a value that is not a hash in 1 row"]
     assert_no_secret(found)
+
+
+# Hashes
+
+SPECIMENS = {
+    "postgres": {
+        "numeric": ["1.500", "-0.0", "0.000000000000000000000000000000000000000000005", "1e60", "NaN", "100"],
+        "float8": ["1e300", "-0", "1.5e-9", "-Infinity", "NaN", "100"],
+        "boolean": ["t", "f"],
+        "char(4)": ["a", " a b"],
+        "text": ["", "a ", "1e+5", "\N{SNOWMAN}"],
+        "bytea": ["\\x00ff", "\\x"],
+        "uuid": ["A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"],
+        "date": ["2026-01-10", "infinity", "0044-03-10 BC"],
+        "timestamp": ["2026-01-10", "2026-01-10 10:00:00.120", "-infinity", "0044-03-10 10:00:00.5 BC"],
+        "timestamptz": ["2026-01-10 01:00+01", "2026-01-10 10:00:10+00"],
+        "time": ["00:00", "24:00", "10:00:00.50"],
+        "inet": ["10.0.0.1"],
+    },
+    "mariadb": {
+        "decimal(30, 10)": ["1.5", "0", "-0.0000000001", "100"],
+        "double": ["1e300", "1.5e-9", "100"],
+        "bigint unsigned": ["18446744073709551615"],
+        "year": ["0", "2020"],
+        "char(4)": ["a "],
+        "binary(3)": ["a"],
+        "enum('a', 'b')": ["b"],
+        "date": ["2026-01-10", "0000-00-00"],
+        "datetime(3)": ["2026-01-10", "2026-01-10 10:00:00.120", "0000-00-00 00:00:00"],
+        "time(2)": ["-100:00:00.50", "00:00:00"],
+    },
+    "sqlite": {
+        "": [1, 1.50, "1.50", b"\xff", 1e300, "a"],
+        "integer": [1, "one", 2.5],
+        "decimal(9, 2)": [1.5, 100],
+        "boolean": [1, 0, "true"],
+        "char(4)": ["a "],
+        "text": ["a", b"a "],
+        "timestamp": ["2026-01-10", "2026-01-10T10:00:00.120", "2026-01-10 00:00", "2026-01-10 10:00:00Z", 5, "soon"],
+        "date": ["2026-01-10", "2026-01-10 00:00:00"],
+        "time": ["10:00", "10:00:00.50"],
+    },
+}
+
+
+@pytest.mark.parametrize("engine", SPECIMENS)
+def test_the_write_and_the_verification_hash_each_type_alike(new_db, engine):
+    types = SPECIMENS[engine]
+    source = new_db(engine).run(f"CREATE TABLE t (id int, {', '.join(f'c{at} {of}' for at, of in enumerate(types))})")
+    source.insert("t", [(number, *row) for number, row in enumerate(zip_longest(*types.values()))])
+    options = {"tables": [Table("t", primary_key="id")], "mask": {"c*": "hash"}, "mask_key": "pepper"}
+    target = new_db("sqlite")
+    run(source, target, **options)
+
+    found = verify(source, target, **options)
+
+    assert [(example["key"], list(example["columns"])) for example in found["examples"]] == []
+    assert found["equal"]
+
+
+def test_a_file_is_hashed_and_renamed_as_in_its_load(target, tmp_path):
+    (tmp_path / "t.csv").write_text("Id,zipCode,netTotal,bornOn\n1,007,1.50,2001-02-03\n2,12,3,\n")
+    tables = [Table("t", primary_key="Id", types={"netTotal": "varchar(9)"})]
+    options = {**UPSERT, "naming": "snake_case", "mask": {"zip*": "hash", "born*": "hash"}, "mask_key": "pepper"}
+    for _ in range(2):  # the second time, the target's types are known
+        run(Files(tmp_path / "t.csv"), target, tables=tables, **options, verify_after=True)
+    target.run("UPDATE t SET net_total = '1.5' WHERE id = 1", f"UPDATE t SET zip_code = '{hashed('7')}' WHERE id = 1")
+    assert verify(Files(tmp_path / "t.csv"), target, tables=tables, **options)["columns"] == {"zipCode": 1, "netTotal": 1}

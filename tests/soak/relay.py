@@ -42,7 +42,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                link = _Link(client, socket.create_connection(("127.0.0.1", self._server_port)))
+                try:
+                    link = _Link(client, socket.create_connection(("127.0.0.1", self._server_port)))
+                except OSError:  # the server is restarting
+                    client.close()
+                    continue
                 self._links.append(link)
                 for ends in ((link.client, link.server), (link.server, link.client)):
                     Thread(target=self._pass, args=(link, *ends), daemon=True).start()

@@ -10,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.csv
@@ -20,6 +21,7 @@ from tests.support.databases import DRIVER_ERRORS, KINDS, SqliteDb
 from tests.support.servers import MariaDb, MySql, Postgres
 
 from .relay import Relay
+from .shaping import KEY_CONNECTION
 from .worker import Worker
 
 HAS_MYSQL = platform.machine() == "x86_64"  # emulated, it would take hours
@@ -79,7 +81,7 @@ class Database:
         for name, rows in tables.items():
             self.db.insert(name, rows)
 
-    def look(self, names):
+    def look(self, names, select="SELECT id, day, note FROM {}"):
         """The rows that a reader sees now, in those tables for which it need not wait."""
         waits = {"postgres": "SET lock_timeout = {}", "sqlite": "PRAGMA busy_timeout = {}"}
         wait, seen = waits.get(self.engine, "SET lock_wait_timeout = {} DIV 1000"), {}
@@ -87,7 +89,7 @@ class Database:
         with suppress(*DRIVER_ERRORS):
             present = self.db.every_table()
             for name in names:
-                seen[name] = _as_text(self.db.rows(f"SELECT id, day, note FROM {name}") if name in present else ())
+                seen[name] = _as_text(self.db.rows(select.format(name)) if name in present else ())
         self.db.run(wait.format(20_000))
         return seen
 
@@ -143,7 +145,7 @@ class Folder:
             table = pyarrow.csv.read_csv(path) if path.suffix == ".csv" else pyarrow.parquet.ParquetFile(path).read()
             yield from zip(*table.to_pydict().values(), strict=True)
 
-    def look(self, names):
+    def look(self, names, select=None):
         return {name: _as_text(row[:3] for row in self._read(name)) for name in names}
 
     def is_publishing(self):
@@ -179,6 +181,7 @@ class Rig(ExitStack):
             self.push(stack.pop_all())
         self.relays = {engine: self._own(Relay(server.port)) for engine, server in self.servers.items()}
         self.disk = self._own(Disk(self._folder / "local-disk"))
+        self.enter_context(patch.dict(os.environ, KEY_CONNECTION))
         self.callback(self.dismiss_workers)
         return self
 

@@ -8,7 +8,10 @@ from airflow_streams_provider import Table
 from tests.conformance.tables import ALL_PHASES
 
 from .rig import HAS_MYSQL
+from .shaping import Shaping, add_shaping
 from .worker import SPLIT
+
+FIRST_SHAPED = 2500  # from this number on, scenarios have shaping options
 
 _COLUMNS = "day date NOT NULL, note varchar(200), extra integer"
 TABLES = {
@@ -38,13 +41,24 @@ class Scenario:
     may_be_empty: tuple = ()  # the tables that a reader may find empty meanwhile
     format: str = "parquet"
     partitioned: bool = False
+    shaping: Shaping | None = field(default=None, repr=False)
+    neighbour: dict | None = field(default=None, repr=False)  # the options of a run that loaded another shard
 
     @property
     def is_cdc(self):
         return self.options.get("mode") == "cdc"
 
+    @property
+    def has_cursor(self):
+        return not self.is_cdc and bool(self.options["tables"][0].cursor)
+
 
 def draw(number):
+    scenario = _draw_plain(number)
+    return add_shaping(Random(f"shaping {number}"), scenario) if number >= FIRST_SHAPED else scenario
+
+
+def _draw_plain(number):
     random = Random(f"scenario {number}")
     # Where MySQL runs, it takes MariaDB's place in half of the scenarios.
     servers = ["postgres", "mysql" if HAS_MYSQL and number % 2 else "mariadb"]

@@ -1,4 +1,7 @@
-"""Seeded runs with a fault at a random point. STREAMS_SEEDS=7 or 0-999 chooses them."""
+"""Seeded runs with a fault at a random point. STREAMS_SEEDS=7 or 0-999 chooses them.
+
+From seed 10000 on, the streams have shaping options.
+"""
 
 import os
 from collections import Counter
@@ -18,7 +21,7 @@ _SHORT = [*range(10), 106, 268, 712]
 
 
 def _seeds():
-    if chosen := os.environ.get("STREAMS_SEEDS", "0-1199" if os.environ.get("STREAMS_SOAK") else ""):
+    if chosen := os.environ.get("STREAMS_SEEDS", "0-1199,10000-10599" if os.environ.get("STREAMS_SOAK") else ""):
         spans = [span.split("-") for span in chosen.split(",")]
         return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
     return _SHORT

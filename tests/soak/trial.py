@@ -9,11 +9,13 @@ from functools import cache
 from random import Random
 from threading import Event
 
+from airflow_streams_provider.core.job import Job
 from tests.support.streams import stream
 
 from .relay import Cut
 from .rig import settled
 from .scenario import TABLES, draw
+from .shaping import ShapedTarget, check_against_model
 from .worker import CRASHED, DONE, FAILED, REFUSED, Order
 
 SEEDS_A_SCENARIO = 4  # they share its clean run
@@ -39,6 +41,9 @@ class Stage:
         self._plant = plant
         self.retry_delay = Event()  # outlasts the try with the fault; into SQLite, two CDC runs would oust each other
         self.source, self.target = rig.source(scenario.source), rig.target(scenario.target)
+        if scenario.shaping:
+            self.target = ShapedTarget(self.target, scenario.shaping)
+        self.generation = ""  # which a Clear changes
         self._ends = self.source.address(scenario), self.target.address(scenario)
         self.source.clear(), self.target.clear()
         shutil.rmtree(rig.temporary, ignore_errors=True)
@@ -46,10 +51,11 @@ class Stage:
         for name in scenario.names:
             self.source.create(name, TABLES[name])
         self.source.put(scenario.old, scenario)
-        if scenario.earlier:
-            with rig.worker() as worker:
-                outcome = worker.run(Order(*self._ends, scenario.earlier, {"run": "earlier"}, rig.environment()))
-            assert outcome.kind == DONE, outcome
+        for run, options in (("neighbour", scenario.neighbour), ("earlier", scenario.earlier)):
+            if options:
+                with rig.worker() as worker:
+                    outcome = worker.run(Order(*self._ends, options, {"run": run}, self._environment()))
+                assert outcome.kind == DONE, outcome
         if scenario.new:
             self.source.put(scenario.new, scenario)
 
@@ -57,12 +63,29 @@ class Stage:
         for statements in transactions:
             self.source.db.run(*statements)
             if states is not None:
-                states.append(self.source.look(self.scenario.names))
+                states.append(self.landed_source())
+
+    def landed_source(self):
+        """The source's rows, as the target should have them."""
+        seen, shaping = self.source.look(self.scenario.names), self.scenario.shaping
+        return {name: shaping.landed(name, rows.elements()) for name, rows in seen.items()} if shaping else seen
+
+    def verify(self):
+        """As after a write, so what the mode is meant to leave is no difference."""
+        verified = stream(*self._ends, **self.scenario.options, verify_after=True)
+        verification = verified.runner().verify(Job(verified))
+        assert verification["equal"], verification
+
+    def _environment(self, relayed=False):
+        """A cursor starts over if the source's port changes, so then every try goes through the relay."""
+        return self.rig.environment(relayed or self.scenario.has_cursor)
 
     def order(self, task, run="run", number=1, relayed=False, stops=()):
-        attempt = {"run": run, "task": f"task{task}", "number": number}
+        attempt = {"run": run, "task": f"task{task}", "number": number, "generation": self.generation}
+        if self.scenario.shaping and self.scenario.options["write_mode"] == "replace_window":
+            attempt["backfill"] = True
         work = self.scenario.tasks[task], self._parts.get(run)
-        environment = self.rig.environment(relayed)
+        environment = self._environment(relayed)
         return Order(*self._ends, self.scenario.options, attempt, environment, *work, stops, self._plant)
 
     def note(self, task, outcome, run="run", **how):
@@ -105,6 +128,7 @@ def _clean_run(rig, number):
     scenario, clean = draw(number), Clean()
     stage = Stage(rig, scenario)
     clean.states.append(stage.target.look(scenario.names))
+    at_the_start = stage.landed_source() if scenario.is_cdc else None
     stage.commit(scenario.transactions, clean.states)
     for task in range(len(scenario.tasks)):
         for relay in rig.relays.values():
@@ -117,6 +141,10 @@ def _clean_run(rig, number):
         stage.commit(scenario.later_transactions, clean.states)
         assert stage.finish(run="next")
         assert stage.target.look(scenario.names) == clean.states[-1]
+    if scenario.shaping:
+        check_against_model(scenario, stage.target, [at_the_start, *clean.states[1:]])
+        if not scenario.has_cursor:  # the source has changed rows behind it
+            stage.verify()
 
     def note_ending():
         clean.states.append(stage.target.look(scenario.names))
@@ -135,7 +163,7 @@ def _can_run_twice(scenario):
     """A second append of the same keys fails on each try."""
     options = scenario.options
     again = scenario.target == "files" or options["schema_policy"] in ("fail_if_exists", "drop_and_recreate")
-    return scenario.is_cdc or options["write_mode"] != "append" or again or options["tables"][0].cursor
+    return scenario.is_cdc or options["write_mode"] != "append" or again or scenario.has_cursor
 
 
 class Trial:
@@ -198,7 +226,16 @@ class Trial:
             assert stage.finish(run="next")
         assert stage.target.contents() in ending, f"It differs from a clean run. {self._difference(ending[-1])}"
         self._mend()
+        if self.scenario.shaping and not self._second:
+            self._clear(stage)
         stage.check_nothing_is_left()
+
+    def _clear(self, stage):
+        """The tasks are cleared. Whether they then run or are refused, the target must stay as it is."""
+        before = stage.target.contents()
+        stage.generation = "cleared"
+        stage.finish(number=9)
+        assert stage.target.contents() == before, f"A Clear changed the target. {self._difference(before)}"
 
     def _difference(self, expected):
         found = self.stage.target.contents()
@@ -225,6 +262,8 @@ class Trial:
         with self.rig.worker() as worker:
             outcome = worker.run(self.stage.order(task, relayed=bool(relay), stops=looks), at_stop)
         self.struck |= bool(relay and relay.has_cut)
+        if relay:
+            relay.arm(Cut())  # for a retry that goes through it
         is_superseded = self.fault == "next try"  # Airflow takes no result from such a try
         return self.stage.note(task, outcome._replace(parts=None) if is_superseded else outcome, fault=self.fault)
 
