@@ -18,7 +18,7 @@ from tests.verify.conftest import on_the_client, rows_read  # noqa: F401
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
 KEY = "a key that no report may show"
-TARGETS = ["postgres", "mariadb", "sqlite", *(["mysql"] if SOAK else [])]
+TARGETS = ["postgres", "mariadb", "sqlite", *(["mysql", "postgres-generic", "postgres-standard"] if SOAK else [])]
 PEOPLE = 'CREATE TABLE people (id int PRIMARY KEY, "eMail" varchar(80), ssn varchar(11), password varchar(20), age int)'
 ROWS = [(1, "ada@example.com", "111-11", "hunter2", 36), (2, "bob@example.com", "222-22", "swordfish", 41)]
 ROWS += [(3, None, None, None, None)]
@@ -33,7 +33,9 @@ def pepper(monkeypatch):
 
 @pytest.fixture(params=TARGETS)
 def target(request, new_db):
-    return new_db(request.param)
+    """The name of an engine may be followed by the value of the extra streams_engine."""
+    engine, _, switched_to = request.param.partition("-")
+    return new_db(engine).switch_to(switched_to or None)
 
 
 @pytest.fixture
@@ -116,6 +118,17 @@ def test_the_default_that_a_target_gives_an_excluded_column_is_no_leak(source, t
     assert verify(source, target, exclude_columns=["password"])["problems"] == [
         "the column 'password' is excluded, and has a value in 1 row"
     ]
+
+
+@pytest.mark.parametrize(
+    ("of", "default", "other"),
+    [("json", "'{}'", "'[]'"), ("boolean", "false", "true"), ("bytea", "'\\x00'", "'a'"), ("numeric(3, 1)", "1", "2")],
+)
+def test_a_default_of_any_type_is_told_from_other_values(new_db, of, default, other):
+    db = new_db("postgres").run(f"CREATE TABLE t (id int, secret {of} DEFAULT {default}); CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db.run("INSERT INTO t VALUES (1), (2), (3)", f"INSERT INTO u VALUES (1, DEFAULT), (2, NULL), (3, {other})")
+    found = verify(db, db, tables=[Table("t", target_name="u")], exclude_columns=["secret"])
+    assert found["problems"] == ["the column 'secret' is excluded, and has a value in 1 row"]
 
 
 def test_an_excluded_column_that_the_target_fills_itself_gets_a_warning(source, new_db):
@@ -253,6 +266,7 @@ def test_an_overlap_is_found_among_more_versions_of_a_key_than_fit_in_memory(new
     assert verify(current, target, **HISTORY)["problems"] == ["the history has 1 key with versions that overlap (id=1)"]
 
 
+@pytest.mark.parametrize("target", TARGETS if SOAK else ["sqlite"], indirect=True)
 @pytest.mark.parametrize("mode", ["load", "cdc"])
 def test_the_history_that_a_stream_writes_is_sound(source, target, mode):
     tables = [Table("people", where="age < 50")]
