@@ -9,7 +9,7 @@ from itertools import combinations, zip_longest
 
 import pytest
 
-from airflow_streams_provider import Files, MismatchError, Table
+from airflow_streams_provider import ConfigError, Files, MismatchError, Table
 from airflow_streams_provider.transfer.verify import grouping
 from tests.cdc.replica import Replica
 from tests.support.streams import UPSERT, run, stream
@@ -84,6 +84,11 @@ def test_each_fault_in_a_masked_renamed_and_sharded_table_is_found(source, targe
     assert verify(source, target, **options)["equal"]
 
 
+def test_a_rule_that_matches_no_column_is_refused_before_any_value_is_shown(source, new_db):
+    with pytest.raises(ConfigError, match="e_mail"):
+        verify(source, new_db("sqlite").run(PEOPLE), mask={"e_mail": "null"})
+
+
 def test_a_token_that_looks_like_a_hash_is_neither_shown_nor_spilled(new_db, monkeypatch, tmp_path):
     tokens = [random.Random(seed).randbytes(32).hex() for seed in range(300)]
     source, target = (new_db("sqlite").run("CREATE TABLE t (token text PRIMARY KEY)") for _ in range(2))
@@ -125,7 +130,9 @@ def test_the_default_that_a_target_gives_an_excluded_column_is_no_leak(source, t
     [("json", "'{}'", "'[]'"), ("boolean", "false", "true"), ("bytea", "'\\x00'", "'a'"), ("numeric(3, 1)", "1", "2")],
 )
 def test_a_default_of_any_type_is_told_from_other_values(new_db, of, default, other):
-    db = new_db("postgres").run(f"CREATE TABLE t (id int, secret {of} DEFAULT {default}); CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db = new_db("postgres").run(
+        f"CREATE TABLE t (id int, secret {of} DEFAULT {default}); CREATE TABLE u (LIKE t INCLUDING ALL)"
+    )
     db.run("INSERT INTO t VALUES (1), (2), (3)", f"INSERT INTO u VALUES (1, DEFAULT), (2, NULL), (3, {other})")
     found = verify(db, db, tables=[Table("t", target_name="u")], exclude_columns=["secret"])
     assert found["problems"] == ["the column 'secret' is excluded, and has a value in 1 row"]
@@ -351,4 +358,7 @@ def test_a_file_is_hashed_and_renamed_as_in_its_load(target, tmp_path):
     for _ in range(2):  # the second time, the target's types are known
         run(Files(tmp_path / "t.csv"), target, tables=tables, **options, verify_after=True)
     target.run("UPDATE t SET net_total = '1.5' WHERE id = 1", f"UPDATE t SET zip_code = '{hashed('7')}' WHERE id = 1")
-    assert verify(Files(tmp_path / "t.csv"), target, tables=tables, **options)["columns"] == {"zipCode": 1, "netTotal": 1}
+    assert verify(Files(tmp_path / "t.csv"), target, tables=tables, **options)["columns"] == {
+        "zipCode": 1,
+        "netTotal": 1,
+    }

@@ -22,6 +22,7 @@ from ...engines.schemaless import Rejects, SchemalessSource
 from ..connections import Connections
 from ..expected import expected_in
 from ..ledger import Ledger
+from ..masking import check_rules
 from ..progress import Progress
 from .comparison import Comparison
 from .differences import Differences
@@ -58,9 +59,11 @@ def verify(job: Job, connections: Connections, progress: Progress) -> Verificati
             expected = {item.target: expected_in(job, item, found.get(item.target)) for item in selected}
             source.expect(expected, task.max_bad_rows)
 
+        described = source.describe(selected)
+        check_rules(job, source, listing, selected, described)  # or a typo would put plain values into the examples
         checker = _TableChecker(task, source, target_tables, connections, progress)
         tables = []
-        for table in job.resolve(selected, source.describe(selected)):
+        for table in job.resolve(selected, described):
             history = state.records.get(table.target, TableHistory())
             scope = scopes.resolve(table, target_tables.schemas.get(table.target), history)
             warnings += scope.warnings
