@@ -9,6 +9,14 @@ SOAK = bool(os.environ.get("STREAMS_SOAK"))
 KEY = "a long and random key for the tests of CDC"
 
 
+def cases(usual, more=()):
+    """The soak runs `more` too."""
+    return [*usual, *(more if SOAK else ())]
+
+
+OTHER_ROUTES = [("postgres", "postgres"), ("postgres", "sqlite"), ("mariadb", "mariadb"), ("mariadb", "sqlite")]
+
+
 def hashed(value, key=KEY):
     return None if value is None else hmac.new(key.encode(), str(value).encode(), "sha256").hexdigest()
 
@@ -21,7 +29,7 @@ class ShapedReplica(Replica):
         self.options |= {"name": source.name, "schema_policy": "evolve", **options}
 
     def key(self, password=KEY):
-        return self.target.register(conn_type="generic", password=password)
+        return self.source.register(conn_type="generic", password=password)
 
     def stream(self, **options):
         options = self.options | options

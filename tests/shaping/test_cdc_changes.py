@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 
-from airflow_streams_provider import CdcApplyOperator, PolicyError, Table
+from airflow_streams_provider import PolicyError, Table
+from airflow_streams_provider.core.job import Job
+from tests.support.streams import stream
 
-from .replicas import KEY, SOAK, ShapedReplica, hashed
+from .replicas import KEY, OTHER_ROUTES, ShapedReplica, cases, hashed
 
 SOURCES = ["postgres", "mariadb"]
 
@@ -35,13 +37,13 @@ def test_neither_changes_nor_ddl_of_an_excluded_column_cost_a_copy(new_db, sourc
 
 
 SHAPED = {"naming": "snake_case", "shard": {"tenant": "a"}, "loaded_at": "_loaded_at", "exclude_columns": ["pw"]}
-ROUTES = [("postgres", "mariadb"), ("mariadb", "postgres")]
-if SOAK:
-    ROUTES += [("postgres", "postgres"), ("postgres", "sqlite"), ("mariadb", "mariadb"), ("mariadb", "sqlite")]
+CASES = cases(
+    [("postgres", "mariadb", None), ("mariadb", "sqlite", "gone")],
+    [(*route, stamp) for route in [("mariadb", "postgres"), *OTHER_ROUTES[:3]] for stamp in (None, "gone")],
+)
 
 
-@pytest.mark.parametrize("soft_delete", [None, "gone"])
-@pytest.mark.parametrize(("source", "target"), ROUTES)
+@pytest.mark.parametrize(("source", "target", "soft_delete"), CASES)
 def test_generated_changes_reach_hashed_keys_and_renamed_columns_of_one_shard(new_db, source, target, soft_delete):
     tables = [Table("AppUser", rename={"Bio": "about"})]
     masks = {"eMail": "hash", "Bio": "hash", "ssn": "null"}
@@ -87,7 +89,7 @@ def test_generated_changes_reach_hashed_keys_and_renamed_columns_of_one_shard(ne
     assert "pw" not in replica.target.columns("app_user")
 
 
-@pytest.mark.parametrize("target", ["postgres", "mariadb", "sqlite"] if SOAK else ["postgres"])
+@pytest.mark.parametrize("target", cases(["postgres"], ["mariadb", "sqlite"]))
 def test_replayed_cascades_stay_in_their_shard_and_follow_hashed_keys(new_db, target):
     target = new_db(target)
     options = {"mask": {"*_id": "hash"}, "exclude_columns": ["referrer"], "loaded_at": "at", "naming": "lower"}
@@ -173,10 +175,8 @@ def test_given_changes_are_shaped(new_db):
         {"op": "insert", "id": 3, "eMail": "c@x", "pw": "secret", "n": 3},
     ]
     options = {**SHAPED, "loaded_at": "at", "mask": {"email": "hash"}, "target_name": "raw_{table}"}
-    key = target.register(conn_type="generic", password=KEY)
-    CdcApplyOperator(
-        task_id="apply", target=target.id, tables=["AppUser"], changes=changes, mask_key=key, **options
-    ).execute({})
+    given = stream(target, target, mode="cdc", name="n", tables=["AppUser"], mask_key="key", **options)
+    given.runner().apply_changes(Job(given, mask_key=KEY.encode()), changes)
     assert target.rows("SELECT tenant, id, e_mail, n, at IS NULL FROM raw_app_user ORDER BY 1, 2") == [
         ("a", 1, "old", 9, False),
         ("a", 3, hashed("c@x"), 3, False),

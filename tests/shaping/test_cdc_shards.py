@@ -7,11 +7,9 @@ import pytest
 
 from airflow_streams_provider import PolicyError, Table
 
-from .replicas import SOAK, ShapedReplica
+from .replicas import OTHER_ROUTES, SOAK, ShapedReplica, cases
 
-ROUTES = [("postgres", "mariadb"), ("mariadb", "postgres")]
-if SOAK:
-    ROUTES += [("postgres", "postgres"), ("postgres", "sqlite"), ("mariadb", "mariadb"), ("mariadb", "sqlite")]
+ROUTES = cases([("mariadb", "postgres")], [("postgres", "mariadb"), *OTHER_ROUTES])
 
 
 def start(new_db, source, target, names="ab", **options):
@@ -76,7 +74,7 @@ def test_tenants_migrate_at_different_times(new_db, source, target):
     assert_equal(a, b)
 
 
-@pytest.mark.parametrize(("source", "target"), ROUTES if SOAK else ROUTES[:1])
+@pytest.mark.parametrize(("source", "target"), ROUTES)
 def test_what_cannot_be_shared_stops_one_stream_and_changes_nothing(new_db, source, target):
     a, b = started(new_db, source, target)
     before = a.target.contents()
@@ -110,14 +108,11 @@ def test_only_a_shards_own_rows_are_archived(new_db):
 
 @pytest.mark.parametrize("target", ["postgres", "mariadb"])
 def test_streams_that_follow_at_once_take_turns_and_meet_each_others_alters(new_db, target):
-    tenants = start(new_db, "postgres", target, "abcdefgh" if SOAK else "abc")
+    tenants = start(new_db, "postgres", target, "abcdefgh" if SOAK else "ab")
     *migrating, follower = tenants
     with ThreadPoolExecutor(len(tenants)) as pool:
         list(pool.map(lambda tenant: tenant.run(), tenants))
-        following = follower.stream(follow=600)
-        stop = "INSERT INTO users VALUES (99, 'stop', 0)"
-        # A column that the target can't take ends the run, which no timing then decides.
-        outcome = pool.submit(following.run)
+        outcome = pool.submit(follower.stream(follow=600).run)
 
         def arrives(number):
             follower.source.run(f"INSERT INTO users VALUES ({number}, 'new', {number})")
@@ -131,7 +126,8 @@ def test_streams_that_follow_at_once_take_turns_and_meet_each_others_alters(new_
             list(pool.map(lambda tenant: tenant.run(*migration, "UPDATE users SET note = 'x', n = -9e9"), migrating))
             arrives(11)
             assert_equal(*tenants)
-        finally:
+        finally:  # a type that can't be shared ends the run
+            stop = "INSERT INTO users VALUES (99, 'stop', 0)"
             follower.source.run("ALTER TABLE users DROP CONSTRAINT small, ALTER COLUMN n TYPE text", stop)
         assert "other shards share the table" in str(outcome.exception())
 

@@ -26,10 +26,10 @@ def renamed_secret(then: Definition, job: TableJob, markers: TableMarkers) -> Fi
     # A renamed column does not vanish if another takes its old name.
     names_then = {column.number: name for name, column in then.marks.columns.items()}
     by_number = {name: [names_then[c.number]] for name, c in markers.columns.items() if c.number in names_then}
-    return vanished or exposed_by_rename({**shaping.earlier_names, **by_number}, shaping, job)
+    return vanished or _exposed_by_rename({**shaping.earlier_names, **by_number}, shaping, job)
 
 
-def exposed_by_rename(earlier_names: Mapping[str, Collection[str]], shaping: Shaping, job: TableJob) -> Finding | None:
+def _exposed_by_rename(earlier_names: Mapping[str, Collection[str]], shaping: Shaping, job: TableJob) -> Finding | None:
     """An error if a column that is copied as it is once had a covered name."""
     for name in _plain_columns(job):
         if covered := covered_among([old for old in earlier_names.get(name, ()) if old != name], shaping, job):

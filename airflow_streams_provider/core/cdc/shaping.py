@@ -70,6 +70,7 @@ def shaped_column(job: TableJob, name: str) -> ShapedColumn | None:
 def with_rules_of_gone_columns(job: TableJob, shaping: Shaping) -> TableJob:
     """The log may still show a column that the source has dropped, and that no option may name any longer."""
     gone = {name: column for name, column in shaping.columns.items() if name not in job.source.by_name}
+    gone |= {name: ShapedColumn(name, NO_VALUES) for name in aliases(shaping, job) - job.source.by_name.keys()}
     if not gone:
         return job
     rules: tuple[ColumnRule, ...] = (*job.columns.rules, partial(_as_before, gone))
@@ -82,6 +83,11 @@ def _as_before(gone: Mapping[str, ShapedColumn], column: MappedColumn) -> Mapped
         return column
     has_lost_its_mask = before.treatment not in (PLAIN, treatment_of(column.source))
     return None if has_lost_its_mask else replace(column, name=before.name)
+
+
+def aliases(shaping: Shaping, job: TableJob) -> set[str]:
+    """The names that the log has given to covered columns."""
+    return {name for name, earlier in shaping.earlier_names.items() if covered_among(earlier, shaping, job)}
 
 
 def covered_among(names: Collection[str], shaping: Shaping, job: TableJob) -> list[str]:

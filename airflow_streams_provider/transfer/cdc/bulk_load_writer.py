@@ -35,12 +35,6 @@ class BulkLoadWriter:
 
     def truncate(self, loads: Sequence[p.Load]) -> None:
         """Swaps an empty table in for each."""
-        if shared := [load.name for load in loads if load.scope.equal]:
-            raise CopyNeeded(
-                f"{shared[0]}: the source has truncated it, and only a copy can delete the rows of one shard.",
-                shared,
-                remedies=["name it in full_refresh"],
-            )
         token = uuid4().hex[:8]
         prefix = self._target.dialect.capabilities.own_prefix
         swaps = tuple(

@@ -36,7 +36,8 @@ class Recovery:
             tracker.commit()
 
     def _recover(self, error: StreamError, involved: set[str], tracker: TableTracker, evolution: Evolution) -> None:
-        if isinstance(error, SecretRenamed):  # it goes on record, so that not even a new copy gets past it
+        if isinstance(error, SecretRenamed):
+            # From here on each pass refuses the new name, or leaves it out if only the log has it.
             tracker.definitions[error.table_id] = replace(tracker.definitions[error.table_id], shaping=error.shaping)
             return
         if isinstance(error, CopyNeeded) and (named := _copyable_tables(error, tracker)):

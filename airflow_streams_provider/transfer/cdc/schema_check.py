@@ -6,8 +6,7 @@ The catalog is read at the start of a pass, so it may be ahead of the log or beh
 from collections.abc import Collection, Sequence
 
 from ...core.cdc.definition import Definition, UnloggedChange, are_in_order, unexplained_columns
-from ...core.cdc.renamed_secrets import exposed_by_rename
-from ...core.cdc.shaping import Shaping
+from ...core.cdc.shaping import Shaping, aliases
 from ...core.errors import CopyNeeded, PolicyError
 from ...core.schema import Column, TableName
 from ...engines.changes import TableEvent
@@ -37,10 +36,10 @@ class UnvettedColumns(PolicyError):
 
 
 class SecretRenamed(PolicyError):
-    """A statement in the log has given a masked or excluded column a name that no rule covers."""
+    """A statement in the log renames a masked or excluded column, and this pass's rules don't know of that."""
 
-    def __init__(self, message: str, table_id: str, shaping: Shaping) -> None:
-        super().__init__(message)
+    def __init__(self, table_id: str, shaping: Shaping) -> None:
+        super().__init__(f"{table_id}: a masked or excluded column was renamed.", remedies=["run the stream again"])
         self.table_id = table_id
         self.shaping = shaping  # the table's, with that rename
 
@@ -93,9 +92,10 @@ class SchemaCheck:
         """Raises if the stream must not move past this DDL yet."""
         name = self._tracker.catalog.id_of_source[event.table]
         if event.definition and (shaping := event.definition.shaping) and shaping.earlier_names:
-            exposed = exposed_by_rename(shaping.earlier_names, shaping, self._tracker.catalog.tables[name])
-            if exposed:
-                raise SecretRenamed(str(exposed), name, shaping)
+            catalog = self._tracker.catalog
+            table = catalog.tables[name]
+            if aliases(shaping, table) - aliases(catalog.stored[name].shaping or Shaping(), table):
+                raise SecretRenamed(name, shaping)
         if event.change and name in self._blocked:
             raise PolicyError(f"{name}: {event.change.reason}.")
         if event.definition and not event.change:
@@ -115,7 +115,12 @@ class SchemaCheck:
         """Raises if the target would take a value from a column that may be a covered one under another name."""
         catalog = self._tracker.catalog
         name = catalog.id_of_source[table]
-        only_in_log = set(unknown) - catalog.tables[name].source.by_name.keys()
+        source = catalog.tables[name].source
+        names = {column.name for column in logged}
+        # In a log without DDL, a covered column that is missing may be there under the name of a dropped one.
+        may_have_alias = bool(definition.marks.columns and source.covered - names)
+        suspects = names if may_have_alias else set(unknown)
+        only_in_log = [column for column in suspects - source.by_name.keys() if self._is_selected(name, column)]
         are_swapped = not (are_in_order(logged, definition.marks) or are_in_order(logged, catalog.markers[table]))
         if are_swapped or any(applier.target_has_column(table, column) for column in only_in_log):
             raise UnvettedColumns(name)

@@ -22,6 +22,7 @@ from ...core.table_job import TableJob
 from ...core.type_map import unused_keys
 from ...engines.base import Source, Target
 from ...engines.changes import ChangeLog
+from ..masking import check_rules
 from .checkpoint import table_id
 
 OpenSource = Callable[[], AbstractContextManager[Source]]
@@ -89,6 +90,7 @@ def read_catalog(
         selected, warnings = select_tables(job.spec, listing, naming)
         source.open_snapshot(selected)
         schemas = source.describe(selected)
+        check_rules(job, source, listing, selected, schemas)
     # The source's locks are released first, or the log's own connection could queue behind an ALTER that waits.
     keys = log.identity_keys(schemas)
     markers = log.ddl_markers(schemas)

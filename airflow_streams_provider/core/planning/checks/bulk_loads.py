@@ -63,10 +63,12 @@ def _check_load(work: Work, job: TableJob, load: Load) -> Iterator[Finding]:
     # A CDC stream owns its whole table, whatever its filter.
     is_whole_copy = follows_log and (load.replaces_all_rows or load.starts_empty)
     deletes_within = (load.scope.range or load.read.where) and not is_whole_copy
+    # A stream must be able to follow a TRUNCATE and to copy its table again, so its first copy is refused already.
+    may_empty_shard = load.empties or (follows_log and job.may_be_upserted)
     if mode.updates and not mode.inserts:
         problem = f"A load can't skip the keys that the table lacks, as write_mode {mode.name} must."
         yield error(_UNSUPPORTED, name, problem, use_mode("upsert"))
-    elif job.shard and (load.empties or load.removal in (Removal.MISSING, Removal.SCOPE)):
+    elif job.shard and (may_empty_shard or load.removal in (Removal.MISSING, Removal.SCOPE)):
         problem = "This target can't delete one shard's rows and load them in one step."
         by_hand = Remedy("use upsert or append, with a DELETE of the shard in pre_sql and atomic=False", mode="load")
         yield error(_UNSUPPORTED, name, problem, by_hand, "give each shard a table of its own")
