@@ -94,7 +94,7 @@ def plan(dialect, sources, existing=(), table=None, **options):
     spec = Stream(source="a", target="b", tables=tables, **options)
     names = [TableName("shop", dialect.identifiers.fit(source.name.name)) for source in sources]
     pairs = [
-        (Selected(options=chosen, source=Relation(source.name), target=name, **table or {}), source)
+        (Selected(options=chosen, source=Relation(source.name), target=name, namer=None, **table or {}), source)
         for chosen, source, name in zip(tables, sources, names, strict=True)
     ]
     dialect = with_foreign_keys_of(dialect, existing)

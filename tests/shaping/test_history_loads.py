@@ -10,6 +10,8 @@ from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer import prepare, split
 from tests.conformance.test_parallel import Split
+from tests.planner.support import plan
+from tests.planner.tables import table
 from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
@@ -196,6 +198,11 @@ def test_a_history_table_can_itself_be_copied(source, new_db):
     run(source.run("UPDATE t SET n = 0"), history, **HISTORY)
     run(history, copy, **UPSERT, tables=["t"])
     assert versions(copy, "t", "id", "n") == versions(history, "t", "id", "n")
+
+
+def test_doris_refuses_history():
+    planned = plan(table("t", "id integer primary key"), engine="doris", **HISTORY)
+    assert "closes a version with an UPDATE" in planned.errors[0]
 
 
 def test_history_is_refused_where_it_cannot_be_kept(source, new_db, tmp_path):
