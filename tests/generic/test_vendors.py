@@ -133,14 +133,19 @@ def test_every_statement_of_a_load_parses(vendor, sources):
 
 
 def test_every_statement_of_a_history_parses(vendor, sources):
-    dialect, options = dialect_of(vendor), {**KEEP, "write_mode": "history", "delete_missing": True, "loaded_at": "seen"}
+    dialect, options = (
+        dialect_of(vendor),
+        {**KEEP, "write_mode": "history", "delete_missing": True, "loaded_at": "seen"},
+    )
     (table,) = plan(dialect, sources[1:], **options).tables
     planned = plan(dialect, sources[1:], [table.target], **options)
     assert planned.errors == []
     versions = planned.tables[0].load
     boundaries, copied = load_of_keys(versions, versions.staged_key, "ends"), replace(versions, stage="copied")
     partial = replace(copied, old_key=versions.key, left_out=("at",))
-    statements = [sql for step in planned.steps if isinstance(step, p.Merge | p.Remove) for sql in dialect.statements(step)]
+    statements = [
+        sql for step in planned.steps if isinstance(step, p.Merge | p.Remove) for sql in dialect.statements(step)
+    ]
     statements += [
         dialect.last_times_query(versions, dialect.written_table(versions), [dialect.has_staged_key(versions)]),
         dialect.stage_current_versions(partial, copied),

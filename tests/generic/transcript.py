@@ -9,11 +9,12 @@ import sqlalchemy as sa
 from airflow_streams_provider import Stream, Table
 from airflow_streams_provider.core import plan as p
 from airflow_streams_provider.core.job import Job
-from airflow_streams_provider.core.listing import Relation
+from airflow_streams_provider.core.listing import Listing, Naming, Relation
 from airflow_streams_provider.core.planning.planner import make_plan
 from airflow_streams_provider.core.schema import TableName
 from airflow_streams_provider.core.selection import Selected
 from airflow_streams_provider.core.state import TargetState, TargetTable
+from airflow_streams_provider.core.target_names import TableNamer
 from airflow_streams_provider.engines.generic.ddl import GenericFacts
 from airflow_streams_provider.engines.generic.session import MARK
 from airflow_streams_provider.engines.generic.vendors import vendor_for
@@ -93,8 +94,10 @@ def plan(dialect, sources, existing=(), table=None, **options):
     tables = [Table(source.name.name, **table or {}) for source in sources]
     spec = Stream(source="a", target="b", tables=tables, **options)
     names = [TableName("shop", dialect.identifiers.fit(source.name.name)) for source in sources]
+    naming = Naming("shop", False, dialect.identifiers.fit, str)
+    namer = TableNamer(Listing((), "public", None), naming, style=None, is_confined=True)
     pairs = [
-        (Selected(options=chosen, source=Relation(source.name), target=name, namer=None, **table or {}), source)
+        (Selected(options=chosen, source=Relation(source.name), target=name, namer=namer, **table or {}), source)
         for chosen, source, name in zip(tables, sources, names, strict=True)
     ]
     dialect = with_foreign_keys_of(dialect, existing)

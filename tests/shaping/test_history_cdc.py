@@ -15,9 +15,9 @@ from tests.cdc.test_given import apply
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
 
-ROUTES = [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "sqlite")]
+ROUTES = [("postgres", "postgres"), ("mariadb", "sqlite")]
 if SOAK:
-    ROUTES += [("mariadb", "postgres"), ("mariadb", "mariadb")]
+    ROUTES += [("postgres", "mariadb"), ("mariadb", "postgres"), ("mariadb", "mariadb")]
     ROUTES += [("postgres", "sqlite"), ("mysql", "mysql"), ("mariadb", "standard"), ("postgres18", "postgres")]
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, v varchar(9))"
 LATER = 1_900_000_000  # a commit time that follows any copy's
@@ -137,7 +137,7 @@ def test_a_version_starts_at_its_commit_time(new_replica):
     assert [version.start for version in versions(replica.target, "t", "id", "v")] == expected
 
 
-@pytest.mark.parametrize("route", ROUTES[1:3], ids="-".join)
+@pytest.mark.parametrize("route", [("postgres", "mariadb"), ("mariadb", "sqlite")], ids="-".join)
 def test_a_long_transaction_makes_one_version_or_none(new_replica, route, monkeypatch):
     replica = new_replica(*route)
     replica.source.run(TABLE).insert("t", [(key, "a") for key in range(40)])

@@ -11,7 +11,6 @@ from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer import prepare, split
 from tests.conformance.test_parallel import Split
 from tests.planner.support import plan
-from tests.planner.tables import table
 from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
@@ -201,7 +200,7 @@ def test_a_history_table_can_itself_be_copied(source, new_db):
 
 
 def test_doris_refuses_history():
-    planned = plan(table("t", "id integer primary key"), engine="doris", **HISTORY)
+    planned = plan(engine="doris", **HISTORY)
     assert "closes a version with an UPDATE" in planned.errors[0]
 
 
