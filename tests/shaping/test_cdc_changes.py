@@ -175,8 +175,12 @@ def test_given_changes_are_shaped(new_db):
         {"op": "insert", "id": 3, "eMail": "c@x", "pw": "secret", "n": 3},
     ]
     options = {**SHAPED, "loaded_at": "at", "mask": {"email": "hash"}, "target_name": "raw_{table}"}
-    given = stream(target, target, mode="cdc", name="n", tables=["AppUser"], mask_key="key", **options)
-    given.runner().apply_changes(Job(given, mask_key=KEY.encode()), changes)
+    key = target.register(conn_type="generic", password=KEY)
+    given = stream(target, target, mode="cdc", name="n", tables=["AppUser"], mask_key=key, **options)
+    mistyped = given.replace(mask={"emial": "hash"})
+    with pytest.raises(PolicyError, match="'emial' matches no column"):
+        mistyped.runner().apply_changes(Job(mistyped), changes)
+    given.runner().apply_changes(Job(given), changes)
     assert target.rows("SELECT tenant, id, e_mail, n, at IS NULL FROM raw_app_user ORDER BY 1, 2") == [
         ("a", 1, "old", 9, False),
         ("a", 3, hashed("c@x"), 3, False),
