@@ -8,7 +8,7 @@ from . import masking
 from .column_map import ColumnRule, MappedColumn
 from .enums import ENUM, is_enum
 from .errors import ConfigError
-from .naming import NameStyle, respelled
+from .naming import rename_column
 from .schema import TableSchema
 from .selection import Selected
 from .spec import StreamSpec
@@ -22,7 +22,7 @@ def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes, source: Tabl
     if item.mask_rules:
         yield partial(masking.apply_masks, item.mask_rules, masking.MaskKey(mask_key))
     if spec.naming or item.rename:
-        yield partial(_rename, item.rename, spec.naming)
+        yield partial(rename_column, item.rename, spec.naming, item.namer.naming.fit_column)
     if item.types or spec.type_map:
         yield partial(_choose_type, source, item.types, TypeMap(spec.type_map, source))
     if spec.zero_dates == "null":
@@ -33,10 +33,6 @@ def column_rules(spec: StreamSpec, item: Selected, mask_key: bytes, source: Tabl
 
 def _keep_if_listed(names: Collection[str], column: MappedColumn) -> MappedColumn | None:
     return column if column.source.name in names else None
-
-
-def _rename(names: Mapping[str, str], style: NameStyle | None, column: MappedColumn) -> MappedColumn:
-    return replace(column, name=names.get(column.source.name) or respelled(column.name, style))
 
 
 def _choose_type(table: TableSchema, types: Mapping[str, str], type_map: TypeMap, column: MappedColumn) -> MappedColumn:

@@ -231,6 +231,19 @@ def test_a_window_a_key_and_a_version_go_by_the_sources_names(new_db, tmp_path):
     assert pq.ParquetFile(part).read(["id", "rev"]).to_pydict() == {"id": [1, 1], "rev": [1, 2]}
 
 
+@pytest.mark.parametrize("streams_engine", [None, "generic"])
+def test_swapped_names_hold_in_a_parallel_load_and_in_the_generic_engine(new_db, streams_engine):
+    rows = [(n, -n) for n in range(1, 301)]
+    source, target = make(new_db("postgres"), rows, "id int PRIMARY KEY, n int CHECK (n < 0)"), new_db("postgres")
+    if streams_engine:
+        source.switch_to(streams_engine)
+        target.switch_to(streams_engine)
+    tables = [Table("t", rename={"id": "n", "n": "id"})]
+    for _ in range(2):
+        run(source, target, tables=tables, target_name="{database}", parallelism=2, verify_after=True, **UPSERT)
+    assert target.rows(f"SELECT n, id FROM {target.quote(source.name)} ORDER BY n") == rows
+
+
 def test_write_sql_marks_have_the_targets_names(new_db):
     source, target = make(new_db("sqlite"), [(1, 10)]), make(new_db("sqlite"))
     tables = [Table("t", rename={"id": "n", "n": "id"})]

@@ -21,7 +21,7 @@ from ...core.schema import (
     TableSchema,
     index_on,
 )
-from ...core.sqltext import mentioned, tokens
+from ...core.sqltext import mentioned
 from ...core.state import TargetState
 from ...core.types import DataType, Kind
 from ..sql.design import Designer
@@ -194,7 +194,7 @@ class MySqlDesigner(Designer):
 
     def _expression_default(self, draft: Draft, column_name: str, default: Default) -> Default | None:
         """The default, changed to call the copy's own sequence. None if it needs something that the copy lacks."""
-        if reason := self._why_default_is_impossible(draft, default):
+        if reason := self._why_default_is_impossible(default):
             problem = f"The default of column {column_name!r}, {default.sql}, is left out: {reason}."
             self._warn("default_lost", draft.table.name, problem, column=column_name)
             return None
@@ -204,13 +204,7 @@ class MySqlDesigner(Designer):
         copied = self._copied_sequence(draft, sequence)
         return replace(default, sql=default.sql.replace(sequence.spelling, copied.spelling), needs=(copied,))
 
-    def _why_default_is_impossible(self, draft: Draft, default: Default) -> str | None:
-        without_sequences = default.sql
-        for sequence in default.needs:
-            without_sequences = without_sequences.replace(sequence.spelling, "")
-        for token in tokens(without_sequences, self._engine):
-            if token.text[0] in '`"' and not draft.table.column(token.name):
-                return f"it uses the column {token.name!r}, which columns omits"
+    def _why_default_is_impossible(self, default: Default) -> str | None:
         for sequence in default.needs:
             if sequence.definition is None:
                 return f"the account can't read the sequence {sequence.name}. Grant it SELECT on that"

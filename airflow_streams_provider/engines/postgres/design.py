@@ -7,7 +7,7 @@ from typing import Final
 from ...core.dialect import Draft
 from ...core.enums import is_enum
 from ...core.findings import error, warning
-from ...core.names import cut, derived
+from ...core.names import derived
 from ...core.schema import Check, Column, Default, Dependency, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned
 from ...core.state import TargetState
@@ -15,7 +15,7 @@ from ...core.types import MOMENTS, DataType, Kind
 from ..sql.design import Designer
 from . import enums, types
 from .facts import postgres_facts
-from .limits import MOST_INDEX_COLUMNS, NAME_BYTES, SYSTEM_COLUMNS, check_limits, with_distinct_names
+from .limits import MOST_INDEX_COLUMNS, SYSTEM_COLUMNS, check_limits, column_name, with_distinct_names
 from .objects import needs_of, with_indirect_needs
 from .placement import Placer, respelled
 from .syntax import PostgresSyntax
@@ -48,7 +48,7 @@ class PostgresDesigner(Designer):
         self.findings.append(warning(code, draft.table.name, problem, column=column))
 
     def fit(self, name: str) -> str:
-        return SYSTEM_COLUMNS.get(name) or cut(name, NAME_BYTES)
+        return column_name(name)
 
     def column_name_key(self, name: str) -> str:
         return name

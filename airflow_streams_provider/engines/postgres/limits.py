@@ -18,6 +18,11 @@ _MOST_COLUMNS: Final = 1600
 Named = TypeVar("Named", Index, Check, ForeignKey)
 
 
+def column_name(name: str) -> str:
+    """The name that a new column gets."""
+    return SYSTEM_COLUMNS.get(name) or cut(name, NAME_BYTES)
+
+
 def check_limits(table: TableSchema) -> Iterator[Finding]:
     if len(table.columns) > _MOST_COLUMNS:
         yield error(

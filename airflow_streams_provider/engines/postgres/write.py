@@ -24,7 +24,7 @@ from .ddl import PostgresDialect
 from .drops import DropKeeper
 from .index_settings import read_index_settings
 from .inspection import Inspector
-from .limits import NAME_BYTES
+from .limits import NAME_BYTES, column_name
 from .privileges import make_private
 from .read import PostgresSource
 from .sequences import advance_sequences
@@ -61,7 +61,7 @@ class PostgresTarget(SqlTarget):
         return str(self.session.endpoint.database.schema or self.session.current_schema)
 
     def naming(self) -> Naming:
-        return Naming(self.default_schema(), True, lambda name: cut(name, NAME_BYTES), str)
+        return Naming(self.default_schema(), True, lambda name: cut(name, NAME_BYTES), str, fit_column=column_name)
 
     def identity(self) -> str:
         return str(self.session.identity)
