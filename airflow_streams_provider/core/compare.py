@@ -177,7 +177,8 @@ def lacking_checks(wanted: TableSchema, found: TableSchema) -> tuple[Check, ...]
 
 def lacking_foreign_keys(wanted: TableSchema, found: TableSchema) -> tuple[ForeignKey, ...]:
     def mark(key: ForeignKey) -> object:
-        return str(key.link).casefold(), key.cascades and key.on_delete
+        action = key.on_delete.replace('"', "")  # a server prints SET NULL ("a") without the needless quotes
+        return str(key.link).casefold(), key.cascades and action
 
     present = {mark(key) for key in found.foreign_keys}
     return tuple(key for key in wanted.foreign_keys if mark(key) not in present)

@@ -173,7 +173,7 @@ def test_the_warning_names_the_cause_for_which_a_definition_is_left_out():
     index = Index("i", (IndexPart(expression="XMLELEMENT(NAME date, id)"),))
     source = [replace(source, indexes=(*source.indexes, index))]
     warned(
-        plan(source, exclude_columns=["a", "b"]),
+        plan(source, tables=[Table("t", columns=["id", "date"])]),
         "check t_a_check is left out: it uses the column 'a', which is not copied",
     )
     warned(plan(source, tables=[Table("t", types={"a": "bigint"})]), "'a', which gets another type")

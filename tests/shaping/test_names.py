@@ -72,7 +72,7 @@ def whole_definition(db):
     ]
 
 
-@pytest.mark.parametrize("seed", range(8 if SOAK else 1))
+@pytest.mark.parametrize("seed", range(8) if SOAK else [2])
 @on(*ENGINES)
 def test_a_renamed_copy_is_defined_as_the_copy_of_a_table_with_those_names(new_db, engine, seed):
     random = Random(seed)
