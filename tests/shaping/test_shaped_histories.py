@@ -22,6 +22,8 @@ if SOAK:
     ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in ("postgres", "mariadb", "sqlite")]
     CASES = [(*route, mode, seed) for route in ROUTES for mode in MODES for seed in range(SOAK)]
 BODY_FILTERS = ["body < '8'", "length(body) < 9"]
+# With either, PostgreSQL's log has every value. With the first, it has the old values of the key alone.
+WHOLE_VALUES = ["ALTER body SET STORAGE PLAIN", "ALTER body SET STORAGE PLAIN", "REPLICA IDENTITY FULL"]
 LEAVES = ("badges", "desks", "rooms")  # no foreign key refers to them
 
 
@@ -96,10 +98,8 @@ class TableModel:
 class Tenant:
     """A source, its stream, and the model of its rows in the target."""
 
-    def __init__(self, source, target, shapes, options, *, logs_whole_rows):
-        source.run(*SCHEMA, *FIRST_ROWS)
-        if logs_whole_rows and source.engine == "postgres":
-            source.run(*(f"ALTER TABLE {table} REPLICA IDENTITY FULL" for table in COLUMNS))
+    def __init__(self, source, target, shapes, options, alterations):
+        source.run(*SCHEMA, *(f"ALTER TABLE {table} {clause}" for table, clause in alterations.items()), *FIRST_ROWS)
         self.replica = ShapedReplica(source, target, tables=[shape.options() for shape in shapes], **options)
         if any(table.mask for table in self.replica.options["tables"]):
             self.replica.options["mask_key"] = self.replica.key()
@@ -167,9 +167,10 @@ def make_tenants(new_db, chance, case, *, may_copy):
     options["foreign_keys"] = chance.random() < 0.7
     tenants = chance.choice(["", "a", "ab"] if SOAK else ["a"])
     shards = [{"shard": {"tenant": name}} for name in tenants] or [{}]
-    return [
-        Tenant(new_db(source_engine), target, shapes, options | shard, logs_whole_rows=not may_copy) for shard in shards
-    ]
+    alterations = {}
+    if source_engine == "postgres" and not may_copy:
+        alterations = {table: chance.choice(WHOLE_VALUES) for table in COLUMNS}
+    return [Tenant(new_db(source_engine), target, shapes, options | shard, alterations) for shard in shards]
 
 
 def case_id(case):
