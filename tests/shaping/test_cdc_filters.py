@@ -277,3 +277,14 @@ def test_a_partition_that_logs_less_than_its_table_is_not_trusted(from_postgres)
 
     assert totals(report)[0] == 0
     assert_filtered(from_postgres, "region IS NULL")
+
+
+@pytest.mark.parametrize("target", ["postgres", "mariadb", "sqlite"] if SOAK else ["postgres"])
+def test_a_foreign_key_that_the_target_keeps_deletes_no_child_of_a_row_that_leaves(new_db, target):
+    replica = Replica(new_db("mariadb"), new_db(target))
+    replica.run(*ORDERS, *LINES)
+
+    with pytest.raises((DataError, PolicyError), match="lines_"):
+        replica.run(tables=[Table("orders", where=EU), "lines_"])
+
+    assert replica.target.all("lines_") == replica.source.all("lines_")
