@@ -16,6 +16,7 @@ from ..core.errors import PolicyError
 from ..core.schema import Column, TableName, TableSchema
 from ..core.table_request import TableRequest
 from .change_writer import Collations
+from .log_filters import FilteringLog
 
 INSERT: Final = 0
 UPDATE: Final = 1
@@ -168,7 +169,7 @@ class SnapshotSource(Protocol):
     def open_snapshot(self, selected: Sequence[TableRequest]) -> None: ...
 
 
-class ChangeLog(Protocol):
+class ChangeLog(FilteringLog, Protocol):
     """A source's log of changes, on a connection of its own."""
 
     logs_cascades: bool  # the changes that foreign keys' actions make

@@ -1,7 +1,7 @@
 """What a source's log is asked when a stream takes only some of a table's rows or columns."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -17,9 +17,8 @@ class Selection(NamedTuple):
     needs_old_values: str | None  # why the log must hold the earlier values of the filter's columns, if it must
 
 
-@runtime_checkable
 class FilteringLog(Protocol):
-    """Every `ChangeLog` is one."""
+    """A part of `ChangeLog`."""
 
     def selection_problems(self, selections: Sequence[Selection]) -> list[str]:
         """What keeps the log from giving these rows and columns, each with its remedy. Changes nothing."""

@@ -14,6 +14,7 @@ SOAK = bool(os.environ.get("STREAMS_SOAK"))
 ROUTES = [("postgres", "sqlite"), ("mariadb", "sqlite")]
 if SOAK:
     ROUTES += [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "postgres"), ("mysql", "mysql")]
+soak_only = pytest.mark.skipif(not SOAK, reason="It takes too long for every run.")
 EU = "region = 'eu'"
 ORDERS = (
     "CREATE TABLE orders (id integer PRIMARY KEY, region varchar(20), body text)",
@@ -76,7 +77,8 @@ def test_rows_enter_and_leave_also_with_a_new_key_and_leave_no_ghosts(replica):
     assert_filtered(replica, live="gone IS NULL")
 
 
-@pytest.mark.parametrize("target", ["doris", "generic"] if SOAK else ["doris"])
+@soak_only
+@pytest.mark.parametrize("target", ["doris", "generic"])
 def test_rows_enter_and_leave_in_other_kinds_of_target(new_db, doris, target):  # noqa: F811
     replica = Replica(new_db("postgres"), doris if target == "doris" else new_db("postgres").switch_to(target))
     start(replica)
@@ -138,7 +140,7 @@ def test_a_row_that_the_target_cannot_hold_is_left_out_with_where(new_db):
     assert replica.target.all("days") == []
 
 
-@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("is_full", [False, True] if SOAK else [False])
 def test_a_row_that_comes_back_does_not_keep_its_old_large_value(from_postgres, is_full):
     setup = [f"UPDATE orders SET body = '{LARGE}'", *([FULL] if is_full else [])]
     assert ("REPLICA IDENTITY FULL avoids" in warnings(start(from_postgres, *setup, soft_delete="gone"))) != is_full
@@ -198,6 +200,7 @@ def test_append_takes_a_row_that_enters_and_stops_at_one_that_leaves(from_mariad
         from_mariadb.run("UPDATE orders SET region = 'us' WHERE id = 2")
 
 
+@soak_only
 def test_streams_with_different_filters_fill_their_own_shards(new_db):
     source, target = new_db("postgres").run(*ORDERS), new_db("postgres")
     replica = Replica(source, target)
@@ -261,6 +264,7 @@ def test_a_filter_on_a_generated_column_needs_its_values_in_the_log(replica):
         assert_filtered(replica, "twice > 4")
 
 
+@soak_only
 def test_a_partition_that_logs_less_than_its_table_is_not_trusted(from_postgres):
     from_postgres.options["tables"] = [Table("orders", where="region IS NULL")]
     from_postgres.run(
@@ -279,7 +283,8 @@ def test_a_partition_that_logs_less_than_its_table_is_not_trusted(from_postgres)
     assert_filtered(from_postgres, "region IS NULL")
 
 
-@pytest.mark.parametrize("target", ["postgres", "mariadb", "sqlite"] if SOAK else ["postgres"])
+@soak_only
+@pytest.mark.parametrize("target", ["postgres", "mariadb", "sqlite"])
 def test_a_foreign_key_that_the_target_keeps_deletes_no_child_of_a_row_that_leaves(new_db, target):
     replica = Replica(new_db("mariadb"), new_db(target))
     replica.run(*ORDERS, *LINES)

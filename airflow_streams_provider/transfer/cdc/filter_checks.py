@@ -7,12 +7,11 @@ from ...core.cdc.tasks import key_of
 from ...core.findings import Finding, error
 from ...core.table_job import TableJob
 from ...engines.changes import ChangeLog
-from ...engines.log_filters import FilteringLog, Selection
+from ...engines.log_filters import Selection
 from ...engines.values.computed import stored_columns
 
 
 def selection_problems(tables: Sequence[TableJob], log: ChangeLog, *, initial_load: bool) -> Iterator[Finding]:
-    assert isinstance(log, FilteringLog)
     for problem in log.selection_problems([_selection(table, initial_load=initial_load) for table in tables]):
         yield error("selection_not_in_log", None, problem)
 

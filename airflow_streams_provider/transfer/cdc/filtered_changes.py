@@ -22,7 +22,6 @@ from ...core.schema import Column, TableName
 from ...core.table_job import TableJob
 from ...engines.change_writer import ChangeWriter
 from ...engines.changes import DELETE, INSERT, UPDATE, ChangeLog, Changes, Mask
-from ...engines.log_filters import FilteringLog
 from ...engines.values.forms import batch_of
 from .filter_membership import LiveKeys, Membership, MembershipFinder
 from .live_keys import live_keys
@@ -41,7 +40,6 @@ class RowFilters:
         *,
         initial_load: bool,
     ) -> None:
-        assert isinstance(log, FilteringLog)
         self._log = log
         self._writer = writer
         self._load_for = load_for
