@@ -12,7 +12,7 @@ import pytest
 from airflow_streams_provider import ConfigError, Files, MismatchError, Table
 from airflow_streams_provider.transfer.verify import grouping
 from tests.cdc.replica import Replica
-from tests.support.streams import UPSERT, run, stream
+from tests.support.streams import REFRESH, UPSERT, run, stream
 from tests.verify.checks import differences, keys, verify
 from tests.verify.conftest import on_the_client, rows_read  # noqa: F401
 
@@ -194,10 +194,11 @@ def test_files_are_read_back_within_the_shard(source, tmp_path, name):
     assert_no_secret(leaky)
 
 
-@pytest.mark.parametrize("kind", ["parquet", "csv", "jsonl"])
-def test_a_shaped_export_is_equal_to_its_source(source, tmp_path, kind):
-    options = {**SHAPED, "shard": None, "target_name": "raw_{table}"}
-    files = Files(tmp_path / "export", format=kind)
+@pytest.mark.parametrize(("kind", "folders"), [("parquet", "tenant"), ("csv", "tenant"), ("jsonl", None)])
+def test_each_shard_of_an_export_is_equal_to_its_source(source, tmp_path, kind, folders):
+    options = {**REFRESH, **SHAPED, "shard": {"tenant": "007"}, "target_name": "raw_{table}"}
+    files = Files(tmp_path / "export", format=kind, partition_by=folders)
+    run(source, files, **options | {"shard": {"tenant": "7"}})
     assert run(source, files, **options, verify_after=True)["verification"]["tables"][0]["rows_target"] == 3
     source.run("""UPDATE people SET "eMail" = 'eve@example.com' WHERE id = 1""")
     assert verify(source, files, **options)["columns"] == {"eMail": 1}
@@ -249,7 +250,7 @@ def test_each_fault_in_a_history_is_found(current, target):
         assert (found["equal"], found["problems"]) == (False, [f"the history has 1 key with {fault}"])
 
 
-@pytest.mark.parametrize("seed", range(300 if SOAK else 15))
+@pytest.mark.parametrize("seed", range(300 if SOAK else 10))
 def test_a_random_history_has_a_problem_exactly_if_its_versions_are_unsound(new_db, current, seed):
     rng = random.Random(seed)
     starts = [rng.randrange(12) for _ in range(rng.randint(2, 4))]

@@ -145,7 +145,10 @@ class Folder:
             table = pyarrow.csv.read_csv(path) if path.suffix == ".csv" else pyarrow.parquet.ParquetFile(path).read()
             yield from zip(*table.to_pydict().values(), strict=True)
 
-    def look(self, names, select=None):
+    def look(self, names, tenant=None):
+        """`tenant` chooses a shard, whose column is the first."""
+        if tenant:
+            return {name: _as_text(row[1:4] for row in self._read(name) if row[0] == tenant) for name in names}
         return {name: _as_text(row[:3] for row in self._read(name)) for name in names}
 
     def is_publishing(self):

@@ -36,7 +36,7 @@ class Shaping:
                 found[str(key), day, note] += 1
         return found
 
-    def select(self, tenant="own", live=True):
+    def select(self, tenant, live):
         conditions = [f"tenant = '{tenant}'"] if self.sharded else ["1 = 1"]
         if self.keeps:
             stamp = "_valid_to" if self.keeps == "versions" else "gone_at"
@@ -59,7 +59,7 @@ def add_shaping(random, scenario):
         prefix=random.choice(["", "raw_"]),
         note=random.choice(["note", "memo"]),
         hashes=random.random() < 0.6,
-        sharded=bool(is_database and has_run_alike and random.random() < 0.7),
+        sharded=bool(has_run_alike and random.random() < 0.7),
         keeps=random.choice(kept),
         filters=scenario.is_cdc and options["write_mode"] == "upsert" and random.random() < 0.5,
     )
@@ -104,9 +104,13 @@ class ShapedTarget:
     def __getattr__(self, name):
         return getattr(self._target, name)
 
-    def look(self, names, **rows):
+    def look(self, names, tenant="own", live=True):
         prefix = self._shaping.prefix
-        seen = self._target.look([prefix + name for name in names], self._shaping.select(**rows))
+        tables = [prefix + name for name in names]
+        if self.engine == "files":
+            seen = self._target.look(tables, tenant if self._shaping.sharded else None)
+        else:
+            seen = self._target.look(tables, self._shaping.select(tenant, live))
         return {name.removeprefix(prefix): found for name, found in seen.items()}
 
     def contents(self):
@@ -162,7 +166,7 @@ def _states_of_load(scenario, name):
     was_loaded = earlier and not earlier.get("structure_only") and name in [table.name for table in earlier["tables"]]
     old = scenario.old[name] if was_loaded and options["schema_policy"] != "drop_and_recreate" else []
     new = scenario.new[name]
-    if old and scenario.has_cursor:
+    if old and scenario.has_cursor and options["schema_policy"] != "evolve":  # a new column makes it start over
         new = [row for row in new if row[0] >= old[-1][0]]
     old_keys, new_keys = _keys(old), _keys(new)
     unmatched = [row for row in old if row[0] not in new_keys]

@@ -16,8 +16,8 @@ from .trial import Trial
 pytestmark = pytest.mark.xdist_group("soak")
 
 
-# One of each fault, and those that have found something.
-_SHORT = [*range(10), 106, 268, 712]
+# One of each fault, those that have found something, and a sharded history under CDC.
+_SHORT = [*range(10), 106, 268, 712, 10172]
 
 
 def _seeds():
