@@ -1,6 +1,7 @@
 """Counts rows on both sides, to refuse a write that would lose too many."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from ..core.findings import Finding, error
@@ -8,13 +9,17 @@ from ..core.plan import CheckShrink, Plan
 from ..core.remedies import Remedy
 from ..core.schema import TableName
 from ..engines.base import Source, Target
+from ..engines.values.computed import stored_columns
 
 
 def run_guards(plan: Plan, source: Source, target: Target, staged: Mapping[TableName, int] | None) -> Iterator[Finding]:
     """`staged` counts the rows that were read already, so that the source need not."""
 
     def count_incoming(guard: CheckShrink, limit: int | None) -> int:
-        return source.count(guard.read, limit) if staged is None else staged[guard.scope.table.name]
+        if staged is not None:
+            return staged[guard.scope.table.name]
+        # A file is parsed as it is counted, and it has none of the columns that the stream computes.
+        return source.count(replace(guard.read, columns=stored_columns(guard.read.columns)), limit)
 
     for step in plan.steps:
         if isinstance(step, CheckShrink):

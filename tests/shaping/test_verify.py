@@ -355,8 +355,8 @@ def test_the_write_and_the_verification_hash_each_type_alike(new_db, engine):
 def test_a_file_is_hashed_and_renamed_as_in_its_load(target, tmp_path):
     (tmp_path / "t.csv").write_text("Id,zipCode,netTotal,bornOn\n1,007,1.50,2001-02-03\n2,12,3,\n")
     tables = [Table("t", primary_key="Id", types={"netTotal": "varchar(9)"})]
-    options = {**UPSERT, "naming": "snake_case", "mask": {"zip*": "hash", "born*": "hash"}, "mask_key": "pepper"}
-    for _ in range(2):  # the second time, the target's types are known
+    options = {**REFRESH, **SHAPED, "mask": {"zip*": "hash", "born*": "hash"}, "exclude_columns": None}
+    for _ in range(2):  # the second time, the target's types are known, and a guard counts the file's rows
         run(Files(tmp_path / "t.csv"), target, tables=tables, **options, verify_after=True)
     target.run("UPDATE t SET net_total = '1.5' WHERE id = 1", f"UPDATE t SET zip_code = '{hashed('7')}' WHERE id = 1")
     assert verify(Files(tmp_path / "t.csv"), target, tables=tables, **options)["columns"] == {
