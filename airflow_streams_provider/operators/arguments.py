@@ -12,10 +12,13 @@ from ..stream import Stream
 
 # An operator takes these options of `Stream` as arguments of its own. All others reach it inside `stream=`.
 SHAPING_ARGUMENTS: Final = (
-    *("target_name", "naming", "exclude_columns", "mask", "mask_key", "type_map", "loaded_at", "shard"),
-    *("soft_delete", "delete_missing"),
+    *("target_name", "naming", "exclude_columns", "mask", "mask_key"),
+    *("type_map", "loaded_at", "shard", "soft_delete"),
 )
-STREAM_ARGUMENTS: Final = ("source", "target", "tables", "name", "schema_policy", "write_mode", *SHAPING_ARGUMENTS)
+STREAM_ARGUMENTS: Final = (
+    *("source", "target", "tables", "name", "schema_policy", "write_mode", "delete_missing"),
+    *SHAPING_ARGUMENTS,
+)
 TEMPLATED_ARGUMENTS: Final = tuple(name for name in STREAM_ARGUMENTS if name in Stream.templated)
 LITERAL_ARGUMENTS: Final = tuple(name for name in STREAM_ARGUMENTS if name not in Stream.templated)
 

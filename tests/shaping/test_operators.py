@@ -78,8 +78,8 @@ def test_every_operator_and_the_group_make_the_same_stream_and_look_up_no_connec
 
 
 def test_default_args_add_the_shaping_that_a_stream_leaves_unset():
-    own = Stream(**ENDS, **KEEP, naming="lower")
-    with new_dag(default_args={"mask": {"ssn": "null"}, "naming": "snake_case", "write_mode": "append"}) as dag:
+    own = Stream(**ENDS, **KEEP, naming="lower", write_mode="upsert")
+    with new_dag(default_args={"mask": {"ssn": "null"}, "naming": "snake_case", "delete_missing": True}) as dag:
         LoadOperator(task_id="load", stream=own)
         StreamTaskGroup("group", stream=own)
     assert [t._build_stream() for t in dag.tasks] == [own.replace(mask={"ssn": "null"})] * 5
