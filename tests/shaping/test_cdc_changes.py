@@ -167,7 +167,7 @@ def test_given_changes_are_shaped(new_db):
     target.run(
         "CREATE TABLE raw_app_user (tenant text, id integer, e_mail text, n integer, at timestamptz, "
         "PRIMARY KEY (tenant, id))",
-        "INSERT INTO raw_app_user VALUES ('a', 1, 'old', 1), ('a', 2, 'old', 2), ('b', 1, 'b', 1), ('b', 2, 'b', 2)",
+        "INSERT INTO raw_app_user VALUES ('b', 1, 'b', 1), ('b', 2, 'b', 2)",
     )
     changes = [
         {"op": "update", "id": 1, "n": 9},
@@ -180,9 +180,11 @@ def test_given_changes_are_shaped(new_db):
     mistyped = given.replace(mask={"emial": "hash"})
     with pytest.raises(PolicyError, match="'emial' matches no column"):
         mistyped.runner().apply_changes(Job(mistyped), changes)
-    given.runner().apply_changes(Job(given), changes)
+    first = [{"op": "insert", "id": number, "eMail": "old", "pw": "secret", "n": number} for number in (1, 2)]
+    for batch in (first, changes):
+        given.runner().apply_changes(Job(given), batch)
     assert target.rows("SELECT tenant, id, e_mail, n, at IS NULL FROM raw_app_user ORDER BY 1, 2") == [
-        ("a", 1, "old", 9, False),
+        ("a", 1, hashed("old"), 9, False),
         ("a", 3, hashed("c@x"), 3, False),
         ("b", 1, "b", 1, True),
         ("b", 2, "b", 2, True),

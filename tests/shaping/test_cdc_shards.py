@@ -89,7 +89,7 @@ def test_what_cannot_be_shared_stops_one_stream_and_changes_nothing(new_db, sour
     assert_equal(b)
     if target != "sqlite":
         how = "ALTER COLUMN n TYPE" if target == "postgres" else "MODIFY n"
-        a.target.run(f"ALTER TABLE users {how} varchar(20)")
+        a.target.run("ALTER TABLE users DROP CONSTRAINT small", f"ALTER TABLE users {how} varchar(20)")
         typed = [Table("users", types={"n": "varchar(20)"}), Table("orders", primary_key=["id"])]
         a.run(tables=typed)
         b.run("UPDATE users SET n = 9 WHERE id = 1", tables=typed)
@@ -108,7 +108,7 @@ def test_only_a_shards_own_rows_are_archived(new_db):
 
 @pytest.mark.parametrize("target", ["postgres", "mariadb"])
 def test_streams_that_follow_at_once_take_turns_and_meet_each_others_alters(new_db, target):
-    tenants = start(new_db, "postgres", target, "abcdefgh" if SOAK else "ab")
+    tenants = start(new_db, "mariadb", target, "abcdefgh" if SOAK else "ab")
     *migrating, follower = tenants
     with ThreadPoolExecutor(len(tenants)) as pool:
         list(pool.map(lambda tenant: tenant.run(), tenants))
@@ -128,7 +128,7 @@ def test_streams_that_follow_at_once_take_turns_and_meet_each_others_alters(new_
             assert_equal(*tenants)
         finally:  # a type that can't be shared ends the run
             stop = "INSERT INTO users VALUES (99, 'stop', 0)"
-            follower.source.run("ALTER TABLE users DROP CONSTRAINT small, ALTER COLUMN n TYPE text", stop)
+            follower.source.run("ALTER TABLE users DROP CONSTRAINT small, MODIFY n text", stop)
         assert "other shards share the table" in str(outcome.exception())
 
 

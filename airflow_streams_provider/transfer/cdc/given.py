@@ -5,6 +5,7 @@ It runs as a load of one table, so it has a load's schema policy and ledger, and
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 from ...core import plan as p
@@ -26,8 +27,7 @@ from ...engines.base import ReplicaTarget, Source
 from ...engines.changes import DELETE, Changes
 from ...engines.records import read_changes
 from ..execute import Execution
-from ..ledger import Ledger
-from ..prepare import Prepared
+from ..prepare import plan_with_ledger
 from ..progress import Progress
 from ..rejects import RejectLog
 from ..report import Report, row_counts
@@ -68,8 +68,8 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     target.lock([table.target], task.request)
     state = inspect_target(task, [table], target)
     _check_mask_rules(table, changes, state)
-    ledger = Ledger(task, target, state, [table.target])
-    plan = make_plan(task, [table], ledger.with_history(), target.dialect)
+    prepared = plan_with_ledger(task, [table], state, target, partial(make_plan, task, [table], dialect=target.dialect))
+    plan = prepared.plan
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
     if planned.is_new and not steps:  # the plan would fill a staging table and swap it in, which takes a source
@@ -91,7 +91,7 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     )
     if planned.load:
         steps.append(p.Copy(Phase.WRITE, planned.load, table.target))
-    report = Execution(Prepared(task, replace(plan, steps=tuple(steps)), ledger), mover).run()
+    report = Execution(replace(prepared, plan=replace(plan, steps=tuple(steps))), mover).run()
     report["tables"][0] |= counts
     return report
 
