@@ -6,8 +6,9 @@ from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, NamedTuple, Self
 
+from .masking import key_fingerprint
 from .names import digest
-from .schema import Column, TableSchema
+from .schema import Column, Hash, TableSchema
 from .types import MOMENTS
 
 
@@ -103,10 +104,15 @@ def new_cursor(setting: CursorSetting, copied: TableSchema, where: str | None, q
     column = setting.column
     # A file's types follow its values, and say nothing of the rows that were read before.
     columns = sorted((one.name, "" if copied.loose else str(one.type)) for one in copied.columns)
+    masks = sorted(_mask_of(one) for one in copied.columns if one.name in copied.covered)
     signature = Signature(
         digest(copied.name, column.name, column.type.kind, where, query),
-        columns=digest(*columns, *sorted(setting.renamed)),
+        columns=digest(*columns, *sorted(setting.renamed), *masks),
         write_mode=str(mode),
     )
     origin = {digest(name, length=8): digest(version, length=8) for name, version in setting.origin}
     return Cursor(column, signature, origin)
+
+
+def _mask_of(column: Column) -> tuple[str, str]:
+    return column.name, key_fingerprint(column.computed.key) if isinstance(column.computed, Hash) else "null"

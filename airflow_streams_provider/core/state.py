@@ -90,6 +90,7 @@ class TargetState:
     grants: Mapping[tuple[Right, TableName], str] = field(default_factory=dict)  # the remedy for each missing right
     empty_shards: frozenset[TableName] = frozenset()  # they have rows, but none of this stream's shard
     shared_by: Mapping[TableName, tuple[str, ...]] = field(default_factory=dict)  # the columns of its rows' shards
+    blank_columns: frozenset[tuple[TableName, str]] = frozenset()  # known to be NULL in all of this stream's rows
     leftovers: frozenset[TableName] = frozenset()
     protected: bool = False
     read_only: bool = False  # as a replica is

@@ -1,18 +1,21 @@
-"""Refuses a rule of `exclude_columns` or `mask` that matches no column, before any row is read."""
+"""What the checks of `exclude_columns` and `mask` must ask the source and the target, before any row is read."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from ..core.dialect import Storage
 from ..core.errors import ConfigError
 from ..core.job import Job
 from ..core.listing import Listing, TableFinder
 from ..core.mask_selection import unmatched_problem, unmatched_rules
 from ..core.masking import MaskRule
-from ..core.planning.mask_record import remembered_columns
-from ..core.schema import TableSchema
+from ..core.plan import Plan
+from ..core.planning.mask_record import OLD_VALUES_CODES, remembered_columns
+from ..core.schema import TableName, TableSchema
 from ..core.state import TableHistory, TargetState
 from ..core.table_job import TableJob
 from ..core.table_request import TableRequest
-from ..engines.base import Source, SqlDatabase
+from ..engines.base import Source, SqlDatabase, Target
 
 
 def check_rules(
@@ -48,3 +51,24 @@ def _all_columns(source: Source, listing: Listing) -> set[str]:
     readable = [relation for relation in TableFinder(listing).discovered() if relation.visible and not relation.grant]
     tables = source.describe([TableRequest(source=relation, target=relation.name) for relation in readable])
     return {name for table in tables for name in table.by_name}
+
+
+def blank_columns(
+    plan: Plan, tables: Sequence[TableJob], state: TargetState, target: Target
+) -> frozenset[tuple[TableName, str]]:
+    """Of the columns that the plan refuses for what earlier runs wrote, those that turn out to hold only NULL.
+
+    Another task or shard may have added such a column, or the user may have cleared it.
+    """
+    doubted = [(found.table, found.column) for found in plan.findings if found.code in OLD_VALUES_CODES]
+    if not doubted or target.dialect.capabilities.storage is Storage.FILES:  # files are counted by their manifest
+        return frozenset()
+    jobs = {table.target: table for table in tables}
+    blank = set()
+    for table, name in doubted:
+        assert table and name
+        schema = state.tables[table].schema
+        rows = jobs[table].own_rows(schema)
+        if target.count(rows) == target.count(replace(rows, equal=(*rows.equal, (schema.by_name[name], None)))):
+            blank.add((table, name))
+    return frozenset(blank)

@@ -24,7 +24,7 @@ from ..engines.schemaless import SchemalessSource
 from .expected import expected_tables
 from .guards import run_guards
 from .ledger import Ledger
-from .masking import check_rules
+from .masking import blank_columns, check_rules
 from .progress import Progress
 from .source_clock import snapshot_time
 from .watermarks import blind_spots, take_watermarks, with_origins
@@ -116,6 +116,9 @@ def plan_with_ledger(
     ledger = Ledger(task, target, state, [table.target for table in tables])
     state = replace(ledger.with_history(), empty_shards=_empty_shards(tables, state, target))
     plan = planner(state)
+    if blank := blank_columns(plan, tables, state, target):
+        state = replace(state, blank_columns=blank)
+        plan = planner(state)
     # An earlier try's rows stand only while some of them are still there.
     if gone := {t.name for t in plan.tables if t.done_within and not target.count(t.done_within, limit=1)}:
         receipts = {name: receipt for name, receipt in state.receipts.items() if name not in gone}

@@ -79,7 +79,10 @@ def test_each_database_gives_the_canonical_form(new_db, engine, way):
     insert, forms = every_type(source)
     source.run(insert(1)).switch_to(way)
     if way == "standard":  # it knows no type of an engine's or a user's own, and so refuses to hash one
-        forms = {name: form for name, form in forms.items() if name not in ("c_address", "c_label", "c_own")}
+        unknown = (
+            ("c_address", "c_label", "c_own") if engine == "postgres" else ("c_whole", "c_yes", "c_label", "c_clock")
+        )
+        forms = {name: form for name, form in forms.items() if name not in unknown}
     stream = masked(source, target, tables=[Table("t", columns=["n", *forms])], mask={"c_*": "hash"})
     stream.run()
     assert row_of(target, forms) == hashes(forms)

@@ -205,8 +205,7 @@ def test_nothing_shows_in_airflow(new_db, run_dag, monkeypatch, tmp_path, capfd)
     use_key(monkeypatch)
     source, target = new_db("postgres"), new_db("postgres")
     source.run("CREATE TABLE t (v text PRIMARY KEY, n int)", "CREATE TABLE u (n int)").insert("t", [(SECRET, 1)])
-    options = {"source": source.id, "target": target.id, "mask_key": "mask_key", "report_to": f"{tmp_path}/"}
-    options |= RULES[0] | RECREATE
+    options = {"stream": masked(source, target, report_to=f"{tmp_path}/", **RULES[0], **RECREATE)}
     with DAG("masked") as dag:
         StreamTaskGroup("g", split=True, verify_after=True, **options)
         LoadOperator(task_id="bad", tables=[Table("t", target_name="bad", where=FAILING["postgres"])], **options)

@@ -7,6 +7,7 @@ import pytest
 from airflow_streams_provider import ConfigError, Files, PolicyError, Query, Table
 from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
+from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.transfer import split
 from tests.shaping.masks import KEY, SECRET, hashed, masked, use_key
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, warnings
@@ -127,11 +128,11 @@ MODES = {
     "history": EVOLVE | {"write_mode": "history"},
     "soft_delete": EVOLVE | {"delete_missing": True, "soft_delete": "gone_at"},
 }
-CHANGES = [(a, b) for a in RULES for b in RULES if a != b and a != "exclude" and {a, b} != {"null", "exclude"}]
+CHANGES = [(a, b) for a in RULES for b in RULES if a != b and a not in ("null", "exclude")]
 CASES = [(*change, mode) for change in CHANGES for mode in MODES]
 
 
-@pytest.mark.parametrize(("before", "after", "mode"), CASES if SOAK else CASES[::6])
+@pytest.mark.parametrize(("before", "after", "mode"), CASES if SOAK else CASES[::7])
 def test_a_changed_rule_is_refused_until_the_old_values_are_gone(source, target, monkeypatch, before, after, mode):
     def run(rule):
         use_key(monkeypatch, KEY + rule)
@@ -252,3 +253,53 @@ def test_a_split_load_stores_no_key_and_mixes_no_keys(new_db, monkeypatch):
     use_key(monkeypatch, KEY + "2")
     stream.runner().publish(Job(stream), parts[0]["token"])
     assert set(target.all("t")) == {(hashed(f"{SECRET}{n}", KEY + "2"),) for n in range(4)}
+
+
+def test_given_changes_are_masked_and_a_later_batch_may_lack_the_column(target):
+    def apply(changes, **rule):
+        stream = masked(target, target, mode="cdc", name="n", tables=[Table("t", primary_key="id")], **UPSERT, **rule)
+        stream.runner().apply_changes(Job(stream), changes)
+
+    rows = [{"op": "insert", "id": n, "email": SECRET} for n in (1, 2)]
+    with pytest.raises(ConfigError, match="Did you mean 'email'"):
+        apply(rows, mask={"emial": "hash"})
+    apply(rows, **HASH)
+    apply([{"op": "delete", "id": 1}], **HASH)
+    assert target.all("t") == [(2, hashed(SECRET))]
+
+
+@pytest.mark.parametrize("way", ["whole", "shards"])
+@pytest.mark.parametrize("had_masks", [True, False])
+def test_a_masked_column_may_be_added_by_an_earlier_task(source, target, way, had_masks):
+    options = {"tables": ["users"], "schema_policy": "evolve", "write_mode": "append"}
+    shards = [{"shard": {"tenant": tenant}} for tenant in "ab"] if way == "shards" else [{}]
+    rules = {"email": "hash"} if had_masks else {}
+    for shard in shards:
+        masked(source, target, mask=rules, **options, **shard).run()
+    source.run("ALTER TABLE users ADD phone text DEFAULT '555'", "UPDATE users SET id = 2")
+    for shard in shards:
+        stream = masked(source, target, mask=rules | {"phone": "hash"}, **options, **shard)
+        for phase in (Phase.CREATE, Phase.WRITE):
+            stream.runner().run(Job(stream, phases=frozenset([phase])))
+    assert target.rows("SELECT phone FROM users WHERE id = 2") == [(hashed("555"),)] * len(shards)
+
+
+@pytest.mark.parametrize("before", ["hash", "null"])
+def test_a_cursor_starts_over_to_fill_a_column_that_was_cleared(source, target, monkeypatch, before):
+    source.run("INSERT INTO users VALUES (2, 'b', 2)")
+    masked(source, target, **MODES["cursor"], **RULES[before]).run()
+    target.run("UPDATE users SET email = NULL")
+    use_key(monkeypatch, KEY + "2")
+    masked(source, target, **MODES["cursor"], **HASH).run()
+    assert target.all("users") == [(1, hashed(SECRET, KEY + "2"), 1), (2, hashed("b", KEY + "2"), 2)]
+
+
+def test_files_with_plain_values_take_no_masked_ones_beside_them(source, tmp_path):
+    place = Files(f"{tmp_path}/out/", format="csv")
+    masked(source, place, **KEEP, write_mode="append").run()
+    with pytest.raises(PolicyError, match="may hold unmasked values"):
+        masked(source, place, **KEEP, write_mode="append", **HASH).run()
+    masked(source, place, **REFRESH, **HASH).run()
+    masked(source, place, **KEEP, write_mode="append", **HASH).run()
+    text = "".join(path.read_text() for path in tmp_path.rglob("*") if path.is_file())
+    assert (text.count(hashed(SECRET)), text.count(SECRET), text.count(KEY)) == (2, 0, 0)

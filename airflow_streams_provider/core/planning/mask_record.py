@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Final
 
 from ..column_map import Role
+from ..dialect import Storage
 from ..mask_changes import NO_VALUES, PLAIN, check_renamed, treatment_change, treatment_of
 from ..masking import folded
 from ..plan import Load, TablePlan
@@ -13,6 +14,7 @@ from ..state import TableHistory
 from ..types import Kind, Trait
 from .table_context import TableContext
 
+OLD_VALUES_CODES: Final = ("mask_changed", "hashed_type_changed")
 _WITHOUT_CATALOG: Final = ("duckdb", "records")  # the engines of files and frames, and of given changes
 _MOST_STREAMS: Final = 16  # a stream with no name of its own gets a new one with each templated path
 
@@ -73,17 +75,21 @@ def _checked_rows(table: TableContext, plan: TablePlan, load: Load, record: _Rec
     written = _written_treatments(table, load)
     unwritten = {} if load.mode.only_deletes else _unwritten_treatments(table, plan, record)
     read_as = _inferred_forms(load)
+    blank = {*plan.added_columns, *(name for of, name in table.state.blank_columns if of == table.name)}
     if load.starts_empty:
         record = replace(record, treatments={}, read_as={})
     else:
         rewrites_every_row = load.replaces_all_rows and not load.version
         for name, now in (unwritten if rewrites_every_row else written | unwritten).items():
-            if name not in plan.added_columns:
+            if name not in blank:
                 _check_column(table, load, name, now, read_as.get(name), record)
+            elif record.treatments.get(name) == NO_VALUES and now != NO_VALUES:
+                problem = f"Column {name!r} stays NULL in the rows that this run does not write."
+                table.warn("older_rows_unfilled", problem, column=name)
     if load.mode.only_deletes:
         return record
     treatments = {name: now for name, now in (record.treatments | written | unwritten).items() if now != PLAIN}
-    earlier = {name: form for name, form in record.read_as.items() if name not in plan.added_columns}
+    earlier = {name: form for name, form in record.read_as.items() if name not in blank}
     return replace(record, treatments=treatments, read_as=earlier | read_as)
 
 
@@ -127,9 +133,12 @@ def _check_column(table: TableContext, load: Load, name: str, now: str, form: st
     empty_it = "delete this shard's rows" if table.task.shard else "empty the table"
     remedies: list[Remedy | str] = ["restore the earlier rule and key", f"{empty_it} and load again"]
     is_key = name in (*load.key, *load.target.primary_key)
-    if table.dialect.capabilities.matches_keys and not is_key and not table.task.shard:
-        again = "" if name not in load.source_names else " and have evolve add it again"
-        remedies.append(f"drop the column in the target{again}")
+    if table.dialect.capabilities.storage is not Storage.FILES and not is_key:
+        if table.task.shard:
+            remedies.append("set the column to NULL in this shard's rows")
+        else:
+            again = " and have evolve add it again" if name in load.source_names else ""
+            remedies += ["set the column to NULL in the target", f"drop the column{again}"]
 
     form_before = record.read_as.get(name, form)
     if problem := treatment_change(name, record.treatments.get(name, PLAIN), now):

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import pyarrow as pa
 
+from ...core.hidden_values import reading_rows
 from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
@@ -99,7 +100,8 @@ class GenericSource(SqlSource):
     def _first_values(self, select: str, columns: int) -> list[Any]:
         """The first value of each column that is not NULL, within the rows that are sampled."""
         first: list[Any] = [None for _ in range(columns)]
-        with self.session.streaming(self._dialect.limited(select, _SAMPLED_ROWS)) as fetch:
+        sample = self._dialect.limited(select, _SAMPLED_ROWS)
+        with reading_rows(self.session.subject), self.session.streaming(sample) as fetch:
             while rows := fetch(_SAMPLED_AT_ONCE):
                 for row in rows:
                     first = [new if old is None else old for old, new in zip(first, row, strict=True)]
@@ -111,7 +113,7 @@ class GenericSource(SqlSource):
     def highest(self, read: Read) -> str | None:
         (column,) = read.columns
         greatest = self._dialect.printed(f"max({self._dialect.quote(column.name)})", column.type)
-        with self.session.errors_about(read.table.name):
+        with self.session.errors_about(read.table.name), reading_rows(read.table.name):
             value = self.session.value(self._dialect.select(read, greatest))
         text: str | None = as_text(array_of([value], column, read.table.name, self._config))[0].as_py()
         if text is not None and column.type.kind in types.WITH_SECONDS:

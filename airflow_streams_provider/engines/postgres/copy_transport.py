@@ -7,6 +7,7 @@ from typing import Any, Final, Literal
 import pyarrow as pa
 
 from ...core.errors import TransientError
+from ...core.hidden_values import unless_hidden
 from ...core.plan import Copy, Read
 from ...core.schema import Column
 from ...core.types import Kind
@@ -54,7 +55,8 @@ class CopyTransport:
             try:
                 batch = copy_text.decode(chunk, read.columns)
             except ValueError as error:  # Arrow's errors are among these
-                raise TransientError(f"{read.table.name}: the source sent damaged rows ({error}). Try again.") from None
+                problem = f"{read.table.name}: the source sent damaged rows ({unless_hidden(error)})."
+                raise TransientError(f"{problem} Try again.") from None
             yield batch
 
     def read_raw(self, read: Read) -> Iterator[Chunk]:

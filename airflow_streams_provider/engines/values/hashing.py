@@ -18,10 +18,10 @@ def hashed(values: pa.Array, rule: Hash) -> pa.Array:
     """The HMAC-SHA-256 of each value's canonical form, in hex. A value that is repeated is hashed once."""
     coded = hashed_form(values, rule.stored.type).dictionary_encode()
     # Copying a keyed state of this library is three times as fast as the standard library's `hmac.digest`.
-    keyed = HMAC(rule.key, SHA256())
+    keyed_state = HMAC(rule.key, SHA256()).copy
     digests = []
-    for value in coded.dictionary.to_numpy(zero_copy_only=False):
-        state = keyed.copy()
+    for value in coded.dictionary.to_numpy(zero_copy_only=False).tolist():
+        state = keyed_state()
         state.update(value)
         digests.append(state.finalize())
     ends = np.arange(len(digests) + 1, dtype=np.int32) * _HEX_DIGITS
