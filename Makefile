@@ -11,7 +11,7 @@ test: system-packages lint
 check: lint
 	$(BIN)/pytest -q -n 2 --dist loadgroup --quick
 
-# 1,200 seeded runs with faults, long fuzzing, every case on every engine, and large inputs.
+# 1,800 seeded runs with faults, long fuzzing, every case on every engine, and large inputs.
 soak: system-packages .venv/.installed test-stores
 	STREAMS_SOAK=10 $(BIN)/pytest -q -n 2 --dist loadgroup --timeout 1800
 
