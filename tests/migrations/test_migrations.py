@@ -48,10 +48,10 @@ def test_without_evolve_each_stop_gives_a_way_on(new_db, seed):
     check(new_db, seed, "way_on", route=replace(Route.of(seed), way_on=way_on))
 
 
-@pytest.mark.parametrize("seed", seeds(usual=3, soak=600))
+@pytest.mark.parametrize("seed", seeds(usual=2, soak=600))
 def test_a_shaped_stream_follows_or_stops_and_loses_nothing(new_db, seed):
     route = Route.of(seed)
-    shaping = ["shard", "history", "named"][(seed + seed // 6) % 3]
+    shaping = ["history", "shard", "named"][(seed + seed // 6) % 3]
     route = replace(route, shaping=shaping, soft_delete=route.soft_delete and shaping != "history")
     check(new_db, seed, "shaped", route=route, harmless=seed % 5 == 4)
 

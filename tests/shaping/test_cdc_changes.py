@@ -148,7 +148,7 @@ def test_a_hash_of_a_column_that_the_log_leaves_out_is_refused(new_db):
     assert replica.target.tables() == []
 
 
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", cases(["mariadb"], ["postgres"]))
 def test_the_labels_of_a_covered_enum_are_in_neither_the_target_nor_its_ledger(new_db, source):
     replica = ShapedReplica(new_db(source), new_db("sqlite"), mask={"illness": "hash"}, exclude_columns=["other*"])
     enum = "enum('flu', 'rare_secret')"

@@ -49,13 +49,10 @@ def test_a_changed_mask_or_key_copies_a_table_once(new_db, source, target):
 
 @pytest.mark.parametrize(
     ("first", "then"),
-    [
-        ({}, {"exclude_columns": ["email"]}),
-        ({"soft_delete": "gone"}, {"mask": HASH}),
-        ({"write_mode": "history"}, {"mask": HASH}),
-        ({"write_mode": "append"}, {"mask": HASH}),
-    ],
-    ids=["excluded", "soft_delete", "history", "append"],
+    cases(
+        [({}, {"exclude_columns": ["email"]}), ({"write_mode": "history"}, {"mask": HASH})],
+        [({"soft_delete": "gone"}, {"mask": HASH}), ({"write_mode": "append"}, {"mask": HASH})],
+    ),
 )
 def test_a_new_rule_is_refused_while_a_copy_would_leave_unmasked_values(new_db, first, then):
     replica = start(new_db, **first)

@@ -14,7 +14,6 @@ from ...core.dialect import Storage
 from ...core.errors import ConfigError
 from ...core.job import Job
 from ...core.listing import Listing, Relation
-from ...core.mask_selection import unmatched_problem, unmatched_rules
 from ...core.names import split_name
 from ...core.naming import respelled
 from ...core.plan import ORDINARY_PHASES, Phase
@@ -24,9 +23,10 @@ from ...core.selection import Selected, select_tables
 from ...core.state import TargetState
 from ...core.table_job import TableJob
 from ...engines.base import ReplicaTarget, Source
-from ...engines.changes import DELETE, Changes
+from ...engines.changes import Changes
 from ...engines.records import read_changes
 from ..execute import Execution
+from ..masking import check_rules_of_changes
 from ..prepare import plan_with_ledger
 from ..progress import Progress
 from ..rejects import RejectLog
@@ -67,8 +67,8 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     (table,) = job.resolve([item], [source])
     target.lock([table.target], task.request)
     state = inspect_target(task, [table], target)
-    _check_mask_rules(table, changes, state)
     prepared = plan_with_ledger(task, [table], state, target, partial(make_plan, task, [table], dialect=target.dialect))
+    check_rules_of_changes(table, prepared.ledger.with_history())
     plan = prepared.plan
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
@@ -94,16 +94,6 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     report = Execution(replace(prepared, plan=replace(plan, steps=tuple(steps))), mover).run()
     report["tables"][0] |= counts
     return report
-
-
-def _check_mask_rules(table: TableJob, changes: Changes, state: TargetState) -> None:
-    """Refuses a rule that may be a typo. A batch need not name every column, so the target's count too."""
-    if (changes.ops == DELETE).all():
-        return
-    found = state.tables.get(table.target)
-    names = {*table.source.by_name, *(found.schema.by_name if found else ())}
-    if unmatched := unmatched_rules([(table.mask_rules, names)]):
-        raise ConfigError("\n".join(unmatched_problem(rule, columns) for rule, columns in unmatched.items()))
 
 
 def _select(job: Job, target: ReplicaTarget) -> tuple[Selected, list[str]]:
