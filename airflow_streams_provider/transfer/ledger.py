@@ -162,12 +162,22 @@ class Ledger:
         if not self._has_rights:
             return
         self._identify_unfinished_tables()
-        self._store.put({key: encode(self._table_of[key[0]], self._values[key]) for key in self._unsaved})
+        self._store.put({key: self._encoded(key) for key in self._unsaved})
         while self._tables_to_prune:
             self._prune(self._tables_to_prune.pop())
         self._unsaved.clear()
         self._delete_intents()
         self._subjects_with_intent.clear()
+
+    def _encoded(self, key: LedgerKey) -> str:
+        """Format 1 has no masks and no shards. A worker that knows only that one must not write such a table."""
+        subject, entry = key
+        table, value = self._table_of[subject], self._values[key]
+        if entry != RECORD:
+            return encode(table, value)
+        if value.get("masks") or self._shard:
+            return encode(table, value, in_format=2)
+        return encode(table, {name: field for name, field in value.items() if name != "masks"})
 
     def _identify_unfinished_tables(self) -> None:
         """Notes what tells each unfinished table from one that someone else creates later under the same name."""

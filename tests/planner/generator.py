@@ -74,6 +74,26 @@ ATTACHMENTS = [
 ]
 
 
+def shaped_case(seed):
+    """A case with some shaping options. Its target's tables were made without them, as by earlier runs."""
+    arguments, random = case(seed), Random(seed)
+    choices = {
+        "naming": "snake_case",
+        "loaded_at": "_loaded_at",
+        "type_map": {"integer": "bigint"},
+        "exclude_columns": [random.choice(["n", "c*", "*_id"])],
+        "mask": {random.choice(["id", "*id", "code", "day"]): random.choice(["hash", "null"])},
+    }
+    if arguments.get("write_mode") == "upsert":
+        choices["write_mode"] = "history"
+    if arguments.get("delete_missing"):
+        choices["soft_delete"] = "deleted_at"
+    arguments |= {name: value for name, value in choices.items() if random.random() < 0.3}
+    if random.random() < 0.3:
+        arguments["tables"] = [one.replace(rename={"day": "On Day"}) for one in arguments["tables"]]
+    return arguments | {"mask_key": "key"}
+
+
 def case(seed):
     """The arguments of `support.plan`."""
     return _Generator(seed).arguments()

@@ -8,7 +8,7 @@ import pytest
 from airflow_streams_provider import StreamError
 from airflow_streams_provider.core import plan as p
 
-from .generator import case
+from .generator import case, shaped_case
 from .outcomes import names, tables_in
 from .support import SQL_ENGINES, plan
 
@@ -20,9 +20,9 @@ pytestmark = pytest.mark.xdist_group("planner")  # so that one worker makes the 
 def plans():
     """The seed, the arguments and the plan of each case. Any exception but a `StreamError` fails."""
     made = []
-    for seed in range(SEEDS):
+    for seed in range(SEEDS * 3 // 2):
         try:
-            arguments = case(seed)
+            arguments = case(seed) if seed < SEEDS else shaped_case(seed)
             made.append((seed, arguments, plan(**arguments)))
         except StreamError:
             continue

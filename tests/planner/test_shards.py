@@ -43,6 +43,8 @@ def sharded_case(seed):
         given["schema_policy"] = "create_missing_only"
     for option in ("pre_sql", "write_sql"):  # the user's own SQL can do anything
         given.pop(option, None)
+    if given["engine"] == "files" and random.random() < 0.7:  # most other layouts are refused beside the old files
+        del given["to"]
     target = []
     for one in given["target"]:
         like = shared(one.like, keys=random.random() < 0.9, foreign_keys=random.random() < 0.8)

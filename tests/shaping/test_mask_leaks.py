@@ -186,6 +186,25 @@ def test_no_workbook_parquet_file_or_frame_is_quoted(outputs, tmp_path):
     assert "Error" in outputs([{"n": 1, "v": SECRET + "\udcff"}], tables=["t"], **RULES[0])
 
 
+@pytest.mark.parametrize("engine", ["postgres", "mariadb"])
+def test_no_logged_change_is_quoted(new_db, outputs, engine):
+    source, target = new_db(engine), new_db("postgres")
+    source.run(
+        "CREATE TABLE t (v varchar(40) PRIMARY KEY, n int, w text)", f"INSERT INTO t VALUES ('a', 1, '{SECRET}')"
+    )
+    options = {"mode": "cdc", "name": target.name, "exclude_columns": ["w"], **RULES[0]}
+    options["tables"] = [Table("t", types={"n": "smallint"}, where="w <> ''")]
+    try:
+        assert "'equal': True" in outputs(source, target, **options)
+        source.run(f"UPDATE t SET v = '{SECRET}'")
+        assert "'equal': True" in outputs(source, target, **options)
+        source.run("UPDATE t SET n = 70000")
+        assert "70000" in outputs(source, target, **options)
+        assert target.all("t") == [(hashed(SECRET), 1)]
+    finally:
+        masked(source, target, **options).teardown()
+
+
 def test_the_key_is_in_no_object_and_no_frame(new_db, monkeypatch):
     use_key(monkeypatch)
     source = new_db("sqlite").run("CREATE TABLE t (n int, v text)").insert("t", [("x", SECRET)])

@@ -1,5 +1,6 @@
 """Which rules are refused, and what happens when rules, keys or the source's columns change between runs."""
 
+import json
 import os
 
 import pytest
@@ -187,6 +188,15 @@ def test_each_shard_has_its_own_key(source, target, monkeypatch):
     target.run("DELETE FROM users WHERE tenant = 'a'")
     run("a", "b")
     assert target.rows("SELECT email FROM users") == [(hashed(SECRET, KEY + "b"),)] * 2
+
+
+def test_only_a_table_with_masks_takes_the_later_format_of_the_ledger(source, target):
+    masked(source, target, tables=[Table("users", **HASH), "tags"]).run()
+    entries = [json.loads(content) for (content,) in target.rows("SELECT content FROM _streams_ledger")]
+    assert {entry["table"]: (entry["format"], "masks" in entry["value"]) for entry in entries} == {
+        "users": (2, True),
+        "tags": (1, False),
+    }
 
 
 def test_an_account_without_the_ledger_is_refused(source, new_db):
