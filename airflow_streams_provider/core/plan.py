@@ -117,6 +117,18 @@ class Load:
         return self.empties or (self.removal is Removal.MISSING and not self.starts_empty and not is_confined)
 
     @property
+    def rewrites_own_rows(self) -> bool:
+        """Whether it is certain that no row of the table, or of its shard, keeps an earlier value in a written column.
+
+        An upsert alone proves nothing, since the source may have lost some rows. Nor does one that a version can stop.
+        """
+        if self.starts_empty:
+            return True
+        if self.removal is not Removal.MISSING or self.keeps_removed_rows or self.scope.range or self.scope.where:
+            return False
+        return self.updates and not self.version
+
+    @property
     def keeps_removed_rows(self) -> bool:
         """Whether its removal is an update, which marks a row as deleted or closes its version."""
         return bool(self.soft_delete) or self.keeps_history
