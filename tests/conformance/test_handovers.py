@@ -57,6 +57,21 @@ def test_a_swap_leaves_the_children_outside_the_load_alone(new_db, target, colum
     assert (target.all("t"), target.all("c")) == (rows, [(1, 1), (2, 2)])
 
 
+@pytest.mark.parametrize("on_delete", ["SET NULL", "CASCADE", "NO ACTION"])
+@pytest.mark.parametrize("children", [[(1, 10), (2, 10)], [(1, None), (2, 10)], [(2, 10)]], ids=str)
+def test_a_value_that_children_refer_to_passes_from_a_deleted_row_to_a_kept_one(new_db, target, on_delete, children):
+    def database(rows, children):
+        link = f"FOREIGN KEY (v) REFERENCES t (v) ON DELETE {on_delete} ON UPDATE CASCADE"
+        db = new_db("sqlite").run("CREATE TABLE t (id integer PRIMARY KEY, v integer UNIQUE)")
+        db.run(f"CREATE TABLE c (id integer PRIMARY KEY, v integer, {link})")
+        return db.insert("t", rows).insert("c", children)
+
+    run(database([(1, 10), (2, 20)], [(1, 10), (2, 20)]), target)
+    run(database([(2, 10)], children), target, **MIRROR)
+
+    assert (target.all("t"), target.all("c")) == ([(2, 10)], children)
+
+
 def test_a_value_that_stays_taken_still_fails(new_db, target):
     fill(target, "integer NOT NULL UNIQUE", [(1, 1), (2, 2)], [(1, 1)])
     before = target.contents()

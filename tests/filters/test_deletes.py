@@ -46,6 +46,16 @@ def test_verify_finds_a_stale_row_even_if_the_filter_were_carried_wrongly(source
     assert checked.verify()["equal"]
 
 
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+def test_a_filter_may_end_in_a_comment(source, target):
+    run(make(source, [(1, 1), (2, 2), (3, 3)]), target)
+    source.run("DELETE FROM t WHERE id > 1")
+
+    report = run(source, target, **MIRROR, **within("id = 1 OR id = 2 -- not 3"), verify_after=True)
+
+    assert (ids(target), report["verification"]["equal"]) == ([1, 3], True)
+
+
 def test_a_word_that_mysql_takes_for_the_clock_is_not_taken_for_a_column(new_db):
     source, target = make(new_db("mariadb"), columns="id int PRIMARY KEY, `utc_date` date"), new_db("sqlite")
     with refused(target, "can't evaluate"):

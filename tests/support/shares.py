@@ -24,6 +24,7 @@ SOAK_ONLY = re.compile(
 SHARES = {
     "test_the_policy_and_the_mode_decide_the_outcome": 4,
     "test_under_evolve_the_replica_follows": 3,
+    "test_a_value_that_children_refer_to_passes_from_a_deleted_row_to_a_kept_one": 3,
     "test_memory_does_not_grow_with_the_table": 3,
     "test_every_type_arrives_exactly_through_a_query_and_a_view": 3,
     "test_every_read_sees_the_total_through_kills_and_crashes": 3,

@@ -136,7 +136,8 @@ class SqlSource(SqlConnected, ABC):
 
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
         """Up to `limit` distinct values of the read's columns, as text, in rows that its `where` does not select."""
-        left_out = replace(read, where=f"CASE WHEN {read.where} THEN 1 ELSE 0 END = 0")
+        assert read.where
+        left_out = replace(read, where=f"CASE WHEN {enclosed(read.where, self.syntax.engine)} THEN 1 ELSE 0 END = 0")
         names = self.syntax.names(column.name for column in read.columns)
         query = self.syntax.limited(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
         rows: list[tuple[str | None, ...]] = []

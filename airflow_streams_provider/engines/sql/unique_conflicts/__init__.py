@@ -8,6 +8,7 @@ to a savepoint, and tried again after each of these strategies, until one has fr
 2. `reinsert.py`: those rows are deleted, and inserted again with their new values.
 3. `chain_order.py`: the rows are updated in an order in which each new value is already free.
 4. `rebuild_indexes.py`: the unique indexes are dropped, and built again after the write.
+5. `temporary_values.py` again, now also for rows that are deleted later and that children still refer to.
 
 If none helps, the rows are taken to be true duplicates, and the first error is raised.
 """
@@ -26,11 +27,17 @@ from .indexes import conflicting_indexes
 from .merge_attempt import MergeAttempt, MergeTarget
 from .rebuild_indexes import drop_unique_indexes
 from .reinsert import delete_and_reinsert
-from .temporary_values import assign_temporary_values
+from .temporary_values import assign_temporary_values, assign_temporary_values_to_parents
 
 # A strategy is given the loads of one table, and says whether it freed any value.
 _Strategy = Callable[[MergeAttempt, Sequence[Load]], bool]
-_STRATEGIES: Final = (assign_temporary_values, delete_and_reinsert, update_in_chain_order, drop_unique_indexes)
+_STRATEGIES: Final = (
+    assign_temporary_values,
+    delete_and_reinsert,
+    update_in_chain_order,
+    drop_unique_indexes,
+    assign_temporary_values_to_parents,
+)
 # The SQLSTATEs of a unique and of an exclusion violation. None stands for a driver that reports no state.
 _CONFLICT_STATES: Final = (None, "23000", "23505", "23P01")
 

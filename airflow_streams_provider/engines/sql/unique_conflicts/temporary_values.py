@@ -18,11 +18,24 @@ _AFFIXES: Final = ("'90817'", "'qzx'", "'QZX'")
 
 
 def assign_temporary_values(attempt: MergeAttempt, loads: Sequence[Load]) -> bool:
-    changed = sum(_free_index(attempt, loads, index) for index in conflicting_indexes(loads[0]))
-    return changed > 0
+    indexes = conflicting_indexes(loads[0])
+    return sum(_free_index(attempt, loads, index, frees_deleted_parents=False) for index in indexes) > 0
 
 
-def _free_index(attempt: MergeAttempt, loads: Sequence[Load], index: Index) -> int:
+def assign_temporary_values_to_parents(attempt: MergeAttempt, loads: Sequence[Load]) -> bool:
+    """The same, and also in rows that are deleted later, whose children follow them by ON UPDATE CASCADE.
+
+    Those children stay with their parent until they are written, or until its delete meets them as it would have.
+    """
+    table = loads[0].target
+    actions = {key.on_update for key in attempt.step.enforced if key.parent == table.name and acts_on_update(key)}
+    if actions != {"CASCADE"} or not attempt.later_deletes(table):
+        return False
+    indexes = conflicting_indexes(loads[0])
+    return sum(_free_index(attempt, loads, index, frees_deleted_parents=True) for index in indexes) > 0
+
+
+def _free_index(attempt: MergeAttempt, loads: Sequence[Load], index: Index, *, frees_deleted_parents: bool) -> int:
     """Try the index's columns and values until the server takes one. Returns the number of rows that changed."""
     table, keys = loads[0].target, attempt.step.enforced
     indexed = indexed_columns(table, index)
@@ -41,7 +54,7 @@ def _free_index(attempt: MergeAttempt, loads: Sequence[Load], index: Index) -> i
         # Children follow a cascading column, so it is touched only in rows where the merge changes it anyway.
         changing = attempt.loads_changing(writing, [column] if cascades else indexed)
         conditions = [attempt.dialect.is_matched(load, condition) for load, condition in changing]
-        if not cascades:
+        if frees_deleted_parents or not cascades:
             conditions += map(attempt.dialect.is_removed, attempt.later_deletes(table))
         if not conditions:
             continue
