@@ -55,6 +55,8 @@ class Draft:
     types: Mapping[str, str]
     is_upserted: bool = False  # so its key must tell apart whatever the source's does
     is_updated: bool = False  # a later run of this stream may change the rows that are there
+    keeps_old_rows: bool = False  # old versions or deleted rows, which need not meet the source's later rules
+    is_cdc: bool = False
 
     @property
     def enums(self) -> list[str]:
