@@ -128,6 +128,7 @@ class Job:
             max_shrink=spec.max_shrink,
             naming=spec.naming,
             target_for=partial(item.namer.name, template) if OWN_NAME in template else None,
+            is_gone=item.namer.listing.is_gone,
             target_varies_by_run=options.name in self.attempt.templated_targets,
             appends_if_keyless=isinstance(options, UpsertIfKeyed),
             allows=partial(self.advisor.allows, table=options),

@@ -29,6 +29,11 @@ class Listing:
     sequences: tuple[TableName, ...] = ()  # those that no column uses
     find_children: FindChildren | None = field(default=None, compare=False)  # to be asked before the snapshot opens
     database: str | None = None  # that holds the schemas. None where each schema is a database.
+    is_catalog: bool = True  # a source of files or rows knows only the tables that it was given
+
+    def is_gone(self, name: TableName) -> bool:
+        """Whether the source is known to have no table of this name."""
+        return self.is_catalog and all(relation.name != name for relation in self.relations)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class TableJob:
     naming: NameStyle | None = None  # how the names of its indexes and constraints are respelled
     # Where its options would put another table.
     target_for: Callable[[TableName], TableName] | None = field(default=None, compare=False)
+    # Whether its source is known to have no table of that name.
+    is_gone: Callable[[TableName], bool] = field(default=lambda _: False, compare=False)
     copies_indexes: bool = True
     copies_foreign_keys: bool = True
     soft_delete: str | None = None  # the column that marks a row as deleted

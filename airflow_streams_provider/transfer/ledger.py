@@ -21,6 +21,7 @@ from typing import Any, Final
 from ..core.cursors import Cursor
 from ..core.errors import PolicyError
 from ..core.names import digest
+from ..core.placements import PLACEMENTS, placements_after
 from ..core.plan import Swap, TablePlan
 from ..core.schema import TableName
 from ..core.shards import is_staged_by_another_shard, shard_label
@@ -237,9 +238,10 @@ class Ledger:
             "range": str(load.read.range) if load.read.range else None,
             "ended": datetime.now(UTC).isoformat(timespec="seconds"),
             **counts,
+            PLACEMENTS: placements_after(record.last_run, stream, table),
         }
-        if renamed := {c.source.name: c.wanted.name for c in table.columns if c.source.name != c.wanted.name}:
-            last_run["column_names"] = renamed
+        if load.read.query:
+            last_run["from_query"] = True
         record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors, masks=table.masks)
         self._record_commit(table.name, record, counts)
         if self._shard and cursor:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from ..core.placements import PLACEMENTS
 from ..core.shards import is_stream_of_shard
 from ..core.state import TableHistory
 from ..engines.base import LedgerKey, Target
@@ -55,7 +56,7 @@ def _table_status(
     return {
         "target": table,
         "finished": not record["unfinished"],
-        "last_run": record["last_run"] or None,
+        "last_run": {name: value for name, value in record["last_run"].items() if name != PLACEMENTS} or None,
         "cursors": cursors,
         "positions": positions,
     }

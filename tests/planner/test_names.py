@@ -106,7 +106,11 @@ def test_tables_that_are_respelled_alike_are_refused_also_in_separate_tasks():
         plan([table("AppUser"), table("app_user")], naming="snake_case")
     target = [filled("app_user", history=history("another", 1, {"source_table": "AppUser"}))]
     accepted(plan([table("AppUser")], target, naming="snake_case", **UPSERT))
-    refused(plan([table("app_user")], target, naming="snake_case", **UPSERT), "respelled to the same name")
+    options = {"tables": ["app_user"], "naming": "snake_case", **UPSERT}
+    refused(plan([table("AppUser"), table("app_user")], target, **options), "respelled to the same name")
+    accepted(plan([table("app_user")], target, **options))  # the source has renamed it
+    target = [filled("app_user", history=history("another", 1, {"source_table": "AppUser", "from_query": True}))]
+    refused(plan([table("app_user")], target, **options), "respelled to the same name")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -208,15 +212,19 @@ def test_a_filter_is_not_proven_by_a_column_that_holds_other_values(where, optio
 
 
 def test_a_source_column_may_move_only_if_all_rows_are_written_again():
-    def moving(last=None, **options):
-        last_run = {"stream": STREAM, "source_table": "t", "column_names": last or {}}
+    def moving(table_options=None, **options):
+        last_run = {"stream": STREAM, "source_table": "t"}  # as 0.2.0 wrote it
         target = [filled("t", THREE, history=history("another", 1, last_run))]
-        tables = [Table("t", rename={"a": "b", "b": "a"})]
+        tables = [Table("t", rename={"a": "b", "b": "a"}, **table_options or {})]
         return plan([table("t", THREE)], target, tables=tables, **UPSERT | options)
 
-    refused(moving(), "have the source's 'a' in column 'a', and this run would put it in 'b'")
-    refused(moving(write_mode="append", full_refresh="t"), "full_refresh for one run with upsert")
-    accepted(moving({"a": "b", "b": "a"}))
-    accepted(moving(full_refresh="t"))
+    moved = "have the source's 'a' in column 'a', and this run would put it in 'b'"
+    refused(moving(), moved)
+    refused(moving(), "Run once with the earlier names and then rename 'a' to 'b'")
+    refused(moving(full_refresh="t"), moved)
+    refused(moving({"version": "a"}, delete_missing=True), moved)
+    refused(moving({"where": "id > 2"}, delete_missing=True), moved)
+    refused(moving(delete_missing=True, soft_delete="gone", schema_policy="evolve"), moved)
     accepted(moving(delete_missing=True))
+    accepted(moving({"query": "SELECT * FROM t"}, delete_missing=True))
     accepted(moving(write_mode="truncate_and_load"))

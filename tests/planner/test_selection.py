@@ -114,7 +114,7 @@ def test_a_name_that_is_cut_warns_and_may_not_meet_another():
         plan([table(first), table(second)])
     target = [filled(short, history=history("another", 1, {"source_table": first}))]
     accepted(plan([table(first)], target, **UPSERT))
-    refused(plan([table(second)], target, **UPSERT), "is cut to the same name")
+    refused(plan([table(first), table(second)], target, tables=[second], **UPSERT), "is cut to the same name")
 
 
 def test_a_table_that_the_account_may_not_read_is_left_out_unless_it_is_named():

@@ -75,7 +75,7 @@ def test_a_new_rule_is_refused_while_a_copy_would_leave_unmasked_values(new_db, 
 def test_a_changed_name_leaves_no_outdated_column(new_db, target):
     replica = start(new_db, target=target)
     replica.options["tables"] = [Table("users", rename={"name": "nick"})]
-    with pytest.raises(PolicyError, match="Rename that column to 'nick' in the target"):
+    with pytest.raises(PolicyError, match="Rename 'name' to 'nick' in the target"):
         replica.run("UPDATE users SET name = 'al' WHERE id = 1")
     replica.target.run("ALTER TABLE users RENAME COLUMN name TO nick")
     replica.run()

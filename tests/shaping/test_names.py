@@ -203,7 +203,7 @@ def test_a_changed_name_is_refused_until_all_rows_get_it(new_db):
     load("first")
     with refused(target, "have the source's 'n' in column 'first'"):
         load("second")
-    load("second", full_refresh="t")
+    run(source, target, tables=[Table("t", rename={"n": "second"})], delete_missing=True, **EVOLVE)
     source.run("UPDATE t SET n = n + 1")
     with refused(target, "have the source's 'n' in column 'second'"):
         load("first")

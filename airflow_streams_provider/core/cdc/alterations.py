@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from .. import plan as p
 from ..column_map import BoundColumn, Role
-from ..compare import compare_columns
+from ..compare import compare_columns, too_narrow
 from ..dialect import Dialect, Draft
+from ..enums import is_enum
 from ..findings import Finding, error, warning
 from ..plan import Phase
 from ..planning.checks.rights import missing_right
@@ -18,6 +19,7 @@ from ..planning.draft import make_drafts
 from ..schema import Column, ForeignKey, Index, Right, TableName, TableSchema
 from ..state import TargetState
 from ..table_job import TableJob
+from ..types import Kind
 from .constraints import (
     by_name_if_found,
     constraints_of,
@@ -231,7 +233,7 @@ class SchemaComparison:
 
     def _reshape(self, name: TableName, *, is_copied: bool, only_needed: bool) -> Reshaping:
         job = self._jobs[name]
-        columns = self._bound(name)
+        columns = tuple(self._with_type_of_linked_column(name, column) for column in self._bound(name))
         target_names = {column.source.name: (column.found or column.wanted).name for column in columns}
         soft_delete = None if job.mode.only_adds else job.soft_delete
         given = ReshapeInput(
@@ -251,6 +253,21 @@ class SchemaComparison:
             only_needed=only_needed,
         )
         return reshape(given)
+
+    def _with_type_of_linked_column(self, table: TableName, column: BoundColumn) -> BoundColumn:
+        """A foreign key can't join an enum with text, so neither of its ends changes between them unless it must."""
+        found, wanted = column.found, column.wanted
+        if not found or is_enum(found.type) == is_enum(wanted.type):
+            return column
+        if not (found.type.kind is wanted.type.kind is Kind.TEXT) or too_narrow(column):
+            return column
+        keys = self.state.foreign_keys
+        linked = [key.columns for key in keys if key.table == table]
+        linked += [key.parent_columns for key in keys if key.parent == table]
+        if not any(found.name in names for names in linked):
+            return column
+        kept = replace(wanted, type=found.type, needs=found.needs, collation=found.collation, folding=found.folding)
+        return replace(column, wanted=kept)
 
     def _only_loosened(self, whole: Reshaping) -> Reshaping:
         """The part of a reshaping that lets the log be applied for as long as possible, and touches no value."""

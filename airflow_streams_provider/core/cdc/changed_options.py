@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from ..findings import Finding, error
-from ..mask_changes import PLAIN, treatment_change
+from ..mask_changes import NO_VALUES, PLAIN, treatment_change
+from ..placements import rename_advice, renamed_in_target
 from ..remedies import SET_TARGET_NAME, Remedy
 from ..schema import Column, TableSchema
 from ..table_job import TableJob
@@ -58,6 +59,9 @@ class _Comparison:
         keeps_old_rows = definition.stamp or job.soft_delete or job.mode.keeps_history
         self._copy_reaches_all_rows = is_whole_copy and not keeps_old_rows
         self._result = OptionChanges()
+        self._column_order = definition.target_columns, tuple(found.by_name)  # at the last run, and now
+        self._moves = self._moved_columns()
+        self._renamed = renamed_in_target(self._moves, *self._column_order)
 
     def run(self) -> OptionChanges:
         if self._before.keeps_history != self._job.mode.keeps_history:
@@ -75,6 +79,27 @@ class _Comparison:
             old, new = self._before.column(name), shaped_column(self._job, name)
             if old and new and old != new:
                 yield name, old, new
+
+    def _moved_columns(self) -> dict[str, str]:
+        """The name that each is to have in the target, by the one that it had there."""
+        moves = {}
+        for name, old, new in self._changed_columns():
+            old_name, new_name = self._earlier_name(old), self._name_in_target(new.name)
+            if name in self._job.columns.by_source and old.treatment != NO_VALUES and old_name != new_name:
+                moves[old_name] = new_name
+        return moves
+
+    def _earlier_name(self, old: ShapedColumn) -> str:
+        """As the target spelled it at the last run."""
+        name, known = self._fit(old.name), self._definition.target_columns
+        similar = [other for other in known if other.casefold() == name.casefold()]
+        if name in known:
+            return name
+        return similar[0] if len(similar) == 1 else self._name_in_target(old.name)
+
+    def _name_in_target(self, name: str) -> str:
+        column = self._in_target(name)
+        return column.name if column else self._fit(name)
 
     def _follow_mode(self) -> None:
         written = "as a history" if self._before.keeps_history else "without history"
@@ -114,14 +139,16 @@ class _Comparison:
         return self._copy_reaches_all_rows and self._in_target(old.name) in written
 
     def _leave(self, name: str, old: ShapedColumn, new: ShapedColumn) -> None:
-        column = self._in_target(old.name)
-        if column is None:
+        earlier_name = self._earlier_name(old)
+        is_renamed = earlier_name in self._renamed
+        column = self._in_target(new.name if is_renamed else old.name)
+        if column is None or (is_renamed and old.treatment == new.treatment):
             return
         job = self._job
         rows = "this shard's rows" if job.shard else "all rows"
         mask_problem = treatment_change(column.name, old.treatment, new.treatment)
-        if mask_problem is None and not job.shard:
-            way_on = f"rename that column to {new.name!r} in the target"
+        if mask_problem is None and earlier_name in self._moves and not job.shard:
+            way_on = rename_advice(earlier_name, self._moves, *self._column_order)
         elif name in key_of(job):
             way_on = f"delete {rows} of the table"
         else:

@@ -111,6 +111,7 @@ class Definition:
     where: str | None = None
     filter_columns: Mapping[str, ColumnDefinition] = field(default_factory=dict)  # selected or not
     shaping: Shaping | None = None  # None if an earlier release stored the definition
+    target_columns: tuple[str, ...] = ()  # in their order, by which a swap of their names can be seen
     is_copied: bool = False  # the target has had a whole copy of it
     retired: bool = False  # the source no longer has the table
 
@@ -129,6 +130,7 @@ class Definition:
             just_dropped=frozenset(just_dropped),
             constraints=self.constraints,
             shaping=(self.shaping or Shaping()).updated_to(now.shaping),
+            target_columns=self.target_columns,
             is_copied=self.is_copied,
         )
 

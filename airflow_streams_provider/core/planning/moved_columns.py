@@ -1,55 +1,65 @@
-"""Notices that `rename` or `naming` now sends a column's values to another column than the last run did."""
+"""Notices that `rename` or `naming` now sends a column's values to another column than this stream's last run did."""
 
-from ..column_map import Role
-from ..plan import Load, TablePlan
+from ..column_map import BoundColumn, Role
+from ..placements import PLACEMENTS, rename_advice, renamed_in_target, stored_placement
+from ..plan import TablePlan
 from ..remedies import Remedy, use_mode
 from .table_context import TableContext
 
 
 def check_moved_columns(table: TableContext, plan: TablePlan) -> None:
     """Otherwise the older rows would have their values in one column, and the newer rows in another."""
-    last_run, load = table.history.last_run, plan.load
+    if not (plan.load and plan.found) or plan.is_new:
+        return
+    copied = [column for column in plan.columns if table.job.columns.by_source[column.source.name].role is Role.COPIED]
+    _warn_of_kept_case(table, copied)
+    if table.task.is_cdc or plan.load.rewrites_own_rows:  # CDC notices it by its own record of each table
+        return
+    stored = stored_placement(table.history.last_run, table.task.stream, plan.source.name)
+    earlier = _placement_under_own_names(table, plan, copied) if stored is None else stored
+    written = {column.source.name: column.found.name for column in copied if column.found}
+    moved = {name: earlier[name] for name in written if earlier.get(name, written[name]) != written[name]}
+    moves = {old: written[name] for name, old in moved.items()}
+    before, now = list((stored or {}).values()), list(plan.found.by_name)
+    renamed = renamed_in_target(moves, before, now)
+    for name, old in moved.items():
+        if old in now and old not in renamed:
+            table.refuse(
+                "column_moved",
+                f"The rows that are there have the source's {name!r} in column {old!r}, and this run would "
+                f"put it in {written[name]!r} without being sure to write all of them again.",
+                rename_advice(old, moves, before, now),
+                *_ways_to_rewrite(table),
+                "go back to the earlier name",
+                column=written[name],
+            )
+
+
+def _placement_under_own_names(table: TableContext, plan: TablePlan, copied: list[BoundColumn]) -> dict[str, str]:
+    """Where a last write by 0.2.0, which renamed nothing, put the columns that are renamed now."""
+    assert plan.found
+    last_run = table.history.last_run
     last_copy = last_run.get("stream"), last_run.get("source_table")
-    if not (load and plan.found) or last_copy != (table.task.stream, plan.source.name):
-        return
-    if table.task.is_cdc or _rewrites_all_rows(table, load):  # CDC notices it by its own record of each table
-        return
-    earlier_names = last_run.get("column_names", {})
-    for column in plan.columns:
-        name = column.source.name
-        is_new_in_source = name not in earlier_names and name in earlier_names.values()
-        if is_new_in_source or table.job.columns.by_source[name].role is not Role.COPIED:
-            continue
-        earlier = plan.found.column(earlier_names.get(name, name))
-        if earlier is None or not column.found or earlier.name == column.found.name:
-            continue
-        if earlier_names.get(name, name) == column.wanted.name:  # only its spelling matches another column
-            continue
-        table.refuse(
-            "column_moved",
-            f"The rows that are there have the source's {name!r} in column {earlier.name!r}, and this run would "
-            f"put it in {column.found.name!r} without writing all of them again.",
-            f"rename {earlier.name!r} to {column.found.name!r} in the target",
-            *_ways_to_rewrite(table),
-            "go back to the earlier name",
-            column=column.found.name,
-        )
+    if PLACEMENTS in last_run or last_copy != (table.task.stream, plan.source.name):
+        return {}
+    names = [column.source.name for column in copied if column.source.name in table.job.columns.renamed]
+    return {name: found.name for name in names if (found := plan.found.column(name))}
 
 
-def _rewrites_all_rows(table: TableContext, load: Load) -> bool:
-    """A run that merely upserts may be one of many deliveries. With `full_refresh`, the user says that it is not."""
-    if load.starts_empty:
-        return True
-    if not load.updates or load.keeps_history:
-        return False
-    job = table.job
-    return job.full_refresh or (table.mode.deletes_what_the_source_lacks and not job.is_partial)
+def _warn_of_kept_case(table: TableContext, copied: list[BoundColumn]) -> None:
+    """Columns are matched whatever their case, so a change of case alone moves nothing."""
+    for column in copied:
+        name, wanted = column.source.name, column.wanted.name
+        is_respelled = name in table.job.columns.renamed and name != wanted and name.casefold() == wanted.casefold()
+        if is_respelled and column.found and column.found.name == name:
+            problem = f"Column {name!r} keeps its name, which differs from {wanted!r} only in case."
+            table.warn("column_case_kept", problem, "rename it in the target", column=name)
 
 
 def _ways_to_rewrite(table: TableContext) -> list[Remedy]:
-    if table.mode.keeps_history:  # the source no longer has the earlier versions
+    """None for a table that is meant to hold rows which this run does not read."""
+    job, mode = table.job, table.mode
+    if mode.keeps_history or job.soft_delete or job.is_partial:
         return []
-    if not table.dialect.capabilities.matches_keys:
-        return [use_mode("truncate_and_load", "for one run")]
-    with_upsert = "" if table.mode.updates else " with upsert"
-    return [Remedy(f"name the table in full_refresh for one run{with_upsert}", uses="full_refresh")]
+    without_cursor = " without the cursor" if job.cursor else ""
+    return [use_mode("truncate_and_load", f"for one run{without_cursor} if the source still has every row")]

@@ -58,6 +58,8 @@ def _check_shared_name(table: TableContext) -> None:
         return
     if not table.job.naming and other.lower() == own.name.lower():  # the target itself ignores case
         return
+    if table.job.is_gone(TableName(own.schema, other)) and not table.history.last_run.get("from_query"):
+        return  # as when the source has renamed it
     how = "is cut or respelled" if table.job.naming else "is cut"
     table.refuse(
         "name_collision",

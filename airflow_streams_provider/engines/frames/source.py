@@ -184,7 +184,7 @@ class BatchSource(ABC):
         """All good rows of a table, unfiltered, in the types of these columns."""
 
     def list_tables(self) -> Listing:
-        return Listing(tuple(map(Relation, self.table_names())), "", None)
+        return Listing(tuple(map(Relation, self.table_names())), "", None, is_catalog=False)
 
     def expect(self, tables: Mapping[TableName, Expected], max_bad_rows: int) -> None:
         self._expected = tables

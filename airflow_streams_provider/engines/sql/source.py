@@ -16,7 +16,7 @@ from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Chunk
 from ..changes import ChangeLog, SlotConfig
-from ..values.forms import as_text
+from ..values.forms import as_numeric_text
 from .session import Session
 from .syntax import Syntax
 
@@ -135,14 +135,17 @@ class SqlSource(SqlConnected, ABC):
         """The read's rows, in batches of about `batch_bytes`."""
 
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
-        """Up to `limit` distinct values of the read's columns, as text, in rows that its `where` does not select."""
+        """Up to `limit` distinct values of the read's columns, as text, in rows that its `where` does not select.
+
+        A boolean is 1 or 0, since the source's column may be an integer.
+        """
         assert read.where
         left_out = replace(read, where=f"CASE WHEN {enclosed(read.where, self.syntax.engine)} THEN 1 ELSE 0 END = 0")
         names = self.syntax.names(column.name for column in read.columns)
         query = self.syntax.limited(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
         rows: list[tuple[str | None, ...]] = []
         for batch in self.read(Read(read.table, read.columns, query)):
-            rows += zip(*(as_text(column).to_pylist() for column in batch.columns), strict=True)
+            rows += zip(*(as_numeric_text(column).to_pylist() for column in batch.columns), strict=True)
         return rows
 
     def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:

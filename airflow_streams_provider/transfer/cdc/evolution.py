@@ -128,7 +128,13 @@ class Evolution:
                 changes = option_changes(definition, job, table, fit, is_whole_copy=is_whole_copy)
                 self.refusals += [left.error for left in changes.leftovers if self._has_values(job, table, left.column)]
             tracker.adopt_options(name, changes)
+        self._remember_target_columns()
         self._comparison.use_definitions(tracker.definitions.values())
+
+    def _remember_target_columns(self) -> None:
+        for name, definition in self._tracker.followed_definitions.items():
+            if table := self.state.tables.get(self._catalog.tables[name].target):
+                self._tracker.definitions[name] = replace(definition, target_columns=tuple(table.schema.by_name))
 
     def _check_missing_tables(self) -> None:
         if self._policy.creates_tables:
@@ -268,6 +274,7 @@ class Evolution:
             self._alter(self.immediate.steps)
             self._warnings += self.immediate.findings
             self._compare_again()
+            self._remember_target_columns()
 
     def add_columns(self, name: str, columns: Sequence[Column]) -> None:
         """Makes a place for values that the log has in columns which the source no longer has."""

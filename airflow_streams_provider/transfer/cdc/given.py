@@ -110,6 +110,6 @@ def _select(job: Job, target: ReplicaTarget) -> tuple[Selected, list[str]]:
     if not (table.target_name or spec.target_name):  # so that a schema in the table's name is the target's
         parts = [f'"{respelled(part, spec.naming)}"' for part in split_name(table.name) if part]
         named = spec.replace(tables=[table.replace(target_name=".".join(parts) if spec.naming else table.name)])
-    listing = Listing((Relation(TableName("", table.name)),), "", None)
+    listing = Listing((Relation(TableName("", table.name)),), "", None, is_catalog=False)
     (item,), warnings = select_tables(named, listing, target.naming())
     return item, warnings
