@@ -111,6 +111,7 @@ class Job:
             has_fixed_columns=item.columns is not None,
             mask_rules=item.mask_rules,
             mode=mode,
+            is_cdc=self.task.is_cdc,
             declared_key=item.primary_key,
             version=item.version,
             query=item.query,

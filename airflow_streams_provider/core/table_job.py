@@ -26,6 +26,7 @@ class TableJob:
     has_fixed_columns: bool = False  # the user listed them, so a new column of the source is not copied
     mask_rules: MaskRules = field(default_factory=MaskRules)
     mode: ModeRules
+    is_cdc: bool = False
 
     # How rows are matched
     declared_key: tuple[str, ...] = ()  # in place of the source's own

@@ -203,7 +203,9 @@ class SchemaComparison:
             Column(column.name, column.source.type, collation=column.source.collation, needs=column.source.needs)
             for column in mapped.with_role(Role.COPIED)
         )
-        draft = Draft(TableSchema(name, job.source.engine, bare), job.source.name, mapped.native_types)
+        draft = Draft(
+            TableSchema(name, job.source.engine, bare), job.source.name, mapped.native_types, keeps_old_rows=True
+        )
         (designed,), _ = self._dialect.design([draft], self.state)
         found = self.state.tables[name].schema
         return p.Reshape(Phase.CREATE, found, replace(found, columns=found.columns + designed.columns))
