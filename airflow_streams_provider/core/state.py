@@ -1,6 +1,6 @@
 """What the planner is told about the task, the target and earlier runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Any
@@ -80,6 +80,9 @@ class TargetTable:
     grant_to_see_references: str | None = None  # the grant that would show the account which tables refer to it
 
 
+StoredConstraints = Mapping[str, Sequence[str]]  # as `describe_constraints` gives them, in the ledger's form
+
+
 @dataclass(frozen=True)
 class TargetState:
     tables: Mapping[TableName, TargetTable]
@@ -90,6 +93,7 @@ class TargetState:
     grants: Mapping[tuple[Right, TableName], str] = field(default_factory=dict)  # the remedy for each missing right
     empty_shards: frozenset[TableName] = frozenset()  # they have rows, but none of this stream's shard
     shared_by: Mapping[TableName, tuple[str, ...]] = field(default_factory=dict)  # the columns of its rows' shards
+    copied_constraints: Mapping[TableName, StoredConstraints] = field(default_factory=dict)  # of shared tables
     blank_columns: frozenset[tuple[TableName, str]] = frozenset()  # known to be NULL in all of this stream's rows
     leftovers: frozenset[TableName] = frozenset()
     protected: bool = False

@@ -7,10 +7,12 @@ from typing import Self
 
 from ..core.cursors import Watermark
 from ..core.findings import Finding, warning
+from ..core.graph import reach
 from ..core.job import Job
-from ..core.plan import Phase, Plan
+from ..core.plan import Phase, Plan, Read
 from ..core.planning.fitting import with_fitting_remedies
 from ..core.planning.planner import make_plan
+from ..core.planning.work import within_shard
 from ..core.schema import TableName, TableSchema
 from ..core.selection import Selected, not_copied, select_tables
 from ..core.state import TargetState
@@ -116,6 +118,9 @@ def plan_with_ledger(
     ledger = Ledger(task, target, state, [table.target for table in tables])
     state = replace(ledger.with_history(), empty_shards=_empty_shards(tables, state, target))
     plan = planner(state)
+    if task.shard and any(finding.code == "dependant_affected" for finding in plan.findings):
+        state = replace(state, empty_shards=state.empty_shards | _empty_dependants(task, state, target))
+        plan = planner(state)
     if blank := blank_columns(plan, tables, state, target):
         state = replace(state, blank_columns=blank)
         plan = planner(state)
@@ -138,6 +143,18 @@ def _empty_shards(tables: Sequence[TableJob], state: TargetState, target: Target
         if own_rows and own_rows.equal and not target.count(own_rows, limit=1):
             empty.add(table.target)
     return frozenset(empty)
+
+
+def _empty_dependants(task: Task, state: TargetState, target: Target) -> set[TableName]:
+    """The unselected tables that refer to selected ones, and have no row of this shard. Its source may lack them."""
+    reached = reach(state.tables, ((key.parent, key.table) for key in state.foreign_keys))
+    keys = (within_shard(key, task.shard) for key in state.foreign_keys if key.parent in reached)
+    shards = {key.table: key.shard for key in keys if key.shard and key.table not in state.tables}
+    return {
+        name
+        for name, shard in shards.items()
+        if not target.count(Read(TableSchema(name, target.dialect.engine, (), partitioned=True), equal=shard), limit=1)
+    }
 
 
 def _share_snapshot(source: Source, selected: Sequence[Selected], readers: Sequence[Source]) -> str | None:

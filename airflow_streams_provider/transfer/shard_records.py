@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from ..core.state import TableHistory
+from ..core.state import StoredConstraints, TableHistory
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Sharing:
     columns: Sequence[str]  # that tell the shards apart
     table_epoch: str  # it describes the table only in this epoch
     added: Sequence[str] = ()  # the columns that `evolve` has added, in order
+    constraints: StoredConstraints = field(default_factory=dict)  # those that a shard's source has brought
 
 
 @dataclass(frozen=True)

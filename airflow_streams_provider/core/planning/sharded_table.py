@@ -1,11 +1,12 @@
 """The table that several shards share. It has the target's names, and no engine has designed it yet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from ..findings import Finding, warning
+from ..findings import Finding, error, warning
 from ..names import standard_quoted
-from ..schema import ForeignKey, Index, IndexPart, TableSchema, index_on
+from ..remedies import Remedy
+from ..schema import Column, ForeignKey, Index, IndexPart, TableName, TableSchema, index_on
 from ..sqltext import tokens
 from ..table_job import TableJob
 from .reshaped_keys import without_sequences
@@ -20,7 +21,16 @@ def sharded(table: TableSchema, shard: tuple[str, ...]) -> TableSchema:
         indexes.append(_led_by(shard, index, table.engine) if index.unique or index.method is None else index)
     if not any(index.method is None and index.where is None for index in indexes):
         indexes.append(index_on("", shard))
-    return replace(without_sequences(table), indexes=tuple(indexes))
+    columns = tuple(map(_only_stored, without_sequences(table).columns))
+    return replace(table, columns=columns, indexes=tuple(indexes))
+
+
+def _only_stored(column: Column) -> Column:
+    """A default or a formula would make up values for a shard whose source lacks the column."""
+    has_formula = column.generated and column.generated.sql  # a rowversion has none
+    if column.default or has_formula or "ON UPDATE" in column.clause:
+        return replace(column, default=None, generated=None, clause="")
+    return column
 
 
 def _is_exclusion(index: Index) -> bool:
@@ -64,9 +74,40 @@ def left_out_for_shard(job: TableJob) -> Iterator[Finding]:
         if column.source.uses_sequence:
             problem = f"Column {column.name!r} is copied without its sequence, since each shard has its own numbers."
             yield note(problem, column.name)
+    stored = (column for column in job.columns.columns if not column.source.uses_sequence)
+    if filled := [column.name for column in stored if column.source != _only_stored(column.source)]:
+        yield note(
+            f"The defaults and formulas of {', '.join(filled)} are left out: "
+            "they would make up values for a shard whose source lacks the column."
+        )
     for key in job.source.foreign_keys if job.copies_foreign_keys else ():
         for event, action in (("DELETE", key.on_delete), ("UPDATE", key.on_update)):
             if _sets_columns(action):
                 yield note(f"The {key} is copied without ON {event} {action}, which would reset the shard too.")
         if key.match_full and len(key.columns) > 1:
             yield note(f"The {key} is copied without MATCH FULL, which a shard's columns would break.")
+
+
+def for_shared_columns(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """The findings about a table's columns, as they apply if shards share it."""
+    for finding in findings:
+        if finding.code == "column_too_narrow":  # the source's own type may change or refuse other shards' values
+            in_all = (
+                "give it a type that holds the values of all shards, and name that in types for each shard's stream"
+            )
+            others = (remedy for remedy in finding.remedies if remedy.action != "alter it")
+            yield replace(finding, remedies=(Remedy(in_all, uses="types"), *others))
+        elif finding.code != "column_default_differs":  # the source's are not copied
+            yield finding
+
+
+def own_values_in_shared_column(table: TableName, column: str) -> Finding:
+    """It can't be renamed to make way, since another shard's source may write it."""
+    return error(
+        "shared_column_has_values",
+        table,
+        f"The source has a new column {column!r}, and this shard's rows have values in the target's own of that name.",
+        "copy those values to another column and set this one to NULL in this shard's rows",
+        "rename it in the target if no other shard's source has it",
+        column=column,
+    )

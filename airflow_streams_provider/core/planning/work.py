@@ -9,7 +9,7 @@ from ..graph import parents_first, reach
 from ..names import staging_name
 from ..plan import Action, AddConstraints, Load, Phase, Read, TablePlan, Unvalidated
 from ..schema import Attachment, Column, ForeignKey, Right, TableName, TableSchema
-from ..shards import SHARD_MARK, shard_tag, stays_in_shard
+from ..shards import SHARD_MARK, Shard, shard_tag, stays_in_shard
 from ..state import TargetState
 from ..table_job import TableJob
 from ..task import Task
@@ -40,7 +40,10 @@ class Work:
             if table.is_new and table.built:
                 self.keys += table.built.foreign_keys
         if task.shard:
-            self.keys = list(map(self._within_shard, self.keys))
+            keys = (within_shard(key, task.shard) for key in self.keys)
+            # Nothing can happen to an unselected table that has no row of this shard.
+            without_rows = state.empty_shards - self.jobs.keys()
+            self.keys = [key for key in keys if not (key.shard and key.table in without_rows)]
         self.groups = parents_first(list(self.loads), self.keys)
 
         # With the tables that must be emptied along with them, since they refer to them.
@@ -49,14 +52,6 @@ class Work:
 
         # Whether a table that starts empty is sure to be so when its rows arrive.
         self._stays_empty = not task.pre_sql and not any(load.target.triggers for load in self.loads.values())
-
-    def _within_shard(self, key: ForeignKey) -> ForeignKey:
-        if not stays_in_shard(key, self.task.shard):
-            return key
-        # The child may be a table that we know nothing else of. A quoted constant suits a column of any type.
-        values = {name.casefold(): str(value) for name, value in self.task.shard.items()}
-        columns = [Column(name, DataType(Kind.TEXT, "")) for name in key.columns if name.casefold() in values]
-        return replace(key, shard=tuple((column, values[column.name.casefold()]) for column in columns))
 
     def own_rows(self, table: TableSchema) -> Read:
         """What emptying takes of a selected table, or of one that refers to it: the shard's rows, or else all."""
@@ -118,6 +113,16 @@ class Work:
             *(Unvalidated(load.name, check.name) for check in checks),
             *(Unvalidated(load.name, key.name, key.parent) for key in keys),
         ]
+
+
+def within_shard(key: ForeignKey, shard: Shard) -> ForeignKey:
+    """The key with its `shard`, if it stays within one."""
+    if not stays_in_shard(key, shard):
+        return key
+    # The child may be a table that we know nothing else of. A quoted constant suits a column of any type.
+    values = {name.casefold(): str(value) for name, value in shard.items()}
+    columns = [Column(name, DataType(Kind.TEXT, "")) for name in key.columns if name.casefold() in values]
+    return replace(key, shard=tuple((column, values[column.name.casefold()]) for column in columns))
 
 
 def staging_token(task: Task) -> str:

@@ -175,6 +175,8 @@ class SqliteTarget(SqlTarget):
                 self._recreated |= {table.name for table in step.tables}
             case p.Reshape():
                 self._recreated.add(step.before.name)
+                other_keys = (key for key in self._foreign_keys if key.table != step.before.name)
+                self._foreign_keys = (*other_keys, *step.after.foreign_keys)
         return counts
 
     def run_change(self, change: Change) -> Counter[str]:
