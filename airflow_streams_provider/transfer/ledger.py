@@ -23,6 +23,7 @@ from ..core.errors import PolicyError
 from ..core.names import digest
 from ..core.placements import PLACEMENTS, placements_after
 from ..core.plan import Swap, TablePlan
+from ..core.planning.loosening import copied_constraints
 from ..core.schema import TableName
 from ..core.shards import is_staged_by_another_shard, shard_label
 from ..core.state import Receipt, TableHistory, TargetState
@@ -121,7 +122,15 @@ class Ledger:
                 receipts[table] = Receipt(**stored)
         forgotten = frozenset(table for table in records if table not in receipts and self._may_have_pruned(table))
         shared_by = self._shared_by()
-        return replace(self._state, records=records, receipts=receipts, forgotten=forgotten, shared_by=shared_by)
+        copied = {table: sharing.constraints for table in self._tables if (sharing := self._sharing(table))}
+        return replace(
+            self._state,
+            copied_constraints=copied,
+            records=records,
+            receipts=receipts,
+            forgotten=forgotten,
+            shared_by=shared_by,
+        )
 
     def _shared_by(self) -> dict[TableName, tuple[str, ...]]:
         """Someone may have emptied a table since, or put one without those columns in its place."""
@@ -204,6 +213,7 @@ class Ledger:
         )
         self._set_table_record(table.name, self._in_new_epoch(record))
         self._record_commit(table.name, self._in_new_epoch(self._record(table.name)), counts=None)
+        self._record_constraints(table)
 
     def record_emptied(self, table: TableName) -> None:
         self._record_commit(table, self._in_new_epoch(self._record(table)), counts=None)
@@ -244,12 +254,20 @@ class Ledger:
             last_run["from_query"] = True
         record = replace(record, writes=record.writes + 1, last_run=last_run, cursors=cursors, masks=table.masks)
         self._record_commit(table.name, record, counts)
+        self._record_constraints(table)
         if self._shard and cursor:
             stored = self._shard_record(table.name)
             columns = sorted({*stored.cursor_columns, *(column.name for column in load.columns)})
             self._set((self._own_subject(table.name), SHARD_RECORD), vars(replace(stored, cursor_columns=columns)))
 
+    def _record_constraints(self, table: TablePlan) -> None:
+        if self._shard and (sharing := self._sharing(table.name)):
+            constraints = copied_constraints(sharing.constraints, table)
+            if constraints != sharing.constraints:
+                self._set_sharing(table.name, replace(sharing, constraints=constraints))
+
     def record_finished(self, table: TablePlan) -> None:
+        self._record_constraints(table)
         record = self._table_record(table.name)
         # A task that selects fewer tables than the one that created them can't add all foreign keys.
         if set(record.parents) <= {str(key.parent) for key in table.target.foreign_keys}:
@@ -291,7 +309,7 @@ class Ledger:
         """Notes that shards like this stream's share the table, unless that is known."""
         known = self._sharing(table)
         columns = sorted(self._task.shard)
-        sharing = Sharing(columns, self._table_record(table).epoch, known.added if known else [])
+        sharing = replace(known, columns=columns) if known else Sharing(columns, self._table_record(table).epoch)
         if sharing != known:
             self._set_sharing(table, sharing)
         return sharing

@@ -18,6 +18,7 @@ from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
 from ...core.plan import Phase, Reshape, Step
+from ...core.planning.sharded_table import own_values_in_shared_column
 from ...core.policies import SchemaPolicy
 from ...core.remedies import USE_EVOLVE
 from ...core.schema import Column, TableName, TableSchema
@@ -161,12 +162,16 @@ class Evolution:
         # The changes that were logged before the column came are yet to be applied, and may fill it.
         is_in_log = column.name in map(job.columns.target_name, definition.columns)
         may_get_values = is_in_log or bool(job.shard and column.default)
-        if not (may_get_values or self._has_values(job, table, column)):
+        has_values = not is_in_log and self._has_values(job, table, column)
+        if not (may_get_values or has_values):
             return
         once_ours = is_in_log or column.name in map(job.columns.target_name, definition.dropped)
-        # Until a table is stale, the stream writes no column that its definition lacks. Another shard's stream may.
-        is_the_users = name not in self._transaction.checkpoint.stale and not (once_ours or job.shard)
-        if is_the_users and self._evolves and not job.has_fixed_columns:
+        # Until a table is stale, the stream writes no column that its definition lacks.
+        is_the_users = has_values and name not in self._transaction.checkpoint.stale and not once_ours
+        clashes = is_the_users and self._evolves and not job.has_fixed_columns
+        if clashes and job.shard:
+            self.refusals.append(own_values_in_shared_column(table.name, column.name))
+        elif clashes:
             self._clashing[table.name] = table, column
         else:
             reason = f"the target has values in the new column {source_column!r}"
