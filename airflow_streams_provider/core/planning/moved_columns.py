@@ -1,6 +1,7 @@
 """Notices that `rename` or `naming` now sends a column's values to another column than this stream's last run did."""
 
 from ..column_map import BoundColumn, Role
+from ..dialect import Storage
 from ..placements import PLACEMENTS, rename_advice, renamed_in_target, stored_placement
 from ..plan import TablePlan
 from ..remedies import Remedy, use_mode
@@ -22,13 +23,14 @@ def check_moved_columns(table: TableContext, plan: TablePlan) -> None:
     moves = {old: written[name] for name, old in moved.items()}
     before, now = list((stored or {}).values()), list(plan.found.by_name)
     renamed = renamed_in_target(moves, before, now)
+    can_rename = table.dialect.capabilities.storage is not Storage.FILES
     for name, old in moved.items():
         if old in now and old not in renamed:
             table.refuse(
                 "column_moved",
                 f"The rows that are there have the source's {name!r} in column {old!r}, and this run would "
                 f"put it in {written[name]!r} without being sure to write all of them again.",
-                rename_advice(old, moves, before, now),
+                *([rename_advice(old, moves, before, now)] if can_rename else []),
                 *_ways_to_rewrite(table),
                 "go back to the earlier name",
                 column=written[name],
@@ -61,5 +63,8 @@ def _ways_to_rewrite(table: TableContext) -> list[Remedy]:
     job, mode = table.job, table.mode
     if mode.keeps_history or job.soft_delete or job.is_partial:
         return []
-    without_cursor = " without the cursor" if job.cursor else ""
-    return [use_mode("truncate_and_load", f"for one run{without_cursor} if the source still has every row")]
+    purpose = "for one run if the source still has every row"
+    if job.cursor or mode.deletes_what_the_source_lacks:  # neither goes with that mode
+        option = "the cursor" if job.cursor else "delete_missing"
+        return [Remedy(f"use truncate_and_load without {option} {purpose}", uses="write_mode")]
+    return [use_mode("truncate_and_load", purpose)]
