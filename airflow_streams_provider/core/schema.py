@@ -38,6 +38,8 @@ class Dependency:
     extension: str | None = None
     owned: bool = False  # a sequence that belongs to its column
     needs: tuple["Dependency", ...] = ()
+    # Of a domain: the spelling of the type under all its domains, and what that type needs.
+    base: tuple[str, tuple["Dependency", ...]] | None = field(default=None, compare=False)
 
     @property
     def is_sequence(self) -> bool:
@@ -143,6 +145,10 @@ class Index:
     @property
     def is_key(self) -> bool:
         return self.unique and self.where is None and len(self.columns) == len(self.parts)
+
+    @property
+    def is_exclusion(self) -> bool:
+        return self.constraint and not self.unique
 
 
 def index_on(name: str, columns: Iterable[str], *, primary: bool = False) -> Index:

@@ -7,6 +7,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 from airflow_streams_provider import Table
+from tests.shaping.histories import versions
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
 from .features import KNOWN_LOCKS, needs
@@ -62,6 +63,23 @@ def test_a_retry_after_a_kill_at_any_point_equals_a_clean_run(origin, target, ca
         try_task(origin, target, options, number=2)
         assert target.contents() == clean, point
         if code == 0:  # which stands for a kill after the last
+            break
+    assert point > 0
+
+
+def test_a_retry_after_a_kill_adds_each_version_once(origin, target):
+    options = {**KEEP, "write_mode": "history", "delete_missing": True, "tables": "t"}
+    run(origin, target, **options)
+    for point in count():
+        origin.run(f"UPDATE t SET n = id * 1000 + {point}")
+        with worker(origin, target, options, ("COMMIT", point, SIGKILL), run=f"run {point}") as process:
+            code = exit_code(process)
+        assert code in (0, -SIGKILL)
+        assert len(target.all("t")) in (len(NEW) * (point + 1), len(NEW) * (point + 2))
+        try_task(origin, target, options, number=2, run=f"run {point}")
+        assert len(versions(target, "t", "id", "n")) == len(NEW) * (point + 2)
+        assert [row[:2] for row in sorted(target.all("t"), key=lambda row: row[0]) if not row[3]] == origin.all("t")
+        if code == 0:
             break
     assert point > 0
 

@@ -12,6 +12,10 @@ from .tasks import target_key_of
 
 def lost_values(reshaping: Reshaping, job: TableJob, *, has_rows: bool) -> Finding | None:
     """The error of a table that can't follow its source in this way."""
+    if job.mode.keeps_history and has_rows:
+        for name, column in reshaping.columns.items():
+            if column.generated and name not in reshaping.found.by_name:
+                return _new_formula_error(job, name)
     if job.shard:
         whose = "other shards share the table"
         lost = reshaping.discarded | reshaping.renamed.keys()
@@ -23,6 +27,18 @@ def lost_values(reshaping: Reshaping, job: TableJob, *, has_rows: bool) -> Findi
     if lost:
         return _column_error(reshaping, job, min(lost), whose)
     return _key_error(job, whose) if reshaping.empties else None
+
+
+def _new_formula_error(job: TableJob, name: str) -> Finding:
+    return error(
+        "history_column_changed",
+        job.target,
+        f"The log leaves out the new generated column {name!r}, and the target would compute it for the old versions "
+        "too, which never had it.",
+        Remedy("leave it out with exclude_columns", uses="exclude_columns"),
+        SET_TARGET_NAME,
+        column=name,
+    )
 
 
 def _column_error(reshaping: Reshaping, job: TableJob, name: str, whose: str) -> Finding:

@@ -175,6 +175,14 @@ class _Reshaper:
             is_risky = self.given.is_copied and not self.given.only_needed and not holds_others_values
             if column.generated and (is_risky or self._has_retyped_input(column)):
                 self.result.columns.pop(column.name, None)
+            elif self._can_stop_computing(column):
+                self.result.columns[column.name] = replace(column, generated=None, clause="", nullable=True)
+
+    def _can_stop_computing(self, column: Column) -> bool:
+        """Whether it is a formula that a history has only because the log lacks its values. The old ones stay."""
+        given = self.given
+        is_ours = given.keeps_history and not given.logs_generated and not given.is_shared
+        return is_ours and column.clause == "STORED" and not given.only_needed
 
     def _has_retyped_input(self, column: Column) -> bool:
         assert column.generated
@@ -220,7 +228,9 @@ class _Reshaper:
     def _is_outdated(self, pair: BoundColumn, old: Column) -> bool:
         """Whether a column that is wide enough should still take its source's new type."""
         ours, theirs = (_domains(column) for column in (old, pair.wanted))
-        if ours - theirs and (theirs or self._has_changed(pair)):  # ours may have a check that the source's has lost
+        is_left_out = not self.given.is_whole and _domains(pair.source)  # as in a new table that keeps old rows
+        # Ours may have a check that the source's has lost.
+        if ours - theirs and (theirs or is_left_out or self._has_changed(pair)):
             return True
         if not self._has_changed(pair) or _declaration(old) == _declaration(pair.wanted):
             return False

@@ -37,6 +37,8 @@ def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]
                 table.columns.native_types,
                 is_upserted=is_upserted,
                 is_updated=is_upserted or table.mode.updates,
+                keeps_old_rows=bool(table.soft_delete) or table.mode.keeps_history,
+                is_cdc=table.is_cdc,
             )
         )
     return drafts, findings
@@ -66,6 +68,7 @@ class _Projection:
         if self._job.soft_delete:  # a deleted row stays, and its values may be used again
             key = primary_key or self._renamer.names(source.key)
             indexes = [not_unique(index) if index.unique and index.columns != key else index for index in indexes]
+            indexes = [index for index in indexes if not index.is_exclusion]
         table = replace(
             source,
             name=self._job.target,

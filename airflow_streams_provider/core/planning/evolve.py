@@ -40,7 +40,7 @@ def evolution_for_log(
 ) -> tuple[tuple[Column | None, Column], ...]:
     """A column that the source lacks must take NULL; and a soft delete needs its column.
 
-    A log goes on past a dropped column, and one shard may lack a column that the others have.
+    A log and a history go on past a dropped column, and one shard may lack a column that the others have.
     """
     dropped = [column for column in found.columns if not wanted.column(column.name)]
     relaxed = [

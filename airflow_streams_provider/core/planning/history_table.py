@@ -12,8 +12,7 @@ def with_history(table: TableSchema) -> TableSchema:
     key = table.key
     indexes = [index_on("", (*key, VALID_FROM), primary=True)] if key else []
     for index in table.indexes:
-        is_exclusion = index.constraint and not index.unique
-        if not (is_exclusion or (index.is_key and index.columns == key)):
+        if not (index.is_exclusion or (index.is_key and index.columns == key)):
             indexes.append(not_unique(index))
     # An old version need not pass a check that the source adds later.
     return replace(without_sequences(table), indexes=tuple(indexes), checks=())

@@ -7,7 +7,7 @@ from ..compare import compare_columns, compare_constraints, compare_unwritten
 from ..plan import Action, Phase, TablePlan
 from ..policies import SchemaPolicy
 from ..remedies import SET_TARGET_NAME, USE_EVOLVE, Remedy, use_policy
-from ..schema import TableName, TableSchema
+from ..schema import Column, TableName, TableSchema
 from ..shards import why_unfit
 from ..types import Kind
 from .earlier_tries import is_retry
@@ -97,7 +97,7 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
         changes = evolution(
             columns_to_evolve, found, table.dialect, has_rows=table.has_rows, is_shared=bool(task.shard)
         )
-        if task.follows_log or task.shard:
+        if task.follows_log or task.shard or table.mode.keeps_history:
             changes += evolution_for_log(wanted, found, table.soft_delete_columns, table.dialect)
         else:
             changes += tuple((None, column) for column in table.soft_delete_columns if not found.column(column.name))
@@ -157,3 +157,12 @@ def _check_soft_delete_column(table: TableContext, target: TableSchema) -> None:
         elif not (found and found.nullable and found.type.kind in (Kind.TIMESTAMP, Kind.INSTANT)):
             problem = f"soft_delete needs a nullable column {name!r} of type {needed.type}."
             table.refuse("soft_delete_column_missing", problem, "add it", *(() if found else [USE_EVOLVE]), column=name)
+        elif _fills_itself(found):
+            problem = f"Column {name!r} gets a value by itself, so soft_delete would take each new row for deleted."
+            table.refuse("soft_delete_column_filled", problem, "drop its default", "choose another", column=name)
+
+
+def _fills_itself(column: Column) -> bool:
+    if column.default:
+        return column.default.sql.upper() != "NULL"
+    return bool(column.generated) or any(" DEFAULT " in (need.definition or "") for need in column.needs)

@@ -148,6 +148,14 @@ class PostgresDesigner(Designer):
             length = min(part.prefix, room)
         return IndexPart(None, f"substr({self.syntax.quote(part.column)}, 1, {length})", descending=part.descending)
 
+    def without_rules(self, draft: Draft, column: Column) -> Column:
+        """A domain may refuse an old row's NULL, or gain a check that its value fails."""
+        column = _without_domain(column)
+        if column.generated and draft.is_cdc:
+            # The log lacks its values. Only a stored column can keep them once the source drops it.
+            return replace(column, clause="STORED")
+        return super().without_rules(draft, column)
+
     def keep_column(self, draft: Draft, column: Column) -> Column:
         column = self._without_system_name(draft, column)
         placed = self._placer.place(draft, [need for need in column.needs if need.spelling != column.collation])
@@ -222,6 +230,15 @@ class PostgresDesigner(Designer):
             if column.type.kind is Kind.OTHER and self._placer.place(draft, column.needs) is None
         ]
         return bool(simplified and mentioned(sql, self.syntax.engine, simplified))
+
+
+def _without_domain(column: Column) -> Column:
+    for need in column.needs:
+        if need.base and need.spelling == column.type.native:
+            native, base_needs = need.base
+            others = (other for other in column.needs if other is not need)
+            return replace(column, type=replace(column.type, native=native), needs=(*base_needs, *others))
+    return column
 
 
 def _enums_of(column: Column) -> set[TableName]:

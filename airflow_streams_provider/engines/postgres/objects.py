@@ -191,7 +191,14 @@ class Objects:
             needs += (self.collations[row.collation_oid].need,)
         kind = "domain" if row.kind == _DOMAIN else "pg_type"
         name = TableName(row.schema, row.name)
-        return (Dependency(kind, name, row.spelling, row.definition, row.extension, needs=needs),)
+        base = self._base_of(row) if row.kind == _DOMAIN else None
+        return (Dependency(kind, name, row.spelling, row.definition, row.extension, needs=needs, base=base),)
+
+    def _base_of(self, domain: _TypeRow) -> tuple[str, tuple[Dependency, ...]]:
+        inner = self._types.get(domain.inner_oid)
+        if inner and inner.kind == _DOMAIN:
+            return self._base_of(inner)
+        return domain.base_spelling, self.type_needs(domain.inner_oid)
 
     def data_type(self, oid: int, native: str) -> DataType:
         row = self._types.get(oid)

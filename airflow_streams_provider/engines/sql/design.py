@@ -91,6 +91,17 @@ class Designer(ABC):
         """A column from the same family, as this server can have it."""
         return column
 
+    def without_rules(self, draft: Draft, column: Column) -> Column:
+        """A column from the same family, for a table that keeps old rows: it holds values, and computes none.
+
+        A formula would give an old row a value that it never had, or fail on it, and would outlive its column.
+        """
+        found = self._column_in_target(draft.table.name, column.name)
+        is_plain_formula = column.generated and column.generated.sql and (column.type.native or draft.table.loose)
+        if not is_plain_formula or (found and found.generated):  # that one is checked against the source's formula
+            return column
+        return replace(column, generated=None, clause="")
+
     def enum_column(self, draft: Draft, column: Column) -> Column:
         """Another engine's enum, as one of this engine. `enum_labels` gives its labels."""
         return self.mapped(draft, column)
@@ -211,9 +222,12 @@ class Designer(ABC):
 
     def enum_in_target(self, table: TableName, name: str) -> Column | None:
         """The target's column, if it is an enum already and its table stays."""
-        found = None if self.replaces_tables else self.state.tables.get(table)
-        column = found.schema.column(self.fit(name)) if found else None
+        column = self._column_in_target(table, name)
         return column if column and is_enum(column.type) else None
+
+    def _column_in_target(self, table: TableName, name: str) -> Column | None:
+        found = None if self.replaces_tables else self.state.tables.get(table)
+        return found.schema.column(self.fit(name)) if found else None
 
     def enum_labels(self, draft: Draft, column: Column, old: Sequence[str]) -> tuple[str, ...]:
         """The source's labels, among the `old` ones of the target's enum. Those stay, since rows may have them."""
@@ -241,7 +255,7 @@ class Designer(ABC):
             return self.rebuilt(draft, column, self.parse_type(draft.types[column.name]))
         has_neutral_type = column.computed is not None
         if draft.table.engine in self.family and not has_neutral_type:
-            return self.keep_column(draft, column)
+            return self.keep_column(draft, self.without_rules(draft, column) if draft.keeps_old_rows else column)
         return self.mapped(draft, column)
 
     def mapped(self, draft: Draft, column: Column) -> Column:

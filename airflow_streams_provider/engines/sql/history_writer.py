@@ -67,9 +67,17 @@ class SqlHistoryWriter:
             last_start, last_end = self._last_times(load, sql.written_table(load), where)
             if last_start:
                 times.append(last_start + load.valid_from.type.resolution)
-            if last_end:
-                times.append(last_end)
+            if last_end and last_end >= load.versions_at(max(times)).version_time:
+                times.append(self._after_last_end(load, last_end))
         return load.versions_at(max(times))
+
+    def _after_last_end(self, load: Load, last_end: datetime) -> datetime:
+        """A row that comes back must start later than it ended, or its delete would leave no gap.
+
+        Any other may start at that end, which may be this load's own, for the rows that it has just closed.
+        """
+        _, own_end = self._last_times(load, self._sql.written_table(load), [self._sql.has_staged_key(load)])
+        return last_end + load.valid_from.type.resolution if own_end == last_end else last_end
 
     def _last_times(self, load: Load, rows: str, where: Sequence[str] = ()) -> list[datetime | None]:
         (found,) = self._session.rows(self._sql.last_times_query(load, rows, where))

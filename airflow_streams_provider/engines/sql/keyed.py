@@ -314,7 +314,10 @@ class KeyedSql(Syntax):
         where = "1 = 1" if load.resets else self.is_outdated(load)
         if load.version:
             stored, staged = self._version(load, "t"), self._version(load, "s")
-            where += f" AND ({stored} IS NULL OR {staged} >= {stored})"
+            is_not_older = f"{stored} IS NULL OR {staged} >= {stored}"
+            if load.soft_delete and not load.stamps:  # a deleted row's version does not count, as if it were gone
+                is_not_older += f" OR t.{self.quote(load.soft_delete)} IS NOT NULL"
+            where += f" AND ({is_not_older})"
         return where
 
     def is_removed(self, load: Load, still_referenced_by: Sequence[ForeignKey] = ()) -> str:

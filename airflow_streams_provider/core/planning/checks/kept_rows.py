@@ -120,3 +120,11 @@ def _warn_of_unique_keys(table: TableContext, load: Load) -> None:
                 "a new row that has the same.",
                 "make that index non-unique",
             )
+    for index in load.target.indexes:
+        if index.is_exclusion and str(load.soft_delete) not in (index.definition or ""):
+            table.warn(
+                "soft_delete_unique_key",
+                f"A soft-deleted row keeps its values, so the exclusion constraint {index.name} will refuse a new "
+                "row that conflicts with them.",
+                "drop it",
+            )
