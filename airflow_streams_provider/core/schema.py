@@ -96,6 +96,7 @@ class Column:
     sequence_settings: tuple[str, ...] = field(default=(), compare=False)  # of its own sequence, but for the defaults
     left_behind: LeftBehind | None = field(default=None, compare=False)
     unreadable: str | None = field(default=None, compare=False)  # why the account can't read it, and the remedy
+    number: int | None = field(default=None, compare=False)  # it stays through a rename, where the engine has one
 
     @property
     def collation_rules(self) -> str | None:
