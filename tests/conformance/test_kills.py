@@ -7,7 +7,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 from airflow_streams_provider import Table
-from tests.shaping.histories import versions
+from tests.shaping.histories import SOAK, versions
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
 from .features import KNOWN_LOCKS, needs
@@ -68,6 +68,8 @@ def test_a_retry_after_a_kill_at_any_point_equals_a_clean_run(origin, target, ca
 
 
 def test_a_retry_after_a_kill_adds_each_version_once(origin, target):
+    if target.engine != "sqlite" and not SOAK:
+        pytest.skip("left to the soak")
     options = {**KEEP, "write_mode": "history", "delete_missing": True, "tables": "t"}
     run(origin, target, **options)
     for point in count():

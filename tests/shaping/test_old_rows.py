@@ -7,7 +7,7 @@ from airflow_streams_provider.transfer import split
 from tests.conformance.test_parallel import Split
 from tests.support.streams import UPSERT, counts, run, warnings
 
-from .histories import HISTORY, story, versions
+from .histories import HISTORY, SOAK, story, versions
 from .replicas import ShapedReplica, cases
 
 MIRROR = {**UPSERT, "delete_missing": True, "schema_policy": "evolve"}
@@ -46,14 +46,18 @@ def test_a_table_that_gains_soft_delete_keeps_its_formula(new_db):
     assert target.all("t") == [(1, 2, 5, None), (2, 5, 2, None)]
 
 
+@pytest.mark.skipif(not SOAK, reason="left to the soak")
 def test_cdc_leaves_no_gaps_in_a_column_that_a_load_filled(new_db):
     source, target = new_db("postgres").run(WITH_FORMULA, ROWS), new_db("postgres")
     run(source, target, **VERSIONS)
     replica = ShapedReplica(source, target, write_mode="history")
-    with pytest.raises(PolicyError, match="'g'"):
+    with pytest.raises(PolicyError, match=r"'g'.* again with the source's formula"):
         replica.run()
         replica.run("UPDATE t SET n = 2")
     assert target.rows("SELECT id, g FROM t ORDER BY id") == [(1, 10), (2, 2)]
+    target.run("ALTER TABLE t DROP g, ADD g integer GENERATED ALWAYS AS (10 / n) STORED")
+    replica.run("UPDATE t SET n = 2")
+    assert target.rows("SELECT g FROM t WHERE _valid_to IS NULL") == [(5,), (5,)]
 
 
 def test_a_marked_row_excludes_no_other(new_db):

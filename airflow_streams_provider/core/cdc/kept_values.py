@@ -47,6 +47,8 @@ def _column_error(reshaping: Reshaping, job: TableJob, name: str, whose: str) ->
     if new is None or old.generated or new.generated:
         problem = f"Column {name!r} is no longer computed as the target has it, and {whose}."
         remedies = ["change or rename that column in the target yourself"]
+        if job.mode.keeps_history and new and new.generated:  # after a rename, it would be refused as a new column
+            remedies = ["add it to the target again with the source's formula, which the old versions then get too"]
     else:
         problem = f"Column {name!r} is {old.type} in the target, and the source now needs {new.type}, but {whose}."
         streams = "each shard's stream" if job.shard else "the stream"
