@@ -4,7 +4,7 @@ from ..column_map import BoundColumn, Role
 from ..dialect import Storage
 from ..placements import PLACEMENTS, rename_advice, renamed_in_target, stored_placement
 from ..plan import TablePlan
-from ..remedies import Remedy, use_mode
+from ..remedies import Remedy
 from .table_context import TableContext
 
 
@@ -63,8 +63,10 @@ def _ways_to_rewrite(table: TableContext) -> list[Remedy]:
     job, mode = table.job, table.mode
     if mode.keeps_history or job.soft_delete or job.is_partial:
         return []
-    purpose = "for one run if the source still has every row"
-    if job.cursor or mode.deletes_what_the_source_lacks:  # neither goes with that mode
-        option = "the cursor" if job.cursor else "delete_missing"
-        return [Remedy(f"use truncate_and_load without {option} {purpose}", uses="write_mode")]
-    return [use_mode("truncate_and_load", purpose)]
+    action = "use truncate_and_load"
+    sets: dict[str, object] = {"write_mode": "truncate_and_load"}
+    if job.cursor:
+        action, sets = f"{action} without the cursor", sets | {"cursor": None, "lookback": None}
+    elif mode.deletes_what_the_source_lacks:
+        action, sets = f"{action} without delete_missing", sets | {"delete_missing": False}
+    return [Remedy(f"{action} for one run if the source still has every row", sets)]
