@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Final
 
 from ..findings import Finding, error, warning
 from ..names import standard_quoted
@@ -10,6 +11,10 @@ from ..schema import Column, ForeignKey, Index, IndexPart, TableName, TableSchem
 from ..sqltext import tokens
 from ..table_job import TableJob
 from .reshaped_keys import without_sequences
+
+ONE_TYPE_FOR_ALL: Final = Remedy(
+    "give it a type that holds the values of all shards, and name that in types for each shard's stream", uses="types"
+)
 
 
 def sharded(table: TableSchema, shard: tuple[str, ...]) -> TableSchema:
@@ -92,11 +97,8 @@ def for_shared_columns(findings: Iterable[Finding]) -> Iterator[Finding]:
     """The findings about a table's columns, as they apply if shards share it."""
     for finding in findings:
         if finding.code == "column_too_narrow":  # the source's own type may change or refuse other shards' values
-            in_all = (
-                "give it a type that holds the values of all shards, and name that in types for each shard's stream"
-            )
             others = (remedy for remedy in finding.remedies if remedy.action != "alter it")
-            yield replace(finding, remedies=(Remedy(in_all, uses="types"), *others))
+            yield replace(finding, remedies=(ONE_TYPE_FOR_ALL, *others))
         elif finding.code != "column_default_differs":  # the source's are not copied
             yield finding
 

@@ -11,9 +11,12 @@ from ... import plan as p
 from ...dialect import Storage
 from ...findings import Finding, error
 from ...graph import acts_on_update, reach
+from ...policies import SchemaPolicy
 from ...remedies import SET_TARGET_NAME, Remedy
 from ...schema import Constant, Event, ForeignKey, TableName
 from ...shards import Shard, column_set, shard_of, stays_in_shard
+from ...types import Kind, Trait
+from ..sharded_table import ONE_TYPE_FOR_ALL
 from ..work import Work
 from .events import events_by_table
 
@@ -28,6 +31,7 @@ _MIRROR: Final = Remedy("use upsert with delete_missing", {"write_mode": "upsert
 def check_shards(work: Work, steps: Sequence[p.Step]) -> Iterator[Finding]:
     if work.task.shard:
         yield from _check_foreign_keys(work, steps)
+        yield from _check_padding(work)
         for table in dict.fromkeys(table for step in steps for table in _reached_beyond_shard(work, step)):
             yield _beyond_shard(work, table)
     if work.state.shared_by:
@@ -88,6 +92,21 @@ def _beyond_shard(work: Work, table: TableName) -> Finding:
             return error("shard_not_in_key", table, problem, f"make {columns} part of that key")
     problem = f"This run would delete or change its rows whatever their {columns}, also those of other shards."
     return error("shard_not_confined", table, problem, "use a mode that deletes nothing", SET_TARGET_NAME)
+
+
+def _check_padding(work: Work) -> Iterator[Finding]:
+    """Had this shard run first, the column would have kept its values as they are."""
+    for table in work.tables.values():
+        if not (table.load and table.wanted) or table.wanted.loose or work.task.policy is not SchemaPolicy.EVOLVE:
+            continue
+        for column in table.columns:
+            wanted, found = column.wanted, column.found
+            is_plain_text = wanted.type.kind is Kind.TEXT and not column.source.computed
+            if found and is_plain_text and Trait.PADDED in found.type.traits & ~wanted.type.traits:
+                problem = (
+                    f"Column {found.name!r} is {found.type}, which pads values, and the source needs {wanted.type}."
+                )
+                yield error("shared_column_pads", table.name, problem, ONE_TYPE_FOR_ALL, column=found.name)
 
 
 def _check_foreign_keys(work: Work, steps: Sequence[p.Step]) -> Iterator[Finding]:
