@@ -368,8 +368,8 @@ class StreamSpec(Options):
         if not self.name:
             raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
         if others := [mode for mode in self.modes if not rules_of(mode).works_in_cdc]:
-            taken = sorted((mode for mode in WriteMode if rules_of(mode).works_in_cdc), reverse=True)
-            raise ValueError(f"CDC takes the write modes {', '.join(taken)}, and not {min(others)}.")
+            *taken, last = (mode for mode in WriteMode if rules_of(mode).works_in_cdc)
+            raise ValueError(f"CDC takes the write modes {', '.join(taken)} and {last}, not {min(others)}.")
         for table in self.tables or ():
             for option in ("query", "window", "cursor", "version"):
                 if getattr(table, option):

@@ -35,7 +35,7 @@ def test_a_run_does_not_claim_a_stream_whose_owner_has_begun_a_copy_meanwhile(ne
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"write_mode": "truncate_and_load"}, "upsert, history, append, and not truncate_and_load"),
+        ({"write_mode": "truncate_and_load"}, "append, upsert and history, not truncate_and_load"),
         ({"name": None}, "give it one"),
         ({"tables": [Table("t", cursor="id")]}, "can't have a cursor"),
         ({"pre_sql": "SELECT 1"}, "pre_sql applies only with mode='load'"),

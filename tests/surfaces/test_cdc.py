@@ -53,7 +53,7 @@ def test_changes_may_be_another_tasks_output_and_are_not_templated(run_dag, dwh)
 
 def test_a_wrong_mode_fails_when_the_dag_is_parsed():
     ends = {"source": "shop", "target": "dwh"}
-    with pytest.raises(ConfigError, match="upsert and append, not replace"):
+    with pytest.raises(ConfigError, match="append, upsert and history, not replace"):
         CdcApplyOperator(task_id="a", **ends, name="n", write_mode="replace")
     with pytest.raises(ConfigError, match="Use CdcApplyOperator"):
         LoadOperator(task_id="b", stream=Stream(**ends, mode="cdc", name="n"))

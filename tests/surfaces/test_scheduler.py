@@ -109,9 +109,9 @@ def test_cleared_task_runs_again_unless_it_would_double_its_rows(airflow, dbs):
             "POST", "dags/modes/clearTaskInstances", dag_run_id=run_id, dry_run=False, only_failed=False, **which
         )
         assert airflow.finished("modes") == ["success"]
-        return {mode: [row[1] for row in dbs.dwh.all(f"items_{mode}")] for mode in WriteMode}
+        return {mode: sorted(row[1] for row in dbs.dwh.all(f"items_{mode}")) for mode in WriteMode}
 
-    kept = {"append": ["first"], "fail_if_not_empty": ["first"]}
+    kept = {"append": ["first"], "fail_if_not_empty": ["first"], "history": ["first", "second"]}
     assert clear() == {mode: ["second"] for mode in WriteMode} | kept | {"delete": []}
     assert "adding them again would double" in airflow.log("modes", "append")
     assert airflow.result("modes", run_id, "append")["tables"][0]["already_written"]
