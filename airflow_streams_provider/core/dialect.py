@@ -55,7 +55,7 @@ class Draft:
     types: Mapping[str, str]
     is_upserted: bool = False  # so its key must tell apart whatever the source's does
     is_updated: bool = False  # a later run of this stream may change the rows that are there
-    keeps_old_rows: bool = False  # old versions or deleted rows, which need not meet the source's later rules
+    keeps_old_rows: bool = False  # old versions, deleted rows or other shards': they need not meet the source's rules
     is_cdc: bool = False
 
     @property

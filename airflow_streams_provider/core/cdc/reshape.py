@@ -6,17 +6,17 @@ This decides about columns and constraints. `alterations.py` turns the result in
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Final
 from uuid import uuid4
 
 from ..column_map import BoundColumn, ColumnMap
 from ..compare import too_narrow
+from ..conversions import converts_losslessly, only_widens
 from ..enums import is_enum
 from ..names import cut
 from ..plan import Phase, Reshape
 from ..schema import Column, Default, Dependency, Index, TableName, TableSchema
 from ..sqltext import mentioned
-from ..types import DataType, Kind, Trait, holds
+from ..types import Kind, Trait, holds
 from .constraints import (
     Constraint,
     columns_used,
@@ -29,9 +29,6 @@ from .constraints import (
     with_constraints,
 )
 from .definition import ColumnDefinition, Definition, UnloggedChange
-
-_PRINTED_ALIKE: Final = frozenset({Kind.INTEGER, Kind.DECIMAL, Kind.DATE, Kind.UUID})  # by every engine
-_ANY_PRINTED_VALUE: Final = DataType(Kind.TEXT, "", length=70)
 
 
 @dataclass(frozen=True)
@@ -219,7 +216,7 @@ class _Reshaper:
         if takes_source_type or (old.type.kind, old.type.charset) != (new.type.kind, new.type.charset):
             converted = replace(converted, collation=new.collation, folding=new.folding)
         merges_keys = old.name in self.given.key and converted.folding and converted.collation != old.collation
-        converts = _only_widens if self.given.is_shared else _converts_losslessly
+        converts = only_widens if self.given.is_shared else converts_losslessly
         if converts(old.type, new.type) and not (merges_keys and old.type.kind is Kind.TEXT):
             self.result.columns[old.name] = converted
         else:
@@ -444,21 +441,6 @@ def _compare_alike(old: Column, new: Column) -> bool:
         return column.type.kind, padded_length, column.type.base, column.folding
 
     return traits(old) == traits(new)
-
-
-def _converts_losslessly(old: DataType, new: DataType) -> bool:
-    """Whether a server turns each old value into the new type, and loses nothing."""
-    if old.kind in _PRINTED_ALIKE and new.kind is Kind.TEXT:
-        return holds(new, _ANY_PRINTED_VALUE) and Trait.PADDED not in new.traits
-    pads = Trait.PADDED in new.traits and Trait.PADDED not in old.traits  # 'a' and 'a ' would become one
-    lost_values = old.traits & ~new.traits & (Trait.NUL | Trait.ZERO_DATES)
-    return holds(new, old) and not pads and not lost_values
-
-
-def _only_widens(old: DataType, new: DataType) -> bool:
-    """Whether the new type leaves each value as it is, and still takes whatever a source of the old type sends."""
-    pads_text = old.kind is Kind.TEXT and Trait.PADDED in old.traits | new.traits
-    return holds(new, old) and _converts_losslessly(old, new) and not pads_text
 
 
 def _all_dependencies(needs: tuple[Dependency, ...]) -> list[Dependency]:

@@ -37,7 +37,7 @@ def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]
                 table.columns.native_types,
                 is_upserted=is_upserted,
                 is_updated=is_upserted or table.mode.updates,
-                keeps_old_rows=bool(table.soft_delete) or table.mode.keeps_history,
+                keeps_old_rows=bool(table.soft_delete or table.shard) or table.mode.keeps_history,
                 is_cdc=table.is_cdc,
             )
         )

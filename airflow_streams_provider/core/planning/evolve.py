@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..column_map import BoundColumn
 from ..compare import too_narrow
+from ..conversions import only_widens
 from ..dialect import Dialect
 from ..schema import Column, TableSchema
 from ..types import holds
@@ -26,7 +27,8 @@ def evolution(
             changes.append((None, added))
             continue
         after = replace(old, nullable=old.nullable or (new.nullable and old.name not in found.primary_key))
-        if too_narrow(column) and holds(new.type, old.type):
+        widens = only_widens(old.type, new.type) if is_shared else holds(new.type, old.type)
+        if widens and too_narrow(column):
             after = replace(after, type=new.type, needs=new.needs)
             if new.type.charset != old.type.charset:
                 after = replace(after, collation=new.collation, folding=new.folding)

@@ -20,6 +20,7 @@ from .checks.transactions import check_atomicity
 from .checks.triggers import check_triggers
 from .draft import make_drafts
 from .fitting import with_fitting_remedies
+from .loosening import loosen
 from .mask_record import with_mask_record
 from .parallel_staging import check_split, with_parallel_staging
 from .sharded_table import left_out_for_shard
@@ -41,8 +42,10 @@ def make_plan(
     """`notes` are the caller's own findings. `creation_notes` are added only if a table is created."""
     if dialect.capabilities.storage is Storage.FILES:
         files.refuse_row_work(task, tables)
-    plans, table_findings = _plan_tables(task, tables, state, dialect, creation_notes)
-    work = Work(task, state, dialect, tables, plans)
+    loosened = loosen(task, tables, state, dialect)
+    plans, table_findings = _plan_tables(task, loosened.tables, loosened.state, dialect, creation_notes)
+    table_findings += loosened.findings
+    work = Work(task, loosened.state, dialect, loosened.tables, plans)
     if outrun := work.emptied_under_cursors():
         afresh = [replace(table, full_refresh=True) if table.target in outrun else table for table in tables]
         return make_plan(task, afresh, state, dialect, notes=notes, creation_notes=creation_notes)
@@ -57,7 +60,7 @@ def make_plan(
     if task.fail_on_warning:
         findings = list(map(_drift_as_error, findings))
     assert all(isinstance(step, STEPS_OF[strategy]) for step in steps)
-    return Plan(tuple(plans), tuple(dict.fromkeys(findings)), steps, destroyed(work), strategy)
+    return Plan(tuple(plans), tuple(dict.fromkeys(findings)), (*loosened.steps, *steps), destroyed(work), strategy)
 
 
 def plan_one_table(task: Task, table: TableJob, state: TargetState, dialect: Dialect) -> Plan:

@@ -12,6 +12,7 @@ from ..shards import why_unfit
 from ..types import Kind
 from .earlier_tries import is_retry
 from .evolve import evolution, evolution_for_log
+from .sharded_table import for_shared_columns
 from .table_context import TableContext
 
 
@@ -120,7 +121,8 @@ def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]
     elif table.task.policy is SchemaPolicy.IGNORE:
         findings += compare_columns(table.name, [column for column in compared if not column.found], loose=True)
     else:
-        findings += compare_columns(table.name, compared, loose=wanted.loose)
+        about_columns = compare_columns(table.name, compared, loose=wanted.loose)
+        findings += for_shared_columns(about_columns) if table.task.shard else about_columns
         own_columns = tuple(column for column in plan.target.columns if column.name != job.soft_delete)
         only_updates = table.mode.updates and not table.mode.inserts
         findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
