@@ -118,8 +118,8 @@ def plan_with_ledger(
     ledger = Ledger(task, target, state, [table.target for table in tables])
     state = replace(ledger.with_history(), empty_shards=_empty_shards(tables, state, target))
     plan = planner(state)
-    if task.shard and any(finding.code == "dependant_affected" for finding in plan.findings):
-        state = replace(state, empty_shards=state.empty_shards | _empty_dependants(task, state, target))
+    if empty := empty_dependants(task, plan, state, target):
+        state = replace(state, empty_shards=state.empty_shards | empty)
         plan = planner(state)
     if blank := blank_columns(plan, tables, state, target):
         state = replace(state, blank_columns=blank)
@@ -145,8 +145,10 @@ def _empty_shards(tables: Sequence[TableJob], state: TargetState, target: Target
     return frozenset(empty)
 
 
-def _empty_dependants(task: Task, state: TargetState, target: Target) -> set[TableName]:
-    """The unselected tables that refer to selected ones, and have no row of this shard. Its source may lack them."""
+def empty_dependants(task: Task, plan: Plan, state: TargetState, target: Target) -> set[TableName]:
+    """The unselected tables that stand in the plan's way, but have no row of this shard. Its source may lack them."""
+    if not (task.shard and any(finding.code == "dependant_affected" for finding in plan.findings)):
+        return set()
     reached = reach(state.tables, ((key.parent, key.table) for key in state.foreign_keys))
     keys = (within_shard(key, task.shard) for key in state.foreign_keys if key.parent in reached)
     shards = {key.table: key.shard for key in keys if key.shard and key.table not in state.tables}

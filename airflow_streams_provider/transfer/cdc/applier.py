@@ -14,6 +14,7 @@ from ...core.table_job import TableJob
 from ...core.task import Task
 from ...engines.base import ReplicaTarget
 from ...engines.changes import ChangeLog, Changes
+from ..prepare import empty_dependants
 from .batch_writer import BatchWriter
 from .filtered_changes import RowFilters
 
@@ -55,6 +56,9 @@ class Applier:
         self._state = state or inspect_target(task, tables, target)
         logs_cascades = log is None or log.logs_cascades
         self.graph = make_table_graph(task, tables, self._state, target.dialect, logs_cascades=logs_cascades)
+        if empty := empty_dependants(task, self.graph.plan, self._state, target):
+            self._state = replace(self._state, empty_shards=frozenset(empty))
+            self.graph = make_table_graph(task, tables, self._state, target.dialect, logs_cascades=logs_cascades)
         if errors := self.graph.plan.errors:
             raise refusal(errors)
         collations = log.collations if log else None
