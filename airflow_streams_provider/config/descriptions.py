@@ -15,7 +15,7 @@ _STREAM: Final = {
     "target_name": "Names each table, from the fields {database}, {schema} and {table}.",
     "naming": "Respells the names of tables, columns and indexes. By default they stay as they are.",
     "exclude_columns": "Names or patterns of the source's columns to leave out of every table.",
-    "mask": "For a name or pattern of the source's columns: hash (HMAC-SHA-256) or null.",
+    "mask": "For a name or pattern of the source's columns: hash (HMAC-SHA-256), null, or plain (no secret).",
     "mask_key": "The id of the Airflow connection whose password is the key of the hashes. Never the key itself.",
     "type_map": "For a type of the source, the type that its columns get in the target.",
     "loaded_at": "The name of an added column with the time at which the row was last inserted or changed.",

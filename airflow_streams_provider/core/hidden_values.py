@@ -4,33 +4,48 @@ A broken line may hold any column's value in any place, and a server or a librar
 such a stream quotes nothing that comes from its source's rows, whichever column it seems to belong to.
 """
 
-from collections.abc import Iterator
+import logging
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from traceback import clear_frames
 from typing import Final
+from urllib.parse import unquote
 
 from .errors import StreamError
 from .secrecy import HIDDEN
 
 _WITHHELD: Final = "Its message is not shown, since it may quote a masked or excluded value."
 # A thread that reads the source must be started in a copy of the context.
-_is_hiding: Final = ContextVar("is_hiding", default=False)
+_is_covered: Final[ContextVar[Callable[[str], bool] | None]] = ContextVar("is_covered", default=None)
+_PARTITION_FOLDER: Final = re.compile(r"(?<![^/])([^/=]+)=[^/]*(?=/)")
 
 
 def values_are_hidden() -> bool:
-    return _is_hiding.get()
+    return _is_covered.get() is not None
 
 
 def unless_hidden(text: object) -> str:
     """For the part of a message that holds, or may hold, something of the source's rows."""
-    return HIDDEN if _is_hiding.get() else str(text)
+    return HIDDEN if values_are_hidden() else str(text)
+
+
+def without_covered_folders(text: str) -> str:
+    """For a path, or a text that may quote one. A folder such as email=a@b.c holds a column's value."""
+    is_covered = _is_covered.get()
+    if is_covered is None:
+        return text
+    return _PARTITION_FOLDER.sub(
+        lambda found: f"{found[1]}={HIDDEN}" if is_covered(unquote(found[1])) else found[0], text
+    )
 
 
 @contextmanager
-def hiding_values() -> Iterator[None]:
+def hiding_values(is_covered: Callable[[str], bool]) -> Iterator[None]:
     """Encloses all work of such a stream. An error leaves it without its causes, and with a message of our own."""
-    token = _is_hiding.set(True)
+    logging.getLogger("fsspec.local").addFilter(_may_log_paths)
+    token = _is_covered.set(is_covered)
     try:
         yield
     except Exception as error:
@@ -41,7 +56,7 @@ def hiding_values() -> Iterator[None]:
         finally:
             safe.__context__ = None  # `from None` only keeps it from being printed
     finally:
-        _is_hiding.reset(token)
+        _is_covered.reset(token)
 
 
 @contextmanager
@@ -53,9 +68,13 @@ def reading_rows(table: object) -> Iterator[None]:
         cause = error.__cause__
         while isinstance(cause, StreamError):
             cause = cause.__cause__
-        if _is_hiding.get() and cause is not None and not isinstance(cause, OSError):
+        if values_are_hidden() and cause is not None and not isinstance(cause, OSError):
             error.args = (f"{table}: reading its rows failed with {_name_of(cause)}. {_WITHHELD}",)
         raise
+
+
+def _may_log_paths(record: logging.LogRecord) -> bool:
+    return not values_are_hidden()
 
 
 def _name_of(error: BaseException) -> str:

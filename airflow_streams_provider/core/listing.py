@@ -29,6 +29,10 @@ class Listing:
     sequences: tuple[TableName, ...] = ()  # those that no column uses
     find_children: FindChildren | None = field(default=None, compare=False)  # to be asked before the snapshot opens
     database: str | None = None  # that holds the schemas. None where each schema is a database.
+    # For some tables, all that inherit from each or are its partitions. To be asked before the snapshot opens.
+    find_heirs: Callable[[Sequence[TableName]], Mapping[TableName, Sequence[TableName]]] | None = field(
+        default=None, compare=False
+    )
     is_catalog: bool = True  # a source of files or rows knows only the tables that it was given
 
     def is_gone(self, name: TableName) -> bool:

@@ -55,15 +55,23 @@ def check_renamed(
     """
     known, present = set(map(folded, all_before)), set(map(folded, all_now))
     vanished = sorted(name for name in covered_before if folded(name) not in present)
-    appeared = [name for name in copied_now if folded(name) not in known and not rules.kind_of(name)]
+    appeared = [name for name in copied_now if folded(name) not in known and not rules.settles(name)]
     if not (vanished and appeared):
         return None
     gone, new = (", ".join(map(repr, names)) for names in (vanished, appeared))
+    return may_expose("masked_column_vanished", target, vanished_problem(gone, new))
+
+
+def vanished_problem(gone: str, new: str) -> str:
+    return f"The source no longer has {gone}, which was masked or excluded, and now has {new}, which is not."
+
+
+def may_expose(code: str, target: TableName, problem: str) -> Finding:
+    """The error for a column that may be a covered one under another name."""
     return error(
-        "masked_column_vanished",
+        code,
         target,
-        f"The source no longer has {gone}, which was masked or excluded, and now has {new}, which is not. "
-        "It may be the same column under a new name.",
-        "add the new name to mask or exclude_columns",
-        "if it holds nothing secret, exclude it for one run and then remove that rule",
+        problem,
+        "if it has the same values, add the new name to mask or exclude_columns",
+        "if it holds nothing secret, give it the mask 'plain' for one run, or exclude it for one run",
     )

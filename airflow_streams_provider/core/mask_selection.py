@@ -6,11 +6,18 @@ from difflib import get_close_matches
 from .errors import ConfigError
 from .listing import Listing, Relation, TableFinder
 from .masking import MaskRule, MaskRules, folded
+from .schema import TableName
 from .spec import Query, StreamSpec, Table
 
 
 def has_mask_rules(spec: StreamSpec) -> bool:
     return any(options.mask or options.exclude_columns for options in _holders(spec))
+
+
+def may_be_covered(spec: StreamSpec, column: str) -> bool:
+    """Whether a source's column of this name is covered in some table. A transform may give it any other name."""
+    rules = MaskRules(tuple(rule for options in _holders(spec) for rule in _rules_of(options)))
+    return spec.transform is not None or rules.kind_of(column) is not None
 
 
 def _holders(spec: StreamSpec) -> list[StreamSpec | Table]:
@@ -28,7 +35,8 @@ def _rules_of(options: StreamSpec | Table) -> Iterator[MaskRule]:
 class MaskRuleFinder:
     """A table takes its other options from one `Table`, but these rules from every pattern that matches it too.
 
-    Otherwise, naming a table to give it a `where` would unmask it.
+    Otherwise, naming a table to give it a `where` would unmask it. It also takes those of the tables that it inherits
+    from, since they show its rows as their own.
     """
 
     def __init__(self, spec: StreamSpec, listing: Listing) -> None:
@@ -41,14 +49,20 @@ class MaskRuleFinder:
                 ],
             )
         self._of_stream = tuple(_rules_of(spec))
-        self._patterns: list[tuple[Table, set[Relation]]] = []
+        self._reach: list[tuple[Table, set[TableName]]] = []
         if candidates := [table for table in spec.tables or () if table.mask or table.exclude_columns]:
             finder = TableFinder(listing)
-            patterns = (table for table in candidates if not table.query and finder.is_pattern(table.name))
-            self._patterns = [(table, set(finder.find(table.name))) for table in patterns]
+            matches = [(table, [r.name for r in finder.find(table.name)]) for table in candidates if not table.query]
+            parents = sorted({name for _, names in matches for name in names})
+            heirs = listing.find_heirs(parents) if listing.find_heirs and parents else {}
+            for table, names in matches:
+                of_heirs = {heir for name in names for heir in heirs.get(name, ())}
+                self._reach.append((table, of_heirs.union(names) if finder.is_pattern(table.name) else of_heirs))
 
     def rules_for(self, own: Table, relation: Relation) -> MaskRules:
-        others = [table for table, matched in self._patterns if table is not own and relation in matched]
+        others = [
+            table for table, reached in self._reach if table is not own and relation.name in reached and not own.query
+        ]
         of_tables = (rule for table in (own, *others) for rule in _rules_of(table))
         return MaskRules((*of_tables, *self._of_stream))
 

@@ -10,7 +10,7 @@ from .names import wildcard_pattern
 from .schema import Column, Constant, Folding, Hash
 from .types import DataType, Kind, Trait
 
-MaskKind = Literal["hash", "null"]
+MaskKind = Literal["hash", "null", "plain"]  # "plain" only says that a column holds nothing secret
 RuleKind = Literal["exclude", "null", "hash"]
 
 SHORTEST_KEY: Final = 16  # bytes
@@ -37,7 +37,7 @@ class MaskRule(NamedTuple):
     """One entry of `exclude_columns` or `mask`."""
 
     pattern: str
-    kind: RuleKind
+    kind: RuleKind | MaskKind
     table: str | None = None  # the name or pattern of the `Table` that has it; None for the stream's own
 
     @property
@@ -55,7 +55,7 @@ def folded(name: str) -> str:
 
 @dataclass(frozen=True)
 class MaskRules:
-    """All rules that apply to one table. A column that any of them matches is covered."""
+    """All rules that apply to one table. A column is covered if any but a "plain" one matches it."""
 
     rules: tuple[MaskRule, ...] = ()  # those of its own `Table` come first, and the stream's last
 
@@ -64,13 +64,17 @@ class MaskRules:
 
     def kind_of(self, column: str) -> RuleKind | None:
         """Any exclusion wins. Otherwise the first `mask` that covers the column counts, and within it "null" wins."""
-        matching = [rule for rule in self.rules if rule.matches(column)]
+        matching = [rule for rule in self.rules if rule.kind != "plain" and rule.matches(column)]
         if not matching:
             return None
         if any(rule.kind == "exclude" for rule in matching):
             return "exclude"
         kinds = {rule.kind for rule in matching if rule.table == matching[0].table}
         return "null" if "null" in kinds else "hash"
+
+    def settles(self, column: str) -> bool:
+        """Whether the user has said what is to become of the column: it is covered, or declared plain."""
+        return any(rule.matches(column) for rule in self.rules)
 
     def covered(self, columns: Iterable[str]) -> frozenset[str]:
         return frozenset(filter(self.kind_of, columns)) if self.rules else frozenset()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from .errors import ConfigError, suggest
+from .hidden_values import values_are_hidden
 from .listing import Relation
 from .masking import MaskRules
 from .schema import TableName, TableSchema
@@ -39,7 +40,9 @@ class TableRequest:
                 return column.name
             if among is copied and source.column(name):
                 raise ConfigError(f"{source.name}: {option} names {name!r}, which columns leaves out. Add it there.")
-            raise ConfigError(f"{source.name}: {option} names no column {name!r}. {suggest(name, among.by_name)}")
+            may_be_values = values_are_hidden() and source.engine == "duckdb"  # of a file that lacks its header
+            advice = "Check the name, and the header." if may_be_values else suggest(name, among.by_name)
+            raise ConfigError(f"{source.name}: {option} names no column {name!r}. {advice}")
 
         columns, copied = None, source
         if self.columns:

@@ -49,7 +49,7 @@ class Trait(Flag):
     LOOSE = auto()  # a value may be of any type, whatever is declared
     ANY = auto()  # every value is stored as it comes
     OPAQUE = auto()  # the bytes mean something to one engine alone
-    INFERRED = auto()  # from the values of a hashed column in a file, so the next file's may differ
+    INFERRED = auto()  # of a hashed column whose hashes depend on it, and whose next file may have another
     NO_EMPTY = auto()  # an empty value would be stored as NULL
 
 

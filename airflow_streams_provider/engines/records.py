@@ -8,10 +8,13 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from ..core.errors import ConfigError, DataError, suggest
+from ..core.hidden_values import unless_hidden
+from ..core.masking import MaskRules
 from ..core.schema import Column, TableName, TableSchema
 from ..core.types import Kind, Trait
 from .changes import DELETE, INSERT, UPDATE, Changes, Mask
 from .frames.arrays import carried, records_of, table_of, type_of
+from .frames.hashed_objects import refuse_mixed_objects
 from .values.conversion_errors import ConversionError
 from .values.forms import as_text, batch_of
 
@@ -19,12 +22,12 @@ OP: Final = "op"
 _OPS: Final = {"insert": INSERT, "update": UPDATE, "delete": DELETE}
 
 
-def read_changes(given: Any, name: TableName) -> tuple[TableSchema, Changes | None]:
+def read_changes(given: Any, name: TableName, rules: MaskRules) -> tuple[TableSchema, Changes | None]:
     """The table that the changes imply, and the changes if there are any.
 
     An update leaves alone the columns that its record does not name.
     """
-    values, absent = _columns(given)
+    values, absent = _columns(given, rules)
     if not any(map(len, values.values())):
         return TableSchema(name, "records", (), loose=True), None
     if OP not in values:
@@ -41,14 +44,16 @@ def _ops(column: pa.Array) -> npt.NDArray[np.uint8]:
     words = [str(word).strip().lower() for word in column.to_pylist()]
     for row, word in enumerate(words, 1):
         if word not in _OPS:
-            raise DataError(f"changes, row {row}: {word!r} is no op. Use insert, update or delete.")
+            raise DataError(f"changes, row {row}: {unless_hidden(repr(word))} is no op. Use insert, update or delete.")
     return np.array([_OPS[word] for word in words], np.uint8)
 
 
-def _columns(given: Any) -> tuple[dict[str, pa.Array], dict[str, Mask]]:
+def _columns(given: Any, rules: MaskRules) -> tuple[dict[str, pa.Array], dict[str, Mask]]:
     """Each column's values, and for records also which of them lack the column."""
     records = records_of(given, "changes")
-    table = table_of(given if records is None else records, "changes")
+    rows = given if records is None else records
+    table = table_of(rows, "changes")
+    refuse_mixed_objects(rows, table, rules, "changes")
     values = {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
     if records is None:
         return values, {}

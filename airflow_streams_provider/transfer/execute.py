@@ -214,6 +214,9 @@ class Execution:
                 if _must_insert_every_row(load) and counts["inserted"] != counts["read"]:
                     raise DataError(f"{table.name}: {counts['read']:,} rows were read, {counts['inserted']:,} written.")
                 self._ledger.record_written(table, row_counts(counts, load), self._cursors.get(table.name))
+        written = [table.name for table in self._plan.tables if table.load]
+        if self._prepared.seen and (entries := self._prepared.seen.updates(written)):
+            self._target.ledger(self._prepared.seen.ledger).put(entries)
 
     def _run_all(self, steps: Sequence[p.Step]) -> None:
         for step in steps:

@@ -10,12 +10,13 @@ from ..core.listing import Listing, TableFinder
 from ..core.mask_selection import unmatched_problem, unmatched_rules
 from ..core.masking import MaskRule
 from ..core.plan import Plan
-from ..core.planning.mask_record import OLD_VALUES_CODES, remembered_columns
+from ..core.planning.mask_record import OLD_VALUES_CODES
 from ..core.schema import TableName, TableSchema
-from ..core.state import TableHistory, TargetState
+from ..core.state import TargetState
 from ..core.table_job import TableJob
 from ..core.table_request import TableRequest
 from ..engines.base import Source, SqlDatabase, Target
+from .seen_tables import SeenTables
 
 
 def check_rules(
@@ -36,9 +37,9 @@ def check_rules(
     _refuse(unmatched)
 
 
-def check_rules_of_changes(table: TableJob, state: TargetState) -> None:
+def check_rules_of_changes(table: TableJob, seen: SeenTables) -> None:
     """A batch of given changes may lack any column, so a rule may also match one that an earlier batch had."""
-    earlier = remembered_columns(state.records.get(table.target, TableHistory()))
+    earlier = seen.column_names(table.target)
     _refuse(unmatched_rules([(table.mask_rules, {*table.source.by_name, *earlier})]))
 
 

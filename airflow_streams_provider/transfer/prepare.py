@@ -9,6 +9,7 @@ from ..core.cursors import Watermark
 from ..core.findings import Finding, warning
 from ..core.graph import reach
 from ..core.job import Job
+from ..core.listing import Listing
 from ..core.plan import Phase, Plan, Read
 from ..core.planning.fitting import with_fitting_remedies
 from ..core.planning.planner import make_plan
@@ -28,6 +29,7 @@ from .guards import run_guards
 from .ledger import Ledger
 from .masking import blank_columns, check_rules
 from .progress import Progress
+from .seen_tables import SeenTables
 from .source_clock import snapshot_time
 from .watermarks import blind_spots, take_watermarks, with_origins
 
@@ -40,6 +42,7 @@ class Prepared:
     default_schema: str = ""  # the source's
     readers: Sequence[Source] = ()  # all that are in the source's snapshot
     watermarks: Mapping[TableName, Watermark] = field(default_factory=dict)
+    seen: SeenTables | None = None  # CDC keeps them itself
 
     def with_findings(self, *findings: Finding) -> Self:
         return replace(self, plan=self.plan.with_findings(*findings))
@@ -97,7 +100,7 @@ def prepare(
     if is_same_database:
         state = with_overlap(state, selected, source, target)
     planner = partial(make_plan, task, tables, dialect=target.dialect, notes=notes, creation_notes=creation_notes)
-    prepared = plan_with_ledger(task, tables, state, target, planner)
+    prepared = plan_with_ledger(task, tables, state, target, planner, listing)
     prepared = replace(
         prepared, default_schema=listing.default_schema, readers=[source, *readers], watermarks=watermarks
     )
@@ -112,7 +115,12 @@ def _describe(job: Job, selected: Sequence[Selected], source: Source, target: Ta
 
 
 def plan_with_ledger(
-    task: Task, tables: Sequence[TableJob], state: TargetState, target: Target, planner: Callable[[TargetState], Plan]
+    task: Task,
+    tables: Sequence[TableJob],
+    state: TargetState,
+    target: Target,
+    planner: Callable[[TargetState], Plan],
+    listing: Listing | None = None,
 ) -> Prepared:
     """Adds the ledger's history to the state, plans, and asks the target what the pure plan had to leave open."""
     ledger = Ledger(task, target, state, [table.target for table in tables])
@@ -132,7 +140,10 @@ def plan_with_ledger(
         refusals = filter(None, (target.obstacle(table.target) for table in plan.tables if table.is_new))
         jobs = {table.target: table for table in tables}
         plan = plan.with_findings(*with_fitting_remedies(refusals, task, jobs, state, target.dialect.capabilities))
-    return Prepared(task, plan, ledger)
+    if task.follows_log:
+        return Prepared(task, plan, ledger)
+    seen = SeenTables.for_load(task, tables, state, target, listing)
+    return Prepared(task, plan.with_findings(*seen.refusals()), ledger, seen=seen)
 
 
 def _empty_shards(tables: Sequence[TableJob], state: TargetState, target: Target) -> frozenset[TableName]:

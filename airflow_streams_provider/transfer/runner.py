@@ -7,12 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, nullcontext
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from ..core.errors import StreamError
 from ..core.hidden_values import hiding_values
 from ..core.job import Job
-from ..core.mask_selection import has_mask_rules
+from ..core.mask_selection import has_mask_rules, may_be_covered
 from ..core.plan import Phase, Plan
 from ..core.review import Review, review
 from ..core.verification import MismatchError, Verification
@@ -152,7 +153,7 @@ class Runner:
             job = replace(job, mask_key=self._connections.find_mask_key())
 
         def guarded() -> T:
-            with hiding_values() if has_mask_rules(job.spec) else nullcontext():
+            with hiding_values(partial(may_be_covered, job.spec)) if has_mask_rules(job.spec) else nullcontext():
                 return work(job, self._connections, self.progress, *arguments)
 
         try:

@@ -193,7 +193,8 @@ def test_each_shard_has_its_own_key(source, target, monkeypatch):
 def test_only_a_table_with_masks_takes_the_later_format_of_the_ledger(source, target):
     masked(source, target, tables=[Table("users", **HASH), "tags"]).run()
     entries = [json.loads(content) for (content,) in target.rows("SELECT content FROM _streams_ledger")]
-    assert {entry["table"]: (entry["format"], "masks" in entry["value"]) for entry in entries} == {
+    records = [entry for entry in entries if isinstance(entry["value"], dict)]
+    assert {entry["table"]: (entry["format"], "masks" in entry["value"]) for entry in records} == {
         "users": (2, True),
         "tags": (1, False),
     }
@@ -239,7 +240,7 @@ def test_a_case_insensitive_foreign_key_is_left_out_and_its_rows_arrive(new_db):
         "INSERT INTO c VALUES ('A')",
     )
     assert "spelled unlike its parent" in warnings(masked(source, target, **HASH).run())
-    masked(source, target, tables=["p"], **UPSERT, **HASH).run()
+    masked(source, target, tables=["p"], **UPSERT, delete_missing=True, **HASH).run()
     assert (target.all("p"), target.all("c")) == ([(hashed("a"),)], [(hashed("A"),)])
 
 

@@ -87,7 +87,7 @@ def test_default_args_add_the_shaping_that_a_stream_leaves_unset():
 
 @pytest.mark.parametrize(
     ("wrong", "message"),
-    [({"naming": "camel"}, "'lower' or 'snake_case'"), ({"mask": {"a": "sha"}}, "'hash' or 'null'")],
+    [({"naming": "camel"}, "'lower' or 'snake_case'"), ({"mask": {"a": "sha"}}, "'hash', 'null' or 'plain'")],
 )
 def test_a_wrong_rule_fails_when_the_dag_is_parsed(wrong, message):
     with new_dag():

@@ -181,7 +181,7 @@ def test_a_stream_file_has_every_option(tmp_path, name, dump):
         ("excludeColumns:", "excludeColumns at the top level has no value"),
         ("shard:", "shard at the top level has no value"),
         ("exclude_columns: [a]", "Did you mean 'excludeColumns'"),
-        ("mask: {a: sha}", "'hash' or 'null', not 'sha'"),
+        ("mask: {a: sha}", "'hash', 'null' or 'plain', not 'sha'"),
         ("mask: {a: hash}", "needs mask_key"),
         ("mask: [a]", "mask: input should be a valid dictionary"),
         ("naming: camel", "'lower' or 'snake_case'"),

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from ..findings import Finding, error
-from ..mask_changes import check_renamed
+from ..findings import Finding
+from ..mask_changes import check_renamed, may_expose
 from ..table_job import TableJob
 from .definition import Definition, TableMarkers
 from .shaping import Shaping, covered_among
@@ -33,15 +33,12 @@ def _exposed_by_rename(earlier_names: Mapping[str, Collection[str]], shaping: Sh
     """An error if a column that is copied as it is once had a covered name."""
     for name in _plain_columns(job):
         if covered := covered_among([old for old in earlier_names.get(name, ()) if old != name], shaping, job):
-            return error(
-                "masked_column_renamed",
-                job.target,
-                f"The source has renamed {covered[0]!r}, which was masked or excluded, to {name!r}, which is not.",
-                "add the new name to mask or exclude_columns",
-                "if it holds nothing secret, exclude it for one run and then remove that rule",
-            )
+            problem = f"The source has renamed {covered[0]!r}, which was masked or excluded, to {name!r}, which is not."
+            return may_expose("masked_column_renamed", job.target, problem)
     return None
 
 
 def _plain_columns(job: TableJob) -> list[str]:
-    return [column.name for column in job.columns.sources if not column.computed]
+    return [
+        column.name for column in job.columns.sources if not (column.computed or job.mask_rules.settles(column.name))
+    ]

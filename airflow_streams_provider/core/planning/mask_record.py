@@ -5,70 +5,56 @@ from typing import Final
 
 from ..column_map import Role
 from ..dialect import Storage
-from ..mask_changes import NO_VALUES, PLAIN, check_renamed, treatment_change, treatment_of
-from ..masking import folded
-from ..plan import Load, TablePlan
+from ..mask_changes import NO_VALUES, PLAIN, treatment_change, treatment_of
+from ..plan import Load, Removal, TablePlan
 from ..remedies import Remedy
-from ..schema import Hash
+from ..schema import Folding, Hash
 from ..state import TableHistory
 from ..types import Kind, Trait
 from .table_context import TableContext
 
 OLD_VALUES_CODES: Final = ("mask_changed", "hashed_type_changed")
-_WITHOUT_CATALOG: Final = ("duckdb", "records")  # the engines of files and frames, and of given changes
-_MOST_STREAMS: Final = 16  # a stream with no name of its own gets a new one with each templated path
 
 
 @dataclass
 class _Record:
     """Of one shard of a table. It is stored in the ledger, so a change to its fields needs a migration."""
 
-    # These two describe the rows, whichever stream wrote them, and go by the target's names.
+    # They describe the rows, whichever stream wrote them, and go by the target's names.
     treatments: dict[str, str] = field(default_factory=dict)  # of the columns that are not PLAIN
     read_as: dict[str, str] = field(default_factory=dict)  # of hashed columns whose type was inferred from a file
-    # For each stream, latest last: whether each column of its source was covered.
-    sources: dict[str, dict[str, bool]] = field(default_factory=dict)
 
 
 def with_mask_record(table: TableContext, plan: TablePlan) -> TablePlan:
     """Refuses a load that the record speaks against. The plan gets the record that will be true after its write."""
-    # The record outlives the table, since a renamed column is no less secret in a new one.
     stored = table.state.records.get(table.name, TableHistory()).masks
     has_no_records = table.job.source.borrows_columns
     if table.task.follows_log or has_no_records or not (stored or table.job.source.covered):
         return replace(plan, masks=stored) if stored else plan
     record = _Record(**stored)
-    record = replace(record, sources=_checked_sources(table, record))
     if plan.load and not table.task.write_sql:
+        _check_key_spelling(table, plan.load)
         record = _checked_rows(table, plan, plan.load, record)
     return replace(plan, masks=asdict(record))
 
 
-def remembered_columns(history: TableHistory) -> set[str]:
-    """The source's columns in earlier runs that had masks."""
-    return {name for columns in _Record(**history.masks).sources.values() for name in columns}
-
-
-def _checked_sources(table: TableContext, record: _Record) -> dict[str, dict[str, bool]]:
-    job, stream = table.job, table.task.stream
-    now = {name: name in job.source.covered for name in job.source.by_name}
-    # A stream that is new to the table may be the last one under another name.
-    before = record.sources.get(stream) or next(reversed(record.sources.values()), {})
-    renamed = check_renamed(
-        table.name,
-        job.mask_rules,
-        covered_before=[name for name, is_covered in before.items() if is_covered],
-        all_before=before,
-        all_now=now,
-        copied_now=[column.source.name for column in job.columns.with_role(Role.COPIED)],
-    )
-    if renamed:
-        table.findings.append(renamed)
-    # One delivery of files may lack columns that the next has again, so it makes the record forget none.
-    if job.source.engine in _WITHOUT_CATALOG and set(map(folded, now)) <= set(map(folded, before)):
-        now = before | now
-    others = [(name, columns) for name, columns in record.sources.items() if name != stream]
-    return dict([*others, (stream, now)][-_MOST_STREAMS:])
+def _check_key_spelling(table: TableContext, load: Load) -> None:
+    """To a source that ignores case, 'a' and 'A' are one key. Their hashes are two, so the old row must be removed."""
+    removes_old_rows = load.removal in (Removal.MISSING, Removal.SCOPE) or load.empties or table.task.drops_tables
+    if removes_old_rows or not (table.mode.upserts or load.keeps_history) or table.job.query:
+        return
+    for source, target in zip(load.read.columns, load.columns, strict=True):
+        is_key = source.name in table.source_key or target.name in load.key
+        if is_key and isinstance(source.computed, Hash) and Folding.LETTERS in source.folding:
+            table.refuse(
+                "hashed_key_ignores_case",
+                f"Rows are matched by the hash of {source.name!r}, whose case the source ignores. "
+                "A change of case there would leave the row twice in the target.",
+                Remedy("set delete_missing=True", {"delete_missing": True}),
+                "match rows by another key",
+                "read the column in lower case, with Table(..., query=, primary_key=)",
+                column=target.name,
+            )
 
 
 def _checked_rows(table: TableContext, plan: TablePlan, load: Load, record: _Record) -> _Record:
@@ -79,8 +65,7 @@ def _checked_rows(table: TableContext, plan: TablePlan, load: Load, record: _Rec
     if load.starts_empty:
         record = replace(record, treatments={}, read_as={})
     else:
-        rewrites_every_row = load.replaces_all_rows and not load.version
-        for name, now in (unwritten if rewrites_every_row else written | unwritten).items():
+        for name, now in (unwritten if load.rewrites_own_rows else written | unwritten).items():
             if name not in blank:
                 _check_column(table, load, name, now, read_as.get(name), record)
             elif record.treatments.get(name) == NO_VALUES and now != NO_VALUES:
@@ -120,11 +105,11 @@ def _unwritten_treatments(table: TableContext, plan: TablePlan, record: _Record)
 
 
 def _inferred_forms(load: Load) -> dict[str, str]:
-    """42.50 has one hash as a number and another as text. An integer has the same as either."""
+    """42.50 has one hash as a number and another as text. Plain digits have the same as either."""
     forms = {}
     for source, target in zip(load.read.columns, load.columns, strict=True):
         of = source.computed.stored.type if isinstance(source.computed, Hash) else None
-        if of and Trait.INFERRED in of.traits and of.kind is not Kind.INTEGER:
+        if of and Trait.INFERRED in of.traits:
             forms[target.name] = "text" if of.kind is Kind.TEXT else "numbers, times or booleans"
     return forms
 

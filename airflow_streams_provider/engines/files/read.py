@@ -1,6 +1,6 @@
 """Files as a source."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -8,18 +8,20 @@ from functools import cached_property
 import pyarrow as pa
 
 from ...core.errors import ConfigError
+from ...core.hidden_values import unless_hidden
 from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.table_request import TableRequest
-from ...core.types import DataType, Trait
-from ..frames.arrays import widest
+from ...core.types import DataType, Kind, Trait
+from ..frames.arrays import type_of, widest
+from ..frames.hashed_objects import hashed_among
 from ..frames.source import BatchSource, Piece, fitted, table_name
 from ..pipeline import read_ahead
 from ..schemaless import Expected, Rejects
 from .readers.base import MAX_COLUMNS
 from .readers.discovery import File, find_tables
 from .readers.table_file import TableFile
-from .readers.text.inference import NO_VALUES, Inference, column_values
+from .readers.text.inference import Inference, are_plain_digits, column_values
 from .storage.location import Location
 
 
@@ -80,15 +82,20 @@ class FilesSource(BatchSource):
         declared = {name: _declared_types(table_files, name) for name in names}
         as_text = {name.casefold() for name in self._location.files.text_columns}
         undeclared = [name for name in names if not declared[name] and name.casefold() not in as_text]
-        inferred = self._infer_types(item.source.name, undeclared) if undeclared else {}
-        for name, of in inferred.items():
-            if item.mask_rules.kind_of(name) == "hash" and of is not NO_VALUES:
-                inferred[name] = replace(of, traits=of.traits | Trait.INFERRED)
-        return {name: inferred[name] if name in inferred else widest(declared[name]) for name in names}
+        hashed = hashed_among(names, item.mask_rules)
+        inferred = self._infer_types(item.source.name, undeclared, hashed) if undeclared else {}
+        types = {name: inferred[name] if name in inferred else widest(declared[name]) for name in names}
+        for name in hashed:
+            if declared[name]:
+                _refuse_mixed_types(item, name, declared[name], types[name])
+            elif name not in inferred:  # it may not have been in text_columns for an earlier delivery
+                types[name] = _of_this_delivery(types[name])
+        return types
 
-    def _infer_types(self, table: TableName, names: Sequence[str]) -> dict[str, DataType]:
+    def _infer_types(self, table: TableName, names: Sequence[str], hashed: Collection[str]) -> dict[str, DataType]:
         """Reads every value of these columns to find their types."""
         inferences = {name: Inference(name) for name in names}
+        respelled = set()  # the hashed columns that have other values than plain digits
         rejects = Rejects(self.max_bad_rows)
         for table_file in self._table_files[table]:
             pieces = table_file.pieces(list(inferences), rejects)
@@ -97,10 +104,13 @@ class FilesSource(BatchSource):
             with closing(read_ahead(pieces) if is_local else pieces) as arriving:
                 for name, array in column_values(self._until_cancelled(arriving), inferences):
                     table_file.add_to_inference(name, array, inferences[name])
+                    if name in hashed and not are_plain_digits(array, table_file.file):
+                        respelled.add(name)
         for name, inference in inferences.items():
             if warning := inference.warning():
                 self.warnings.append(f"{table}: column {name!r} {warning}")
-        return {name: inference.result() for name, inference in inferences.items()}
+        types = {name: inference.result() for name, inference in inferences.items()}
+        return types | {name: _of_this_delivery(types[name]) for name in respelled}
 
     def _until_cancelled(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         for piece in pieces:
@@ -112,6 +122,20 @@ class FilesSource(BatchSource):
             converters = list(map(table_file.converter, columns))
             for piece in table_file.pieces([column.name for column in columns], rejects):
                 yield fitted(piece, columns, converters, rejects)
+
+
+def _of_this_delivery(of: DataType) -> DataType:
+    return replace(of, traits=of.traits | Trait.INFERRED)
+
+
+def _refuse_mixed_types(item: TableRequest, name: str, declared: Sequence[pa.DataType], common: DataType) -> None:
+    """A date, say, that is turned into text is not spelled as it is for its hash."""
+    kinds = {type_of(of).kind for of in declared}
+    if common.kind is Kind.TEXT and (others := kinds - {Kind.TEXT, Kind.INTEGER}):
+        raise ConfigError(
+            f"{item.source.name}: the hashed column {name!r} is text in some files and {min(others)} in others, "
+            "so equal values could get different hashes. Narrow the path to the files of one type."
+        )
 
 
 def _declared_types(table_files: Sequence[TableFile], name: str) -> list[pa.DataType]:
@@ -127,8 +151,10 @@ def _require_columns(table_files: Sequence[TableFile], names: Sequence[str]) -> 
             if name in columns[table_file] or table_file.reader.sparse:
                 continue
             other = next(other for other in table_files if name in columns[other])
+            may_be_value = sum(name in own for own in columns.values()) == 1  # of a file that lacks its header
+            shown = unless_hidden(repr(name)) if may_be_value else repr(name)
             raise ConfigError(
-                f"{table_file.file} lacks the column {name!r}, which {other.file} has. "
+                f"{table_file.file} lacks the column {shown}, which {other.file} has. "
                 "The files of one table need the same columns.",
                 remedies=["narrow the path", Remedy("name those that all have in Table(columns=)", uses="columns")],
             )

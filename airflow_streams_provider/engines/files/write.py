@@ -206,13 +206,14 @@ class FilesTarget:
         return TableName("", LEDGER)
 
     def ledger(self, name: TableName) -> ManifestLedger:
-        if not self._manifests:  # no tables were selected, so all are meant
-            with self._reaching():
-                work, names = self._store.children(WORK), self._store.children(LEDGER)
-                entries = [name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX)]
-                for entry in [self._one_file] if self._one_file else entries:
-                    self._manifests[entry] = committed(self._store, entry, work)[0] or Manifest(entry)
-        return ManifestLedger(self._manifests.values(), self._changing)
+        return ManifestLedger(self._manifests.values(), self._other_manifests, self._changing)
+
+    def _other_manifests(self) -> list[Manifest]:
+        with self._reaching():
+            work, names = self._store.children(WORK), self._store.children(LEDGER)
+            entries = [name.removesuffix(SUFFIX) for name in names if name.endswith(SUFFIX)]
+            others = set([self._one_file] if self._one_file else entries) - self._manifests.keys()
+            return [committed(self._store, entry, work)[0] or Manifest(entry) for entry in sorted(others)]
 
     def exists(self, table: TableName) -> bool:
         with self._reaching():

@@ -155,16 +155,26 @@ def table_of(given: Any, what: str, rows_before: int = 0) -> pa.Table:
 
     `what` and `rows_before` are for messages.
     """
-    records = records_of(given, what)
-    if records is not None:
-        columns = _columns_of_records(records, what)
-    elif hasattr(given, "iloc"):
-        frame = given if hasattr(given, "columns") else given.to_frame()
-        columns = list(with_index_columns(frame, what).items())
-    else:
+    columns = _columns(given, what)
+    if columns is None:
         return _with_stored_index(pa.table(given), what)
     arrays = [_array(f"{what}, column {label!r}", values, rows_before) for label, values in columns]
     return pa.Table.from_arrays(arrays, [_column_name(label) for label, _ in columns])
+
+
+def labelled_columns(given: Any, what: str) -> list[tuple[str, Any]]:
+    """The name of each column of records or a DataFrame, with its list or Series. An Arrow table gives none."""
+    return [(_column_name(label), values) for label, values in _columns(given, what) or ()]
+
+
+def _columns(given: Any, what: str) -> list[tuple[Any, Any]] | None:
+    records = records_of(given, what)
+    if records is not None:
+        return _columns_of_records(records, what)
+    if hasattr(given, "iloc"):
+        frame = given if hasattr(given, "columns") else given.to_frame()
+        return list(with_index_columns(frame, what).items())
+    return None
 
 
 def _columns_of_records(records: list[Mapping[Any, Any]], what: str) -> list[tuple[Any, Any]]:

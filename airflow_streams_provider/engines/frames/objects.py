@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -120,6 +120,12 @@ def _each(values: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
 
 def _classes_of(values: Sequence[Any]) -> set[type]:
     return set(map(type, values)) - {_NONE}
+
+
+def plain_classes(values: Iterable[Any]) -> set[type]:
+    """The classes of the values that are not missing."""
+    plain = map(_plain, values)
+    return _classes_of([value for value in plain if not (isinstance(value, float) and math.isnan(value))])
 
 
 def array_of_objects(values: Sequence[Any]) -> pa.Array:

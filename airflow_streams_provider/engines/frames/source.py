@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import ConfigError, DataError, StreamError
+from ...core.hidden_values import unless_hidden
 from ...core.listing import Listing, Relation
 from ...core.names import split_name
 from ...core.plan import Read
@@ -151,7 +152,7 @@ def distinct(names: Sequence[str], place: str) -> list[str]:
     names = [name.strip() for name in names]
     if len(set(names)) < len(names):
         ((repeated, _),) = Counter(names).most_common(1)
-        raise ConfigError(f"{place} has two columns named {repeated!r}. Rename one.")
+        raise ConfigError(f"{place} has two columns named {unless_hidden(repr(repeated))}. Rename one.")
     return names
 
 

@@ -21,8 +21,9 @@ from ...core.types import DataType, Kind, Trait
 from ..base import Source, Target
 from ..schemaless import Rejects, SchemalessSource
 from ..values.forms import is_text
-from .arrays import TEXT, table_of
+from .arrays import TEXT, table_of, type_of
 from .as_written import PARSED_KINDS, Spellings
+from .hashed_objects import hashed_among, refuse_mixed_objects
 from .source import BatchSource, named_types, slices, typed_batches
 from .typed import exact_batch, is_wide
 
@@ -31,6 +32,7 @@ class _Shape(NamedTuple):
     read: Read  # of the function's input
     types: Mapping[str, DataType]  # of its output
     unpadded: frozenset[str]  # the hashed CHAR columns of its input, whose padding must not be hashed as text
+    masks: MaskRules
 
 
 def _after_transform(read: Read) -> str:
@@ -80,7 +82,9 @@ class TransformedSource(BatchSource):
             self._source.expect({}, self.max_bad_rows)
             self.warnings = self._source.warnings
         inputs = [
-            TableRequest(source=item.source, target=item.target, query=item.query, where=item.where)
+            TableRequest(
+                source=item.source, target=item.target, query=item.query, where=item.where, mask_rules=item.mask_rules
+            )
             for item in selected
         ]
         for item, of_input, table in zip(selected, inputs, self._source.describe(inputs), strict=True):
@@ -112,8 +116,14 @@ class TransformedSource(BatchSource):
                 types[name] = replace(source.type, traits=source.type.traits & ~Trait.ZERO_DATES)
             elif of.kind is Kind.DECIMAL:  # later batches may have more digits
                 types[name] = DataType(Kind.DECIMAL, "decimal")
+        if isinstance(self._source, SchemalessSource):
+            for name in hashed_among(types, masks):
+                # The function sees the types of this delivery, and what it makes of them may depend on those.
+                source = read.table.by_name.get(name)
+                if source is None or Trait.INFERRED in source.type.traits:
+                    types[name] = replace(types[name], traits=types[name].traits | Trait.INFERRED)
         padded = (c.name for c in read.columns if c.type.kind is Kind.TEXT and Trait.PADDED in c.type.traits)
-        return _Shape(read, types, frozenset(name for name in padded if masks.kind_of(name) == "hash"))
+        return _Shape(read, types, frozenset(name for name in padded if masks.kind_of(name) == "hash"), masks)
 
     def _first_batch(self, item: TableRequest, read: Read) -> pa.RecordBatch | None:
         if isinstance(self._source, SchemalessSource):
@@ -184,6 +194,7 @@ class TransformedSource(BatchSource):
             result = table_of(returned, _after_transform(read), rows_before)
             rows_before += result.num_rows
             if result.num_rows:
+                self._require_hashable(read, returned, result)
                 if parsed:
                     written = dict(zip(parsed, batch.columns[len(read.columns) :], strict=True))
                     result = Spellings(read.table.name, given, returned, result, written).restored(into_text)
@@ -195,6 +206,19 @@ class TransformedSource(BatchSource):
             if column.name in self._shapes[read.table.name].unpadded and is_text(batch.column(at)):
                 batch = batch.set_column(at, batch.schema.names[at], pc.ascii_rtrim(batch.column(at), " "))
         return batch
+
+    def _require_hashable(self, read: Read, returned: Any, result: pa.Table) -> None:
+        """A value that is turned into text is not spelled as it is for its hash."""
+        shape = self._shapes[read.table.name]
+        refuse_mixed_objects(returned, result, shape.masks, _after_transform(read))
+        for name in hashed_among(result.column_names, shape.masks):
+            values, first = result[name], shape.types.get(name.strip())
+            is_respelled = type_of(values.type).kind not in (Kind.TEXT, Kind.INTEGER, Kind.UUID)
+            if first and first.kind is Kind.TEXT and is_respelled and values.null_count < len(values):
+                raise DataError(
+                    f"{read.table.name}: transform gave the hashed column {name!r} as text for some batches only, "
+                    "so equal values could get different hashes. Make it return the same type every time."
+                )
 
     def _require_same_columns(self, table: TableName, result: pa.Table) -> None:
         differing = self._shapes[table].types.keys() ^ set(map(str.strip, result.column_names))

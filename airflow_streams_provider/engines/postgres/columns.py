@@ -22,7 +22,7 @@ SELECT a.attrelid, a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod), 
         FROM pg_depend JOIN pg_sequence ON seqrelid = objid WHERE classid = 'pg_class'::regclass
             AND refclassid = classid AND refobjid = a.attrelid AND refobjsubid = a.attnum AND deptype = 'i') END,
     CASE WHEN a.attcollation <> {DEFAULT_COLLATION} OR t.typcollation <> {DEFAULT_COLLATION}
-        THEN nullif(a.attcollation, 0) END, c.description
+        THEN nullif(a.attcollation, 0) END, c.description, a.attnum
 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
 LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 LEFT JOIN pg_description c ON c.objoid = a.attrelid AND c.classoid = 'pg_class'::regclass AND c.objsubid = a.attnum
@@ -54,6 +54,7 @@ class ColumnRow(NamedTuple):
     identity_clause: str | None
     collation_oid: int | None
     comment: str | None
+    number: int
 
 
 def as_column(row: ColumnRow, objects: Objects) -> Column:
@@ -74,6 +75,7 @@ def as_column(row: ColumnRow, objects: Objects) -> Column:
         comment=row.comment,
         sequence_settings=_unusual_sequence_settings(row.identity_clause, expression),
         needs=objects.type_needs(row.type_oid),
+        number=row.number,
     )
     if row.collation_oid in objects.collations:
         return objects.collations[row.collation_oid].applied_to(column)

@@ -18,6 +18,21 @@ SELECT schema, name, nspname, relname, relkind = 'r' AND has_schema_privilege(n.
 FROM family JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = relnamespace
 WHERE is_child AND relpersistence <> 't' ORDER BY 3, 4"""
 
+_HEIRS: Final = f"""
+WITH RECURSIVE family (schema, name, member, is_child) AS (
+    SELECT given.schema, given.name, c.oid, false FROM {named_relations("c")}
+    UNION SELECT schema, name, inhrelid, true FROM family JOIN pg_inherits ON inhparent = member)
+SELECT schema, name, nspname, relname
+FROM family JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = relnamespace WHERE is_child"""
+
+
+def heirs(session: PostgresSession, parents: Sequence[TableName]) -> dict[TableName, list[TableName]]:
+    """The tables that inherit from each parent or are its partitions, at any depth."""
+    found = defaultdict(list)
+    for parent_schema, parent_table, *child in session.rows(_HEIRS.format(names=SYNTAX.name_list(parents))):
+        found[TableName(parent_schema, parent_table)].append(TableName(*child))
+    return found
+
 
 def children_with_rows(
     session: PostgresSession, parents: Sequence[TableName], ignored: Collection[TableName]

@@ -20,7 +20,7 @@ from . import transactions, versions
 from .cdc.changes import PostgresLog
 from .checksums import PostgresChecksums
 from .fragments import FIRST_USER_OID, USER_SCHEMAS
-from .inheritance import children_with_rows
+from .inheritance import children_with_rows, heirs
 from .results import describe_query
 from .sequences import UNUSED_SEQUENCES
 from .session import PostgresSession
@@ -83,13 +83,21 @@ class PostgresSource(ParallelSqlSource):
         find_children = self._find_children if uses_inheritance else None
         default_schema = self.session.current_schema
         database = self.session.connection.pgconn.db.decode(errors="replace")
-        return Listing(tuple(relations), default_schema, schema, routines, sequences, find_children, database)
+        return Listing(
+            tuple(relations), default_schema, schema, routines, sequences, find_children, database, self._find_heirs
+        )
 
     def _find_children(
         self, parents: Sequence[TableName], ignored: Collection[TableName]
     ) -> Mapping[TableName, Sequence[TableName]]:
         self.session.begin("READ ONLY")
         found = children_with_rows(self.session, parents, ignored)
+        self.session.script("COMMIT")
+        return found
+
+    def _find_heirs(self, parents: Sequence[TableName]) -> Mapping[TableName, Sequence[TableName]]:
+        self.session.begin("READ ONLY")
+        found = heirs(self.session, parents)
         self.session.script("COMMIT")
         return found
 

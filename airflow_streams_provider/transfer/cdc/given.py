@@ -57,7 +57,7 @@ class _GivenChanges(RowMover):
 
 def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress) -> Report:
     item, warnings = _select(job, target)
-    source, changes = read_changes(given, item.source.name)
+    source, changes = read_changes(given, item.source.name, item.mask_rules)
     counts = op_counts(changes) | {"rows_inserted": 0}  # in a CDC report, that counts a snapshot's rows
     if changes is None:
         entry = {"name": item.source.name.name, "target": str(item.target), "action": "keep", "already_written": False}
@@ -68,7 +68,8 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     target.lock([table.target], task.request)
     state = inspect_target(task, [table], target)
     prepared = plan_with_ledger(task, [table], state, target, partial(make_plan, task, [table], dialect=target.dialect))
-    check_rules_of_changes(table, prepared.ledger.with_history())
+    assert prepared.seen
+    check_rules_of_changes(table, prepared.seen)
     plan = prepared.plan
     (planned,) = plan.tables
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]

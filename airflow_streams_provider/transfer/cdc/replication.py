@@ -20,6 +20,7 @@ from ...engines.base import Source
 from ...engines.changes import ChangeLog, Position
 from ..progress import Progress
 from ..report import Report, TableReport, row_counts
+from ..seen_tables import SeenTables
 from .applier import Applier
 from .changed_shard import shard_problems
 from .evolution import Evolution
@@ -136,6 +137,26 @@ class Replication:
         self._add_warnings("selection", self._catalog.warnings)
         self._tracker = TableTracker(self._transaction, self._log, self._catalog, self._warnings)
         self._tracker.compare_with_catalog()
+        self._read_seen_tables()
+
+    def _read_seen_tables(self) -> None:
+        """They tell of the covered columns of tables that a load or an earlier stream wrote, or under other names."""
+        tables = list(self._catalog.tables.values())
+        ledger = self._transaction.store.name
+        self._seen = SeenTables(self._job.task, tables, ledger)
+        if any(table.mask_rules for table in tables):
+            with self._transaction.rolling_back():
+                if self._target.exists(ledger):
+                    self._seen.read(self._target, self._unfollowed, self._catalog.listing)
+
+    @property
+    def _unfollowed(self) -> list[TableName]:
+        return self._catalog.targets(self._catalog.tables.keys() - set(self._tracker.followed))
+
+    def _remember_columns(self, tables: Iterable[TableName]) -> None:
+        if entries := self._seen.updates(tables):
+            with self._transaction.committing():
+                self._target.ledger(self._seen.ledger).put(entries)
 
     def _problems(self) -> Iterator[Finding]:
         """What keeps the stream from reading these tables' changes."""
@@ -165,13 +186,15 @@ class Replication:
     # Following the source's definitions
 
     def _evolution(self) -> Evolution:
-        return Evolution(
+        evolution = Evolution(
             self._transaction,
             self._tracker,
             self._warnings,
             self._recovery.at_ddl,
             logs_generated=self._log.logs_generated,
         )
+        evolution.refusals += self._seen.refusals(followed=self._catalog.targets(self._tracker.followed))
+        return evolution
 
     def _plan_of_changes(self, evolution: Evolution) -> Plan:
         with self._transaction.inspecting():
@@ -263,6 +286,8 @@ class Replication:
         if is_current:
             tracker.forget_passed_ddl()
         tracker.commit()
+        if is_current:  # until then, the log may yet show a rename that the catalog hides
+            self._remember_columns(self._catalog.targets(tracker.followed))
         self._end_checks += 1
         if self._needs_pass_for_copies:
             return False
@@ -308,6 +333,7 @@ class Replication:
                 raise _CatchUpFailed from failure
 
         self._transaction.claim()
+        self._remember_columns(self._unfollowed)
         try:
             reports = snapshot.take(catch_up)
         except DataError as failure:

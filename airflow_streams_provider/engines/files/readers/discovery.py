@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from ....core.errors import ConfigError, StreamError
 from ....core.files import FORMATS, Files, split_extensions
+from ....core.hidden_values import without_covered_folders
 from ..storage.location import Location, reaching
 from ..storage.manifest import Export, find_export
 from .delta_log import DELTA_LOG, delta_tables
@@ -132,7 +133,7 @@ def _data_files(location: Location, root: str, warnings: list[str], *, is_glob: 
         if is_glob or _is_data(found, location.files.format):
             files[relative] = _file(location, found, relative)
         else:
-            unread.append(relative)
+            unread.append(without_covered_folders(relative))
     files = _apply_delta_logs(location, root, files, paths, is_glob=is_glob)
 
     if not files:

@@ -9,6 +9,7 @@ from typing import Final
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ....core.hidden_values import unless_hidden
 from ....core.partitions import UNITS
 from ....core.types import DataType, Kind
 from ...values.conversion_errors import ConversionError, reject
@@ -47,8 +48,8 @@ def merge_with_folder(convert: Convert, parse: Convert, to: DataType, value: str
     A value that differs from the folder's is rejected, unless `file_wins`.
     """
     differs = (
-        f"differs from its folder's value, {value!r} (with column_names, the file's value is read if the column is "
-        "listed, and the folder's if it is not)"
+        f"differs from its folder's value, {unless_hidden(repr(value))} (with column_names, the file's value is read "
+        "if the column is listed, and the folder's if it is not)"
     )
 
     def merged(array: pa.Array) -> pa.Array:

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 
 from ....core.errors import ConfigError, StreamError, TransientError
 from ....core.files import Files
+from ....core.hidden_values import without_covered_folders
 
 _secrets: Final[set[str]] = set()
 
@@ -23,7 +24,7 @@ class Location:
 
     def shown(self, path: str) -> str:
         """The path as a message names it."""
-        return self.origin + path
+        return self.origin + without_covered_folders(path)
 
 
 def hide_in_errors(secret: str) -> None:
@@ -45,7 +46,7 @@ def reaching(place: str) -> Iterator[None]:
 
 
 def _as_stream_error(error: Exception, place: str) -> StreamError:
-    reason = _without_secrets(str(error))
+    reason = without_covered_folders(_without_secrets(str(error)))
     if isinstance(error, PermissionError):
         return ConfigError(f"{place}: access is denied ({reason}). Check the connection and its rights.")
     if isinstance(error, ConnectionError | TimeoutError):

@@ -6,7 +6,6 @@ Each value has a shape, such as "integer" or "date". The set of shapes in a colu
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Final
 
@@ -23,7 +22,6 @@ from .dates import CLOCK, DAY, ZONE
 from .notation import NON_FINITE, AmbiguousValue, Notation, matches, with_ascii_minus
 from .parser import Parser, literals, normalize_strings, trimmed, without_null_values
 
-NO_VALUES: Final = replace(TEXT)  # the type of a column that is all NULL. Only its identity tells it from text.
 # The limits of MySQL's decimals.
 _MAX_PRECISION: Final = 65
 _MAX_SCALE: Final = 30
@@ -100,6 +98,11 @@ def _odd_value(text: pa.Array) -> str | None:
         return str(odd[0].as_py()) if is_mostly_alike else None
     unusual = text.filter(matches(text, _DECORATED))
     return str(unusual[0].as_py()) if len(unusual) else None
+
+
+def are_plain_digits(array: pa.Array, file: File) -> bool:
+    """Whether each value is spelled alike as an integer and as text."""
+    return not matches(without_null_values(array, file), r"0|-?[1-9]\d*").false_count
 
 
 class Inference:
@@ -243,8 +246,6 @@ class Inference:
         """The column's type. Raises `AmbiguousValue` if its values can be read in two ways."""
         if self._has_nested_json:
             return JSON
-        if not self._shapes:
-            return NO_VALUES
         if self._kind is Kind.TEXT or self._only_looks_typed():
             return TEXT
         if self._ambiguous:
