@@ -56,6 +56,19 @@ def test_a_filter_may_end_in_a_comment(source, target):
     assert (ids(target), report["verification"]["equal"]) == ([1, 3], True)
 
 
+@pytest.mark.parametrize(("of", "value"), [("json", "{}"), ("point", "(1,2)")])
+def test_verify_takes_a_filter_on_a_type_without_equality(new_db, of, value):
+    source, target = (
+        make(new_db("postgres"), [(1, value), (2, None)], f"id int PRIMARY KEY, v {of}"),
+        new_db("postgres"),
+    )
+    run(source, target)
+
+    (table,) = stream(source, target, **within("v IS NULL")).verify()["tables"]
+
+    assert (table["equal"], table["rows_target"]) == (True, 1)
+
+
 def test_a_word_that_mysql_takes_for_the_clock_is_not_taken_for_a_column(new_db):
     source, target = make(new_db("mariadb"), columns="id int PRIMARY KEY, `utc_date` date"), new_db("sqlite")
     with refused(target, "can't evaluate"):

@@ -142,7 +142,9 @@ class SqlSource(SqlConnected, ABC):
         assert read.where
         left_out = replace(read, where=f"CASE WHEN {enclosed(read.where, self.syntax.engine)} THEN 1 ELSE 0 END = 0")
         names = self.syntax.names(column.name for column in read.columns)
-        query = self.syntax.limited(self.syntax.select(left_out, f"DISTINCT {names}"), limit)
+        may_lack_equality = any(column.type.kind in (Kind.JSON, Kind.OTHER) for column in read.columns)
+        selected = names if may_lack_equality else f"DISTINCT {names}"
+        query = self.syntax.limited(self.syntax.select(left_out, selected), limit)
         rows: list[tuple[str | None, ...]] = []
         for batch in self.read(Read(read.table, read.columns, query)):
             rows += zip(*(as_numeric_text(column).to_pylist() for column in batch.columns), strict=True)
