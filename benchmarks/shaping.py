@@ -53,6 +53,7 @@ def _history(bench, tool, valid_to, *, again, **options):
     """A first load, or one after which a tenth of the rows have a second version."""
     with bench.database("postgres", "source") as source, bench.database("postgres", "target") as target:
         workload.fill(source, bench.rows)
+        target.run(f"ALTER DATABASE {target.name} SET work_mem = '256MB'")  # or dlt's NOT IN takes quadratic time
         result = bench.time(tool, source, target, **options)
         changed = 0
         if again:
