@@ -18,7 +18,8 @@ OPTIONS = {
     "no option": {},
     "`naming` and `rename`": {"naming": "snake_case", "table": {"rename": {"email": "e_mail"}}},
     "`exclude_columns`": {"exclude_columns": ["email"]},
-    "`shard`": {"shard": {"tenant": "t01"}},
+    "`shard`, a text": {"shard": {"tenant": "t01"}},
+    "`shard`, a number": {"shard": {"tenant": 1}},
     "`loaded_at`": {"loaded_at": "_loaded_at"},
     "one column hashed": HASHED,
 }

@@ -7,7 +7,8 @@ from .plan import TablePlan
 
 # They are a part of `TableHistory.last_run`, since 0.2.0 can't open a record that has a further field.
 PLACEMENTS: Final = "placements"
-_MOST_STREAMS: Final = 16  # a stream with no name of its own gets a new one with each templated path
+# How many streams the ledger remembers for a table. One without a name gets a new one with each templated path.
+MOST_STREAMS: Final = 16
 
 
 def stored_placement(last_run: Mapping[str, Any], stream: str, source_table: str) -> dict[str, str] | None:
@@ -35,7 +36,7 @@ def placements_after(last_run: Mapping[str, Any], stream: str, table: TablePlan)
         for stored in last_run.get(PLACEMENTS, ())
         if (stored["stream"], stored["source_table"]) != (stream, source_table)
     ]
-    return [*others, {"stream": stream, "source_table": source_table, "columns": columns}][-_MOST_STREAMS:]
+    return [*others, {"stream": stream, "source_table": source_table, "columns": columns}][-MOST_STREAMS:]
 
 
 def renamed_in_target(moves: Mapping[str, str], before: Sequence[str], now: Sequence[str]) -> set[str]:

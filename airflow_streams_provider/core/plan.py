@@ -251,7 +251,7 @@ class Alter(Step):
 
 @dataclass(frozen=True)
 class Reshape(Step):
-    """Gives a table the columns, indexes and constraints of `after`. Only CDC goes beyond `Alter` in this way."""
+    """Gives a table the columns, indexes and constraints of `after`. A load uses it only to drop constraints."""
 
     before: TableSchema
     after: TableSchema

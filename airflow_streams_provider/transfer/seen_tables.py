@@ -11,9 +11,10 @@ from ..core.covered_columns import SeenTable, doubts, exposure, predecessor, see
 from ..core.findings import Finding
 from ..core.listing import Listing
 from ..core.names import digest
+from ..core.placements import MOST_STREAMS
 from ..core.schema import TableName
 from ..core.shards import shard_label
-from ..core.state import TableHistory, TargetState
+from ..core.state import TargetState
 from ..core.table_job import TableJob
 from ..core.task import Task
 from ..engines.base import LedgerKey, Target
@@ -21,7 +22,6 @@ from .ledger import decode, encode
 
 _ENTRY: Final = "covered"  # one for each target table and shard: a list with one item for each stream, latest last
 _FORMAT: Final = 2
-_MOST_STREAMS: Final = 16  # a stream with no name of its own gets a new one with each templated path
 _SEEN: Final = TypeAdapter(list[SeenTable])
 
 
@@ -44,12 +44,12 @@ class SeenTables:
         seen = cls(task, tables, state.ledger)
         has_masked = any(record.masks for record in state.records.values())
         if (has_masked or any(table.mask_rules for table in tables)) and state.has_ledger and not state.ledger_grants:
-            new = [table.target for table in tables if not _has_written(table, state)]
-            seen.read(target, new, listing)
+            # A table that was loaded before may be new too, since another can have taken its name.
+            seen.read(target, [table.target for table in tables], listing)
         return seen
 
     def read(self, target: Target, new: Collection[TableName], listing: Listing | None) -> None:
-        """The `new` tables have not been written from their sources yet, so they may go on from one of another name."""
+        """The `new` tables may have had another name in an earlier run."""
         stream, store = self._task.stream, target.ledger(self.ledger)
         stored = store.get([self._key(name)[0] for name in self._tables], [_ENTRY]) if self._tables else {}
         for name in self._tables:
@@ -91,7 +91,7 @@ class SeenTables:
             now = seen_now(stream, table, before)
             if not stored or replace(stored[-1], time="") != now:
                 others = [one for one in stored if one.stream != stream]
-                seen = [*others, replace(now, time=datetime.now(UTC).isoformat())][-_MOST_STREAMS:]
+                seen = [*others, replace(now, time=datetime.now(UTC).isoformat())][-MOST_STREAMS:]
                 value = _SEEN.dump_python(seen, mode="json", exclude_defaults=True)
                 entries[self._key(name)] = encode(name, value, _FORMAT)
         return entries
@@ -102,8 +102,3 @@ class SeenTables:
 
 def _decoded(content: str) -> list[SeenTable]:
     return _SEEN.validate_python(decode(content)["value"])
-
-
-def _has_written(table: TableJob, state: TargetState) -> bool:
-    last_run = state.records.get(table.target, TableHistory()).last_run
-    return tuple(last_run.get("source_table", ())) == table.source.name

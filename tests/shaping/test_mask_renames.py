@@ -116,6 +116,15 @@ def test_a_renamed_table_keeps_its_covered_columns_and_an_unlike_one_is_new(new_
     assert target.all("people") == [(1, hashed(SECRET), 30, "n")]
 
 
+def test_a_table_that_takes_the_name_of_a_plain_one_keeps_its_covered_columns(new_db):
+    source, target = users(new_db), new_db("sqlite")
+    source.run("CREATE TABLE people (id int PRIMARY KEY, email text, age int, note text)")
+    stream = masked(source, target, **EVOLVE | {"mask": {}, "tables": ["*", Table("u*", mask=HASH)]})
+    stream.run()
+    source.run("DROP TABLE people", "ALTER TABLE users RENAME TO people")
+    refused(stream, target, "no longer has users, whose column 'email'.*now has people")
+
+
 def test_leaving_a_column_out_with_columns_settles_nothing(new_db):
     source, target = users(new_db), new_db("sqlite")
     stream = masked(source, target, **EVOLVE)
