@@ -28,7 +28,7 @@ SHARES = {
     "test_memory_does_not_grow_with_the_table": 3,
     "test_every_type_arrives_exactly_through_a_query_and_a_view": 3,
     "test_every_read_sees_the_total_through_kills_and_crashes": 3,
-    "test_a_retry_after_a_kill_at_any_point_equals_a_clean_run": 2,
+    "test_a_retry_after_a_kill_at_any_point_equals_a_clean_run": 3,
     "test_a_retry_after_a_kill_at_any_point_of_a_parallel_load_equals_a_clean_run": 2,
     "test_a_first_run_that_is_killed_at_any_commit_is_finished_by_the_next": 2,
     "test_a_run_that_is_killed_while_it_follows_ddl_is_finished_by_the_next": 2,
@@ -38,9 +38,14 @@ SHARES = {
     "test_every_type_is_equal_in_a_copy_and_found_when_changed": 2,
     "test_sample_loads_and_refreshes": 2,
     "test_a_task_for_each_phase_gives_what_one_task_gives_even_when_retried_and_cleared": 2,
-    "test_an_owner_can_write_any_shape_in_any_mode": 2,
+    "test_an_owner_can_write_any_shape_in_any_mode": 3,
     "test_a_parallel_or_split_load_equals_a_plain_one": 2,
     "test_the_result_depends_on_neither_path_nor_batch_size": 2,
+    "test_every_batch_size_gives_the_same_rows": 2,
+    "test_random_tables_survive_create_refresh_and_upsert": 2,
+    "test_an_application_loads_validates_and_is_recreated": 2,
+    "test_all_readers_see_one_snapshot_and_no_writer_of_the_source_is_killed": 2,
+    "test_an_overridden_type_takes_what_fits_and_names_what_does_not": 2,
 }
 
 

@@ -18,6 +18,7 @@ from tests.surfaces.cluster import Cluster, wait_for
 
 pytestmark = [pytest.mark.xdist_group("scheduler"), pytest.mark.timeout(900)]
 PASSWORD = "pw-7f3a9c1e"  # the server trusts loopback, and ignores it
+DAYS = 30 if os.environ.get("STREAMS_SOAK") else 12  # of the backfill
 ITEMS = "(id int PRIMARY KEY, label varchar(20), at timestamp NULL)"
 
 
@@ -26,7 +27,7 @@ def dbs(new_shared_db):
     shop = new_shared_db("postgres").run(
         "CREATE TABLE events (id int PRIMARY KEY, at timestamptz NOT NULL, amount int)",
         "INSERT INTO events SELECT n, '2026-01-01'::timestamptz + n * interval '1 hour', n "
-        "FROM generate_series(0, 719) n",
+        f"FROM generate_series(0, {DAYS * 24 - 1}) n",
         f"CREATE TABLE items {ITEMS}",
         "INSERT INTO items VALUES (1, 'first', '2026-01-01 12:00')",
     )
@@ -74,7 +75,7 @@ def test_backfill_ends_equal_to_the_source_though_a_worker_is_killed_and_a_day_r
 
     with closing(dbs.shop.connect()) as blocker:  # holds the first four runs until all find the table missing
         blocker.execute("BEGIN; LOCK TABLE events")
-        backfill(airflow, "backfill", 1, 30)
+        backfill(airflow, "backfill", 1, DAYS)
         wait_for(lambda: dbs.shop.value(waiting) + dbs.dwh.value(waiting) == 4, "four runs at once")
         assert dbs.dwh.tables() == []
     wait_for(dbs.dwh.tables, "the table")
@@ -84,7 +85,7 @@ def test_backfill_ends_equal_to_the_source_though_a_worker_is_killed_and_a_day_r
         for (pid,) in airflow.metadata.rows(running):
             os.kill(pid, signal.SIGKILL)
 
-    assert airflow.finished("backfill", 30) == ["success"] * 30
+    assert airflow.finished("backfill", DAYS) == ["success"] * DAYS
     assert airflow.metadata.value("SELECT count(*) FROM task_instance WHERE try_number > 1") == 4
     assert_same(dbs.shop, dbs.dwh, "events")
 
@@ -92,7 +93,7 @@ def test_backfill_ends_equal_to_the_source_though_a_worker_is_killed_and_a_day_r
     wait_for(lambda: airflow.metadata.value("SELECT completed_at FROM backfill"), "the backfill to close")
     backfill(airflow, "backfill", 5, 5, reprocess="completed")
     wait_for(lambda: dbs.dwh.value("SELECT amount FROM events WHERE id = 100") == -1, "the day to be reprocessed")
-    assert airflow.finished("backfill", 30) == ["success"] * 30
+    assert airflow.finished("backfill", DAYS) == ["success"] * DAYS
     assert_same(dbs.shop, dbs.dwh, "events")
 
 
