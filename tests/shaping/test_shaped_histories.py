@@ -132,7 +132,10 @@ class Tenant:
             rows = self.rows(model.shape, ended, "loaded")
             live = [(row, loaded) for row, end, loaded in rows if end is None]
             assert sorted((row for row, _ in live), key=repr) == sorted(model.live.values(), key=repr), model.shape
-            ghosts = [row for row, _, _ in rows if row not in model.versions[key_of(table, row)]]
+            # PostgreSQL logs a node between the change of its key and the cascade to itself, which may take it out.
+            may_leave_midway = mode == "soft_delete" and table == "nodes" and "up" in (model.shape.where or "")
+            committed = [row for row, end, _ in rows if end is None or not may_leave_midway]
+            ghosts = [row for row in committed if row not in model.versions[key_of(table, row)]]
             assert ghosts == [] or self.was_copied_again, model.shape
             self.check_loaded_at(model, {key_of(table, row): (row, loaded) for row, loaded in live})
             if mode == "history":
