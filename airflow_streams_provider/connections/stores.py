@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from ..core.errors import ConfigError
 from ..core.files import Files
-from ..engines.files.storage.location import Location, reaching
+from ..engines.storage.location import Location, reaching
 from .file_systems.account import Account
 from .lookup import find_connection
 from .web import without_query
@@ -37,7 +37,7 @@ def writer_of(files: Files) -> Callable[[bytes], None]:
     locate = locator(files)
 
     def write(content: bytes) -> None:
-        from ..engines.files.storage.store import Store
+        from ..engines.storage.store import Store
 
         location = locate()
         folder, name = posixpath.split(location.path)

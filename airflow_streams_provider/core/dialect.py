@@ -19,6 +19,7 @@ class Storage(Enum):
     TRANSACTIONS = auto()
     BULK_LOADS = auto()  # a load adds rows, or overwrites or deletes them by key; the commit makes it visible
     FILES = auto()  # whole files are added and removed; there are no keys and no SQL
+    LAKE_TABLES = auto()  # a commit adds and removes one table's files; a row changes by its file being rewritten
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Capabilities:
     # Foreign keys are checked at a statement's end, so a cycle is written as one statement. Else checks are turned off.
     checks_references_late: bool = False
     checks_references: bool = True  # else only a step of the plan does
+    enforces_keys: bool = True  # else a key only names the rows, and an insert can repeat it
     locks_tables: bool = True  # else one writer at a time has the whole database
     swaps: bool = True  # where DDL commits: whether one statement can rename several tables
     fills_in_parallel: bool = False  # several connections can fill a staging table

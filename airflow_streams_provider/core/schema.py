@@ -231,6 +231,7 @@ class TableSchema:
     options: str = ""
     loose: bool = False  # the declared types and nullability are no promise
     partitioned: bool = False
+    partition_by: tuple[str, ...] = ()  # how its files are divided: each a column's name, or such as day(ordered_at)
     transactional: bool = True
     left_behind: tuple[str, ...] = ()  # what no copy carries
     estimated_rows: int | None = field(default=None, compare=False)

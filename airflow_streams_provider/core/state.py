@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from typing import Any
 
 from .attempt import Attempt
@@ -25,6 +25,7 @@ class TargetRequest:
     is_verified: bool = False  # the target is read back after the write
     named_types: frozenset[str] = frozenset()  # the types that the user chose for columns
     time_zone: tzinfo = UTC  # of windows, and of partitions by day
+    retention: timedelta | None = None  # how long a lake table's replaced files stay, if the user has said
     cdc_stream: str | None = None  # the name of the CDC stream that the work is for
     replicated: frozenset[TableName] = frozenset()  # other tables that this CDC stream keeps up to date
 

@@ -1,4 +1,4 @@
-"""What `engines/files/storage/` assumes of fsspec's file systems, beyond their documented interface."""
+"""What `engines/storage/` assumes of fsspec's file systems, beyond their documented interface."""
 
 from importlib import import_module
 from inspect import getsource
@@ -6,7 +6,7 @@ from inspect import getsource
 import fsspec
 import pytest
 
-from airflow_streams_provider.engines.files.storage.store import Store
+from airflow_streams_provider.engines.storage.store import Store
 
 FILE_SYSTEMS = {
     "file": "fsspec.implementations.local.LocalFileSystem",

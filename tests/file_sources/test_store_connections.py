@@ -12,7 +12,7 @@ from airflow_streams_provider.connections import locator
 from airflow_streams_provider.connections.file_systems import azure
 from airflow_streams_provider.connections.file_systems.account import Account
 from airflow_streams_provider.connections.file_systems.gcs import gcsfs_options
-from airflow_streams_provider.engines.files.storage.location import reaching
+from airflow_streams_provider.engines.storage.location import reaching
 from tests.support.stores import LOGIN, PASSWORD, Folder, Ftps
 from tests.support.streams import run
 

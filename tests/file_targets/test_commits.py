@@ -6,7 +6,7 @@ from signal import SIGKILL, SIGSTOP, raise_signal
 import pytest
 
 from airflow_streams_provider import Files, PolicyError, TransientError
-from airflow_streams_provider.engines.files.storage.lease import WriteLease
+from airflow_streams_provider.engines.storage.lease import WriteLease
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.support.streams import RECREATE, REFRESH, run

@@ -11,9 +11,9 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from airflow_streams_provider import Files, Table
-from airflow_streams_provider.engines.files.storage import lease
-from airflow_streams_provider.engines.files.storage.store import Store
 from airflow_streams_provider.engines.frames.scratch import temporary_folder
+from airflow_streams_provider.engines.storage import lease
+from airflow_streams_provider.engines.storage.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.support.stores import STORES, Folder, Ftp
@@ -166,7 +166,7 @@ def test_memory_does_not_grow_with_the_rows(new_db, local):
 
 
 def test_an_export_outlasts_a_server_that_hangs_up_on_idle_clients(new_db, tmp_path, monkeypatch):
-    monkeypatch.setattr("airflow_streams_provider.engines.files.storage.store.IDLE_SECONDS", 1)
+    monkeypatch.setattr("airflow_streams_provider.engines.storage.store.IDLE_SECONDS", 1)
     slow = Table("t", query="SELECT 1 AS id FROM pg_sleep(2.5)")
     with Ftp("--timeout", "2") as server:
         folder = Folder("ftp", server, tmp_path, monkeypatch)

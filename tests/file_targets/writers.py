@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_streams_provider import Files, PolicyError
-from airflow_streams_provider.engines.files.storage.store import Store
+from airflow_streams_provider.engines.storage.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.support.streams import REFRESH, run

@@ -11,8 +11,8 @@ import pytest
 
 from airflow_streams_provider import Files, Stream, Table, TransientError
 from airflow_streams_provider.connections import locator
-from airflow_streams_provider.engines.files.storage import lease, object_copy
-from airflow_streams_provider.engines.files.storage.store import Store
+from airflow_streams_provider.engines.storage import lease, object_copy
+from airflow_streams_provider.engines.storage.store import Store
 from tests.conformance import workers
 from tests.conformance.tables import try_task, until
 from tests.file_targets import writers

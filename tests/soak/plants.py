@@ -1,8 +1,8 @@
 """Ways to break the product in a worker, each with the trials in which it can show and what the soak then says."""
 
-from airflow_streams_provider.engines.files.storage.lease import WriteLease
 from airflow_streams_provider.engines.mysql import MySqlTarget
 from airflow_streams_provider.engines.sql.target import SqlTarget
+from airflow_streams_provider.engines.storage.lease import WriteLease
 from airflow_streams_provider.transfer.ledger import Ledger
 
 

@@ -11,7 +11,7 @@ from airflow.sdk.log import mask_secret
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ...core.errors import ConfigError, suggest
-from ...engines.files.storage.location import hide_in_errors
+from ...engines.storage.location import hide_in_errors
 from ..lookup import is_protected
 
 _SECRET_NAME: Final = re.compile(r"secret|pass(word|phrase)|token|credential|connection_string|key$", re.IGNORECASE)

@@ -10,7 +10,7 @@ import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 from pydantic import AliasChoices, Field
 
-from ...engines.files.storage.host_keys import HostKeyCheck
+from ...engines.storage.host_keys import HostKeyCheck
 from ..fsspec_internals import options_in_url
 from .account import FSSPEC_OPTIONS, Account, FsspecExtras, JsonList, JsonObject
 

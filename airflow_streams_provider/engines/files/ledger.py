@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...core.schema import TableName
 from ..base import LedgerKey
-from .storage.manifest import Manifest
+from .manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from ..frames.hashed_objects import hashed_among
 from ..frames.source import BatchSource, Piece, fitted, table_name
 from ..pipeline import read_ahead
 from ..schemaless import Expected, Rejects
+from ..storage.location import Location
 from .readers.base import MAX_COLUMNS
 from .readers.discovery import File, find_tables
 from .readers.table_file import TableFile
 from .readers.text.inference import Inference, are_plain_digits, column_values
-from .storage.location import Location
 
 
 class FilesSource(BatchSource):

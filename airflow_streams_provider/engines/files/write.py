@@ -19,13 +19,14 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.shards import shard_of, shard_tag
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, RawRows, Rows
+from ..storage.lease import WriteLease
+from ..storage.location import Location, reaching
+from ..storage.store import Store
+from ..storage.work_folder import WORK
 from .ddl import FilesDialect
 from .ledger import ManifestLedger
-from .storage.lease import WriteLease
-from .storage.location import Location, reaching
-from .storage.manifest import SUFFIX, Manifest, committed
-from .storage.store import Store
-from .storage.work_folder import WORK
+from .manifest import SUFFIX, Manifest, committed
+from .publish import ManifestPublisher, commit_manifests
 from .writers.partitioning import NULL, folder_name
 from .writers.parts import write_parts
 
@@ -62,7 +63,8 @@ class FilesTarget:
             if self._store.kind("") == "file":
                 raise ConfigError(f"{self._store.full('')} is a file, where a folder is needed. Set another path.")
             if tables:
-                self._lease = WriteLease(self._store, request.attempt, list(map(self._entry, tables)), self._cancelled)
+                entries = list(map(self._entry, tables))
+                self._lease = WriteLease(self._store, request.attempt, entries, self._cancelled, ManifestPublisher())
                 self._lease.take()
 
     def inspect(
@@ -231,7 +233,8 @@ class FilesTarget:
                     self._lease.make_table_folder(entry)
                 elif self._manifests[entry].retired:
                     self._empty_the_file(self._manifests[entry])
-            self._lease.commit([self._manifests[entry] for entry in sorted(self._changed)], self._overwritten)
+            manifests = [self._manifests[entry] for entry in sorted(self._changed)]
+            commit_manifests(self._store, self._lease, manifests, self._overwritten)
         self._changed.clear()
 
     def _empty_the_file(self, manifest: Manifest) -> None:

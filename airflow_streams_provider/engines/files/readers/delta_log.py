@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ....core.errors import ConfigError, DataError
-from ..storage.location import Location, reaching
+from ...storage.location import Location, reaching
 
 DELTA_LOG: Final = "_delta_log"
 # Other table formats, by the file or folder that they keep beside the data.

@@ -18,8 +18,8 @@ import pyarrow as pa
 from ....core.errors import ConfigError, StreamError
 from ....core.files import FORMATS, Files, split_extensions
 from ....core.hidden_values import without_covered_folders
-from ..storage.location import Location, reaching
-from ..storage.manifest import Export, find_export
+from ...storage.location import Location, reaching
+from ..manifest import Export, find_export
 from .delta_log import DELTA_LOG, delta_tables
 from .xz import XzReader
 

@@ -11,12 +11,12 @@ from ....core.plan import Load
 from ....core.remedies import Remedy
 from ....core.types import DataType
 from ...pipeline import stream_behind
+from ...storage.lease import WriteLease
+from ...storage.store import Store
 from ...values.conversion_errors import ConversionError, row_name, shown
 from ...values.forms import arrow_type
 from ..ddl import FilesDialect
 from ..encoders import Unquoted
-from ..storage.lease import WriteLease
-from ..storage.store import Store
 from .partitioning import by_file, by_folder, folders_of
 from .xlsx import check_cells
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Final, Self
 
 from fsspec import AbstractFileSystem
 
-from ....core.errors import ConfigError, TransientError
+from ...core.errors import ConfigError, TransientError
 from .object_copy import copy_on_azure, copy_on_s3
 
 IDLE_SECONDS = 30.0  # a server may have closed a connection that was idle for this long

@@ -1,11 +1,11 @@
 """The folder in which writers keep what they have under way. Each file in it is named `WRITER.SUFFIX`.
 
-Besides the files below, a writer stages its data files and its new manifests there. `lease.py` explains the protocol.
+Besides the files below, a writer stages there what its commit will publish. `lease.py` explains the protocol.
 """
 
 from typing import Final
 
-from ....core.names import LEDGER
+from ...core.names import LEDGER
 from .store import Store
 
 WORK: Final = f"{LEDGER}/work"

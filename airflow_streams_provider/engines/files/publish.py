@@ -8,17 +8,58 @@ import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from ....core.errors import PolicyError
-from .manifest import SUFFIX, Manifest, manifest_path, read_manifest
-from .store import Store
-from .work_folder import COMMIT, EXPECTED, is_committed, work_files, work_path
+from ...core.errors import PolicyError, StreamError, TransientError
+from ..storage.lease import WriteLease
+from ..storage.location import reaching
+from ..storage.store import Store
+from ..storage.work_folder import COMMIT, EXPECTED, is_committed, work_files, work_path
+from .manifest import SUFFIX, Manifest, manifest_path, pending_path, read_manifest
 
 
 class LostFile(PolicyError):
     """A committed file is gone, and no retry can bring it back."""
 
 
-def record_destinations(store: Store, writer: str, manifests: Sequence[Manifest], overwritten: Collection[str]) -> None:
+class ManifestPublisher:
+    """The `Publisher` of a folder of exported tables."""
+
+    def publish(self, store: Store, writer: str) -> None:
+        _publish(store, writer)
+
+    def has_table(self, store: Store, entry: str) -> bool:
+        return store.kind(manifest_path(entry)) is not None
+
+
+def commit_manifests(
+    store: Store, lease: WriteLease, manifests: Sequence[Manifest], overwritten: Collection[str]
+) -> None:
+    """Commits the manifests together, and publishes their files. New files take the names in `overwritten`."""
+    for manifest in manifests:
+        # Whatever may be refused comes before the commit.
+        folders = {posixpath.dirname(path) for path in manifest.arriving}
+        for folder in sorted(folders):
+            store.confine(folder)
+            lease.make_folder(folder)
+        with store.creating(pending_path(lease.writer, manifest.entry)) as file:
+            file.write(manifest.encoded())
+    _record_destinations(store, lease.writer, manifests, overwritten)
+    lease.commit({path for manifest in manifests for path in manifest.arriving.values()})
+    try:
+        with reaching(store.full("")):
+            _publish(store, lease.writer)
+    except LostFile:
+        raise
+    except StreamError as error:
+        raise TransientError(
+            f"The rows are committed, but not all files could be moved into place ({error.problem}). "
+            "A retry of the task, or the next writer, finishes that. A new run would write the rows again.",
+            remedies=error.remedies,
+        ) from error
+
+
+def _record_destinations(
+    store: Store, writer: str, manifests: Sequence[Manifest], overwritten: Collection[str]
+) -> None:
     """Records the version of the file that each new file will replace, or None where it replaces none.
 
     If a staged file is missing later, this shows whether it was moved into place or was lost.
@@ -29,7 +70,7 @@ def record_destinations(store: Store, writer: str, manifests: Sequence[Manifest]
         file.write(json.dumps(versions).encode())
 
 
-def publish(store: Store, writer: str) -> None:
+def _publish(store: Store, writer: str) -> None:
     """Finishes this writer's commit. New files arrive before old ones are deleted, so one set is always complete.
 
     A publisher that wakes after later commits can't harm them: its staged files are gone, and the names that it

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from fsspec.asyn import sync
 
-from ....core.errors import TransientError
+from ...core.errors import TransientError
 
 _LARGEST_S3_COPY: Final = 5 * 2**30
 _AZURE_COPY_SECONDS: Final = 3600

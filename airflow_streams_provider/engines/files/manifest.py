@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any, Final
 
-from ....core.errors import PolicyError
-from ....core.names import LEDGER, digest
-from ....core.schema import Column
-from ..types import parse_type
-from .store import Store
-from .work_folder import COMMIT, WORK, is_committed, work_path
+from ...core.errors import PolicyError
+from ...core.names import LEDGER, digest
+from ...core.schema import Column
+from ..storage.store import Store
+from ..storage.work_folder import COMMIT, WORK, is_committed, work_path
+from .types import parse_type
 
 FORMAT: Final = 1
 SUFFIX: Final = ".manifest"  # not .json, which a reader's glob would take for data

@@ -1,7 +1,7 @@
 """Lets one writer at a time change a table, and commit atomically, on stores that have no locks or transactions.
 
 To acquire the lease, a writer leaves a claim that names its tables, and then looks for other claims. If one overlaps,
-it withdraws its own and waits. With the lease, it stages data files and manifests, and commits by making its commit
+it withdraws its own and waits. With the lease, it stages what it will publish, and commits by making its commit
 file. A writer that finds a claim abandoned first makes sure that its owner can never commit. Then it publishes or
 discards what that owner left. If the two race, the store decides between them:
 
@@ -11,23 +11,19 @@ discards what that owner left. If the two race, the store decides between them:
 
 import json
 import os
-import posixpath
 import random
 import socket
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 from threading import Event, Thread
-from typing import Final
+from typing import Final, Protocol
 from uuid import uuid4
 
-from ....core.attempt import Attempt
-from ....core.errors import StreamError, TransientError
-from ....core.names import digest
-from .location import reaching
-from .manifest import Manifest, manifest_path, pending_path
-from .publish import LostFile, publish, record_destinations
+from ...core.attempt import Attempt
+from ...core.errors import StreamError, TransientError
+from ...core.names import digest
 from .store import Store
 from .work_folder import (
     CLAIM,
@@ -74,11 +70,22 @@ def _backoff_seconds(tries: int) -> float:
     return random.uniform(0.5, 1) * longest
 
 
+class Publisher(Protocol):
+    def publish(self, store: Store, writer: str) -> None:
+        """Finishes this writer's commit. Any writer may call it, also again, and several at the same time."""
+
+    def has_table(self, store: Store, entry: str) -> bool:
+        """Whether a commit to this table was ever published."""
+
+
 class WriteLease:
     """The right to write some tables. `entries` are their folders or files, directly under the store's root."""
 
-    def __init__(self, store: Store, attempt: Attempt, entries: Collection[str], cancelled: Event) -> None:
+    def __init__(
+        self, store: Store, attempt: Attempt, entries: Collection[str], cancelled: Event, publisher: Publisher
+    ) -> None:
         self._store = store
+        self._publisher = publisher
         self._entries = {entry.casefold() for entry in entries}  # some disks are case-insensitive
         self._cancelled = cancelled
         self._machine = _machine_id()
@@ -111,39 +118,18 @@ class WriteLease:
         """A new path for a data file that waits for the commit."""
         return self._own(f"{next(self._file_numbers)}.tmp")
 
-    def commit(self, manifests: Sequence[Manifest], overwritten: Collection[str]) -> None:
-        """Commits the manifests together, and publishes their files. New files take the names in `overwritten`."""
-        for manifest in manifests:
-            # Whatever may be refused comes before the commit.
-            folders = {posixpath.dirname(path) for path in manifest.arriving}
-            for folder in sorted(folders):
-                self._store.confine(folder)
-                self._make_folder(folder)
-            with self._store.creating(pending_path(self.writer, manifest.entry)) as file:
-                file.write(manifest.encoded())
-        record_destinations(self._store, self.writer, manifests, overwritten)
-        self._check_staged(manifests)
+    def commit(self, staged: Collection[str]) -> None:
+        """Commits what this writer has staged, of which these files must still be there. The caller publishes it."""
+        self._check_staged(staged)
         self._make_commit_file()
         self._made_folders.clear()
-        try:
-            with reaching(self._store.full("")):
-                publish(self._store, self.writer)
-        except LostFile:
-            raise
-        except StreamError as error:
-            raise TransientError(
-                f"The rows are committed, but not all files could be moved into place ({error.problem}). "
-                "A retry of the task, or the next writer, finishes that. A new run would write the rows again.",
-                remedies=error.remedies,
-            ) from error
 
-    def _check_staged(self, manifests: Sequence[Manifest]) -> None:
+    def _check_staged(self, staged: Collection[str]) -> None:
         """Fails unless the lease is still held, and each staged file is still there."""
         present = work_files(self._store, self.writer)
         if self._own(PERMIT) not in present:
             raise TransientError(f"{_LEASE_LOST} Nothing was committed.")
-        staged = {path for manifest in manifests for path in manifest.arriving.values()}
-        if lost := staged - present:
+        if lost := set(staged) - present:
             raise TransientError(
                 f"The staged file {self._store.full(min(lost))} was deleted, so nothing was committed. "
                 f"Keep other programs out of {WORK}, and try again."
@@ -172,9 +158,10 @@ class WriteLease:
         """
         if not self._store.kind(entry):
             self._store.write(self._own(f"{next(self._file_numbers)}.{NEW_TABLE}"), entry.encode())
-            self._make_folder(entry)
+            self.make_folder(entry)
 
-    def _make_folder(self, path: str) -> None:
+    def make_folder(self, path: str) -> None:
+        """Creates a folder that is removed again if nothing is committed."""
         self._made_folders += self._store.make_folder(path)
 
     def end(self) -> None:
@@ -193,7 +180,7 @@ class WriteLease:
     def _claim(self) -> None:
         for tries_left in reversed(range(_CLAIM_TRIES)):
             try:
-                self._make_folder(WORK)
+                self.make_folder(WORK)
                 # The permit comes first, so that whoever sees the claim can take the permit away.
                 self._store.write(self._own(PERMIT), COMMITTED)
                 self._store.write(self._own(CLAIM), json.dumps(sorted(self._entries)).encode())
@@ -275,7 +262,7 @@ class WriteLease:
         if not store.has_folders:
             store.write_if_absent(commit, REVOKED)
         if is_committed(store, writer):
-            publish(store, writer)
+            self._publisher.publish(store, writer)
         for path in sorted(work_files(store, writer) - {claim, commit}):
             if path.endswith(f".{NEW_TABLE}"):
                 self._remove_uncommitted_table(path)
@@ -286,6 +273,6 @@ class WriteLease:
     def _remove_uncommitted_table(self, marker: str) -> None:
         """Removes the empty folder that a marker of `make_table_folder` names, unless its table was committed."""
         entry = (self._store.read(marker) or b"").decode()
-        if entry and not self._store.kind(manifest_path(entry)):
+        if entry and not self._publisher.has_table(self._store, entry):
             self._store.confine(entry)
             self._store.prune(entry)

@@ -9,7 +9,7 @@ from typing import Any
 import paramiko
 from paramiko.hostkeys import HostKeyEntry
 
-from ....core.errors import ConfigError
+from ...core.errors import ConfigError
 
 
 class HostKeyCheck(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]

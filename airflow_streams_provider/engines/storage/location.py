@@ -7,9 +7,9 @@ from traceback import format_exception
 from typing import Any, Final
 from urllib.parse import quote, unquote
 
-from ....core.errors import ConfigError, StreamError, TransientError
-from ....core.files import Files
-from ....core.hidden_values import without_covered_folders
+from ...core.errors import ConfigError, StreamError, TransientError
+from ...core.files import Files
+from ...core.hidden_values import without_covered_folders
 
 _secrets: Final[set[str]] = set()
 

@@ -1,0 +1,1 @@
+"""Delta Lake's metadata and commits, through deltalake."""

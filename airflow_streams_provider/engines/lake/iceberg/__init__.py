@@ -1,0 +1,1 @@
+"""Apache Iceberg's metadata and commits, through pyiceberg."""
