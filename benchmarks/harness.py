@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 from airflow_streams_provider import Stream
-from tests.support.databases import KINDS
+from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, Postgres
 
 from . import workload

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import quick
-from tests.support.databases import ENGINES, KINDS
+from tests.support.databases import ANALYTIC, ENGINES
+from tests.support.kinds import KINDS
 from tests.support.own_servers import OWN, OwnServerDb
 from tests.support.shared_servers import SharedServers, port_of
 from tests.support.shares import left_to_the_soak
@@ -66,7 +67,8 @@ class Places(dict):
 
 @pytest.fixture(scope="session")
 def places(tmp_path_factory, pytestconfig):
-    return Places(quick.leave if pytestconfig.option.quick else port_of, sqlite=tmp_path_factory.mktemp("sqlite"))
+    folders = {engine: tmp_path_factory.mktemp(engine) for engine in ("sqlite", *ANALYTIC)}
+    return Places(quick.leave if pytestconfig.option.quick else port_of, **folders)
 
 
 def _databases(places):

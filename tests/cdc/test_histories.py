@@ -16,8 +16,9 @@ from airflow_streams_provider import Stream
 from airflow_streams_provider.engines.mysql.binlog.dump import Dump
 from airflow_streams_provider.engines.postgres.cdc.replication import Replication
 from tests.conformance.workers import DURABLE, exit_code, is_stopped, signal_at
-from tests.support.databases import DRIVER_ERRORS, KINDS
+from tests.support.databases import DRIVER_ERRORS
 from tests.support.equality import assert_same
+from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, Postgres
 
 from .replica import Replica

@@ -17,7 +17,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from airflow_streams_provider import Files
-from tests.support.databases import DRIVER_ERRORS, KINDS, SqliteDb
+from tests.support.databases import DRIVER_ERRORS, SqliteDb
+from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, MySql, Postgres
 
 from .relay import Relay

@@ -15,6 +15,8 @@ from .servers import program
 ENGINES = ["postgres", "mariadb", "mysql", "sqlite"]
 SERVERS = ENGINES[:3]
 MYSQLS = ENGINES[1:3]
+LAKES = ["delta", "iceberg"]
+ANALYTIC = ["duckdb", *LAKES]
 
 
 class Db:
@@ -27,7 +29,7 @@ class Db:
         self.engine = engine
         self.place = place  # a server's port, or the folder of a file
         self.name = f"db{uuid4().hex[:10]}"
-        self._variables = []  # of the environment, one for each Airflow connection
+        self._variables = set()  # of the environment, one for each Airflow connection
         self.create()
         self.connection = self.connect()
         self._ids = {self.switched_to: self.register()}
@@ -49,13 +51,16 @@ class Db:
     def register(self, **changes):
         """Another Airflow connection to this database."""
         conn_id = f"{self.engine}_{uuid4().hex[:6]}"
-        self._variables.append(f"AIRFLOW_CONN_{conn_id.upper()}")
         settings = self.settings() | changes
         if self.switched_to and self.engine in SERVERS:
             settings["extra"] = {"streams_engine": self.switched_to, **settings.get("extra", {})}
         if self.switched_to == "standard" and self.engine == "postgres":  # psycopg parses no other style
             settings["extra"] = {"options": "-c datestyle=ISO", **settings["extra"]}
-        os.environ[self._variables[-1]] = json.dumps(settings)
+        return self._connect_as(conn_id, settings)
+
+    def _connect_as(self, conn_id, settings):
+        self._variables.add(variable := f"AIRFLOW_CONN_{conn_id.upper()}")
+        os.environ[variable] = json.dumps(settings)
         return conn_id
 
     def run(self, *statements):
@@ -101,7 +106,8 @@ class Db:
         return {name: state for name, state in self.state().items() if name != "_streams_ledger"}
 
     def close(self):
-        self.connection.close()
+        if self.connection is not None:
+            self.connection.close()
         self.drop()
         for variable in self._variables:
             del os.environ[variable]
@@ -329,5 +335,4 @@ class SqliteDb(Db):
         return self.id
 
 
-KINDS = {"postgres": PostgresDb, "postgres18": Postgres18Db, "mariadb": MySqlDb, "mysql": MySqlDb, "sqlite": SqliteDb}
 DRIVER_ERRORS = (psycopg.Error, MySQLdb.Error, sqlite3.Error)

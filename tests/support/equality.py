@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+from .databases import ANALYTIC
+
 
 def _duration(value):
     if isinstance(value, time):
@@ -23,6 +25,10 @@ def plain(value, declared):
     declared = declared.lower()
     if value is None:
         return None
+    if isinstance(value, list):
+        return tuple(plain(item, declared.removesuffix("[]")) for item in value)
+    if declared.endswith("]"):  # as PostgreSQL prints it
+        return value
     if declared.startswith(("timestamp", "datetime")):
         moment = datetime.fromisoformat(value) if isinstance(value, str) else value
         return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
@@ -41,10 +47,16 @@ def plain(value, declared):
     return str(value) if isinstance(value, UUID) else value
 
 
-def _expression(db, name, declared):
+def _expression(db, name, declared, as_list):
     """Have the server widen what its driver would round, and print what it would parse."""
     name, declared = db.quote(name), declared.lower()
+    if db.engine in ANALYTIC:
+        return name
     if db.engine == "postgres":
+        if as_list and declared.endswith("]"):
+            return {"real[]": f"{name}::float8[]", "json[]": f"{name}::text[]", "jsonb[]": f"{name}::text[]"}.get(
+                declared, name
+            )
         if declared.endswith("]") or declared.startswith("json"):
             return f"{name}::text"
         return f"{name}::float8" if declared == "real" else name
@@ -53,9 +65,10 @@ def _expression(db, name, declared):
     return f"{name} + 0e0" if declared.startswith("float") and db.engine != "sqlite" else name
 
 
-def contents(db, table, source_types):
+def contents(db, table, source_types, lists=()):
+    """`lists` are the columns whose arrays are compared item by item, and not as text."""
     own_types = db.columns(table)
-    columns = ", ".join(_expression(db, name, own_types[name]) for name in source_types)
+    columns = ", ".join(_expression(db, name, own_types[name], name in lists) for name in source_types)
     rows = db.rows(f"SELECT {columns} FROM {db.quote(table)}")
     return Counter(tuple(map(plain, row, source_types.values())) for row in rows)
 
@@ -63,6 +76,8 @@ def contents(db, table, source_types):
 def assert_same(source, target, *tables):
     for table in tables or source.tables():
         types = source.columns(table)
-        expected, found = contents(source, table, types), contents(target, table, types)
+        analytic = [db for db in (source, target) if db.engine in ANALYTIC]
+        lists = [name for db in analytic for name, of in db.columns(table).items() if of.endswith("]")]
+        expected, found = contents(source, table, types, lists), contents(target, table, types, lists)
         missing, extra = list(expected - found), list(found - expected)
         assert not missing and not extra, f"{table}: missing {missing[:1]}, extra {extra[:1]}"

@@ -14,7 +14,8 @@ import pytest
 from airflow_streams_provider import StreamError, Table
 from airflow_streams_provider.engines.mysql import wire
 from tests.fuzz.mutate import mutated, seeds
-from tests.support.databases import KINDS, SERVERS
+from tests.support.databases import SERVERS
+from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, Postgres
 from tests.support.streams import run
 
