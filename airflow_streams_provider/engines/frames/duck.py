@@ -12,26 +12,8 @@ import pyarrow.compute as pc
 from ...core.errors import ConfigError, DataError, StreamError
 from ...core.schema import TableSchema
 from ...core.sqltext import enclosed
+from ..sql.duckdb.connection import connect, quoted
 from .typed import decimal_digits, exact_batch, is_wide
-
-
-def connect(folder: str = "", **settings: Any) -> Any:
-    """A connection that may touch `folder` and nothing else."""
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config={**offline, "python_enable_replacements": False, **settings})
-    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    if folder:
-        connection.execute(f"SET temp_directory = {literal(folder)}; SET allowed_directories = [{literal(folder)}]")
-    connection.execute("SET enable_external_access = false")
-    return connection
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def with_numbers(origin: str, scales: Mapping[str, int]) -> str:

@@ -19,7 +19,8 @@ from ...core.table_request import TableRequest
 from ...core.types import DataType
 from ..base import Source
 from ..schemaless import Rejects, SchemalessSource
-from .duck import connect, explained, literal, quoted, scale_needed, with_numbers
+from ..sql.duckdb.connection import connect, literal, quoted
+from .duck import explained, scale_needed, with_numbers
 from .scratch import temporary_folder
 from .source import BatchSource, distinct, named_types, slices, table_name, typed_batches
 from .typed import exact_batch, is_wide

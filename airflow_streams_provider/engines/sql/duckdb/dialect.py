@@ -1,0 +1,71 @@
+"""The SQL with which DuckDB matches and changes rows."""
+
+from collections.abc import Sequence
+
+from ....core import plan as p
+from ....core.schema import Column, TableName
+from ....core.types import Kind
+from ..dialect import SqlDialect
+from .syntax import DuckdbSyntax
+from .types import is_nested, parse_type
+
+
+class DuckdbSql(DuckdbSyntax, SqlDialect):
+    """A subclass adds `capabilities`, `designer`, `create`, `drop`, `alter_column` and `add_constraints`."""
+
+    soft_delete_type = "TIMESTAMP WITH TIME ZONE"
+    now = "CAST(get_current_timestamp() AS TIMESTAMPTZ)"
+    ledger_types = ("VARCHAR", "VARCHAR")
+
+    def collated_type(self, column: Column) -> str:
+        native = self.column_type(column.type)
+        return f"{native} COLLATE {column.collation}" if column.collation else native
+
+    def column_definition(self, column: Column) -> str:
+        return f"{self.quote(column.name)} {self.collated_type(column)}"
+
+    def analyze(self, tables: Sequence[TableName]) -> list[str]:
+        return []  # DuckDB gathers its statistics as it writes
+
+    def create_temporary(self, load: p.Load) -> list[str]:
+        items = [f"{self.quote(column.name)} {self.collated_type(column)}" for column in load.columns]
+        return [self.create_table(load.temporary_table, items).replace("CREATE", "CREATE OR REPLACE TEMP", 1)]
+
+    def bulk_load(self, step: p.Copy) -> str:
+        return self.insert_batches(self.table(step.into), step.load.columns)
+
+    def insert_batches(self, table: str, columns: Sequence[Column]) -> str:
+        """The INSERT that `transport.insert` runs. It reads Arrow batches whose columns are named by position."""
+        values = ", ".join(self._received(f'"{at}"', column) for at, column in enumerate(columns))
+        return f"INSERT INTO {table} ({self.names(c.name for c in columns)}) SELECT {values} FROM _streams_batches"
+
+    def _received(self, sql: str, column: Column) -> str:
+        native = self.column_type(column.type)
+        if native == "INTERVAL":  # DuckDB refuses the plus sign that PostgreSQL prints after a negative field
+            return f"replace({sql}, '+', '')"
+        if native == "INTERVAL[]":
+            return f"list_transform({sql}, lambda e: replace(e, '+', ''))"
+        return f"CAST({sql} AS JSON)" if is_nested(parse_type(native)) else sql
+
+    def differs(self, columns: Sequence[Column]) -> str:
+        return f"({' OR '.join(map(self._differs_in, columns))})"
+
+    def _differs_in(self, column: Column) -> str:
+        stored, staged = f"t.{self.quote(column.name)}", f"s.{self.quote(column.name)}"
+        native = self.column_type(column.type)
+        kind = parse_type(native).kind
+        is_unequal = f"{stored} IS DISTINCT FROM {staged}"
+        if kind is Kind.FLOAT:  # -0.0 equals 0.0. NaN equals NaN, as it should here.
+            return f"{is_unequal} OR coalesce({stored} = 0 AND signbit({stored}) <> signbit({staged}), false)"
+        if kind in (Kind.TEXT, Kind.JSON, Kind.INTERVAL, Kind.OTHER):
+            # A collation overlooks some differences, a month equals 30 days, and a list may hold -0.0.
+            return f"encode(CAST({stored} AS VARCHAR)) IS DISTINCT FROM encode(CAST({staged} AS VARCHAR))"
+        return is_unequal
+
+    def fetched(self, column: Column) -> str:
+        """As text, since the driver needs pytz for an instant, and turns infinity into the year 9999."""
+        name = self.quote(column.name)
+        return name if column.type.kind is Kind.BYTES else self.canonical_text(name, column.type)
+
+    def concatenated(self, first: str, second: str) -> str:
+        return f"{first} || {second}"
