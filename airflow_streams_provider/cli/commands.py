@@ -36,7 +36,8 @@ Tables = Annotated[list[str] | None, typer.Option("--table", "-t", help="A name 
 Place = Annotated[
     str,
     typer.Argument(
-        help="A connection id, a URL, or the path of a SQLite file, a data file or a folder/.", show_default=False
+        help="A connection id, a URL, or the path of a SQLite or DuckDB file, a data file or a folder/.",
+        show_default=False,
     ),
 ]
 
@@ -82,6 +83,9 @@ def copy(
     exclude: Annotated[list[str] | None, typer.Option(help="A name or pattern to leave out.")] = None,
     schema_policy: Annotated[str | None, typer.Option(help=", ".join(SchemaPolicy), show_default="the first")] = None,
     write_mode: Annotated[str | None, typer.Option(help=", ".join(WriteMode), show_default="the first")] = None,
+    file_format: Annotated[
+        str | None, typer.Option("--format", help="Of a target that is a path: delta, parquet, csv and so on.")
+    ] = None,
     source_schema: str | None = None,
     target_schema: str | None = None,
     option: Annotated[
@@ -111,7 +115,9 @@ def copy(
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     with as_usage_error():
         page_file = prepare_page_file(html)
-        settings = read_settings(option or (), set_by_flags=options)
+        settings = read_settings(option or (), set_by_flags=[*options, "target.format"] if file_format else options)
+        if file_format:
+            settings.target["format"] = file_format
         if settings.table:
             options["tables"] = [Table(name, **settings.table) for name in table or ()]
         places = {

@@ -42,6 +42,7 @@ _STREAM: Final = {
     "window_timezone": "The time zone of a window's or a cursor's column that has none.",
     "full_refresh": "Names or patterns of tables to read afresh.",
     "ledger_schema": "The target's schema that holds the ledger.",
+    "retention_days": "How long a Delta or Iceberg table keeps its old versions' files. By default its own, or 7.",
     "max_bad_rows": "How many bad rows of a table may be set aside.",
     "rejects": "The .csv or .jsonl file that lists the rows which were set aside.",
     "parallelism": "How many connections or tasks move rows at once.",
@@ -70,6 +71,7 @@ _TABLE: Final = {
     "cursor": "The column by which each run reads on from where the last one ended.",
     "lookback": "How far before its position a cursor reads again: a number, or a duration such as PT1H.",
     "version": "Of the rows that share a key, the one with the highest value in this column wins.",
+    "partition_by": "The source's columns by which a lake table or a folder is divided, such as region or day(at).",
     "allow_empty": _STREAM["allow_empty"],
 }
 DESCRIPTIONS: Final[Mapping[type[Options], Mapping[str, str]]] = {StreamSpec: _STREAM, Table: _TABLE}

@@ -35,7 +35,7 @@ TUNING_KEYS: Final = ("dataBundleSize", "reportingInterval", "reportingIntervals
 # default. For any other it is refused, since the run would read more than was meant.
 _NULLABLE_TABLE_KEYS: Final = (
     *("name", "targetName", "primaryKey", "types", "rename", "writeMode"),
-    *("window", "cursor", "lookback", "version", "allowEmpty"),
+    *("window", "cursor", "lookback", "version", "partitionBy", "allowEmpty"),
 )
 # Without its value, one of these would let a secret through, or let the stream change other shards' rows.
 _GUARDING_KEYS: Final = ("mask", "excludeColumns", "shard")

@@ -29,7 +29,7 @@ def engine_for(database: Database) -> Openers:
     connection = _read_connection(database)
     registered = BY_TYPE.get(connection.conn_type)
     if registered:
-        _refuse_misplaced_password(connection)
+        _refuse_misplaced_password(connection, registered)
     if connection.uses_only_standard_sql:
         return _generic_openers(connection)
     if registered is None:
@@ -41,8 +41,7 @@ def engine_for(database: Database) -> Openers:
                 f"Connection {database.conn_id!r} chooses another {key} than {driver}. Remove that extra."
             )
     with _explaining_missing_extra(registered):
-        module = _connect_module(registered.engine)
-    openers: Openers = module.openers(connection, hook_for)
+        openers: Openers = _connect_module(registered.engine).openers(connection, hook_for)
     return openers
 
 
@@ -131,11 +130,11 @@ def _connection_type(given: str, extra: Mapping[str, Any]) -> str:
     return conn_type
 
 
-def _refuse_misplaced_password(connection: ConnectionData) -> None:
+def _refuse_misplaced_password(connection: ConnectionData, registered: Registration) -> None:
     """Servers and drivers quote a login, a database or a setting that they reject, and so would show the password."""
     fields = {"host": connection.host, "database": connection.schema, "login": connection.login}
     for name, value in connection.extra.items():
-        if name not in _MAY_HOLD_SECRETS:
+        if name not in _MAY_HOLD_SECRETS and not registered.has_secret_extras:
             fields[f"extra {shown(name)}"] = value
     suspects = [name for name, value in fields.items() if isinstance(value, str) and holds_password(value)]
     has_password = connection.password or connection.extra.get("iam")
@@ -162,8 +161,10 @@ def hook_for(connection: ConnectionData, **options: Any) -> Any:
     )
     if registered := BY_TYPE.get(connection.conn_type):
         module, _, name = registered.hook.rpartition(".")
+        if registered.hook_takes_connection:
+            options["connection"] = ours
         with _explaining_missing_extra(registered):
-            hook = getattr(import_module(module), name)(connection.conn_id, connection=ours, **options)
+            hook = getattr(import_module(module), name)(connection.conn_id, **options)
     else:
         hook = _hook_of_any_provider(ours)
     # The stored connection has extras that the driver would not take, and a URL's is known to this process alone.

@@ -1,4 +1,4 @@
-"""Finds the connection that an id names: in a job file, on the command line, or in Airflow."""
+"""Finds the connection that an id names: in a job file, on the command line, in Airflow, or by a path."""
 
 from contextlib import suppress
 from typing import Any, Final
@@ -10,6 +10,7 @@ from airflow.sdk.log import mask_secret
 from ..airflow_internals import connection_from_metadata_database, is_in_task
 from ..config import credentials
 from ..core.errors import ConfigError, TransientError
+from ..core.names import is_duckdb_path
 
 PROTECTED: Final = "streams_protected"
 unstored: Final[dict[str, Connection]] = {}  # those that the command line gave as a URL or a path, by id
@@ -29,6 +30,8 @@ def find_connection(conn_id: str) -> Any:
 
 def look_up(conn_id: str) -> Any:
     """The connection, or None."""
+    if is_duckdb_path(conn_id):
+        return Connection(conn_id=conn_id, conn_type="duckdb", host=conn_id)
     if inline := credentials.find(conn_id):
         for secret in inline.secrets:
             mask_secret(secret)

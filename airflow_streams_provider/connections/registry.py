@@ -26,6 +26,8 @@ class Registration:
     # The SQLAlchemy driver of other providers' hooks that this engine serves too.
     sqlalchemy_driver: str | None = None
     takes_streams_engine: bool = True  # whether the extra streams_engine may choose another way to reach it
+    hook_takes_connection: bool = True  # as a DbApiHook does
+    has_secret_extras: bool = False  # any extra may hold a password, so the engine must show none of them
 
 
 GENERIC: Final = "generic"  # the engine for any connection type that is not listed
@@ -79,6 +81,22 @@ REGISTRATIONS: Final = (
         schema_is_database=True,
         marked_type=("mysql", "fenodes"),
         takes_streams_engine=False,
+    ),
+    Registration(
+        conn_type="duckdb",
+        hook="airflow.providers.duckdb.hooks.duckdb.DuckDBHook",
+        package_extra="duckdb",
+        engine="duckdb",
+        takes_streams_engine=False,
+    ),
+    Registration(
+        conn_type="iceberg",
+        hook="airflow.providers.apache.iceberg.hooks.iceberg.IcebergHook",
+        package_extra="iceberg",
+        engine="lake.iceberg",
+        takes_streams_engine=False,
+        hook_takes_connection=False,
+        has_secret_extras=True,
     ),
 )
 BY_TYPE: Final = {entry.conn_type: entry for entry in REGISTRATIONS}

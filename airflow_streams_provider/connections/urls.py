@@ -15,6 +15,7 @@ from fsspec import available_protocols
 from ..core import secrecy
 from ..core.errors import ConfigError
 from ..core.files import FORMATS, Files, split_extensions
+from ..core.names import is_duckdb_path
 from ..core.places import Database
 from .lookup import look_up, unstored
 from .registry import SCHEMES
@@ -69,6 +70,10 @@ def _database_connection_id(given: str, role: str, *, has_file_options: bool) ->
     has_format = bool(split_extensions(given)[1])
     is_folder_or_glob = _is_folder_or_glob(given)
     if not is_folder_or_glob:
+        if is_duckdb_path(given):
+            return given
+        if header[8:12] == _DUCKDB_MARK or given.lower().endswith(".ddb"):
+            return _register_file(given, role, "duckdb")
         if given.lower().endswith(_SQLITE_SUFFIXES):
             return _register_sqlite_path(given, role, header)
         if not has_format and _is_known_connection(given):
@@ -81,7 +86,7 @@ def _database_connection_id(given: str, role: str, *, has_file_options: bool) ->
         raise _connection_string_error(role)
     if is_folder_or_glob or has_file_options:
         return None
-    raise _unknown_place_error(given, role, header)
+    raise _unknown_place_error(given, role)
 
 
 def _is_bare_name(given: str) -> bool:
@@ -118,26 +123,17 @@ def _header(path: str) -> bytes:
         raise ConfigError(f"{path} can't be read: {error.strerror}.") from None
 
 
-def _is_duckdb(path: str, header: bytes) -> bool:
-    return header[8:12] == _DUCKDB_MARK or path.lower().endswith((".duckdb", ".ddb"))
-
-
-def _unknown_place_error(given: str, role: str, header: bytes) -> ConfigError:
+def _unknown_place_error(given: str, role: str) -> ConfigError:
     if not secrecy.is_plain(_missing_part(given)):
         return _connection_string_error(role)
-    if _is_duckdb(given, header):
-        return ConfigError(
-            f"{given} is a DuckDB database, for which there is no engine. "
-            "Use Parquet files, such as the folder out/, which DuckDB reads and writes."
-        )
     if os.path.isdir(given):
         return ConfigError(f"There is no connection {given!r}. For the folder of that name, write {given}/.")
     if role == "source" and not os.path.exists(given):
         return ConfigError(f"There is no connection {given!r}, and no such file. Check the name.")
     return ConfigError(
-        f"{given} is no connection and no SQLite file, and its name does not tell its format. For a data file, give "
+        f"{given} is no connection and no database, and its name does not tell its format. For a data file, give "
         f"copy --set {role}.format=csv, or end its name in one of {', '.join(dict.fromkeys(FORMATS.values()))}. "
-        "End a folder's name in /, and a new SQLite file's in .db."
+        "End a folder's name in /, a new SQLite file's in .db, and a new DuckDB file's in .duckdb."
     )
 
 
@@ -149,13 +145,15 @@ def _connection_string_error(role: str) -> ConfigError:
 
 
 def _register_sqlite_path(path: str, role: str, header: bytes) -> str:
-    if _is_duckdb(path, header):
-        raise _unknown_place_error(path, role, header)
     if header not in (b"", _SQLITE_HEADER):
         raise ConfigError(f"{path} is named like a SQLite file, but is none, or is encrypted. Check the path.")
+    return _register_file(path, role, "sqlite")
+
+
+def _register_file(path: str, role: str, conn_type: str) -> str:
     if not secrecy.is_connection_id(_missing_part(path)):
         raise _connection_string_error(role)
-    return _register(path, role, Connection(conn_id=role, conn_type="sqlite", host=path))
+    return _register(path, role, Connection(conn_id=role, conn_type=conn_type, host=path))
 
 
 def _register_url(given: str, role: str) -> str:
@@ -164,7 +162,7 @@ def _register_url(given: str, role: str) -> str:
     if (kind := SCHEMES.get(scheme.partition("+")[0].lower())) is None:
         raise ConfigError(f"The {role}'s URL must start with one of: {', '.join(f'{s}://' for s in SCHEMES)}.")
     try:
-        name = _sqlite_name(rest) if kind == "sqlite" else f"{kind}:{_server_name(given)}"
+        name = _file_name(rest) if kind in ("sqlite", "duckdb") else f"{kind}:{_server_name(given)}"
         for _, value in parse_qsl(urlsplit(given).query):
             if secrecy.is_connection_string(value):  # a driver quotes a setting that it rejects
                 raise ValueError
@@ -174,11 +172,13 @@ def _register_url(given: str, role: str) -> str:
             f"The {role}'s URL is malformed. Percent-encode any @, /, ? or # in the password, and write settings as "
             "?name=value&name=value."
         ) from None
+    if kind == "duckdb":  # Airflow puts a URL's path into the host, the schema or both, and the hook reads the host
+        found.host, found.schema = "/".join(filter(None, (found.host, found.schema))), None
     return _register(name, role, found)
 
 
-def _sqlite_name(rest: str) -> str:
-    """The path in a SQLite URL. Raises ValueError if it may hold a password."""
+def _file_name(rest: str) -> str:
+    """The path in the URL of a SQLite or DuckDB file. Raises ValueError if it may hold a password."""
     path = rest.partition("?")[0]
     if secrecy.path_holds_secret(path):
         raise ValueError
@@ -197,7 +197,7 @@ def _server_name(given: str) -> str:
 
 def _register(name: str, role: str, connection: Connection) -> str:
     conn_id = secrecy.as_connection_id(name)
-    if conn_id in unstored or not conn_id:
+    if conn_id in unstored or not conn_id or is_duckdb_path(conn_id):
         conn_id = f"{conn_id} ({role})"
     unstored[conn_id] = connection
     return conn_id

@@ -23,6 +23,8 @@ def activity(step: p.Step) -> str:
             return f"Restoring on {step.table}: {'; '.join(attachment.name for attachment in step.attachments)}"
         case p.Alter():
             return f"Altering {step.table.name}"
+        case p.Reshape() if step.before.partition_by != step.after.partition_by:
+            return f"Repartitioning {step.before.name}"
         case p.Reshape():
             return f"Altering {step.before.name}"
         case p.CreateStaging():

@@ -30,7 +30,8 @@ class Capabilities:
     # Foreign keys are checked at a statement's end, so a cycle is written as one statement. Else checks are turned off.
     checks_references_late: bool = False
     checks_references: bool = True  # else only a step of the plan does
-    enforces_keys: bool = True  # else a key only names the rows, and an insert can repeat it
+    # Else a key is only recorded, so each write checks it. New tables then get no index, foreign key or check either.
+    enforces_keys: bool = True
     locks_tables: bool = True  # else one writer at a time has the whole database
     swaps: bool = True  # where DDL commits: whether one statement can rename several tables
     fills_in_parallel: bool = False  # several connections can fill a staging table
@@ -45,7 +46,33 @@ class Capabilities:
 
     @property
     def matches_keys(self) -> bool:
+        """Whether a row can be found by its key, and changed."""
         return self.storage is not Storage.FILES
+
+    @property
+    def commits_files(self) -> bool:
+        """Whether a table is a set of files. It can then be partitioned, and runs no SQL of the user's."""
+        return self.storage in (Storage.FILES, Storage.LAKE_TABLES)
+
+    @property
+    def keeps_versions(self) -> bool:
+        """Whether a table's earlier versions stay readable, until their retention ends."""
+        return self.storage is Storage.LAKE_TABLES
+
+    @property
+    def evolves(self) -> bool:
+        """Whether a stream can alter the columns of a table that has rows."""
+        return self.storage in (Storage.TRANSACTIONS, Storage.LAKE_TABLES)
+
+    @property
+    def has_constraints(self) -> bool:
+        """Whether the tables that we create get the source's keys, foreign keys and checks."""
+        return self.storage is Storage.TRANSACTIONS and self.enforces_keys
+
+    @property
+    def only_loads(self) -> bool:
+        """Whether a row changes only by a bulk load that overwrites it, by the table's own key."""
+        return self.storage is Storage.BULK_LOADS
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ FORMATS: Final = {
     "xlsm": "xlsx",
 }
 COMPRESSIONS: Final = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
+DELTA: Final = "delta"  # a format of folders, so no extension tells it
+_DELTA_OPTIONS: Final = {"path", "conn_id", "format", "partition_by"}
 
 
 def split_extensions(name: str) -> tuple[str, str | None, str | None]:
@@ -32,9 +34,10 @@ def split_extensions(name: str) -> tuple[str, str | None, str | None]:
 
 
 def _known_format(name: str) -> str:
-    known = FORMATS.get(name.lower().lstrip("."))
+    formats = {**FORMATS, DELTA: DELTA}
+    known = formats.get(name.lower().lstrip("."))
     if known is None:
-        raise ValueError(f"{name!r} is unknown. {suggest(name, FORMATS.values())}")
+        raise ValueError(f"{name!r} is unknown. {suggest(name, formats.values())}")
     return known
 
 
@@ -99,11 +102,17 @@ class Files(Options):
         """As a target: whether the path names a file, and not a folder of tables."""
         return not self.path.endswith("/") and split_extensions(self.path)[1] is not None
 
+    @property
+    def is_delta(self) -> bool:
+        return self.format == DELTA
+
     def __str__(self) -> str:
         return without_signature(self.path)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.is_delta:
+            self._check_delta()
         if self.date_format and self.day_first is not None:
             raise ValueError("date_format says where the day stands, so it can't go with day_first. Keep one.")
         if self.date_format and not re.search("%[YyGxc]", self.date_format.replace("%%", "")):
@@ -117,3 +126,9 @@ class Files(Options):
         if self.escape and self.delimiter and self.delimiter.isalnum():
             raise ValueError("with escape, delimiter can't be a letter or a digit.")
         return self
+
+    def _check_delta(self) -> None:
+        if idle := sorted(self.model_fields_set - _DELTA_OPTIONS):
+            raise ValueError(f"{', '.join(idle)} can't apply to Delta tables. Remove it.")
+        if self.is_one_file or "*" in self.path:
+            raise ValueError("Delta tables are folders, and the path names a file or a pattern. Give a folder.")

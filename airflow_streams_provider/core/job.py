@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property, partial
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -17,11 +17,12 @@ from .files import Files
 from .masked_tables import masked_tables
 from .modes import ModeRules, rules_of
 from .naming import refuse_equal_names
+from .partitions import in_one_spelling, in_target_names
 from .plan import ORDINARY_PHASES, Phase
 from .ranges import Window
 from .schema import TableSchema
 from .selection import Selected
-from .spec import StreamSpec, UpsertIfKeyed
+from .spec import StreamSpec, Table, UpsertIfKeyed
 from .state import TargetRequest
 from .table_job import TableJob
 from .target_names import OWN_NAME
@@ -54,6 +55,7 @@ class Job:
             connection=spec.target.conn_id,
             files=spec.target if isinstance(spec.target, Files) else None,
             ledger_schema=spec.ledger_schema,
+            retention=None if spec.retention_days is None else timedelta(days=spec.retention_days),
             time_zone=self._given_zone or self.attempt.timezone,
             named_types=frozenset([*spec.type_map.values(), *of_columns]),
             excluded=spec.exclude,
@@ -120,6 +122,7 @@ class Job:
             cursor=self._cursor(item, source, columns),
             full_refresh=item.full_refresh,
             is_transformed=spec.transform is not None,
+            partition_by=self._partition_by(options, source, columns),
             copies_indexes=spec.indexes,
             copies_foreign_keys=spec.foreign_keys,
             soft_delete=spec.soft_delete if mode.can_delete_missing and not mode.keeps_history else None,
@@ -134,6 +137,11 @@ class Job:
             appends_if_keyless=isinstance(options, UpsertIfKeyed),
             allows=partial(self.advisor.allows, table=options),
         )
+
+    def _partition_by(self, options: Table, source: TableSchema, columns: ColumnMap) -> tuple[str, ...]:
+        if options.partition_by:
+            return in_target_names(options.partition_by, source, columns)
+        return in_one_spelling(self.task.files.partition_by) if self.task.files else ()
 
     def _rules(self, mode: str) -> ModeRules:
         rules = rules_of(mode)

@@ -69,3 +69,8 @@ def wildcard_pattern(text: str) -> re.Pattern[str]:
 def standard_quoted(name: str) -> str:
     """A name as standard SQL quotes it."""
     return '"' + name.replace('"', '""') + '"'
+
+
+def is_duckdb_path(name: str) -> bool:
+    """Whether what stands in the place of a connection's id is the path of a DuckDB file."""
+    return name.lower().endswith(".duckdb") and "://" not in name

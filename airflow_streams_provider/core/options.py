@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from . import secrecy
 from .errors import ConfigError, suggest
+from .names import is_duckdb_path
 
 Text = Annotated[str, Field(min_length=1)]
 _ACCEPTED: Final = {  # what a message says of an option that takes several kinds of object
@@ -27,9 +28,9 @@ def refuse_secrets(options: Mapping[str, Any]) -> None:
         if name in ("source", "target") and not isinstance(value, str):  # such as the user's own records
             continue
         for text in secrecy.texts_in(value):
-            if name in _CONNECTION_OPTIONS:
+            if name in _CONNECTION_OPTIONS and not is_duckdb_path(text):
                 _check_connection_id(text)
-            elif name in _PATH_OPTIONS:
+            elif name in (*_PATH_OPTIONS, *_CONNECTION_OPTIONS):
                 _check_path(text)
             else:
                 _check_other_option(name, text)

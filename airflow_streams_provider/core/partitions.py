@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Final
 
+from .column_map import ColumnMap, Role
 from .errors import ConfigError, suggest
+from .hidden_values import values_are_hidden
 from .remedies import RENAME_COLUMN
 from .schema import Column, TableSchema
 from .types import MOMENTS, Kind
@@ -33,7 +35,7 @@ class Partition:
         return str(name).removeprefix("UTC") or "UTC"
 
     def __str__(self) -> str:
-        spelled = f"{self.unit}({self.column.name})" if self.unit else self.column.name
+        spelled = _spelled(self.unit, self.column.name)
         return spelled if self.zone_name == "UTC" else f"{spelled} in {self.zone_name}"
 
     def label(self, bound: str) -> str:
@@ -62,6 +64,37 @@ def checked_partitions(texts: tuple[str, ...]) -> tuple[str, ...]:
         if unit and unit not in UNITS:
             raise ValueError(f"has no function {unit!r}. {suggest(unit, UNITS)}")
     return texts
+
+
+def in_one_spelling(texts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_spelled(unit, name) for unit, name in map(_unit_and_column, texts)))
+
+
+def in_target_names(texts: tuple[str, ...], source: TableSchema, columns: ColumnMap) -> tuple[str, ...]:
+    """A table's own `partition_by`, which names columns as the source does, or those that the stream adds."""
+    levels = []
+    for unit, name in map(_unit_and_column, texts):
+        about = f"{source.name}: partition_by names"
+        if found := source.column(name):
+            column = columns.by_source.get(found.name)
+            if column is None:
+                raise ConfigError(f"{about} {name!r}, which is not copied. Copy it, or partition by another column.")
+            if column.is_nulled or (unit and column.is_masked):
+                raise ConfigError(f"{about} {name!r}, which is masked. Partition by another column.")
+        else:
+            column = next((added for added in columns.added if added.name == name), None)
+        if column is None:
+            old = [c.source.name for c in columns.with_role(Role.COPIED) if c.name == name]
+            advice = f"Give the source's name for it, {old[0]!r}." if old else "Check the name."
+            if not (old or values_are_hidden()):  # in a file that lacks its header, the names are values
+                advice = suggest(name, source.by_name)
+            raise ConfigError(f"{about} no column {name!r}. {advice}")
+        levels.append(_spelled(unit, column.name))
+    return tuple(dict.fromkeys(levels))
+
+
+def _spelled(unit: str | None, name: str) -> str:
+    return f"{unit}({name})" if unit else name
 
 
 def partitions(texts: tuple[str, ...], table: TableSchema, zone: tzinfo) -> tuple[Partition, ...]:

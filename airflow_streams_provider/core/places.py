@@ -11,7 +11,10 @@ from .secrecy import shown
 
 @dataclass(frozen=True)
 class Database:
-    """An Airflow connection, optionally pointed at another database or schema. All three are templated."""
+    """An Airflow connection, optionally pointed at another database or schema. All three are templated.
+
+    A path that ends in .duckdb may stand in the place of the connection's id.
+    """
 
     conn_id: str
     database: str | None = None

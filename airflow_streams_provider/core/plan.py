@@ -75,6 +75,7 @@ class Load:
     label: tuple[str, ...] = ()  # what names a row in an error
     version: str | None = None  # of the rows that share a key, the one with the highest wins
     may_repeat_keys: bool = False  # so the staged rows must be checked for that
+    refuses_present: bool = False  # a row whose key is there already fails the write, and no index sees to that
     empties: bool = False  # the table's rows are deleted first
     starts_empty: bool = False  # the table has no rows when they arrive
     inserts: bool = True
@@ -251,7 +252,7 @@ class Alter(Step):
 
 @dataclass(frozen=True)
 class Reshape(Step):
-    """Gives a table the columns, indexes and constraints of `after`. A load uses it only to drop constraints."""
+    """Gives a table the definition of `after`. A load uses it only to drop constraints, or to change `partition_by`."""
 
     before: TableSchema
     after: TableSchema
@@ -435,7 +436,7 @@ STEPS_OF: Final[Mapping[Strategy, tuple[type[Step], ...]]] = {
         *(CheckShrink, FillStaging, CreateStaging, RunSql, Copy, Merge, CheckReferences, AdvanceSequences, Publish),
         *(AddConstraints, Analyze),
     ),
-    Strategy.COMMIT_FILES: (CheckShrink, Drop, Create, Alter, RemoveFiles, Copy),
+    Strategy.COMMIT_FILES: (CheckShrink, Drop, Create, Alter, Reshape, RemoveFiles, Copy, Merge, Remove),
 }
 
 
@@ -472,6 +473,11 @@ class TablePlan:
     @property
     def added_columns(self) -> list[str]:
         return [after.name for before, after in self.changes if before is None]
+
+    @property
+    def is_repartitioned(self) -> bool:
+        """Whether the rows that it has are written again, into other partitions."""
+        return self.action is Action.EVOLVE and bool(self.found and self.found.partition_by != self.target.partition_by)
 
     @property
     def is_new(self) -> bool:

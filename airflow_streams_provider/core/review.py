@@ -149,6 +149,11 @@ def _intentions(table: p.TablePlan) -> Iterator[str]:
     for before, after in table.changes:
         shape = str(after.type) if after.nullable else f"{after.type} NOT NULL"
         yield f"make column {after.name} {shape}" if before else f"add column {after.name} {shape}"
+    partitions = ", ".join(table.target.partition_by)
+    if table.is_repartitioned:
+        yield f"rewrite all its files, partitioned by {partitions}"
+    elif table.is_new and partitions:
+        yield f"partition it by {partitions}"
     if load := table.load:
         write = f"{load.mode.verb} {_rows(load.read)}"
         yield f"{write}, by ({', '.join(load.key)})" if load.key else write

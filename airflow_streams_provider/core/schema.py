@@ -231,6 +231,7 @@ class TableSchema:
     options: str = ""
     loose: bool = False  # the declared types and nullability are no promise
     partitioned: bool = False
+    keys_are_enforced: bool = field(default=True, compare=False)  # of a source; else its rows may repeat a key
     partition_by: tuple[str, ...] = ()  # how its files are divided: each a column's name, or such as day(ordered_at)
     transactional: bool = True
     left_behind: tuple[str, ...] = ()  # what no copy carries

@@ -26,8 +26,10 @@ from .errors import ConfigError, suggest
 from .files import Files, split_extensions
 from .masking import MaskKind
 from .modes import WriteMode, rules_of
+from .names import is_duckdb_path
 from .naming import NameStyle
 from .options import Options, Text
+from .partitions import checked_partitions
 from .places import Database, Frame, framed
 from .policies import SchemaPolicy
 from .shards import checked_shard, name_with_shard
@@ -90,8 +92,22 @@ Mode = Annotated[WriteMode, BeforeValidator(member(WriteMode))]
 
 def _place(value: Any) -> Any:
     if isinstance(value, PurePath) or hasattr(type(value), "protocol"):
-        return Files(value)
+        value = Files(value)
+    if isinstance(value, Files):
+        return _duckdb_database(value) or value
     return Database(value) if isinstance(value, str) else framed(value)
+
+
+def _duckdb_database(files: Files) -> Database | None:
+    """The database that the path names, if it does."""
+    if files.format or not is_duckdb_path(files.path.rpartition("/")[2]):
+        return None
+    path = files.path.removeprefix("file://")
+    if files.conn_id or "://" in path or "*" in path:
+        raise ConfigError(f"{files} is named like a DuckDB database, which must be one file on the worker's disk.")
+    if others := sorted(files.model_fields_set - {"path"}):
+        raise ConfigError(f"{files} is a DuckDB database, and {others[0]} is an option of files. Leave it out.")
+    return Database(path)
 
 
 def _one_of(*kinds: type) -> Callable[[Any], Any]:
@@ -126,6 +142,7 @@ class Table(Options):
         | None
     ) = None
     version: Text | None = None
+    partition_by: Annotated[Texts, AfterValidator(checked_partitions)] = ()
     allow_empty: bool | None = None
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
@@ -193,6 +210,7 @@ OneFile = Annotated[
 ]
 
 CDC_DEFAULTS: Final = {"schema_policy": SchemaPolicy.VALIDATE_EXISTING, "write_mode": WriteMode.UPSERT}
+_USE_DELTA: Final = 'write Delta tables: Files(folder, format="delta")'
 _ONLY_IN: Final = {
     "cdc": ("initial_load", "follow", "max_seconds", "max_lag", "slot", "publication"),
     "load": (
@@ -247,6 +265,7 @@ class StreamSpec(Options):
     window_timezone: Text | None = None
     full_refresh: Annotated[tuple[str, ...], BeforeValidator(_rendered_list)] = ()
     ledger_schema: Text | None = None
+    retention_days: Annotated[float, Field(ge=0, le=36_500)] | None = None
     transform: Callable[[Any], Any] | None = None
     max_bad_rows: NonNegativeInt = 0
     rejects: OneFile | None = None
@@ -309,6 +328,7 @@ class StreamSpec(Options):
         if self.mode == "cdc":
             self._check_cdc()
         self._check_source_and_rejects()
+        self._check_plain_files()
         self._check_target_name()
         self._check_shaping()
         if self.write_sql and (beside := self.model_fields_set & {"schema_policy", "write_mode", "pre_sql"}):
@@ -340,6 +360,16 @@ class StreamSpec(Options):
         if isinstance(self.source, Files) and self.source.path == self.rejects.path:
             raise ValueError("rejects would overwrite the source. Give it another path.")
 
+    def _check_plain_files(self) -> None:
+        if not isinstance(self.target, Files) or self.target.is_delta:
+            return
+        if self.mode == "cdc":
+            raise ValueError(f"CDC changes rows, which plain files can't do. Use mode='load', or {_USE_DELTA}.")
+        if self.retention_days is not None:
+            raise ValueError(f"Plain files keep no old versions. Remove retention_days, or {_USE_DELTA}.")
+        if self.target.is_one_file and any(table.partition_by for table in self.tables or ()):
+            raise ValueError(f"{self.target} is one file, and partition_by makes many. Give a folder.")
+
     def _check_target_name(self) -> None:
         if not self.target_name or OWN_NAME in self.target_name or is_template(self.target_name):
             return
@@ -363,8 +393,9 @@ class StreamSpec(Options):
             )
 
     def _check_cdc(self) -> None:
-        if not (isinstance(self.source, Database) and isinstance(self.target, Database)):
-            raise ValueError("CDC goes from a database to a database. For files and frames, use mode='load'.")
+        # A stream that is handed its changes has its target in the place of a source.
+        if not isinstance(self.source, Database) and self.source != self.target:
+            raise ValueError("CDC follows the log of a database. For files and frames, use mode='load'.")
         if not self.name:
             raise ValueError("CDC keeps its position under the stream's name, so give it one: name='...'.")
         if others := [mode for mode in self.modes if not rules_of(mode).works_in_cdc]:

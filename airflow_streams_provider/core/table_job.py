@@ -46,6 +46,7 @@ class TableJob:
     target_for: Callable[[TableName], TableName] | None = field(default=None, compare=False)
     # Whether its source is known to have no table of that name.
     is_gone: Callable[[TableName], bool] = field(default=lambda _: False, compare=False)
+    partition_by: tuple[str, ...] = ()  # in the target's names
     copies_indexes: bool = True
     copies_foreign_keys: bool = True
     soft_delete: str | None = None  # the column that marks a row as deleted

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from enum import Enum, auto
 from functools import cached_property
 from typing import Literal
@@ -38,6 +38,7 @@ class Task:
     connection: str | None = None
     files: Files | None = None
     ledger_schema: str | None = None
+    retention: timedelta | None = None
     time_zone: tzinfo = UTC
     named_types: frozenset[str] = frozenset()
     excluded: tuple[str, ...] = ()  # the patterns of tables that the user leaves alone
@@ -113,6 +114,7 @@ class Task:
             is_verified=self.is_verified,
             named_types=self.named_types,
             time_zone=self.time_zone,
+            retention=self.retention,
             cdc_stream=self.stream if self.is_cdc else None,
             replicated=self.replicated,
         )

@@ -16,7 +16,7 @@ SHAPING_ARGUMENTS: Final = (
     *("type_map", "loaded_at", "shard", "soft_delete"),
 )
 STREAM_ARGUMENTS: Final = (
-    *("source", "target", "tables", "name", "schema_policy", "write_mode", "delete_missing"),
+    *("source", "target", "tables", "name", "schema_policy", "write_mode", "delete_missing", "retention_days"),
     *SHAPING_ARGUMENTS,
 )
 TEMPLATED_ARGUMENTS: Final = tuple(name for name in STREAM_ARGUMENTS if name in Stream.templated)

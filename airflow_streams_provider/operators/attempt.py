@@ -8,7 +8,7 @@ from airflow.sdk import BaseOperator, Context
 
 from ..core.attempt import Attempt
 from ..core.files import Files
-from ..core.names import digest
+from ..core.names import digest, is_duckdb_path
 from ..core.places import Database
 from ..core.spec import StreamSpec, Table, is_template
 from ..core.target_names import OWN_NAME
@@ -97,6 +97,8 @@ def templated_targets(unrendered: StreamSpec, rendered: StreamSpec) -> frozenset
     """The filtered tables whose target has a template in its name. A templated connection id is not part of it."""
     target = unrendered.target
     place = target.path if isinstance(target, Files) else f"{target.database} {target.schema}"
+    if isinstance(target, Database) and is_duckdb_path(target.conn_id):
+        place = str(target)
     source = unrendered.source
     origin = f"{source.database} {source.schema}" if isinstance(source, Database) else ""
     names = set()

@@ -46,7 +46,7 @@ class StreamOperator(BaseOperator):
 
     :param source: An Airflow connection id, a ``Database``, ``Files``, a ``Query``, a DataFrame or an Arrow table,
         or the output of a task that returns one of these or a list of dicts. (templated)
-    :param target: A connection id, a ``Database`` or ``Files``. (templated)
+    :param target: A connection id, a ``Database``, ``Files``, or a path that ends in ``.duckdb``. (templated)
     :param tables: Names, patterns or ``Table`` objects. By default, every table. (templated)
     :param name: What the stream's state is kept under. (templated)
     :param schema_policy: What happens to the target's tables.
@@ -61,6 +61,7 @@ class StreamOperator(BaseOperator):
     :param shard: Added columns, each with a constant. The task changes only the rows with these values. (templated)
     :param soft_delete: A column that gets the time of a delete, in place of the delete.
     :param delete_missing: Whether a load deletes the rows that the source lacks.
+    :param retention_days: How long a Delta or Iceberg table keeps the files of its old versions.
     :param stream: A ``Stream``, for all other options. An argument beside it overrides it. (templated)
     :param phase: The one phase to run.
     """
@@ -102,6 +103,7 @@ class StreamOperator(BaseOperator):
         shard: Mapping[str, str | int | XComArg] | XComArg | None = None,
         soft_delete: str | None = None,
         delete_missing: bool | None = None,
+        retention_days: float | None = None,
         stream: Stream | None = None,
         phase: str | None = None,
         **kwargs: Any,
@@ -123,6 +125,7 @@ class StreamOperator(BaseOperator):
         self.shard = shard
         self.soft_delete = soft_delete
         self.delete_missing = delete_missing
+        self.retention_days = retention_days
         self.stream = stream
         self.phase = phase
         # `ReportLink` reads these two once the task has run.

@@ -83,7 +83,7 @@ class SchemaComparison:
         self._dialect = dialect
         self._logs_generated = logs_generated
         self._jobs = {table.target: table for table in tables}
-        drafts, _ = make_drafts(tables)
+        drafts, _ = make_drafts(tables, dialect.capabilities)
         designs, _ = dialect.design(drafts, state)
         self.wanted = {table.name: table for table in designs}
         self.use_definitions(definitions)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from ..column_map import MappedColumn, Role
-from ..dialect import Draft
+from ..dialect import Capabilities, Draft
 from ..findings import Finding, warning
 from ..names import derived
 from ..schema import Check, Column, Default, ForeignKey, Index, TableName, TableSchema, index_on
@@ -21,14 +21,18 @@ from .sharded_table import sharded, sharded_foreign_key
 _NOT_REWRITTEN: Final = "it may use a column that is renamed, and its SQL can't be rewritten with certainty"
 
 
-def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]:
+def make_drafts(tables: Sequence[TableJob], can: Capabilities) -> tuple[list[Draft], list[Finding]]:
     """A draft of each table, and warnings about what the copies will lack."""
     findings: list[Finding] = []
-    projected = {table.target: _Projection(table, findings).table() for table in tables}
+    if can.enforces_keys:
+        projected = {table.target: _Projection(table, findings).table() for table in tables}
+    else:
+        projected = {table.target: _with_only_its_key(table, findings) for table in tables}
     copies = {table.source.name: table for table in tables if not table.query}
     drafts = []
     for table in tables:
-        keys = _foreign_keys(table, copies, projected, findings) if table.copies_foreign_keys else []
+        has_foreign_keys = table.copies_foreign_keys and can.enforces_keys
+        keys = _foreign_keys(table, copies, projected, findings) if has_foreign_keys else []
         is_upserted = table.may_be_upserted or table.mode.upserts
         drafts.append(
             Draft(
@@ -42,6 +46,17 @@ def make_drafts(tables: Sequence[TableJob]) -> tuple[list[Draft], list[Finding]]
             )
         )
     return drafts, findings
+
+
+def _with_only_its_key(job: TableJob, findings: list[Finding]) -> TableSchema:
+    """`checks/storage.py` gives one warning for what all the tables lack."""
+    source = job.source
+    keys = tuple(index for index in source.indexes if index.is_key and not job.declared_key)
+    copied = tuple(key for key in keys if key.primary or set(key.columns) <= job.columns.by_source.keys())
+    bare = replace(source, indexes=copied, checks=(), triggers=(), left_behind=())
+    table = _Projection(replace(job, source=bare), findings).table()
+    candidates = sorted((index for index in table.indexes if index.is_key), key=lambda index: not index.primary)
+    return replace(table, indexes=tuple(index for index in candidates if index.columns == table.key)[:1])
 
 
 class _Projection:
@@ -77,6 +92,7 @@ class _Projection:
             checks=tuple(checks),
             triggers=(),
             partitioned=False,
+            partition_by=self._job.partition_by,
         )
         if self._job.mode.keeps_history:
             table = with_history(table)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ..dialect import Capabilities, Storage
+from ..dialect import Capabilities
 from ..findings import Finding
 from ..modes import KeyUse, rules_of
 from ..policies import SchemaPolicy
@@ -32,7 +32,7 @@ def _target_allows(remedy: Remedy, state: TargetState, can: Capabilities) -> boo
     policy, is_protected = remedy.sets.get("schema_policy"), state.protected
     if policy == SchemaPolicy.DROP_AND_RECREATE and is_protected:
         return False
-    if policy == SchemaPolicy.EVOLVE and can.storage is not Storage.TRANSACTIONS:
+    if policy == SchemaPolicy.EVOLVE and not can.evolves:
         return False
     if "write_mode" not in remedy.sets:
         return True

@@ -18,7 +18,7 @@ from ..cdc.constraints import (
     with_constraints,
 )
 from ..cdc.definition import CopiedConstraint
-from ..dialect import Dialect, Storage
+from ..dialect import Dialect
 from ..findings import Finding, error, warning
 from ..plan import Phase, Reshape, TablePlan
 from ..policies import SchemaPolicy
@@ -58,8 +58,7 @@ def _remembered(stored: StoredConstraints) -> dict[str, CopiedConstraint]:
 
 
 def loosen(task: Task, tables: Sequence[TableJob], state: TargetState, dialect: Dialect) -> Loosened:
-    has_constraints = dialect.capabilities.storage is Storage.TRANSACTIONS
-    if not (has_constraints and task.applies_policy) or task.drops_tables or task.write_sql:
+    if not (dialect.capabilities.has_constraints and task.applies_policy) or task.drops_tables or task.write_sql:
         return Loosened(tables, state)
     to_filtered = list(_keys_to_filtered_parents(tables, state)) if task.purpose is Purpose.CDC_COPY else []
     if task.policy is not SchemaPolicy.EVOLVE:
@@ -109,7 +108,7 @@ def _of_other_shards(
     tables: Sequence[TableJob], state: TargetState, dialect: Dialect
 ) -> list[tuple[TableName, Constraint]]:
     """What another shard's source has brought, and could refuse, delete or change a row of this one."""
-    designs, _ = dialect.design(make_drafts(tables)[0], state)
+    designs, _ = dialect.design(make_drafts(tables, dialect.capabilities)[0], state)
     selected = {table.source.name for table in tables}
     lacked: list[tuple[TableName, Constraint]] = []
     for job, wanted in zip(tables, designs, strict=True):

@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Final
 
 from ..column_map import Role
-from ..dialect import Storage
 from ..mask_changes import NO_VALUES, PLAIN, treatment_change, treatment_of
 from ..plan import Load, Removal, TablePlan
 from ..remedies import Remedy
@@ -118,7 +117,7 @@ def _check_column(table: TableContext, load: Load, name: str, now: str, form: st
     empty_it = "delete this shard's rows" if table.task.shard else "empty the table"
     remedies: list[Remedy | str] = ["restore the earlier rule and key", f"{empty_it} and load again"]
     is_key = name in (*load.key, *load.target.primary_key)
-    if table.dialect.capabilities.storage is not Storage.FILES and not is_key:
+    if not (table.dialect.capabilities.commits_files or is_key):
         if table.task.shard:
             remedies.append("set the column to NULL in this shard's rows")
         else:

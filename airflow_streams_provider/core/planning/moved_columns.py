@@ -1,7 +1,6 @@
 """Notices that `rename` or `naming` now sends a column's values to another column than this stream's last run did."""
 
 from ..column_map import BoundColumn, Role
-from ..dialect import Storage
 from ..placements import PLACEMENTS, rename_advice, renamed_in_target, stored_placement
 from ..plan import TablePlan
 from ..remedies import Remedy
@@ -23,7 +22,7 @@ def check_moved_columns(table: TableContext, plan: TablePlan) -> None:
     moves = {old: written[name] for name, old in moved.items()}
     before, now = list((stored or {}).values()), list(plan.found.by_name)
     renamed = renamed_in_target(moves, before, now)
-    can_rename = table.dialect.capabilities.storage is not Storage.FILES
+    can_rename = not table.dialect.capabilities.commits_files
     for name, old in moved.items():
         if old in now and old not in renamed:
             table.refuse(

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..dialect import Dialect, Storage
+from ..dialect import Dialect
 from ..findings import Finding, Severity, error, warning
 from ..plan import STEPS_OF, Plan, Step, Strategy, TablePlan
 from ..state import TargetState
 from ..table_job import TableJob
 from ..task import Task
-from .checks import bulk_loads, files
+from .checks import bulk_loads, files, storage
 from .checks.constraints import check_constraints
 from .checks.formulas import check_formulas
 from .checks.left_behind import check_left_behind
@@ -40,7 +40,8 @@ def make_plan(
     creation_notes: Sequence[Finding] = (),
 ) -> Plan:
     """`notes` are the caller's own findings. `creation_notes` are added only if a table is created."""
-    if dialect.capabilities.storage is Storage.FILES:
+    storage.refuse_idle_options(task, tables, dialect.capabilities)
+    if not dialect.capabilities.matches_keys:
         files.refuse_row_work(task, tables)
     loosened = loosen(task, tables, state, dialect)
     plans, table_findings = _plan_tables(task, loosened.tables, loosened.state, dialect, creation_notes)
@@ -65,7 +66,7 @@ def make_plan(
 
 def plan_one_table(task: Task, table: TableJob, state: TargetState, dialect: Dialect) -> Plan:
     """Only how its rows go into the target's table. The plan has no steps, and so no findings about any."""
-    (draft,), _ = make_drafts([table])
+    (draft,), _ = make_drafts([table], dialect.capabilities)
     (wanted,), _ = dialect.design([draft], state)
     context = TableContext(task, table, draft, wanted, state, dialect)
     plan = plan_table(context, whole=())
@@ -76,7 +77,7 @@ def plan_one_table(task: Task, table: TableJob, state: TargetState, dialect: Dia
 def _plan_tables(
     task: Task, tables: Sequence[TableJob], state: TargetState, dialect: Dialect, creation_notes: Iterable[Finding]
 ) -> tuple[list[TablePlan], list[Finding]]:
-    drafts, draft_findings = make_drafts(tables)
+    drafts, draft_findings = make_drafts(tables, dialect.capabilities)
     designs, design_findings = dialect.design(drafts, state)
     # A foreign key to a table that is copied in part is not ours to create, nor to miss.
     whole = {table.target for table in tables if not table.is_partial}
@@ -85,7 +86,7 @@ def _plan_tables(
         context = TableContext(task, table, draft, wanted, state, dialect)
         plans.append(with_mask_record(context, plan_table(context, whole)))
         findings += context.findings
-        if dialect.capabilities.storage is Storage.FILES:
+        if not dialect.capabilities.matches_keys:
             findings += files.check_table(task, state, plans[-1], wanted)
         if task.plans_rows and not table.source.transactional:
             problem = "The source's storage engine has no snapshots, so it is read as it stands at that moment."
@@ -96,16 +97,18 @@ def _plan_tables(
     findings += [finding for finding in (*draft_findings, *design_findings) if finding.table in new or finding.is_error]
     if new:
         findings += creation_notes
-    if task.shard and dialect.capabilities.storage is Storage.TRANSACTIONS:
+    if not dialect.capabilities.enforces_keys:
+        findings += storage.left_out([table for table in tables if table.target in new])
+    if task.shard and dialect.capabilities.has_constraints:
         findings += [finding for table in tables if table.target in new for finding in left_out_for_shard(table)]
     return plans, findings
 
 
 def _plan_steps(work: Work) -> tuple[Strategy, tuple[Step, ...]]:
     guards = [table.guard for table in work.tables.values() if table.guard]
-    if work.can.storage is Storage.FILES:
+    if work.can.commits_files:
         return Strategy.COMMIT_FILES, (*guards, *commit_files.steps(work))
-    if work.can.storage is Storage.BULK_LOADS:
+    if work.can.only_loads:
         return Strategy.STAGE_AND_SWAP, (*guards, *stage_and_swap.bulk_load_steps(work))
     if stage_and_swap.is_possible(work):
         return Strategy.STAGE_AND_SWAP, (*guards, *stage_and_swap.steps(work))
@@ -130,7 +133,7 @@ def _check_steps(work: Work, strategy: Strategy, steps: Sequence[Step]) -> Itera
     yield from check_rights(work, strategy, steps)
     for load in work.loads.values():
         yield from check_left_behind(load, work.can)
-    if work.can.storage is Storage.BULK_LOADS:
+    if work.can.only_loads:
         yield from bulk_loads.check(work)
     if work.task.split:
         yield from check_split(work)

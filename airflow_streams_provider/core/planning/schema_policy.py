@@ -12,6 +12,7 @@ from ..shards import why_unfit
 from ..types import Kind
 from .earlier_tries import is_retry
 from .evolve import evolution, evolution_for_log
+from .partitioning import compare_partitioning, with_partitioning
 from .sharded_table import for_shared_columns
 from .table_context import TableContext
 
@@ -106,10 +107,11 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
             columns = found.by_name | {after.name: after for _, after in changes}
             found = replace(found, columns=tuple(columns.values()))
             plan = replace(plan, target=found, action=Action.EVOLVE, changes=changes, columns=table.bind(found))
+    plan = with_partitioning(table, plan)
     if not table.history.unfinished:
         return plan
-    finished = replace(found, indexes=wanted.indexes, checks=wanted.checks, foreign_keys=wanted.foreign_keys)
-    return replace(plan, target=finished, built=found)
+    finished = replace(plan.target, indexes=wanted.indexes, checks=wanted.checks, foreign_keys=wanted.foreign_keys)
+    return replace(plan, target=finished, built=plan.target)
 
 
 def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]) -> None:
@@ -126,6 +128,7 @@ def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]
         own_columns = tuple(column for column in plan.target.columns if column.name != job.soft_delete)
         only_updates = table.mode.updates and not table.mode.inserts
         findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
+        findings += compare_partitioning(table, plan.target)
         findings += compare_constraints(
             wanted, plan.target, whole, indexes=job.copies_indexes, foreign_keys=job.copies_foreign_keys
         )

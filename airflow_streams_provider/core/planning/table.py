@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..dialect import Storage
 from ..modes import APPEND, Deletes
 from ..plan import Action, Load, Read, TablePlan
 from ..remedies import SET_TARGET_NAME, Remedy
@@ -73,7 +72,7 @@ def _fall_back_to_append(table: TableContext) -> None:
         return
     kept = None if table.task.drops_tables else table.existing
     target_key = kept.schema.key if kept else ()
-    can_only_add = kept and not target_key and table.dialect.capabilities.storage is Storage.BULK_LOADS
+    can_only_add = kept and not target_key and table.dialect.capabilities.only_loads
     if table.source_key and not can_only_add:
         return
     if not (target_key and all(map(table.wanted.column, target_key))):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..added_columns import VALID_FROM
 from ..column_map import BoundColumn, Role
-from ..dialect import Dialect, Draft, Storage
+from ..dialect import Dialect, Draft
 from ..findings import Finding, error, warning
 from ..remedies import Remedy
 from ..schema import Column, TableSchema
@@ -31,8 +31,10 @@ class TableContext:
         self.receipt = state.receipts.get(self.name)
         self.has_rows = self.existing is not None and (self.existing.has_rows or task.purpose is Purpose.CDC_CHANGES)
         self.has_own_rows = self.has_rows and self.name not in state.empty_shards  # and not only those of other shards
-        if self.existing and not self.existing.schema.columns and dialect.capabilities.storage is Storage.FILES:
-            self.existing = replace(self.existing, schema=wanted)  # a folder takes the columns of its first write
+        if self.existing and not dialect.capabilities.matches_keys:
+            # A folder takes the columns of its first write. `checks/files.py` compares its layout with this run's.
+            found = self.existing.schema if self.existing.schema.columns else wanted
+            self.existing = replace(self.existing, schema=replace(found, partition_by=wanted.partition_by))
 
     def refuse(self, code: str, problem: str, *remedies: Remedy | str, column: str | None = None) -> None:
         self.findings.append(error(code, self.name, problem, *remedies, column=column))
@@ -63,6 +65,10 @@ class TableContext:
 
     def is_matchable(self, key: tuple[str, ...], table: TableSchema) -> bool:
         """Whether the table has the unique key that it takes to match rows by these columns."""
+        # Where keys are only recorded, no one can add one to a table that another program has made.
+        takes_any_key = not (self.dialect.capabilities.enforces_keys or table.key or self.mode.needs_window)
+        if key and takes_any_key:
+            return True
         return bool(key) and table.is_unique((*key, VALID_FROM) if self.mode.keeps_history else key)
 
     @property

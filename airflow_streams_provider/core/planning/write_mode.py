@@ -10,7 +10,7 @@ from ..cursors import Cursor, CursorSetting, new_cursor
 from ..filters import FILTER_REMEDIES, filter_for_target
 from ..modes import Deletes, KeyUse
 from ..plan import Load, Phase, Range, Read, Removal, TablePlan
-from ..remedies import Remedy, use_mode
+from ..remedies import Remedy, use_mode, use_policy
 from ..schema import Column, Constant, Index, Right, TableSchema
 from ..shards import shard_label
 from ..task import Purpose
@@ -56,7 +56,7 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
     if removal in (Removal.MISSING, Removal.SCOPE):
         scope = _within_filter(table, scope)
     loaded_at = [found.get(column.source.name) for column in job.columns.with_role(Role.LOADED_AT)]
-    return Load(
+    load = Load(
         read,
         target,
         written,
@@ -80,6 +80,23 @@ def plan_load(table: TableContext, plan: TablePlan) -> Load | None:
         time=job.time,
         value_rules=job.columns.value_rules,
     )
+    return load if table.dialect.capabilities.enforces_keys else _checking_own_key(table, plan, load)
+
+
+def _checking_own_key(table: TableContext, plan: TablePlan, load: Load) -> Load:
+    """No index refuses a repeated key, so rows that may repeat one are staged and checked."""
+    key = load.target.key
+    # A log inserts only what its source did.
+    if not (key and load.inserts) or load.key or table.task.purpose is Purpose.CDC_CHANGES:
+        return load
+    columns = [column for column in plan.columns if column.found and column.found.name in key]
+    if not set(key) <= load.source_names.keys():  # the target gives it values itself
+        return load
+    may_repeat = not _is_unique_in_source(table.job.source, table.besides_shard(columns))
+    may_be_present = not load.starts_empty or bool(table.task.pre_sql)
+    if not (may_repeat or may_be_present):
+        return load
+    return replace(load, key=key, may_repeat_keys=may_repeat, refuses_present=may_be_present)
 
 
 def _other_columns(target: TableSchema, written: Sequence[Column]) -> tuple[Column, ...]:
@@ -106,6 +123,8 @@ def _matches_by_key(
         _require_key(table, key, target)
     elif mode.key is KeyUse.NEVER:
         return False
+    elif key and target.key and not table.dialect.capabilities.enforces_keys:
+        _require_key(table, key, target)  # only the key that rows are matched by is checked
     for column in filter(merges_keys, table.besides_shard(columns)):
         assert column.found
         name = column.found.name
@@ -131,7 +150,7 @@ def _require_key(table: TableContext, key: tuple[str, ...], target: TableSchema)
         table.refuse(
             "key_not_unique",
             f"Rows are matched by ({', '.join(key)}), which is no primary or unique key of the target.",
-            "add that key",
+            "add that key" if table.dialect.capabilities.enforces_keys else use_policy("drop_and_recreate"),
             Remedy("name one that it has in Table(..., primary_key=[...])", uses="primary_key"),
         )
 
@@ -140,7 +159,8 @@ def _is_unique_in_source(source: TableSchema, key: Sequence[BoundColumn]) -> boo
     """Whether distinct keys are sure to stay distinct on their way."""
     arrive_exactly = all(column.found and holds(column.found.type, column.source.type) for column in key)
     varying = (column.source.name for column in key if not isinstance(column.source.computed, Constant))
-    return arrive_exactly and not source.loose and source.is_unique(varying)
+    is_promise = source.keys_are_enforced and not source.loose
+    return arrive_exactly and is_promise and source.is_unique(varying)
 
 
 def _window_in_target(table: TableContext, window: Range, found: Mapping[str, Column]) -> Range | None:
@@ -190,7 +210,8 @@ def _removal(table: TableContext, scope: Read, *, in_place: bool, starts_empty: 
         case Deletes.MATCHED:
             return Removal.MATCHED
         case Deletes.WINDOW if scope.range:
-            if not starts_empty and table.dialect.capabilities.matches_keys:
+            can = table.dialect.capabilities
+            if not starts_empty and can.matches_keys and can.enforces_keys:
                 _warn_of_scans(table, scope.table, scope.range.column.name)
             # With a unique key, a row that stays is replaced in place, so nothing that refers to it is disturbed.
             return Removal.MISSING if in_place else Removal.SCOPE

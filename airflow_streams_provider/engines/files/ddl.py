@@ -67,7 +67,7 @@ class FilesDialect:
             raise ConfigError(f"{files}: a target can't be a pattern. Give a folder, and format=.")
 
     def partitions(self, table: TableSchema) -> tuple[Partition, ...]:
-        return partitions(self.files.partition_by, table, self.zone)
+        return partitions(table.partition_by or self.files.partition_by, table, self.zone)
 
     def layout(self, table: TableSchema) -> str:
         """What all files of a table must have in common, to be read as one."""
@@ -105,6 +105,7 @@ class FilesDialect:
             chosen = draft.types.get(column.name)
             columns.append(Column(column.name, parse_type(chosen) if chosen else map_type(column.type)))
         table = TableSchema(draft.table.name, self.engine, tuple(columns), loose=draft.table.loose)
+        table = replace(table, partition_by=draft.table.partition_by)
         return replace(table, options=self.layout(table))
 
     def _findings(self, draft: Draft, table: TableSchema) -> Iterator[Finding]:

@@ -158,7 +158,7 @@ class FilesTarget:
         own_files = self._files_within(replace(step.load.scope, range=None))
         self._retire(table.name, [path for path in own_files if not manifest.files[path]])
         # A file with no rows lets a reader find the columns.
-        needs_a_file = not manifest.files and not dialect.files.partition_by
+        needs_a_file = not manifest.files and not dialect.partitions(table)
         with self._reaching():
             parts = write_parts(step.load, rows, dialect, self._store, self._lease, self.check_cancelled, needs_a_file)
         stem = f"part-{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:12]}{_shard_mark(step.load.scope)}"

@@ -357,6 +357,10 @@ class KeyedSql(Syntax):
         key = self.names(load.key)
         return self.limited(f"SELECT {key} FROM {self.staged_rows(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
 
+    def present_key_query(self, load: Load) -> str:
+        """Selects one key of the staged rows that the target has too, if there is one."""
+        return self.limited(f"SELECT {self.names(load.key, 's')} FROM {self.staged_joined_to_target(load)}", 1)
+
     def differing_row_query(self, load: Load, column: Column) -> str:
         """Selects the key of one row whose staged value in this column differs from the target's, if there is one."""
         joined = f"{self.written_table(load)} t JOIN {self.staged_rows(load)} s ON {self.keys_match(load)}"

@@ -12,7 +12,7 @@ from ...core import plan as p
 from ...core.attempt import Attempt
 from ...core.errors import ConfigError, DataError, StreamError, TransientError
 from ...core.names import LEDGER, digest
-from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
+from ...core.remedies import LEAVE_COLUMN_OUT, Remedy, use_mode
 from ...core.schema import Attachment, Column, ForeignKey, Index, TableName, TableSchema
 from ..base import Counts, RawRows, Rows
 from ..values.conversion_errors import shown
@@ -296,6 +296,7 @@ class SqlTarget(SqlConnected, ABC):
     def _merge(self, step: p.Merge) -> Counts:
         for load in step.loads:
             self._check_unchangeable(load)
+            self._check_keys_are_new(load)
         self.key_actions.check_updates(step.loads, step.protected)
         for sql in stamp_cascaded_rows(self.dialect, step):
             self.session.run(sql)
@@ -340,6 +341,16 @@ class SqlTarget(SqlConnected, ABC):
         inserted = int(self.session.value(change.inserts)) if change.inserts else 0
         changed = self.session.run(change.sql)
         return Counter({change.counts_as: changed - inserted}) + Counter(inserted=inserted)
+
+    def _check_keys_are_new(self, load: p.Load) -> None:
+        """Refuse a row whose key the table has, as a unique index would."""
+        if not load.refuses_present:
+            return
+        for key in self.session.rows(self.dialect.present_key_query(load)):
+            raise DataError(
+                f"{load.name}: the table has a row with the key {_shown_row(load.key, key)} already.",
+                remedies=[use_mode("upsert", "to update it"), Remedy("leave the row out with where", uses="where")],
+            )
 
     def _check_unchangeable(self, load: p.Load) -> None:
         """Refuse a row that differs in a column which no UPDATE may set."""

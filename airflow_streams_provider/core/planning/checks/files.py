@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
+from typing import Final
 
 from ...errors import ConfigError
 from ...files import Files
@@ -16,6 +17,8 @@ from ...table_job import TableJob
 from ...task import Task
 from ...wording import first_few
 
+_USE_DELTA: Final = 'write Delta tables into a new folder with format="delta"'
+
 
 def refuse_row_work(task: Task, tables: Sequence[TableJob]) -> None:
     asked = [*task.user_sql, "ledger_schema"] if task.ledger_schema else task.user_sql
@@ -29,7 +32,8 @@ def refuse_row_work(task: Task, tables: Sequence[TableJob]) -> None:
         if option := _what_needs_a_key(table):
             raise ConfigError(
                 f"{table.target}: {option} matches rows by key, which files can't do. "
-                "Use append, truncate_and_load, or replace_window with a window and Files(partition_by=)."
+                'Write Delta tables, which can: Files(folder, format="delta"). '
+                "Or use append, truncate_and_load, or replace_window with a window and partition_by."
             )
 
 
@@ -47,7 +51,7 @@ def check_table(task: Task, state: TargetState, table: TablePlan, wanted: TableS
     files, load, found = task.files, table.load, state.tables.get(table.name)
     assert files
     if load and load.mode.needs_window:
-        yield from _check_window(files, load, task.time_zone)
+        yield from _check_window(load, task.time_zone)
     if not found:
         return
     if found.foreign_files:
@@ -75,23 +79,25 @@ def _check_beside_old_files(files: Files, table: TablePlan, old_layout: str, lay
         yield error("file_layout_differs", table.name, problem, *remedies)
     elif table.changes:
         problem = "Files that are written can't evolve, and readers would miss what differs among them."
-        yield error("cannot_evolve", table.name, problem, *remedies)
+        yield error("cannot_evolve", table.name, problem, *remedies, _USE_DELTA)
     elif load and files.is_one_file and load.mode.appends:
         problem = "Rows can't be added to a single file."
         yield error("single_file_append", table.name, problem, "make the path a folder", use_mode("truncate_and_load"))
 
 
-def _check_window(files: Files, load: Load, zone: tzinfo) -> Iterator[Finding]:
+def _check_window(load: Load, zone: tzinfo) -> Iterator[Finding]:
     window = load.scope.range
     if window is None:  # the write mode has refused that
         return
     assert window.start and window.end
     name = window.column.name
-    levels = [level for level in partitions(files.partition_by, load.target, zone) if level.column.name == name]
+    levels = [level for level in partitions(load.target.partition_by, load.target, zone) if level.column.name == name]
     by_time = [level for level in levels if level.unit]
     if not by_time:
         remedy = f"set Files(..., partition_by='day({name})')"
-        yield error("window_not_partitioned", load.name, f"{load.mode.name} replaces whole folders.", remedy)
+        yield error(
+            "window_not_partitioned", load.name, f"{load.mode.name} replaces whole folders.", remedy, _USE_DELTA
+        )
     elif not any(level.begins_at(window.start) and level.begins_at(window.end) for level in by_time):
         yield error(
             "window_splits_partition",
@@ -99,4 +105,5 @@ def _check_window(files: Files, load: Load, zone: tzinfo) -> Iterator[Finding]:
             f"The window, {window}, covers part of a partition by {levels[-1]}, whose other rows would be lost.",
             "use a window of whole partitions",
             "a finer partition_by",
+            _USE_DELTA,
         )

@@ -5,7 +5,6 @@ from datetime import timedelta
 from typing import Final, Protocol, runtime_checkable
 
 from ...added_columns import VALID_FROM, VALID_TO
-from ...dialect import Storage
 from ...plan import Load
 from ...remedies import SET_TARGET_NAME, Remedy, use_mode
 from ...schema import Column, Index, TableSchema
@@ -24,7 +23,7 @@ class _ComparesValues(Protocol):
 def check_kind_of_table(table: TableContext) -> None:
     """Refuses to keep a history in a plain table, and to write plain rows into a history table."""
     keeps_history = table.mode.keeps_history
-    if keeps_history and table.dialect.capabilities.storage is Storage.BULK_LOADS:
+    if keeps_history and table.dialect.capabilities.only_loads:
         problem = "write_mode history closes a version with an UPDATE, and this target takes only loads."
         table.refuse("unsupported_by_target", problem, use_mode("upsert"))
         return

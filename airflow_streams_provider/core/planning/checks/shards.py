@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Final
 
 from ... import plan as p
-from ...dialect import Storage
 from ...findings import Finding, error
 from ...graph import acts_on_update, reach
 from ...policies import SchemaPolicy
@@ -53,6 +52,9 @@ def _reached_beyond_shard(work: Work, step: p.Step) -> Iterable[TableName]:
             return [table.name for table in (*step.truncated, *whole)]
         case p.RemoveFiles():
             return [] if _is_within(step.scope, shard) else [step.scope.table.name]
+        case p.Reshape():
+            keeps_rows = step.after.columns == step.before.columns and not (step.empties or step.cleared)
+            return [] if keeps_rows else [step.before.name]
         case p.Copy():
             return [] if _is_confined(work, step.load) else [step.load.name]
         case p.Merge() | p.Remove():
@@ -79,7 +81,7 @@ def _is_confined(work: Work, load: p.Load) -> bool:
 
 def _matching_keys(work: Work, load: p.Load) -> list[tuple[str, ...]]:
     """A target without transactions overwrites by its own key, whatever the load's is."""
-    own_key = load.target.key if work.can.storage is Storage.BULK_LOADS else ()
+    own_key = load.target.key if work.can.only_loads else ()
     return [key for key in (load.key, own_key) if key]
 
 
