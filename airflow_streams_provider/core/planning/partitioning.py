@@ -1,4 +1,4 @@
-"""What `partition_by` does to a lake table that exists. Without the option, a table keeps the partitions that it has."""
+"""What `partition_by` does to a lake table that exists. Without the option, a table keeps its partitions."""
 
 from collections.abc import Iterator
 from dataclasses import replace
