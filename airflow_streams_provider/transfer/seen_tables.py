@@ -18,9 +18,9 @@ from ..core.state import TargetState
 from ..core.table_job import TableJob
 from ..core.task import Task
 from ..engines.base import LedgerKey, Target
+from ..engines.ledger_entries import COVERED
 from .ledger import decode, encode
 
-_ENTRY: Final = "covered"  # one for each target table and shard: a list with one item for each stream, latest last
 _FORMAT: Final = 2
 _SEEN: Final = TypeAdapter(list[SeenTable])
 
@@ -51,7 +51,7 @@ class SeenTables:
     def read(self, target: Target, new: Collection[TableName], listing: Listing | None) -> None:
         """The `new` tables may have had another name in an earlier run."""
         stream, store = self._task.stream, target.ledger(self.ledger)
-        stored = store.get([self._key(name)[0] for name in self._tables], [_ENTRY]) if self._tables else {}
+        stored = store.get([self._key(name)[0] for name in self._tables], [COVERED]) if self._tables else {}
         for name in self._tables:
             if content := stored.get(self._key(name)):
                 seen = self._stored[name] = _decoded(content)
@@ -60,7 +60,7 @@ class SeenTables:
         unknown = [table for name, table in self._tables.items() if name in new and name not in self._before]
         if not unknown:
             return
-        of_stream = [one for found in store.get(None, [_ENTRY]).values() for one in _decoded(found)]
+        of_stream = [one for found in store.get(None, [COVERED]).values() for one in _decoded(found)]
         of_stream = [one for one in of_stream if one.stream == stream]
         existing = None
         if listing:
@@ -97,7 +97,7 @@ class SeenTables:
         return entries
 
     def _key(self, table: TableName) -> LedgerKey:
-        return digest(_ENTRY, *table, shard_label(self._task.shard), length=32), _ENTRY
+        return digest(COVERED, *table, shard_label(self._task.shard), length=32), COVERED
 
 
 def _decoded(content: str) -> list[SeenTable]:

@@ -9,7 +9,8 @@ from ..core.placements import PLACEMENTS
 from ..core.shards import is_stream_of_shard
 from ..core.state import TableHistory
 from ..engines.base import LedgerKey, Target
-from .cdc.checkpoint import DEFINITIONS, STREAM, read_definitions
+from ..engines.ledger_entries import DEFINITIONS, STREAM
+from .cdc.checkpoint import read_definitions
 from .ledger import RECORD, SHARD_RECORD, decode
 
 

@@ -134,6 +134,9 @@ class Catalog(Protocol):
         With `keeps_files`, the definition only adds columns to the base's. Otherwise, the commit removes every file.
         """
 
+    def folder(self, name: TableName, location: str) -> Store:
+        """The folder at a `Layout.location`. The table need not exist yet."""
+
     def stored_definition(self, layout: Layout) -> str:
         """What `commit` needs to give a table the definition of a `new_layout`, perhaps in another process."""
 

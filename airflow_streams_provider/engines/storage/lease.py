@@ -120,11 +120,11 @@ class WriteLease:
 
     def commit(self, staged: Collection[str]) -> None:
         """Commits what this writer has staged, of which these files must still be there. The caller publishes it."""
-        self._check_staged(staged)
+        self.check_staged(staged)
         self._make_commit_file()
         self._made_folders.clear()
 
-    def _check_staged(self, staged: Collection[str]) -> None:
+    def check_staged(self, staged: Collection[str]) -> None:
         """Fails unless the lease is still held, and each staged file is still there."""
         present = work_files(self._store, self.writer)
         if self._own(PERMIT) not in present:

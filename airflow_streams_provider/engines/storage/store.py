@@ -44,6 +44,10 @@ class Store:
         options = fs.storage_options | {"skip_instance_cache": True}
         return type(self)(type(fs)(*fs.storage_args, **options), self._root)
 
+    def within(self, folder: str) -> Self:
+        """The store whose root is this folder."""
+        return type(self)(self._fs, self.full(folder))
+
     def full(self, path: str) -> str:
         """The absolute path, as the file system spells it."""
         return posixpath.join(self._root, path) if path else self._root

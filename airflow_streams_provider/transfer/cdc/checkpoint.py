@@ -9,18 +9,16 @@ from pydantic import TypeAdapter
 
 from ...core.cdc.definition import Definition
 from ...core.errors import TransientError
-from ...core.names import digest
 from ...core.schema import TableName
 from ...core.selection import Selected
 from ...core.shards import are_disjoint
 from ...core.spec import StreamSpec
 from ...engines.base import Target
 from ...engines.changes import Position
+from ...engines.ledger_entries import DEFINITIONS, STREAM, stream_subject
 from ..ledger import decode, encode
 from .format_1 import migrated_definition
 
-STREAM: Final = "stream"
-DEFINITIONS: Final = "shapes"  # the entry's name in every format
 _FORMAT: Final = 2
 _DEFINITIONS: Final = TypeAdapter(dict[str, Definition])
 
@@ -78,7 +76,7 @@ class CheckpointStore:
         self._stream = spec.state_name
         self._shard = spec.shard
         self.name = target.ledger_name(spec.ledger_schema)
-        self._subject = digest("stream", self._stream, length=32)
+        self._subject = stream_subject(self._stream)
 
     def _get(self, entry: str) -> str | None:
         return next(iter(self._target.ledger(self.name).get([self._subject], [entry]).values()), None)
