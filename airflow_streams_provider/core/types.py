@@ -1,5 +1,6 @@
 """Column types, described by the values that they hold."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import Flag, StrEnum, auto
@@ -32,6 +33,12 @@ _DOUBLE_DIGITS: Final = 15
 _SINGLE_DIGITS: Final = 6
 _MAX_BYTES_PER_CHARACTER: Final = 4
 _UUID_LENGTH: Final = 36
+# PostgreSQL's own types whose arrays are known to have commas between their elements. Those of box have semicolons.
+_SEPARATED_BY_COMMAS: Final = re.compile(
+    r"composite .*|array|.*\[\]|(int[48]|num|ts|tstz|date)(multi)?range|(time with time zone|interval)\b.*"
+    r"|inet|cidr|macaddr8?|money|oid|xml|tsvector|tsquery|hstore|ltree|point|line|lseg|path|polygon|circle",
+    re.DOTALL,
+)
 
 
 class Trait(Flag):
@@ -59,7 +66,7 @@ class DataType:
 
     kind: Kind
     native: str = field(compare=False)
-    bounds: tuple[int, int] | None = None  # of an integer; of an instant, in seconds since 1970
+    bounds: tuple[int, int] | None = None  # of an integer; of an instant, in seconds since 1970; of a time, in seconds
     precision: int | None = None  # digits of a decimal, bits of a float
     scale: int | None = None  # digits after the point, of a number or of seconds
     length: int | None = None  # characters, bytes or bits
@@ -106,6 +113,23 @@ def integer(native: str, bits: int, *, signed: bool = True) -> DataType:
     return DataType(Kind.INTEGER, native, bounds)
 
 
+def list_of(element: DataType, native: str) -> DataType:
+    """An array with one dimension and no bounds, as Parquet and DuckDB have it."""
+    return DataType(Kind.OTHER, native, base="list", element=element)
+
+
+def is_list(of: DataType) -> bool:
+    return of.base == "list" and of.element is not None
+
+
+def list_element(of: DataType) -> DataType | None:
+    """The type of the elements of a list, or of an array that can become one. None for any other type."""
+    element = of.members[0] if of.base == "array" and of.members else of.element
+    if element and element.kind is Kind.OTHER and not _SEPARATED_BY_COMMAS.fullmatch(element.base):
+        return None
+    return element
+
+
 def holds(target: DataType, source: DataType) -> bool:
     """Whether `target` is wide enough for `source`. Rare values, such as NaN, are checked as they are written."""
     if target == source or Trait.ANY in target.traits:
@@ -138,6 +162,11 @@ def holds(target: DataType, source: DataType) -> bool:
             | (Kind.INTERVAL, Kind.INTERVAL)
         ):
             return _within(source.scale, target.scale) and _holds_bounds(target, source) and not target.base
+        case Kind.OTHER, Kind.OTHER if is_list(source) or is_list(target):
+            ours, theirs = list_element(target), list_element(source)
+            return ours is not None and theirs is not None and holds(ours, theirs)
+        case Kind.OTHER, Kind.JSON:
+            return is_list(source)
         case Kind.OTHER, Kind.OTHER:
             return _holds_members(target, source)
         case Kind.UUID | Kind.JSON | Kind.OTHER, Kind.TEXT:

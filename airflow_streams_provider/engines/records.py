@@ -13,8 +13,9 @@ from ..core.masking import MaskRules
 from ..core.schema import Column, TableName, TableSchema
 from ..core.types import Kind, Trait
 from .changes import DELETE, INSERT, UPDATE, Changes, Mask
-from .frames.arrays import carried, records_of, table_of, type_of
+from .frames.arrays import records_of, table_of
 from .frames.hashed_objects import refuse_mixed_objects
+from .values.arrow_types import carried, type_of
 from .values.conversion_errors import ConversionError
 from .values.forms import as_text, batch_of
 

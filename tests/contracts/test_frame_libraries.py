@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from airflow_streams_provider.engines.frames.moments import ticks
+from airflow_streams_provider.engines.values.moments import ticks
 
 
 def test_the_text_that_arrow_joins_can_be_changed_in_place():
@@ -38,7 +38,7 @@ def test_pandas_names_its_periods_and_intervals_in_arrow(values, name):
 
 @pytest.mark.parametrize(("native", "bits"), [("DATE", 32), ("TIMESTAMP", 64)])
 def test_duckdb_hands_infinity_to_arrow_as_the_largest_number(native, bits):
-    """`frames/moments.py` reads and writes these numbers."""
+    """`values/moments.py` reads and writes these numbers."""
     with duckdb.connect() as connection:
         rows = connection.sql(f"SELECT unnest(['infinity', '-infinity'])::{native}").to_arrow_table()
     largest = 2 ** (bits - 1) - 1
@@ -46,6 +46,6 @@ def test_duckdb_hands_infinity_to_arrow_as_the_largest_number(native, bits):
 
 
 def test_json_quotes_a_string_without_an_encoder():
-    """`frames/objects.py` calls this for each string."""
+    """`values/objects.py` calls this for each string."""
     text = 'é"\\\n\0'
     assert json.encoder.encode_basestring(text) == json.dumps(text, ensure_ascii=False)

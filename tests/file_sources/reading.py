@@ -7,9 +7,9 @@ from airflow_streams_provider.core.listing import Relation
 from airflow_streams_provider.core.schema import Column
 from airflow_streams_provider.core.table_request import TableRequest
 from airflow_streams_provider.engines.files.read import FilesSource
-from airflow_streams_provider.engines.frames.arrays import TEXT
 from airflow_streams_provider.engines.schemaless import Rejects
 from airflow_streams_provider.engines.storage.location import Location
+from airflow_streams_provider.engines.values.arrow_types import TEXT
 
 
 def text_batches(path, **options):

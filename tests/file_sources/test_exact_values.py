@@ -15,11 +15,12 @@ import pyarrow as pa
 import pytest
 
 from airflow_streams_provider import DataError, Files, Query, Stream, Table
-from airflow_streams_provider.engines.frames.arrays import carried, table_of
-from airflow_streams_provider.engines.frames.objects import json_text
+from airflow_streams_provider.engines.frames.arrays import table_of
 from airflow_streams_provider.engines.postgres.types import parse_type
+from airflow_streams_provider.engines.values.arrow_types import carried
 from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
+from airflow_streams_provider.engines.values.objects import json_text
 
 
 @pytest.fixture

@@ -11,19 +11,26 @@ from ...core.dialect import Capabilities, Draft, Storage
 from ...core.errors import ConfigError
 from ...core.files import COMPRESSIONS, Files, split_extensions
 from ...core.findings import Finding, error, warning
+from ...core.names import path_name
 from ...core.partitions import Partition, partitions
 from ...core.remedies import Remedy
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.types import DataType, Kind, Trait
+from ..values.forms import MAX_DIGITS
 from .encoders import Delimited, Encoder, Json, Parquet, Unquoted
-from .types import MAX_DIGITS, map_type, parse_type
+from .types import map_type, parse_type
 from .writers.xlsx import MAX_COLUMNS, XlsxEncoder
 
 _OF_TEXT: Final = ("none", *COMPRESSIONS.values())
 _COMPRESSIONS: Final = {"parquet": ("snappy", "none", "gzip", "zstd", "lz4"), "xlsx": ("none",)}  # the default first
 _DELIMITERS: Final = {"csv": ",", "tsv": "\t"}
 _WRITING_OPTIONS: Final = {"path", "conn_id", "format", "compression", "partition_by", "max_file_bytes"}
+
+
+def folder_name(partition: Partition, label: str | None) -> str:
+    """The folder of the rows with this label. None stands for those with no value."""
+    return f"{path_name(partition.key)}={path_name('NULL' if label is None else label)}"
 
 
 class FilesDialect:

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import io
 import lzma
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,15 +10,14 @@ from functools import partial
 from typing import Any, BinaryIO, Final, Protocol
 from zipfile import ZIP_DEFLATED, ZipFile
 
-import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.schema import Column
 from ...core.types import NUMBERS, DataType, Kind
 from ..values.conversion_errors import reject
-from ..values.forms import arrow_type, as_text, as_typed, is_text, join, offsets, to_hex, value_bytes
+from ..values.forms import as_text, join, stored_type, to_hex, value_bytes
+from ..values.stored import to_stored
 from ..values.text_format import (
     JSON_ESCAPES,
     NEVER_ESCAPED,
@@ -30,8 +28,9 @@ from ..values.text_format import (
     encode_rows,
     json_key,
 )
+from ..writing.parquet import KeptOpen, write_parquet
+from ..writing.partitioning import in_groups
 
-Sizes = npt.NDArray[np.int64]
 ROW_GROUP_BYTES: Final = 16 * 2**20
 _NO_ROW_LIMIT: Final = 2**62
 _JSON_NUMBER: Final = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$"
@@ -47,17 +46,6 @@ class Encoder(Protocol):
 
     def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
         """Writes a whole file, and leaves it open."""
-
-
-def row_sizes(batch: pa.RecordBatch) -> Sizes:
-    """The bytes of each encoded row, before compression."""
-    sizes = np.zeros(batch.num_rows, np.int64)
-    for array in batch.columns:
-        if is_text(array) or pa.types.is_binary(array.type):
-            sizes += np.diff(offsets(array))
-        else:
-            sizes += max(1, array.type.bit_width // 8)
-    return sizes
 
 
 def _prefixed_hex(array: pa.Array, of: DataType) -> pa.Array:
@@ -115,20 +103,6 @@ _JSON_LINES: Final = TextFormat(
 _JSON_ARRAY: Final = replace(_JSON_LINES, row_start=",\n{", row_end="}")
 
 
-class _KeptOpen(io.RawIOBase):
-    """Shields a file from Arrow, which closes what it wrote to. The store has yet to make the file durable."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._file.write(bytes(data))
-        return len(data)
-
-
 @contextmanager
 def _zipped(file: Any, name: str) -> Iterator[Any]:
     with ZipFile(file, "w", ZIP_DEFLATED) as archive, archive.open(name, "w", force_zip64=True) as member:
@@ -144,7 +118,7 @@ def _compressing(file: BinaryIO, compression: str, format: str) -> AbstractConte
         "zip": partial(_zipped, name=f"part-0.{format}"),
     }
     opener = openers.get(compression) or partial(pa.CompressedOutputStream, compression=compression)
-    return opener(_KeptOpen(file))
+    return opener(KeptOpen(file))
 
 
 class _TextEncoder:
@@ -217,16 +191,6 @@ class Json(_TextEncoder):
             super().__init__(columns, _JSON_LINES, format, compression)
 
 
-def parquet_type(of: DataType) -> pa.DataType:
-    if of.kind is Kind.INSTANT:
-        return pa.timestamp("us", "UTC")
-    if of.kind is Kind.INTEGER and of.bounds and of.bounds[1] < 2**31:
-        return pa.int16() if of.bounds[1] < 2**15 else pa.int32()
-    if of.kind is Kind.FLOAT and of.precision == 32:
-        return pa.float32()
-    return arrow_type(of)
-
-
 class Parquet:
     max_rows = _NO_ROW_LIMIT
     overhead = 0
@@ -234,42 +198,11 @@ class Parquet:
     def __init__(self, columns: Sequence[Column], compression: str) -> None:
         self._types = [column.type for column in columns]
         self._compression = compression
-        self._schema = pa.schema([(column.name, parquet_type(column.type)) for column in columns])
+        self._schema = pa.schema([(column.name, stored_type(column.type)) for column in columns])
 
     def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
         typed = zip(arrays, self._types, self._schema.types, strict=True)
-        return pa.record_batch([as_typed(array, of).cast(to) for array, of, to in typed], schema=self._schema)
+        return pa.record_batch([to_stored(array, of, to) for array, of, to in typed], schema=self._schema)
 
     def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
-        import pyarrow.parquet as pq
-
-        groups = in_groups(batches, ROW_GROUP_BYTES)
-        group = next(groups, self._schema.empty_table())
-        repeating = _columns_with_repeats(group)
-        options = {"compression": self._compression, "use_dictionary": repeating, "store_decimal_as_integer": True}
-        with (
-            pa.BufferedOutputStream(pa.PythonFile(_KeptOpen(file), "w"), 2**20) as out,
-            pq.ParquetWriter(out, self._schema, **options) as writer,
-        ):
-            while group is not None:
-                writer.write_table(group)
-                group = next(groups, None)
-
-
-def _columns_with_repeats(rows: pa.Table) -> list[str]:
-    """The columns that are worth a dictionary. Trying one on distinct values is the slowest part of writing them."""
-    sample = rows.slice(0, 4096)
-    return [name for name in sample.column_names if pc.count_distinct(sample[name]).as_py() * 4 <= sample.num_rows]
-
-
-def in_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Gathers the batches into tables of about `size` bytes."""
-    group, held = [], 0
-    for batch in batches:
-        group.append(batch)
-        held += batch.nbytes
-        if held >= size:
-            yield pa.Table.from_batches(group)
-            group, held = [], 0
-    if group:
-        yield pa.Table.from_batches(group)
+        write_parquet(file, self._schema, in_groups(batches, ROW_GROUP_BYTES), self._compression)

@@ -13,12 +13,12 @@ from ...core.remedies import Remedy
 from ...core.schema import Column, TableName
 from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait
-from ..frames.arrays import type_of, widest
 from ..frames.hashed_objects import hashed_among
 from ..frames.source import BatchSource, Piece, fitted, table_name
 from ..pipeline import read_ahead
 from ..schemaless import Expected, Rejects
 from ..storage.location import Location
+from ..values.arrow_types import type_of, widest
 from .readers.base import MAX_COLUMNS
 from .readers.discovery import File, find_tables
 from .readers.table_file import TableFile

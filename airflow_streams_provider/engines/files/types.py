@@ -5,6 +5,7 @@ from typing import Final
 
 from ...core.errors import ConfigError, suggest
 from ...core.types import DataType, Kind, Trait, holds, integer
+from ..values.forms import MAX_DIGITS
 
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
 _INTEGERS: Final = (
@@ -34,7 +35,6 @@ _TYPES: Final = {
     )
 }
 _ALIASES: Final = {"int": "integer", "numeric": "decimal", "float": "double", "double precision": "double"}
-MAX_DIGITS: Final = 38  # of a Parquet decimal that every reader takes exactly
 
 
 def parse_type(native: str) -> DataType:

@@ -23,11 +23,10 @@ from ..storage.lease import WriteLease
 from ..storage.location import Location, reaching
 from ..storage.store import Store
 from ..storage.work_folder import WORK
-from .ddl import FilesDialect
+from .ddl import FilesDialect, folder_name
 from .ledger import ManifestLedger
 from .manifest import SUFFIX, Manifest, committed
 from .publish import ManifestPublisher, commit_manifests
-from .writers.partitioning import NULL, folder_name
 from .writers.parts import write_parts
 
 
@@ -128,7 +127,7 @@ class FilesTarget:
             if is_its and level.begins_at(window.start) and level.begins_at(window.end):
                 first, after = (folder_name(level, level.label(bound)) for bound in (window.start, window.end))
                 inside = (path for path in paths if any(first <= step < after for step in path.split("/")[1:-1]))
-                return [path for path in inside if folder_name(level, NULL) not in path.split("/")]
+                return [path for path in inside if folder_name(level, None) not in path.split("/")]
         return paths
 
     def execute(self, step: p.Step) -> Counts:

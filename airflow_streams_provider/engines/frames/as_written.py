@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from ...core.errors import DataError
 from ...core.schema import TableName
 from ...core.types import MOMENTS, NUMBERS, Kind
+from ..values.arrow_types import TEXT, type_of
 from ..values.conversion_errors import ConversionError, shown_from_source
-from .arrays import TEXT, table_of, type_of
+from .arrays import table_of
 from .source import typed_converter
 
 PARSED_KINDS: Final = NUMBERS | MOMENTS | {Kind.BOOLEAN, Kind.TIME, Kind.JSON}

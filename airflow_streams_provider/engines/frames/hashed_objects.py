@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ...core.errors import DataError
 from ...core.masking import MaskRules
+from ..values.objects import plain_classes
 from .arrays import labelled_columns
-from .objects import plain_classes
 
 # Python's text for these is not the form that is hashed. For an integer or a UUID it is.
 _RESPELLED: Final = (float, bool, Decimal, date, time, timedelta, bytes)

@@ -23,14 +23,14 @@ from ...core.types import NUMBERS, DataType, Kind, Trait
 from ..base import BATCH_BYTES, Chunk, Target
 from ..changes import ChangeLog, SlotConfig
 from ..schemaless import BadRow, Expected, Rejects
+from ..values.arrow_types import PARQUET_INTERVAL, TEXT, carried, type_of, widest
 from ..values.conversion_errors import ConversionError, reject, shown_from_source
 from ..values.convert import converter
 from ..values.forms import as_text, batch_of
+from ..values.nested import json_of
+from ..values.objects import Digits, json_text
 from ..values.sift import BadValue, Convert, convert_good_rows
-from .arrays import PARQUET_INTERVAL, TEXT, carried, type_of, widest
 from .filters import equal_mask, orderable, range_mask, where_mask
-from .nested import json_of
-from .objects import Digits, json_text
 
 # The fields of marked text. No column of a user's has such names.
 _MARKED_FIELDS: Final = ["\0text", "\0literal"]

@@ -20,8 +20,9 @@ from ...core.table_request import TableRequest
 from ...core.types import DataType, Kind, Trait
 from ..base import Source, Target
 from ..schemaless import Rejects, SchemalessSource
+from ..values.arrow_types import TEXT, type_of
 from ..values.forms import is_text
-from .arrays import TEXT, table_of, type_of
+from .arrays import table_of
 from .as_written import PARSED_KINDS, Spellings
 from .hashed_objects import hashed_among, refuse_mixed_objects
 from .source import BatchSource, named_types, slices, typed_batches

@@ -13,7 +13,7 @@ from ...core.types import MOMENTS, DataType, Kind, Trait
 from ..values.conversion_errors import ConversionError, cast, convert_or_locate, shown_from_source
 from ..values.convert import converter
 from ..values.forms import MICROSECONDS, arrow_type, as_text, as_typed, is_text, join
-from .moments import parsed_moments
+from ..values.moments import parsed_moments
 
 
 def is_wide(of: DataType) -> bool:

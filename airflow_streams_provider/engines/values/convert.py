@@ -11,12 +11,13 @@ import pyarrow as pa
 from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.remedies import FOR_A_BAD_VALUE, Remedy, with_remedies
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds, is_list
 from ..schemaless import BadRow, Rejects
 from . import json_documents, native_types, numbers, texts, times
 from .column_steps import Conversion, Replacement, column_steps
 from .conversion_errors import cast, row_name, shown
 from .forms import batch_of, mixed_to_text
+from .lists import fit_list, list_as_json
 from .postgres_arrays import fit_array
 from .postgres_composites import check_fields
 from .sift import BadValue, Convert, convert_good_rows
@@ -93,8 +94,14 @@ def _fit(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         array = mixed_to_text(array)
         if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
             array = cast(array, pa.string(), "is not UTF-8 text")
+    if is_list(target):
+        return fit_list(array, source, target, converter)
+    if is_list(source) and target.kind is Kind.JSON:
+        array, source = list_as_json(array, source), DataType(Kind.JSON, "json", traits=Trait.LOOSE)
     fitted = _FIT[target.kind](array, source, target)
-    if target.members and holds(target, source):  # the source's own composite or array type, or a wider one
+    if (
+        target.members and holds(target, source) and not is_list(source)
+    ):  # the source's own composite or array type, or a wider one
         return fitted
     if target.base.startswith("composite "):
         check_fields(fitted, target, converter)

@@ -2,12 +2,13 @@
 
 Text is what the servers print and parse, and it holds what Arrow's types can't, such as NaN in a decimal. It is
 ISO for dates and times, UTC without an offset for instants, and the shortest digits of the 64-bit value for floats.
-Booleans and bytes are always typed. A loose source's column may also be mixed: see `as_mixed`.
+Booleans and bytes are always typed, and a list is always text: see `lists.py`.
+A loose source's column may also be mixed: see `as_mixed`.
 """
 
 import binascii
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any, Final
 
@@ -21,6 +22,7 @@ from ...core.types import DataType, Kind
 from ..base import BATCH_BYTES
 
 MICROSECONDS: Final = pa.timestamp("us")
+MAX_DIGITS: Final = 38  # of a decimal that Arrow and every reader of Parquet take exactly
 # The members of a mixed array. `mixed_to_text` relies on bytes being the last.
 _MIXED_TYPES: Final = {int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
@@ -34,7 +36,7 @@ def arrow_type(of: DataType) -> pa.DataType:
             return pa.uint64() if of.bounds and of.bounds[1] >= 2**63 else pa.int64()
         case Kind.FLOAT:
             return pa.float64()
-        case Kind.DECIMAL if of.precision and 0 <= (of.scale or 0) <= of.precision <= 38:
+        case Kind.DECIMAL if of.precision and 0 <= (of.scale or 0) <= of.precision <= MAX_DIGITS:
             return pa.decimal128(of.precision, of.scale or 0)
         case Kind.DATE:
             return pa.date32()
@@ -43,6 +45,21 @@ def arrow_type(of: DataType) -> pa.DataType:
         case Kind.BYTES:
             return pa.binary()
     return pa.string()
+
+
+def stored_type(of: DataType) -> pa.DataType:
+    """The Arrow type in a Parquet file."""
+    if of.element:
+        return pa.list_(pa.field("element", stored_type(of.element)))
+    if of.kind is Kind.INSTANT:
+        return pa.timestamp("us", "UTC")
+    if of.kind is Kind.INTEGER and of.bounds:
+        for bits in (8, 16, 32):
+            if of.bounds[1] < 2 ** (bits - 1):
+                return pa.type_for_alias(f"int{bits}")
+    if of.kind is Kind.FLOAT and of.precision == 32:
+        return pa.float32()
+    return arrow_type(of)
 
 
 def is_text(array: pa.Array) -> bool:
@@ -133,6 +150,13 @@ def to_hex(array: pa.Array) -> pa.Array:
 def from_hex(array: pa.Array) -> pa.Array:
     ends = offsets(array)
     return _recoded(array, pa.binary(), (ends - ends[0]) // 2, binascii.unhexlify(value_bytes(array)))
+
+
+def uuid_text(array: pa.Array) -> pa.Array:
+    """UUIDs of 16 bytes each as canonical text."""
+    digits = to_hex(array.cast(pa.binary())).view(pa.binary())
+    groups = (pc.binary_slice(digits, start, end).view(pa.string()) for start, end in pairwise((0, 8, 12, 16, 20, 32)))
+    return join(*groups, separator="-")
 
 
 def each(array: pa.Array, convert: Callable[[Any], Any], to: pa.DataType) -> pa.Array:

@@ -32,16 +32,22 @@ _MAX_DIMENSIONS: Final = 6
 
 def fit_array(text: pa.Array, of: DataType, converter: MakeConverter) -> pa.Array:
     """Checks the elements of array literals, and turns JSON lists into such literals. `of` is the elements' type."""
-    convert = _element_converter(of, converter)
-    literals = text
-    from_lists = None
-    if characters_present(text, "["):
-        is_list = pc.and_not(pc.match_substring_regex(text, r"^\s*\["), pc.match_substring_regex(text, _BOUNDS))
-        literals = pc.if_else(is_list, None, text)
-        from_lists = _literals_from_json(pc.if_else(is_list, text, None), of, convert)
-    if _may_change(of):
-        _converted(_split(literals, of), convert)  # only as a check: the server gets the literals as they are
-    return literals if from_lists is None else pc.coalesce(from_lists, literals)
+    convert = element_converter(of, converter)
+    if _may_change(of):  # only a check: the server gets the literals as they are
+        literals = pc.if_else(_is_json_list(text), None, text) if characters_present(text, "[") else text
+        converted_elements(_split(literals, of), convert)
+    return literals_from_json_lists(text, of, convert)
+
+
+def _is_json_list(text: pa.Array) -> pa.Array:
+    return pc.and_not(pc.match_substring_regex(text, r"^\s*\["), pc.match_substring_regex(text, _BOUNDS))
+
+
+def literals_from_json_lists(text: pa.Array, of: DataType, convert: Convert) -> pa.Array:
+    """The text with an array literal in place of each JSON list."""
+    if not characters_present(text, "["):
+        return text
+    return pc.coalesce(_literals_from_json(pc.if_else(_is_json_list(text), text, None), of, convert), text)
 
 
 def _may_change(of: DataType) -> bool:
@@ -53,7 +59,8 @@ def _may_change(of: DataType) -> bool:
     return of.kind in _ROUNDING or Trait.NORMALIZED in of.traits
 
 
-def _element_converter(of: DataType, converter: MakeConverter) -> Convert:
+def element_converter(of: DataType, converter: MakeConverter) -> Convert:
+    """A function that fits elements of which nothing is known but their text. Bytes stay hex digits."""
     # The server prints the elements of char(n)[] with their padding.
     loose = DataType(Kind.TEXT, "text", traits=Trait.LOOSE | (of.traits & Trait.PADDED))
     convert = converter(loose, of)
@@ -73,7 +80,7 @@ def _element_converter(of: DataType, converter: MakeConverter) -> Convert:
     return convert_singles if of.kind is Kind.FLOAT and of.precision == 32 else convert
 
 
-def _converted(lists: pa.Array, convert: Convert) -> pa.Array:
+def converted_elements(lists: pa.Array, convert: Convert) -> pa.Array:
     """Converts the elements of all lists, and returns them end to end. An error has the position of the list."""
     try:
         return convert(pc.list_flatten(lists))
@@ -118,7 +125,7 @@ def _literals_from_json(documents: pa.Array, of: DataType, convert: Convert) -> 
         shapes.append(shape)
         rows.append(elements)
     lists = pa.array(rows, pa.list_(pa.string()))
-    spelled = _quoted(_printed(_converted(lists, convert), of)).to_pylist()
+    spelled = _quoted(_printed(converted_elements(lists, convert), of)).to_pylist()
     starts = np.asarray(lists.offsets)
     literals = [
         None if shape is None else _braced(spelled[starts[at] : starts[at + 1]], shape)

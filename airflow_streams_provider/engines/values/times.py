@@ -14,6 +14,7 @@ from .forms import MICROSECONDS, as_text, characters_present, each, is_text, joi
 from .numbers import reject_more_decimals
 
 YEARS_1_TO_9999: Final = (-62_135_596_800, 253_402_300_799)  # the first and the last second, since 1970
+BEFORE_MIDNIGHT: Final = (0, 86_399)  # the bounds of a time of day that is never 24:00:00
 _SECOND: Final = 10**6  # microseconds
 _OFFSET: Final = r"(?:Z|[-+]\d\d(?::?\d\d)?)"
 _MOMENT: Final = rf"\d{{4}}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?{_OFFSET}?)?"
@@ -129,6 +130,8 @@ def fit_time(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     text = as_text(array)
     if target.kind is Kind.TIME:
         require(text, rf"(?:[01]?\d|2[0-3]){_MINUTES_AND_SECONDS}|24:00:00(?:\.0+)?", "is not a time of day")
+        if target.bounds == BEFORE_MIDNIGHT:
+            reject(pc.starts_with(text, "24"), "is out of range")
     elif target.kind is Kind.DURATION:
         require(text, rf"-?\d+{_MINUTES_AND_SECONDS}", "is not hours, minutes and seconds")
     reject_more_decimals(text, 6 if target.scale is None else target.scale)

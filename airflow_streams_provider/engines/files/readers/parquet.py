@@ -15,10 +15,10 @@ from ....core.errors import ConfigError, DataError
 from ....core.hidden_values import unless_hidden, values_are_hidden
 from ....core.remedies import Remedy
 from ...base import BATCH_BYTES
-from ...frames.arrays import PARQUET_INTERVAL
 from ...frames.pandas_index import check_length, check_repeats, named_ranges, repeated_levels, stored_names
 from ...frames.source import Piece, distinct, numbered, slices
 from ...schemaless import Rejects
+from ...values.arrow_types import PARQUET_INTERVAL
 from .discovery import File
 
 _MOST_ROWS: Final = 16_384  # in a batch

@@ -7,9 +7,9 @@ from typing import Final
 
 import pyarrow as pa
 
-from ...frames.arrays import json_text
 from ...frames.source import Piece, values_of
 from ...schemaless import BadRow, Rejects
+from ...values.objects import json_text
 from .base import first_rows
 from .discovery import File
 

@@ -15,9 +15,9 @@ from ...storage.lease import WriteLease
 from ...storage.store import Store
 from ...values.conversion_errors import ConversionError, row_name, shown
 from ...values.forms import arrow_type
-from ..ddl import FilesDialect
+from ...writing.partitioning import by_file, by_folder, folders_of
+from ..ddl import FilesDialect, folder_name
 from ..encoders import Unquoted
-from .partitioning import by_file, by_folder, folders_of
 from .xlsx import check_cells
 
 _QUEUED_BATCHES: Final = 4
@@ -96,7 +96,7 @@ class _PartWriter:
             encoded = self._encoder.encode([arrays[column.name] for column in load.target.columns])
             if self._partitions:
                 values = [arrays[partition.column.name] for partition in self._partitions]
-                encoded = encoded.append_column("", folders_of(self._partitions, values))
+                encoded = encoded.append_column("", folders_of(self._partitions, values, folder_name))
             rows_before += batch.num_rows
             yield encoded
 

@@ -20,10 +20,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....changes import Integers
-from ....frames.arrays import Digits, json_text
 from ....frames.source import marked
 from ....values.forms import characters_present, each
 from ....values.gather import Bytes
+from ....values.objects import Digits, json_text
 from ..base import PIECE_CELLS
 
 MAX_DEPTH: Final = 200

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .....core.types import MOMENTS, DataType, Kind
-from ....frames.arrays import DOUBLE, JSON, PLAIN, TEXT, decimal
 from ....frames.source import Piece, values_of
 from ....frames.typed import decimal_digits
+from ....values.arrow_types import DOUBLE, JSON, PLAIN, TEXT, decimal
 from ....values.conversion_errors import ConversionError, shown_from_source
 from ..discovery import File
 from .dates import CLOCK, DAY, ZONE

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .....core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
-from ....frames.arrays import carried, decimal, type_of
 from ....frames.source import values_of
+from ....values.arrow_types import carried, decimal, type_of
 from ....values.conversion_errors import ConversionError, require
 from ....values.convert import LOOSE_TEXT, converter
 from ....values.forms import MICROSECONDS, arrow_type, as_text, characters_present, each, from_hex, is_text

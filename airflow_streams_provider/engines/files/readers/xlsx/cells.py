@@ -23,7 +23,7 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_I
 
 from .....core.errors import DataError
 from .....core.hidden_values import unless_hidden
-from ....frames.arrays import clock_text
+from ....values.moments import clock_text
 from ..discovery import File
 
 MAX_CELLS: Final = 50_000_000

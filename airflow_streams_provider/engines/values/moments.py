@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..values.conversion_errors import cast, reject
-from ..values.forms import MICROSECONDS, as_text, each
-from ..values.times import YEARS_1_TO_9999, parse_plain
+from .conversion_errors import cast, reject
+from .forms import MICROSECONDS, as_text, each
+from .times import YEARS_1_TO_9999, parse_plain
 
 _DAY: Final = 86_400
 _PER_SECOND: Final = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -7,11 +7,11 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..values.conversion_errors import ConversionError
-from ..values.forms import each, join
-from ..values.sift import Convert
+from .conversion_errors import ConversionError
+from .forms import each, join
 from .moments import unusual_text, unusual_years
 from .objects import json_text
+from .sift import Convert
 
 
 def json_of(array: pa.Array, carried: Convert) -> pa.Array:

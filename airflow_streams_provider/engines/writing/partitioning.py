@@ -2,54 +2,52 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, Final
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....core.errors import ConfigError
-from ....core.names import path_name
-from ....core.partitions import UNITS, Partition
-from ...frames.scratch import temporary_folder
-from ...values.forms import MICROSECONDS, as_text, as_typed, each, join
-from ..encoders import in_groups, row_sizes
+from ...core.errors import ConfigError
+from ...core.partitions import UNITS, Partition
+from ..frames.scratch import temporary_folder
+from ..values.forms import MICROSECONDS, as_text, as_typed, join
+from ..values.forms import offsets as value_offsets
 
 MAX_FOLDERS: Final = 100_000
-NULL: Final = "NULL"  # the label of the partition for rows with no value
 _SORTED_BYTES: Final = 16 * 2**20  # of rows that are sorted by folder at a time
 Batches = Iterator[pa.RecordBatch]
 
 
-def folder_name(partition: Partition, label: str) -> str:
-    return f"{path_name(partition.key)}={path_name(label)}"
-
-
-def folders_of(partitions: Sequence[Partition], arrays: Sequence[pa.Array]) -> pa.DictionaryArray:
-    """Each row's folder, from its value for each partition."""
-    first, *others = map(_folder_names, partitions, arrays)
+def folders_of(
+    partitions: Sequence[Partition], arrays: Sequence[pa.Array], name: Callable[[Partition, str | None], str]
+) -> pa.DictionaryArray:
+    """Each row's folder, from its value for each partition. `name` names one level by its label; NULL has None."""
+    first, *others = (_folder_names(*level, name) for level in zip(partitions, arrays, strict=True))
     if not others:
         return first
     return join(*(level.dictionary_decode() for level in (first, *others)), separator="/").dictionary_encode()
 
 
-def _folder_names(partition: Partition, values: pa.Array) -> pa.DictionaryArray:
+def _folder_names(
+    partition: Partition, values: pa.Array, name: Callable[[Partition, str | None], str]
+) -> pa.DictionaryArray:
     """Each row's folder for one level of partitioning. The work in Python is done once for each distinct value."""
     if partition.unit:
         periods = _period_starts(partition, values)
         encoded = pa.array(periods.view(np.int64)).dictionary_encode()
         texts = np.datetime_as_string(encoded.dictionary.to_numpy().view(periods.dtype)).tolist()
-        labels = pa.array([NULL if text == "NaT" else text[: UNITS[partition.unit]] for text in texts])
+        labels = [None if text == "NaT" else text[: UNITS[partition.unit]] for text in texts]
     else:
         encoded = values.dictionary_encode(null_encoding="encode")
-        labels = as_text(encoded.dictionary).fill_null(NULL)
-    distinct = labels.dictionary_encode()  # the days of one month, say, share a label
-    names = each(distinct.dictionary, partial(folder_name, partition), pa.string())
-    return pa.DictionaryArray.from_arrays(distinct.indices.take(encoded.indices), names)
+        labels = as_text(encoded.dictionary).to_pylist()
+    names = {label: name(partition, label) for label in set(labels)}  # the days of one month, say, share a label
+    distinct = pa.array([names[label] for label in labels], pa.string()).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(distinct.indices.take(encoded.indices), distinct.dictionary)
 
 
 def _period_starts(partition: Partition, values: pa.Array) -> Any:
@@ -126,3 +124,29 @@ def _with_file_numbers(
             file_bytes += int(offsets[start + taken] - offsets[start])
             file_rows += taken
             start += taken
+
+
+def row_sizes(batch: pa.RecordBatch) -> npt.NDArray[np.int64]:
+    """The bytes of each row, before compression. Each nested value counts as its column's average."""
+    sizes = np.zeros(batch.num_rows, np.int64)
+    for values in batch.columns:
+        if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
+            sizes += np.diff(value_offsets(values))
+        elif pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
+            sizes += max(1, values.type.bit_width // 8)
+        else:
+            sizes += values.nbytes // max(1, len(values))
+    return sizes
+
+
+def in_groups(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
+    """Gathers the batches into tables of about `size` bytes."""
+    group, held = [], 0
+    for batch in batches:
+        group.append(batch)
+        held += batch.nbytes
+        if held >= size:
+            yield pa.Table.from_batches(group)
+            group, held = [], 0
+    if group:
+        yield pa.Table.from_batches(group)

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.hidden_values import unless_hidden
-from ..values.conversion_errors import ConversionError
+from .conversion_errors import ConversionError
 
 _NONE: Final = type(None)
 _SIMPLE: Final = frozenset({_NONE, str, int, float, bool, bytes, Decimal, date, datetime, timedelta, UUID, dict, list})

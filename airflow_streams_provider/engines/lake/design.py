@@ -1,0 +1,110 @@
+"""Turns a source's table into a lake table, and says what can't be created or is not copied."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC
+from typing import Final
+
+from ...core.dialect import Draft
+from ...core.findings import Finding, error, warning
+from ...core.partitions import partitions
+from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
+from ...core.schema import Column, TableSchema, index_on
+from ...core.state import TargetState
+from ...core.types import Kind, Trait
+from ..values.forms import MAX_DIGITS
+from .types import LakeTypes
+
+_LONGEST_TYPE_SHOWN: Final = 60
+_NOT_IN_SPARK_NAMES: Final = frozenset(" ,;{}()\n\t=")  # unless a Delta table has column mapping
+_SET_TYPE: Final = Remedy("give the column another type with types=, such as 'decimal(38,0)' or 'string'", uses="types")
+
+
+def design(types: LakeTypes, drafts: Sequence[Draft], state: TargetState) -> tuple[list[TableSchema], list[Finding]]:
+    """The tables as we would create them, column for column. They have a key and partitions, and no other rule."""
+    tables: list[TableSchema] = []
+    findings: list[Finding] = []
+    for given in drafts:
+        draft = given.with_enums(())  # a lake has none
+        table = _table(types, draft)
+        found = state.tables.get(table.name)
+        tables.append(table)
+        findings += _column_names(types, table)
+        findings += _types_without_counterpart(draft, table)
+        findings += _unusable_columns(types, draft, table, found.schema if found else None)
+        findings += _rules_left_out(draft.table, table)
+    return tables, findings
+
+
+def _table(types: LakeTypes, draft: Draft) -> TableSchema:
+    source = draft.table
+    columns = []
+    for column in source.columns:
+        chosen = draft.types.get(column.name)
+        of = types.parse_type(chosen) if chosen else types.map_type(column.type)
+        columns.append(Column(column.name, of, nullable=column.nullable and column.name not in source.key))
+    indexes = (index_on("", source.key, primary=True),) if source.key else ()
+    table = TableSchema(source.name, types.engine, tuple(columns), indexes, loose=source.loose)
+    return replace(table, partition_by=tuple(map(str, partitions(source.partition_by, table, UTC))))
+
+
+def _column_names(types: LakeTypes, table: TableSchema) -> Iterator[Finding]:
+    uses = Counter(column.name.casefold() for column in table.columns)
+    for name in table.by_name:
+        if uses[name.casefold()] > 1:
+            problem = f"Column {name!r} differs from another only by case, so a lake's readers can't tell them apart."
+            yield error("column_name_invalid", table.name, problem, RENAME_COLUMN, LEAVE_COLUMN_OUT, column=name)
+        elif not name or "\0" in name:
+            problem = f"{types.title} can't have a column named {name!r}."
+            yield error("column_name_invalid", table.name, problem, RENAME_COLUMN, LEAVE_COLUMN_OUT, column=name)
+        elif types.engine == "delta" and _NOT_IN_SPARK_NAMES.intersection(name):
+            problem = f"The name of column {name!r} has a character that Spark and Databricks may refuse."
+            snake_case = Remedy("set naming='snake_case'", {"naming": "snake_case"})
+            yield warning("column_name", table.name, problem, snake_case, RENAME_COLUMN, column=name)
+
+
+def _types_without_counterpart(draft: Draft, table: TableSchema) -> Iterator[Finding]:
+    for source, target in zip(draft.table.columns, table.columns, strict=True):
+        if source.name in draft.types:
+            continue
+        named = f"Column {source.name!r} ({source.type.native[:_LONGEST_TYPE_SHOWN]})"
+        written = target.type.element or target.type
+        if (source.type.kind is Kind.OTHER and not target.type.element) or Trait.ANY in source.type.traits:
+            problem = f"{named} has no counterpart in a lake, and is written as its {written}."
+            yield warning("type_as_text", table.name, problem, column=target.name)
+        elif written.kind is Kind.DECIMAL and LakeTypes.needs_record(written):
+            problem = f"{named} may need over {MAX_DIGITS} digits, so it is written as text."
+            remedy = Remedy("to write it as a number, set types=", uses="types")
+            yield warning("type_as_text", table.name, problem, remedy, column=target.name)
+
+
+def _unusable_columns(
+    types: LakeTypes, draft: Draft, table: TableSchema, found: TableSchema | None
+) -> Iterator[Finding]:
+    partitioned = {level.column.name for level in partitions(table.partition_by, table, UTC)}
+    for column in table.columns:
+        name = column.name
+        existing = found.column(name) if found else None
+        if nested := next((c.type for c in (column, existing) if c and types.is_nested(c.type)), None):
+            problem = f"Column {name!r} is {nested}. Structs, maps and lists of lists can be read, but not written."
+            remedy = "write to a table in which it is 'json as string'"
+            yield error("column_nested", table.name, problem, remedy, LEAVE_COLUMN_OUT, column=name)
+        elif not types.compares_as_stored(column.type):
+            problem = f"Column {name!r} is {column.type}, in which equal values may be spelled differently, so it can't"
+            if name in partitioned:
+                remedies = _SET_TYPE, "partition by another column"
+                yield error("partition_type", table.name, f"{problem} name a partition.", *remedies, column=name)
+            elif name in table.key and (draft.is_updated or draft.is_cdc) and column.type.kind is not Kind.OTHER:
+                yield error("key_type", table.name, f"{problem} be in a key.", _SET_TYPE, column=name)
+
+
+def _rules_left_out(source: TableSchema, table: TableSchema) -> Iterator[Finding]:
+    """Only rules that would refuse a row are named. A lake has no use for an index or a default."""
+    others = (index for index in source.indexes if index.unique and index.columns != table.key)
+    left_out = [f"unique index {index.name}" for index in others]
+    left_out += [f"check {check.name or check.sql}" for check in source.checks]
+    left_out += map(str, source.foreign_keys)
+    if left_out:
+        problem = f"A lake table records one key, and no other rule. Left out: {', '.join(left_out)}."
+        yield warning("rules_not_copied", table.name, problem)

@@ -1,0 +1,121 @@
+"""Writes a table's rows into Parquet files, which no reader sees before a commit names them."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC
+from typing import Final
+from urllib.parse import quote, unquote
+from uuid import uuid4
+
+import pyarrow as pa
+
+from ...core.errors import DataError
+from ...core.partitions import Partition, partitions
+from ..pipeline import stream_behind
+from ..values.stored import from_stored
+from ..writing.parquet import write_parquet
+from ..writing.partitioning import by_file, by_folder, folders_of
+from .catalog import OWN_FILE_PREFIX, DataFile, Layout
+from .statistics import statistics_of
+
+# A changed row costs the rewriting of its file, so files are small. Each is one row group.
+MAX_FILE_ROWS = 2**17
+MAX_FILE_BYTES = 16 * 2**20  # before compression
+_QUEUED_BATCHES: Final = 4
+_LONGEST_FOLDER_WORD: Final = 40
+_NULL: Final = "*"  # which `quote` never returns
+
+
+def write_files(
+    layout: Layout, batches: Iterable[pa.RecordBatch], check_cancelled: Callable[[], None]
+) -> list[DataFile]:
+    """Writes batches of the layout's Arrow schema to new, durable files. Each partition's rows keep their order.
+
+    The batches are fetched on this thread, while another encodes and writes. A failure removes the files again.
+    """
+    writer = _FileWriter(layout, check_cancelled)
+    try:
+        return stream_behind(writer.write, (batch for batch in batches if batch.num_rows), queued=_QUEUED_BATCHES)
+    except BaseException:
+        writer.remove_files()
+        raise
+
+
+class _FileWriter:
+    def __init__(self, layout: Layout, check_cancelled: Callable[[], None]) -> None:
+        self._layout = layout
+        self._check_cancelled = check_cancelled
+        self._partitions = partitions(layout.table.partition_by, layout.table, UTC)
+        self._stem = f"{OWN_FILE_PREFIX}{uuid4().hex}"
+        self._paths: list[str] = []
+        self._changed_folders: set[str] = set()
+
+    def write(self, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
+        checked = map(self._checked, batches)
+        groups = by_folder(map(self._with_partition, checked)) if self._partitions else [("", checked)]
+        files = []
+        for group, rows in groups:
+            labels = _labels(group) if self._partitions else []
+            for file_batches in by_file(rows, MAX_FILE_BYTES, MAX_FILE_ROWS):
+                files.append(self._write_file(labels, pa.Table.from_batches(file_batches)))
+        for folder in self._changed_folders:
+            self._layout.store.sync_folder(folder)
+        return files
+
+    def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The batch with the layout's own schema, which has the fields' ids."""
+        self._check_cancelled()
+        schema = self._layout.arrow_schema
+        for field, values in zip(schema, batch.columns, strict=True):
+            if values.null_count and not field.nullable:
+                raise DataError(f"{self._layout.table.name}: column {field.name!r} is NOT NULL, and a row has NULL.")
+        return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+
+    def _with_partition(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        names = list(self._layout.table.by_name)
+        columns = (level.column for level in self._partitions)
+        values = [from_stored(batch.column(names.index(column.name)), column.type) for column in columns]
+        return batch.append_column("", folders_of(self._partitions, values, _group_name))
+
+    def _write_file(self, labels: list[str | None], rows: pa.Table) -> DataFile:
+        self._check_cancelled()
+        layout = self._layout
+        folder = "/".join(filter(None, [layout.data_folder, *map(_folder_name, self._partitions, labels)]))
+        if folder not in self._changed_folders:
+            made = layout.store.make_folder(folder)
+            self._changed_folders |= {folder, *(posixpath.dirname(layout.store.full(path)) for path in made)}
+        path = posixpath.join(folder, f"{self._stem}-{len(self._paths):05}.parquet")
+        self._paths.append(path)
+        with layout.store.creating(path) as file:
+            write_parquet(file, layout.arrow_schema, [rows], "snappy")
+            size = file.tell()
+        columns = zip(layout.table.columns, rows.columns, strict=True)
+        statistics = {column.name: statistics_of(values, column.type) for column, values in columns}
+        partition = dict(zip(map(str, self._partitions), labels, strict=True))
+        return DataFile(path, rows.num_rows, size, partition, statistics)
+
+    def remove_files(self) -> None:
+        with suppress(Exception):  # the table's clean-up removes what is left
+            for path in self._paths:
+                self._layout.store.remove(path)
+
+
+def _group_name(partition: Partition, label: str | None) -> str:
+    """One level of the name under which a partition's rows are gathered. `_labels` reads it back."""
+    return _NULL if label is None else quote(label, safe="")
+
+
+def _labels(group: str) -> list[str | None]:
+    return [None if name == _NULL else unquote(name) for name in group.split("/")]
+
+
+def _folder_name(partition: Partition, label: str | None) -> str:
+    """Only people read it, so two partitions may share one. It has no character that a reader might unescape."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"[^A-Za-z0-9_-]", "-", text[:_LONGEST_FOLDER_WORD])
+
+    # Readers and clean-ups pass over a name that starts with an underscore.
+    return f"{plain(partition.key).lstrip('_')}={plain(label or 'NULL')}"

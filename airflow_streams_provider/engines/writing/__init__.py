@@ -1,0 +1,1 @@
+"""What exports and lakes share to write rows into files."""
