@@ -216,6 +216,11 @@ class Store:
                 raise
         return [*made, path]
 
+    def sync_folder(self, path: str) -> None:
+        """Makes the names of the folder's new files and folders durable."""
+        if self._is_local:
+            _fsync_folder(self.full(path))
+
     def prune(self, folder: str) -> None:
         """Removes the folder and the folders below it, except those that hold a file."""
         for name, kind in self.children(folder).items():

@@ -29,7 +29,7 @@ def write_parquet(file: BinaryIO, schema: pa.Schema, row_groups: Iterable[pa.Tab
     import pyarrow.parquet as pq
 
     groups = iter(row_groups)
-    group = next(groups, schema.empty_table())
+    group = next(groups, pa.Table.from_batches([], schema))
     options = {"compression": compression, "use_dictionary": _with_repeats(group), "store_decimal_as_integer": True}
     with (
         pa.BufferedOutputStream(pa.PythonFile(KeptOpen(file), "w"), 2**20) as out,
