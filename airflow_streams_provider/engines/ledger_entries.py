@@ -1,4 +1,4 @@
-"""The ledger's entries that don't describe a table's rows, and what CDC asks of a ledger that is kept table by table."""
+"""The ledger's entries that don't describe a table's rows, and what CDC asks of a lake's ledger."""
 
 from collections.abc import Collection
 from typing import Final, Protocol, runtime_checkable

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..core.dialect import Storage
 from ..core.errors import ConfigError
 from ..core.job import Job
 from ..core.listing import Listing, TableFinder
@@ -62,7 +61,7 @@ def blank_columns(
     Another task or shard may have added such a column, or the user may have cleared it.
     """
     doubted = [(found.table, found.column) for found in plan.findings if found.code in OLD_VALUES_CODES]
-    if not doubted or target.dialect.capabilities.storage is Storage.FILES:  # files are counted by their manifest
+    if not doubted or not target.dialect.capabilities.matches_keys:  # files are counted by their manifest
         return frozenset()
     jobs = {table.target: table for table in tables}
     blank = set()

@@ -27,7 +27,7 @@ def test_a_run_does_not_claim_a_stream_whose_owner_has_begun_a_copy_meanwhile(ne
         owner.create_ledger()
         owner.commit(owner.checkpoint)
         late = CheckpointedTransaction(Job(spec), second)
-        owner.mark_copying(["items"])
+        owner.mark_copying(["items"], [])
         with pytest.raises(TransientError, match="taken over"):
             late.commit(late.checkpoint)
 

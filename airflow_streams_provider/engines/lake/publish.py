@@ -51,7 +51,7 @@ class PendingCommit:
     ignores_rows: bool  # it is right whatever rows the table has
 
     def obstacle(self, now: LakeTable | None) -> str | None:
-        """Why it can't be the next commit of this version. It follows another program's only if that is provably safe."""
+        """Why it can't be the next commit of this version. It follows another program's only if provably safe."""
         if now is None or self.base is None:
             if now is None and self.base is None:
                 return None

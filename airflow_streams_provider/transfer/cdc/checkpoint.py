@@ -15,7 +15,7 @@ from ...core.shards import are_disjoint
 from ...core.spec import StreamSpec
 from ...engines.base import Target
 from ...engines.changes import Position
-from ...engines.ledger_entries import DEFINITIONS, STREAM, stream_subject
+from ...engines.ledger_entries import DEFINITIONS, STREAM, CommitsTablesSeparately, stream_subject
 from ..ledger import decode, encode
 from .format_1 import migrated_definition
 
@@ -110,6 +110,22 @@ class CheckpointStore:
         self._target.ledger(self.name).put(
             {(self._subject, entry): encode(self._stream, value, _FORMAT) for entry, value in values.items()}
         )
+
+    def tables_out_of_step(self, tables: Collection[TableName]) -> set[TableName]:
+        """Those that don't hold what the checkpoint says. Only a lake's tables can have a past of their own."""
+        ledger = self._target.ledger(self.name)
+        if isinstance(ledger, CommitsTablesSeparately):
+            return ledger.tables_out_of_step(self._stream, tables)
+        return set()
+
+    def expect_copy(self, tables: Collection[TableName]) -> None:
+        if isinstance(ledger := self._target.ledger(self.name), CommitsTablesSeparately):
+            ledger.expect_copy(tables)
+
+    def note_position(self, position: Position) -> None:
+        """Where tables have a history, it shows this position for the transaction's commit."""
+        if isinstance(ledger := self._target.ledger(self.name), CommitsTablesSeparately):
+            ledger.note_position(position.text)
 
     def delete(self) -> None:
         self._target.ledger(self.name).delete(self._subject, [STREAM, DEFINITIONS])

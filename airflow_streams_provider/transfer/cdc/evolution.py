@@ -14,7 +14,6 @@ from ...core.cdc.constraints import constraints_of
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
 from ...core.cdc.tasks import for_altering
-from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
 from ...core.plan import Phase, Reshape, Step
@@ -81,6 +80,7 @@ class Evolution:
             self._compare()
             self._follow_options()
             self._check_new_columns()
+            self._check_tables_in_step()
         self._check_missing_tables()
 
         followed = set(tracker.followed)
@@ -142,6 +142,13 @@ class Evolution:
             tables = self._catalog.tables
             missing = [name for name in self._tracker.streaming if tables[name].target not in self.state.tables]
             self._tracker.skip_until_copied(missing, "it is missing in the target")
+
+    def _check_tables_in_step(self) -> None:
+        out_of_step = self._transaction.store.tables_out_of_step(self._catalog.targets(self._tracker.streaming))
+        self._tracker.skip_until_copied(
+            [self._catalog.id_of_target[table] for table in sorted(out_of_step)],
+            "it lacks the stream's last commit, or was replaced or rolled back",
+        )
 
     def _check_new_columns(self) -> None:
         """A new column is empty in the source, but the target may have had one of that name all along."""
@@ -362,7 +369,7 @@ class Evolution:
     def _alternatives(self, planned: Alterations) -> list[str]:
         """The sentences that say how the stream could run the statements itself."""
         sentences = []
-        can_evolve = self._transaction.target.dialect.capabilities.storage is Storage.TRANSACTIONS
+        can_evolve = self._transaction.target.dialect.capabilities.evolves
         if can_evolve and self._transaction.job.task.allows(USE_EVOLVE):
             sentences.append("Or let the stream do it: use schema_policy='evolve'.")
         table_ids = self._catalog.id_of_target

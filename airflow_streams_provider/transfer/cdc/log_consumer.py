@@ -7,7 +7,7 @@ long to hold in memory is applied in parts, inside one open transaction of the t
 import time
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -26,6 +26,7 @@ from ...engines.changes import (
     Changes,
     Commit,
     FollowedTable,
+    LogBatch,
     Position,
     TableEvent,
     between,
@@ -44,6 +45,10 @@ _MOST_HELD_BYTES: Final = 64 * 2**20  # of a long transaction whose parts the ta
 _BATCHES_AHEAD: Final = 2  # one that is ready, and one that is being decoded
 _IDLE_CHECKPOINT_SECONDS: Final = 10
 _CATALOG_CHECK_SECONDS: Final = 5  # while following
+# A commit into a lake rewrites files, so whole transactions are gathered first, up to one of these limits.
+_GATHERED_BYTES: Final = 32 * 2**20
+_GATHER_SECONDS: Final = 60
+_GATHER_SECONDS_WHILE_FOLLOWING: Final = 5
 
 
 class Outcome(Enum):
@@ -124,6 +129,7 @@ class LogConsumer:
         assert start
         self._changes: list[Changes] = []  # read, and not yet applied
         self._events: list[TableEvent] = []
+        self._gathered: list[Commit] = []  # of those changes, waiting for more
         self._uncommitted_counts: dict[TableName, Counter[str]] = defaultdict(Counter)
         self._part_bytes = _PART_BYTES
         self._parts_end = 0  # the order up to which parts of a long transaction are applied
@@ -135,7 +141,7 @@ class LogConsumer:
         last_commit = Commit(0, start)
         has_advanced = False  # even a run that is out of time makes some progress
         with closing(batches), self._transaction.rolling_back():
-            for batch in batches:
+            for batch in self._committing_before_failure(batches):
                 self._transaction.target.check_cancelled()
                 self._changes = joined([*self._changes, *batch.changes])
                 self._events += batch.events
@@ -150,13 +156,17 @@ class LogConsumer:
                     last_commit = commits[-1]
                     has_advanced = True
                 is_out_of_time = has_advanced and time.monotonic() >= until.deadline
+                commits, self._gathered = [*self._gathered, *commits], []
+                if commits and not (has_reached or is_out_of_time) and self._may_gather_more(until):
+                    self._gathered = commits
+                    continue
                 if has_reached:  # the target is now as recent as the position, however old the last commit is
                     commits[-1:] = [last_commit._replace(time=max(last_commit.time or 0, until.position_time))]
                 for group in self._split_after_ddl(commits):
                     self._commit_all(group, saves_position=has_reached or is_out_of_time)
                     if self._must_restart:
                         return Outcome.SCHEMA_CHANGED
-                if not commits and sum(changes.rows.nbytes for changes in self._changes) >= self._part_bytes:
+                if not commits and self._unapplied_bytes() >= self._part_bytes:
                     self._apply_part(batch.end)
 
                 if has_reached:
@@ -168,6 +178,26 @@ class LogConsumer:
                 if until.position is None and self._must_reread_catalog(until):
                     return Outcome.SCHEMA_CHANGED
         raise AssertionError("a log has no end")
+
+    def _unapplied_bytes(self) -> int:
+        return sum(changes.rows.nbytes for changes in self._changes)
+
+    def _may_gather_more(self, until: StopCondition) -> bool:
+        if not self._transaction.target.dialect.capabilities.commits_files or self._transaction.in_transaction:
+            return False
+        has_ddl = any(not event.truncates for event in self._events)
+        seconds = _GATHER_SECONDS if until.position else _GATHER_SECONDS_WHILE_FOLLOWING
+        is_due = time.monotonic() - self._saved_at >= seconds or self._unapplied_bytes() >= _GATHERED_BYTES
+        return bool(self._changes or self._events) and not (has_ddl or is_due)
+
+    def _committing_before_failure(self, batches: Iterator[LogBatch]) -> Iterator[LogBatch]:
+        """If the log can't be read any further, the stream stands at the last commit that could be."""
+        try:
+            yield from batches
+        except StreamError:
+            if self._gathered:
+                self._commit_all(self._gathered, saves_position=True)
+            raise
 
     def _must_reread_catalog(self, until: StopCondition) -> bool:
         if time.monotonic() - self._catalog_checked_at < _CATALOG_CHECK_SECONDS:
@@ -236,6 +266,8 @@ class LogConsumer:
 
     def _save_position(self, commits: Sequence[Commit]) -> None:
         position = commits[-1].position
+        if self._transaction.in_transaction:
+            self._transaction.store.note_position(position)
         times = (commit.time for commit in reversed(commits) if commit.time)
         self._tracker.commit(
             position=position,

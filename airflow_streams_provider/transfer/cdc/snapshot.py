@@ -197,7 +197,7 @@ class Snapshot:
                 if not restart:
                     catch_up(position)
                 copied = [*tracker.to_copy_first, *tracker.to_copy_again]
-                loads = [self._load(copy, source, catalog, taken_at) for copy in self._copies(catalog)]
+                loads = [self._load(copy, source, catalog, position, taken_at) for copy in self._copies(catalog)]
         except Exception:
             if is_first_run:  # nothing may stay on the source that no later run might come for
                 with suppress(StreamError):
@@ -230,15 +230,19 @@ class Snapshot:
         tracker.copying -= set(copied)
         tracker.altered -= set(copied)
 
-    def _load(self, copy: _Copy, source: Source, catalog: SourceCatalog, taken_at: datetime) -> tuple[Plan, Report]:
+    def _load(
+        self, copy: _Copy, source: Source, catalog: SourceCatalog, position: Position, taken_at: datetime
+    ) -> tuple[Plan, Report]:
         transaction = self.transaction
         copying_before = set(transaction.checkpoint.copying)
         transaction.changed.update(map(str, catalog.targets(copy.filled)))
-        transaction.mark_copying(copy.filled)  # from here on, the next run can't know whether the rows are in
+        # From here on, the next run can't know whether the rows are in.
+        transaction.mark_copying(copy.filled, [table.target for table in copy.tables])
         try:
             with transaction.rolling_back():
                 prepared = self._prepare(copy, source, catalog, taken_at=taken_at)
                 transaction.store.fence(transaction.checkpoint)
+                transaction.store.note_position(position)
                 self._drop_old_staging_tables(prepared.plan)
                 mover = RowMover(
                     prepared.task, source, transaction.target, self.progress, RejectLog(), keeps_source=True

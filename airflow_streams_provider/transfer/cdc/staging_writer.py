@@ -51,7 +51,8 @@ class StagingWriter:
         self._target = target
         self._writer = writer
         self._graph = graph
-        self._inserts_directly = True  # until a write fails, the target is taken to lack the keys of new rows
+        # Until it refuses one, the target is taken to lack the keys of new rows. That needs a key that it enforces.
+        self._inserts_directly = target.dialect.capabilities.enforces_keys
 
     def write(self, parts: Sequence[KeyedChanges]) -> DataError | None:
         error = self._try_each_way(parts)

@@ -5,7 +5,7 @@ The streams of other shards write and alter the same tables, between any two tra
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -170,7 +170,10 @@ class CheckpointedTransaction:
             source = str(self.job.spec.source) if self.job.spec.shard else ""
             self.commit(replace(self.checkpoint, tables=sorted(map(str, self.tables)), source=source), self.definitions)
 
-    def mark_copying(self, table_ids: Iterable[str]) -> None:
+    def mark_copying(self, table_ids: Iterable[str], tables: Collection[TableName]) -> None:
+        """`tables` are the targets of the copy, also those that it only creates."""
+        self.begin()
+        self.store.expect_copy(tables)
         copying = sorted({*self.checkpoint.copying, *table_ids})
         self.commit(replace(self.checkpoint, copying=copying, last_version=None))  # a copy may add later versions
 
