@@ -62,7 +62,7 @@ install = $(PYTHON) -m venv $(@D) && $(@D)/bin/pip install -q uv && $(@D)/bin/uv
 	$(call install,-e '.[mysql$(comma)mssql$(comma)oracle$(comma)duckdb$(comma)delta$(comma)iceberg$(comma)dev]')
 
 .venv-demo/.installed: pyproject.toml
-	$(call install,-e .)
+	$(call install,-e '.[duckdb]')
 
 .venv-peers/.installed: benchmarks/peers.txt
 	$(call install,-r $<)

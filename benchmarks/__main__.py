@@ -6,17 +6,19 @@ import signal
 import sys
 from pathlib import Path
 
-from . import cdc, files, generic, interfaces, loads, modes, report, shaping, split, verify
+from . import cdc, files, generic, interfaces, lakes, loads, modes, report, shaping, split, verify
 from .harness import Bench
 from .shapes import SHAPES
 
-MODULES = (loads, modes, shaping, files, interfaces, cdc, verify, generic, split)
+MODULES = (loads, modes, shaping, files, interfaces, cdc, lakes, verify, generic, split)
 JOBS = {job.__name__: job for module in MODULES for job in module.JOBS}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)}; by default, all")
 parser.add_argument("--shape", nargs="+", choices=SHAPES, metavar="SHAPE", help=f"any of {', '.join(SHAPES)}")
-parser.add_argument("--route", nargs="+", help="such as postgres-mariadb, sqlite-postgres or postgres-csv")
+parser.add_argument(
+    "--route", nargs="+", help="such as postgres-mariadb, sqlite-postgres, postgres-csv or postgres-delta"
+)
 parser.add_argument("--tool", nargs="+", help="such as ours or duckdb")
 parser.add_argument("--case", default="", help="only the cases with this in their title")
 parser.add_argument("--rows", type=int, default=1_000_000, help="of the reference table; the other shapes follow it")

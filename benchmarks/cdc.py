@@ -19,7 +19,7 @@ CONSTRAINTS = (
 )
 
 
-def _mixed(source, rows):
+def mixed_backlog(source, rows):
     """Transactions of 50 inserts, 40 updates and 10 deletes."""
     for n in range(rows * 6 // 1000):
         source.run(
@@ -96,13 +96,13 @@ def _subscribe(bench, source, target, last_change, has_arrived):
 def cdc(bench):
     ours, theirs = (partial(_trial, bench, tool) for tool in ("streams", "subscription"))
     trials = {
-        "ours": partial(ours, _mixed),
-        "Subscription": partial(theirs, _mixed),
-        "ours, from MariaDB": partial(ours, _mixed, "mariadb"),
+        "ours": partial(ours, mixed_backlog),
+        "Subscription": partial(theirs, mixed_backlog),
+        "ours, from MariaDB": partial(ours, mixed_backlog, "mariadb"),
     }
     bench.compare(f"CDC of {bench.rows * 6 // 10:,} changes into PostgreSQL", trials)
     for job, options in {
-        "CDC, with a second unique key and a foreign key": {"backlog": _mixed, "constraints": CONSTRAINTS},
+        "CDC, with a second unique key and a foreign key": {"backlog": mixed_backlog, "constraints": CONSTRAINTS},
         f"CDC of {bench.rows // 10:,} single-row transactions": {"backlog": _single_rows},
     }.items():
         trials = {"ours": partial(ours, **options), "Subscription": partial(theirs, **options)}

@@ -33,32 +33,49 @@ def _settings(conn_id):
     return json.loads(os.environ[f"AIRFLOW_CONN_{conn_id.upper()}"])
 
 
+def _lake_modules(format):
+    """Those of the lake engine, and of one of its formats."""
+    package = ROOT / "airflow_streams_provider"
+    paths = [*package.glob("engines/lake/[a-z]*.py"), *package.glob(f"engines/lake/{format}/[a-z]*.py")]
+    return {".".join(path.relative_to(package).with_suffix("").parts) for path in paths}
+
+
 def _import_what_runs(*ends):
+    from airflow_streams_provider.connections.registry import BY_TYPE
+
     modules = {"connections", "reports", "transfer.runner"}
     # Arrow imports the first, and Airflow the others, on first use.
     others = {"pandas", "airflow.sdk.execution_time.context", "airflow.sdk.execution_time.supervisor"}
     for end in ends:
-        if isinstance(end, dict):
+        if isinstance(end, dict) and end.get("format") == "delta":
+            modules |= _lake_modules("delta")
+            others |= {"airflow.sdk.io", "deltalake"}
+        elif isinstance(end, dict):
             modules |= {"engines.files.read", "engines.files.write", "engines.frames.frame", "engines.frames.duck"}
             others |= {"airflow.sdk.io", "pyarrow.parquet", "openpyxl"}
         else:
             kind = _settings(end)["conn_type"]
-            modules.add(f"engines.{_WITH_LOG_READER.get(kind, kind)}")
-            modules.add(f"engines.{kind}.connect")
-            others.add(f"airflow.providers.{kind}.hooks.{kind}")
+            engine = BY_TYPE[kind].engine
+            modules |= {f"engines.{_WITH_LOG_READER.get(kind, engine)}", f"engines.{engine}.connect"}
+            others.add(BY_TYPE[kind].hook.rpartition(".")[0])
+            if kind == "iceberg":
+                modules |= _lake_modules("iceberg")
+                others |= {"pyiceberg.catalog.sql", "pyiceberg.io.pyarrow"}
     for module in (*(f"airflow_streams_provider.{module}" for module in modules), *others):
         import_module(module)
 
 
-def streams(source, target, table=None, as_frame=False, by_phase=False, **options):
-    """Each end is a connection id, or the options of `Files`."""
-    from airflow_streams_provider import Files, Stream, Table
+def streams(source, target, table=None, as_frame=False, by_phase=False, schema=None, **options):
+    """Each end is a connection id, or the options of `Files`. `schema` is the target's."""
+    from airflow_streams_provider import Database, Files, Stream, Table
     from airflow_streams_provider.core.attempt import Attempt
     from airflow_streams_provider.core.job import Job
     from airflow_streams_provider.core.plan import Phase
 
     _import_what_runs(source, target)
     source, target = (Files(**end) if isinstance(end, dict) else end for end in (source, target))
+    if schema:
+        target = Database(target, schema=schema)
     if as_frame:
         source = import_module("pandas").read_parquet(source.path)
     if table:
@@ -102,7 +119,7 @@ def answer(*words):
 
 def contend(module, tool, **arguments):
     """The seconds, the peak megabytes above the imports, and the CPU seconds of a contender of this module."""
-    python = PEERS / "python" if tool in ("duckdb", "dlt") else sys.executable
+    python = PEERS / "python" if tool.startswith(("duckdb", "dlt")) else sys.executable
     spy = [PEERS / "py-spy", "record", "--format=raw", "--rate=200", "--output", os.environ.get(PROFILE), "--"]
     return answer(*(spy if PROFILE in os.environ else ()), python, "-m", module, tool, json.dumps(arguments))
 

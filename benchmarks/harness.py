@@ -93,6 +93,11 @@ class Bench(ExitStack):
         Stream(source=self.source("postgres", shape).id, target=db.id, schema_policy="ignore").run()
         return workload.analyze(db, shape.tables)
 
+    def expected(self, shape):
+        """The fingerprint of a whole copy."""
+        self.source("postgres", shape)
+        return self._expected[shape]
+
     def check(self, copy, shape=ORDERS):
         assert shape.fingerprint(copy) == self._expected[shape], "an unequal copy"
 

@@ -8,42 +8,53 @@ from pathlib import Path
 from .contenders import contend
 from .shapes import SHAPES
 
+IMPORTS = "from airflow_streams_provider import Database, Files, LoadOperator, Stream, StreamTaskGroup"
 DAGS = """
 from airflow.sdk import DAG
-from airflow_streams_provider import LoadOperator, StreamTaskGroup
+{imports}
 
 with DAG("operator"):
-    LoadOperator(task_id="load", source="{source}", target="{target}", schema_policy="fail_if_exists")
+    LoadOperator(task_id="load", {ends}, schema_policy="fail_if_exists")
 with DAG("group"):
-    StreamTaskGroup("load", source="{source}", target="{target}")
+    StreamTaskGroup("load", {ends})
 """
-SCRIPT = "from airflow_streams_provider import Stream; Stream(source='{source}', target='{target}').run()"
 AIRFLOW = ["env", "AIRFLOW__CORE__LOAD_EXAMPLES=False", sys.executable, "-m", "airflow"]
-COMMANDS = {
-    "`Stream.run()`": [sys.executable, "-c", SCRIPT],
-    "`airflow-streams copy`": [str(Path(sys.executable).with_name("airflow-streams")), "copy", "{source}", "{target}"],
-    "`LoadOperator`, in `airflow dags test`": [*AIRFLOW, "dags", "test", "operator"],
-    "`StreamTaskGroup`, in `airflow dags test`": [*AIRFLOW, "dags", "test", "group"],
-}
+INTERFACES = (
+    "`Stream.run()`",
+    "`airflow-streams copy`",
+    "`LoadOperator`, in `airflow dags test`",
+    "`StreamTaskGroup`, in `airflow dags test`",
+)
 
 
-def _trial(bench, shape, words):
+def time_command(bench, interface, source, target_in_python, target_in_shell):
     dags = bench.folder / "dags"
     if not dags.exists():
         dags.mkdir()
         subprocess.run([*AIRFLOW, "db", "migrate"], check=True, capture_output=True)
+    ends = f"source={source!r}, target={target_in_python}"
+    (dags / "dags.py").write_text(DAGS.format(imports=IMPORTS, ends=ends))
+    commands = (
+        [sys.executable, "-c", f"{IMPORTS}; Stream({ends}).run()"],
+        [str(Path(sys.executable).with_name("airflow-streams")), "copy", source, *target_in_shell],
+        [*AIRFLOW, "dags", "test", "operator"],
+        [*AIRFLOW, "dags", "test", "group"],
+    )
+    return contend("benchmarks.contenders", "Program", words=commands[INTERFACES.index(interface)])
+
+
+def _trial(bench, shape, interface):
     with bench.database("postgres", "target") as target:
-        ends = {"source": bench.source("postgres", shape).id, "target": target.id}
-        (dags / "dags.py").write_text(DAGS.format(**ends))
+        source = bench.source("postgres", shape).id
         bench.settle(target)
-        result = contend("benchmarks.contenders", "Program", words=[word.format(**ends) for word in words])
+        result = time_command(bench, interface, source, repr(target.id), [target.id])
         bench.check(target, shape)
         return result
 
 
 def interfaces(bench):
     for key in ("one_row", "orders"):
-        trials = {f"ours, {name}": partial(_trial, bench, SHAPES[key], words) for name, words in COMMANDS.items()}
+        trials = {f"ours, {name}": partial(_trial, bench, SHAPES[key], name) for name in INTERFACES}
         bench.compare(SHAPES[key].title, trials, once=trials, shape=key)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -59,23 +60,59 @@ def duckdb(source, target, tables, before=(), after=(), into=None):
     return work
 
 
-def dlt(source, target, tables, disposition="append", format="csv"):
-    """ConnectorX streams Arrow into several files, which are loaded side by side. dlt builds no key."""
+def duckdb_to_file(source, target, upserts):
+    """With its own scanner, and with no index. Of its ways to upsert, DELETE and INSERT is the fastest."""
+    connection = connect()
+    load = ["CREATE TABLE target.orders AS FROM source.orders"]
+    upsert = [
+        "CREATE TEMPORARY TABLE staged AS FROM source.orders",
+        "DELETE FROM target.orders WHERE id IN (SELECT id FROM staged)",
+        "INSERT INTO target.orders FROM staged",
+    ]
+
+    def work():
+        attach(connection, source=source)
+        for sql in (f"ATTACH '{target['path']}' AS target", "BEGIN", *(upsert if upserts else load), "COMMIT"):
+            connection.execute(sql)
+        connection.close()
+
+    return work
+
+
+def _import_dlt():
     os.environ |= {
         "RUNTIME__DLTHUB_TELEMETRY": "false",
         "DESTINATION__POSTGRES__CREDENTIALS__PASSWORD": "unused",  # it wants one even where the server does not
         "DATA_WRITER__FILE_MAX_ITEMS": "100000",
         "DATA_WRITER__DISABLE_COMPRESSION": "true",
     }
-    import connectorx  # noqa: F401
-    import dlt
-    import pandas  # noqa: F401
-    from dlt.sources.helpers.transform import add_row_hash_to_table
+    for module in ("connectorx", "pandas", "dlt.sources.sql_database"):
+        import_module(module)
+    return import_module("dlt")
+
+
+def _dlt_source(source, tables):
+    """ConnectorX streams Arrow into several files, which are loaded side by side."""
     from dlt.sources.sql_database import sql_database
     from sqlalchemy import Double
 
     def exact(of):  # by default it rounds MySQL's floats to nine decimals
         return Double() if isinstance(of, Double) else of
+
+    return sql_database(
+        _alchemy_url(source),
+        table_names=tables,
+        chunk_size=100_000,
+        backend="connectorx",
+        backend_kwargs={"conn": _url(source), "return_type": "arrow_stream"},
+        type_adapter_callback=exact,
+    )
+
+
+def dlt(source, target, tables, disposition="append", format="csv"):
+    """dlt builds no key."""
+    dlt = _import_dlt()
+    from dlt.sources.helpers.transform import add_row_hash_to_table
 
     if _settings(target)["conn_type"] == "postgres":
         destination, dataset = dlt.destinations.postgres(_url(target)), "public"
@@ -85,16 +122,7 @@ def dlt(source, target, tables, disposition="append", format="csv"):
     pipeline = dlt.pipeline("bench", mkdtemp(), destination=destination, dataset_name=dataset)
 
     def work():
-        reading = {"conn": _url(source), "return_type": "arrow_stream"}
-        rows = sql_database(
-            _alchemy_url(source),
-            table_names=tables,
-            chunk_size=100_000,
-            backend="connectorx",
-            backend_kwargs=reading,
-            type_adapter_callback=exact,
-        )
-        how = disposition
+        rows, how = _dlt_source(source, tables), disposition
         if disposition == "scd2":  # Arrow batches must be given a hash of each row
             how = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "row_hash"}
             for table in rows.resources.values():
@@ -102,6 +130,24 @@ def dlt(source, target, tables, disposition="append", format="csv"):
         pipeline.run(rows, write_disposition=how, loader_file_format=format)
 
     return work
+
+
+def dlt_to_lake(source, target, upserts):
+    """Its state stays beside the target, so that an upsert need not restore it from there."""
+    dlt = _import_dlt()
+    kind, path = target["kind"], Path(target["path"])
+    if kind == "duckdb":
+        import_module("duckdb")
+        destination, dataset, state = dlt.destinations.duckdb(str(path)), "main", path.parent / "state"
+        merge, options = {"disposition": "merge", "strategy": "delete-insert", "deduplicated": True}, {}
+    else:
+        import_module({"delta": "dlt.common.libs.deltalake", "iceberg": "dlt.common.libs.pyiceberg"}[kind])
+        destination, dataset, state = dlt.destinations.filesystem(path.as_uri()), "lake", path / "state"
+        merge, options = {"disposition": "merge", "strategy": "upsert"}, {"table_format": kind}
+    os.environ |= {"RESTORE_FROM_DESTINATION": "false", "LOAD__DELETE_COMPLETED_JOBS": "true"}
+    pipeline = dlt.pipeline("bench", str(state), destination=destination, dataset_name=dataset)
+    options |= {"write_disposition": merge if upserts else "append", "loader_file_format": "parquet"}
+    return lambda: pipeline.run(_dlt_source(source, ["orders"]), **options)
 
 
 def _program(*words):

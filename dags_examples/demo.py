@@ -26,3 +26,9 @@ with DAG("demo_changes"):
         ],
     )
 # [END changes]
+
+# [START duckdb]
+with DAG("demo_duckdb"):
+    # `analytics` is a duckdb connection. A path such as "shop.duckdb" works too.
+    StreamTaskGroup(group_id="shop", source="shop", target="analytics", verify_after=True)
+# [END duckdb]

@@ -1,4 +1,4 @@
-"""Runs dags_examples/demo.py under Airflow, on SQLite: a first load, a refused one, an upsert, and some changes."""
+"""Runs dags_examples/demo.py under Airflow: loads, an upsert and some changes on SQLite, and a copy into DuckDB."""
 
 import json
 import os
@@ -8,16 +8,21 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from textwrap import indent
+
+import duckdb
 
 ROOT = Path(__file__).resolve().parents[1]
 HOME = ROOT / ".demo"
 SHOP, DWH, LOG = HOME / "data/shop.db", HOME / "data/dwh.db", HOME / "demo.log"
+ANALYTICS = HOME / "data/analytics.duckdb"
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
     "AIRFLOW_HOME": str(HOME),
     "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags_examples/demo.py"),
     "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
     "AIRFLOW_CONN_SHOP": json.dumps({"conn_type": "sqlite", "host": str(SHOP)}),
     "AIRFLOW_CONN_DWH": json.dumps({"conn_type": "sqlite", "host": str(DWH)}),
+    "AIRFLOW_CONN_ANALYTICS": json.dumps({"conn_type": "duckdb", "host": str(ANALYTICS)}),
 }
 DATA = """
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
@@ -33,6 +38,9 @@ INSERT INTO customers VALUES (1002, 'Customer 1002');
 UPDATE customers SET name = 'The first customer' WHERE id = 1;
 DELETE FROM customers WHERE id = 1001;
 """
+BEST_CUSTOMERS = """SELECT name, count(*) AS orders, sum(cents) AS cents
+FROM orders JOIN customers ON customers.id = customer_id
+GROUP BY name ORDER BY 3 DESC, name LIMIT 3"""
 
 
 def airflow(*arguments: str, succeeds: bool = True) -> list[str]:
@@ -70,6 +78,14 @@ def rows(path: Path) -> list[list[object]]:
         return [db.execute(f"SELECT * FROM {table} ORDER BY id").fetchall() for table in ("customers", "orders")]
 
 
+def query_duckdb() -> None:
+    with duckdb.connect(ANALYTICS, read_only=True) as analytics, closing(sqlite3.connect(SHOP)) as shop:
+        answer = analytics.sql(BEST_CUSTOMERS)
+        print(indent(f"\n{BEST_CUSTOMERS}\n{answer}".rstrip(), "   "))
+        if answer.fetchall() != shop.execute(BEST_CUSTOMERS).fetchall():
+            sys.exit("DuckDB's answer differs from the source's.")
+
+
 def main() -> None:
     shutil.rmtree(SHOP.parent, ignore_errors=True)
     SHOP.parent.mkdir(parents=True)
@@ -85,7 +101,9 @@ def main() -> None:
     run_dag("4. Three more changes arrive as records, and are applied in order.", "demo_changes")
     if rows(SHOP) != rows(DWH):
         sys.exit("The target differs from the source.")
-    print(f"\nThe target equals the source. Airflow's own output is in {os.path.relpath(LOG)}.")
+    run_dag("5. The source is copied into DuckDB and verified, and a query runs on the copy.", "demo_duckdb")
+    query_duckdb()
+    print(f"\nBoth targets equal the source. Airflow's own output is in {os.path.relpath(LOG)}.")
 
 
 if __name__ == "__main__":

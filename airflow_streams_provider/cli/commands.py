@@ -4,7 +4,9 @@ from typing import Annotated, Any, cast
 
 import typer
 
+from ..core.files import Files
 from ..core.modes import WriteMode
+from ..core.places import Database
 from ..core.policies import SchemaPolicy
 from ..core.spec import Table
 from ..page.outcome import Command
@@ -26,6 +28,7 @@ app = typer.Typer(
 
 Html = Annotated[str | None, typer.Option(help="Also write the result as a page, to this file.", metavar="PATH")]
 File = Annotated[str, typer.Argument(help="A stream file, a load.yaml or a SeaTunnel job.", show_default=False)]
+Format = Annotated[str | None, typer.Option("--format", help="Of a target that is a path, such as delta or csv.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Moment = Annotated[str | None, typer.Option(help="For tables with a window: an ISO date or time.")]
 FullRefresh = Annotated[list[str] | None, typer.Option(help="Read this table afresh, and reset its cursor.")]
@@ -83,9 +86,7 @@ def copy(
     exclude: Annotated[list[str] | None, typer.Option(help="A name or pattern to leave out.")] = None,
     schema_policy: Annotated[str | None, typer.Option(help=", ".join(SchemaPolicy), show_default="the first")] = None,
     write_mode: Annotated[str | None, typer.Option(help=", ".join(WriteMode), show_default="the first")] = None,
-    file_format: Annotated[
-        str | None, typer.Option("--format", help="Of a target that is a path: delta, parquet, csv and so on.")
-    ] = None,
+    file_format: Format = None,
     source_schema: str | None = None,
     target_schema: str | None = None,
     option: Annotated[
@@ -128,6 +129,10 @@ def copy(
     execute("plan" if dry_run else "run", [stream], as_json=as_json, page_file=page_file)
 
 
+def _target(given: str, schema: str | None, file_format: str | None) -> Database | Files:
+    return resolve_place(given, "target", schema, **{"format": file_format} if file_format else {})
+
+
 @app.command()
 def status(
     where: Annotated[str, typer.Argument(metavar="FILE | [SOURCE] TARGET", help="A stream file, or connections.")],
@@ -136,6 +141,7 @@ def status(
         str | None, typer.Option(help="Only this stream. By default, all that write to the target.")
     ] = None,
     schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    file_format: Format = None,
     as_json: Json = False,
 ) -> None:
     """Show each table's last run, cursor and log position, from the target's ledger."""
@@ -144,7 +150,7 @@ def status(
         with using_airflow():
             tables = [table for stream in streams for table in stream.status()]
     else:
-        place = resolve_place(target or where, "target", schema)
+        place = _target(target or where, schema, file_format)
         with using_airflow():  # only the target is read, so any source will do
             tables = Stream(source=place, target=place).runner().status(None, name)
     if as_json:
@@ -159,6 +165,7 @@ def teardown(
     target: Annotated[str | None, typer.Argument(hidden=True)] = None,
     name: Annotated[str | None, typer.Option(help="The stream's name.")] = None,
     schema: Annotated[str | None, typer.Option(help="The target's schema that holds the ledger.")] = None,
+    file_format: Format = None,
     as_json: Json = False,
 ) -> None:
     """Release a CDC stream's slot and publication, and forget its position. The target's rows stay."""
@@ -166,7 +173,7 @@ def teardown(
         streams = read_streams(where, name=name)
     else:
         with as_usage_error():
-            places = {"source": resolve_place(where, "source"), "target": resolve_place(target, "target", schema)}
+            places = {"source": resolve_place(where, "source"), "target": _target(target, schema, file_format)}
             streams = [Stream(**places, mode="cdc", name=name)]
     with using_airflow():
         released = [what for stream in streams for what in stream.teardown()]
