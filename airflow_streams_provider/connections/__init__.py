@@ -1,6 +1,6 @@
 """From a connection id to an engine. Airflow's hooks open every connection."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..core.places import Database, Frame
 from ..core.selection import select_tables
 from ..core.spec import Query, StreamSpec, Table
 from ..engines.base import Source, Target
+from ..engines.storage.location import Location
 from .databases import engine_for, sqlite_path
 from .lookup import find_connection
 from .stores import locator, writer_of
@@ -41,10 +42,7 @@ def _untransformed_source(spec: StreamSpec) -> Callable[[], Source]:
     names = list(dict.fromkeys(table.name for table in spec.tables or ()))
     match spec.source:
         case Files() as files:
-            from ..engines.files.read import FilesSource
-
-            locate = locator(files)
-            return lambda: FilesSource(locate(), names)
+            return partial(_files_source, locator(files), names)
         case Frame(rows):
             from ..engines.frames.frame import FrameSource
 
@@ -53,6 +51,14 @@ def _untransformed_source(spec: StreamSpec) -> Callable[[], Source]:
             return _query_source(sql, inputs, names[0])
         case database:
             return engine_for(database)[0]
+
+
+def _files_source(locate: Callable[[], Location], names: Sequence[str]) -> Source:
+    from ..engines.files.read import FilesSource
+    from . import delta
+
+    location = locate()
+    return delta.source(location, names) or FilesSource(location, delta.read_delta_log, names)
 
 
 def _query_source(sql: str, inputs: Mapping[str, Any], table_name: str) -> Callable[[], Source]:
@@ -84,7 +90,11 @@ def target_for(place: Database | Files) -> Callable[[], Target]:
     """How to open a target. Nothing is connected yet."""
     if isinstance(place, Database):
         return engine_for(place)[1]
+    locate = locator(place)
+    if place.is_delta:
+        from . import delta
+
+        return lambda: delta.target(locate())
     from ..engines.files.write import FilesTarget
 
-    locate = locator(place)
     return lambda: FilesTarget(locate())

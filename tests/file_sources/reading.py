@@ -3,6 +3,7 @@
 from fsspec.implementations.local import LocalFileSystem
 
 from airflow_streams_provider import Files
+from airflow_streams_provider.connections.delta import read_delta_log
 from airflow_streams_provider.core.listing import Relation
 from airflow_streams_provider.core.schema import Column
 from airflow_streams_provider.core.table_request import TableRequest
@@ -14,7 +15,7 @@ from airflow_streams_provider.engines.values.arrow_types import TEXT
 
 def text_batches(path, **options):
     """The names, and the rows as they would go into columns of text."""
-    source = FilesSource(Location(Files(path, **options), LocalFileSystem(), str(path)))
+    source = FilesSource(Location(Files(path, **options), LocalFileSystem(), str(path)), read_delta_log)
     (table,) = source.table_names()
     names = source.column_names(TableRequest(source=Relation(table), target=table))
     return list(names), source.scan(table, [Column(name, TEXT) for name in names], Rejects())

@@ -152,12 +152,28 @@ def parts(tmp_path):
 
 
 def commit(save, version, *actions):
-    save("\n".join(map(json.dumps, actions)), f"t/_delta_log/{version:020}.json")
+    """Adds the fields that Delta requires, and that don't matter here."""
+    required = {
+        "add": {"partitionValues": {}, "size": 1, "modificationTime": 0, "dataChange": True},
+        "remove": {"dataChange": True},
+        "protocol": {"minWriterVersion": 2},
+        "metaData": {"id": "t", "format": {"provider": "parquet", "options": {}}, "configuration": {}},
+    }
+    if version == 0 and "protocol" not in actions[0]:
+        actions = ({"protocol": {"minReaderVersion": 1}}, *actions)
+    whole = [{kind: required[kind] | fields for kind, fields in action.items()} for action in actions]
+    save("\n".join(map(json.dumps, whole)), f"t/_delta_log/{version:020}.json")
+
+
+def with_features(*names):
+    listed = {"readerFeatures": names, "writerFeatures": names}
+    return {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **listed}}
 
 
 def schema(**types):
-    fields = [{"name": name, "type": of} for name, of in types.items()]
-    return {"metaData": {"schemaString": json.dumps({"type": "struct", "fields": fields})}}
+    fields = [{"name": name, "type": of, "nullable": True, "metadata": {}} for name, of in types.items()]
+    columns = json.dumps({"type": "struct", "fields": fields})
+    return {"metaData": {"schemaString": columns, "partitionColumns": ["p"] if "p" in types else []}}
 
 
 def test_a_delta_table_has_the_columns_and_types_of_its_log(pg, save, parts, tmp_path):
@@ -178,7 +194,7 @@ def test_a_delta_table_has_the_columns_and_types_of_its_log(pg, save, parts, tmp
     for file in files:  # as VACUUM does
         (tmp_path / "t" / file["path"]).unlink()
     assert read_text(tmp_path) == [list(columns)]
-    commit(save, 3, schema(v="variant"))
+    commit(save, 3, with_features("variantType"), schema(v="variant"))
     with pytest.raises(ConfigError, match="Delta table with the type variant"):
         read_text(tmp_path / "t")
 
@@ -190,10 +206,10 @@ def test_a_delta_table_is_read_through_its_log(save, parts, tmp_path):
     commit(save, 1, {"remove": old}, {"add": new})
     for path in ("", "t", "t/**/*.parquet", "t/p=a%20b"):
         assert read_text(tmp_path / path) == [["v", "p"], ["new", "a b"]]
-    commit(save, 2, {"add": {"path": "gone.parquet"}})
+    commit(save, 2, {"add": {"path": "gone.parquet", "partitionValues": {"p": "a"}}})
     with pytest.raises(StreamError, match=r"gone\.parquet is missing"):
         read_text(tmp_path / "t")
-    commit(save, 2, {"protocol": {"minReaderVersion": 3, "readerFeatures": ["deletionVectors"]}})
+    commit(save, 2, with_features("deletionVectors"))
     with pytest.raises(ConfigError, match="Delta table with deletionVectors"):
         read_text(tmp_path / "t")
     (tmp_path / f"t/_delta_log/{0:020}.json").unlink()

@@ -22,14 +22,16 @@ from ..values.arrow_types import type_of, widest
 from .readers.base import MAX_COLUMNS
 from .readers.discovery import File, find_tables
 from .readers.table_file import TableFile
+from .readers.table_logs import ReadDeltaLog
 from .readers.text.inference import Inference, are_plain_digits, column_values
 
 
 class FilesSource(BatchSource):
-    def __init__(self, location: Location, names: Sequence[str] = ()) -> None:
+    def __init__(self, location: Location, read_delta_log: ReadDeltaLog, names: Sequence[str] = ()) -> None:
         """`names` are the tables that the user named."""
         super().__init__()
         self._location = location
+        self._read_delta_log = read_delta_log
         self._names = names
         self._table_files: dict[TableName, list[TableFile]] = {}
         self._columns: dict[TableName, list[str]] = {}
@@ -37,7 +39,7 @@ class FilesSource(BatchSource):
     @cached_property
     def _tables(self) -> dict[TableName, list[File]]:
         tables = {}
-        for name, files in find_tables(self._location, self._names, self.warnings).items():
+        for name, files in find_tables(self._location, self._names, self.warnings, self._read_delta_log).items():
             # Only in a name that the user gave does a dot set off a schema.
             table = table_name(name) if name in self._names else TableName("", name)
             tables[table] = files

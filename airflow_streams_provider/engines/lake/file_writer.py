@@ -25,6 +25,7 @@ MAX_FILE_ROWS = 2**17
 MAX_FILE_BYTES = 16 * 2**20  # before compression
 _QUEUED_BATCHES: Final = 4
 _LONGEST_FOLDER_WORD: Final = 40
+_READ_AS_NULL: Final = {"delta": ("", "__HIVE_DEFAULT_PARTITION__")}  # partition values, by format
 _NULL: Final = "*"  # which `quote` never returns
 
 
@@ -82,6 +83,13 @@ class _FileWriter:
     def _write_file(self, labels: list[str | None], rows: pa.Table) -> DataFile:
         self._check_cancelled()
         layout = self._layout
+        for level, label in zip(self._partitions, labels, strict=True):
+            if label in _READ_AS_NULL.get(layout.table.engine, ()):
+                raise DataError(
+                    f"{layout.table.name}: a row has {label!r} in column {level.column.name!r}, and as the value of a "
+                    "partition that would be read as NULL.",
+                    remedies=["correct the value", "partition by another column"],
+                )
         folder = "/".join(filter(None, [layout.data_folder, *map(_folder_name, self._partitions, labels)]))
         if folder not in self._changed_folders:
             made = layout.store.make_folder(folder)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Final, Self
+from uuid import uuid4
 
 from fsspec import AbstractFileSystem
 
@@ -15,6 +16,7 @@ from ...core.errors import ConfigError, TransientError
 from .object_copy import copy_on_azure, copy_on_s3
 
 IDLE_SECONDS = 30.0  # a server may have closed a connection that was idle for this long
+PARTIAL_PREFIX: Final = ".streams-"  # starts the name of a file that is about to take its real name
 _CLOUD_STORES: Final = {"s3", "abfs", "gs"}  # which have buckets and conditional writes
 _VERSION_FIELDS: Final = ("size", "mtime", "modify", "ino", "ETag", "LastModified", "etag", "generation")
 _LIST_TRIES: Final = 10
@@ -134,6 +136,10 @@ class Store:
             return bytes(self._fs.cat_file(self.full(path)))
         return None
 
+    def open(self, path: str) -> Any:
+        """A binary file to read from."""
+        return self._fs.open(self.full(path), "rb")
+
     def write(self, path: str, data: bytes) -> None:
         self._fs.pipe_file(self.full(path), data)
 
@@ -157,6 +163,61 @@ class Store:
             if getattr(error, "errno", None) != errno.ENOSYS:  # some S3 servers answer with NotImplemented
                 raise
             self.write(path, data)
+
+    @property
+    def creates_exclusively(self) -> bool:
+        return self._is_local or self._is_cloud
+
+    def create_exclusively(self, path: str, data: bytes) -> bool:
+        """Creates a whole file in one step. Returns False if another is there, however close the race."""
+        try:
+            if self._is_local:
+                with self._beside(path, data) as partial:
+                    os.link(self.full(partial), self.full(path))
+                _fsync_folder(posixpath.dirname(self.full(path)))
+            else:
+                self._fs.pipe_file(self.full(path), data, mode="create")
+        except Exception:  # the client may have sent it twice, after the first answer was lost
+            if (found := self.read(path)) is None:
+                raise
+            return found == data
+        return True
+
+    def require_exclusive_creation(self) -> None:
+        """Tries it out, since some disks have no hard links, and some servers that speak S3 ignore the condition."""
+        probe = f"_streams-probe-{uuid4().hex}"
+        try:
+            works = self.create_exclusively(probe, b"1") and not self.create_exclusively(probe, b"2")
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM):
+                raise
+            works = False
+        finally:
+            self.remove(probe)
+        if not works:
+            raise ConfigError(
+                f"{self._root}: this store can't create a file only if it is missing, so one commit could overwrite "
+                "another. Use a disk with hard links, or a server with conditional writes."
+            )
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Writes a file so that a reader sees either the old content or the new."""
+        if not self.has_folders:
+            self.write(path, data)
+            return
+        with self._beside(path, data) as partial:
+            self.move(partial, path)
+
+    @contextmanager
+    def _beside(self, path: str, data: bytes) -> Iterator[str]:
+        """A hidden file in the same folder, for as long as the block lasts."""
+        partial = posixpath.join(posixpath.dirname(path), f"{PARTIAL_PREFIX}{uuid4().hex}.tmp")
+        try:
+            with self.creating(partial) as file:
+                file.write(data)
+            yield partial
+        finally:
+            self.remove(partial)
 
     @contextmanager
     def creating(self, path: str) -> Iterator[BinaryIO]:

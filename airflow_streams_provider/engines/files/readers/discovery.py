@@ -20,7 +20,7 @@ from ....core.files import FORMATS, Files, split_extensions
 from ....core.hidden_values import without_covered_folders
 from ...storage.location import Location, reaching
 from ..manifest import Export, find_export
-from .delta_log import DELTA_LOG, delta_tables
+from .table_logs import DELTA_LOG, ReadDeltaLog, delta_folders
 from .xz import XzReader
 
 EMPTY_TABLE: Final = "empty"  # the "format" of a Delta log that represents a table with no files
@@ -92,7 +92,9 @@ class File:
             yield stream
 
 
-def find_tables(location: Location, names: Sequence[str], warnings: list[str]) -> dict[str, list[File]]:
+def find_tables(
+    location: Location, names: Sequence[str], warnings: list[str], read_log: ReadDeltaLog
+) -> dict[str, list[File]]:
     """The files of each table, by the table's name. Appends to `warnings`.
 
     `names` are the tables that the user named. If the path holds one table, it gets the one name given.
@@ -109,14 +111,16 @@ def find_tables(location: Location, names: Sequence[str], warnings: list[str]) -
         wildcard = None if fs.isdir(path) else _WILDCARD.search(path)
 
     if wildcard is None:
-        files = _data_files(location, path, warnings, is_glob=False)
+        files = _data_files(location, path, warnings, read_log, is_glob=False)
         return _tables_of_folder(location, files, names, warnings)
     root = path[: wildcard.start()].rpartition("/")[0]
-    files = _data_files(location, root, warnings, is_glob=True)
+    files = _data_files(location, root, warnings, read_log, is_glob=True)
     return _one_table(_glob_stem(path) or _folder_name(root), files.values(), names)
 
 
-def _data_files(location: Location, root: str, warnings: list[str], *, is_glob: bool) -> dict[str, File]:
+def _data_files(
+    location: Location, root: str, warnings: list[str], read_log: ReadDeltaLog, *, is_glob: bool
+) -> dict[str, File]:
     """The files to read in the location's folder or glob, by their paths relative to `root`."""
     fs, path = location.fs, location.path
     with reaching(location.shown(path)):
@@ -134,7 +138,7 @@ def _data_files(location: Location, root: str, warnings: list[str], *, is_glob: 
             files[relative] = _file(location, found, relative)
         else:
             unread.append(without_covered_folders(relative))
-    files = _apply_delta_logs(location, root, files, paths, is_glob=is_glob)
+    files = _apply_delta_logs(location, root, files, paths, read_log, is_glob=is_glob)
 
     if not files:
         remedy = f"Set format to read {unread[0]}." if unread else "Check the path, and that the file has arrived."
@@ -160,7 +164,13 @@ def _is_data(path: str, format_option: str | None) -> bool:
 
 
 def _apply_delta_logs(
-    location: Location, root: str, files: Mapping[str, File], listed: Collection[str], *, is_glob: bool
+    location: Location,
+    root: str,
+    files: Mapping[str, File],
+    listed: Collection[str],
+    read_log: ReadDeltaLog,
+    *,
+    is_glob: bool,
 ) -> dict[str, File]:
     """The files, without those that a Delta table's log has removed or never added.
 
@@ -171,20 +181,20 @@ def _apply_delta_logs(
     logs: set[str] = set()
     if not is_glob:
         logs = {folder for folder in map(posixpath.dirname, listed) if folder.endswith(f"/{DELTA_LOG}")}
-    for folder, table in delta_tables(location, root, parquet | logs).items():
-        missing = [path for path in table.files if path.startswith(f"{root}/") and path not in parquet]
+    for folder in delta_folders(location, root, parquet | logs):
+        columns, logged = read_log(location, folder)
+        missing = [path for path in logged if path.startswith(f"{root}/") and path not in parquet]
         if missing and not is_glob:
             raise NothingFound(f"{location.shown(missing[0])} is missing, and its table's log lists it. Restore it.")
         for relative, file in files.items():
-            if file.path in table.files:
-                partitions = {**file.partitions, **table.files[file.path]}
-                current[relative] = replace(file, partitions=partitions, logged_columns=table.columns)
+            if file.path in logged:
+                current[relative] = replace(file, partitions=logged[file.path], logged_columns=columns)
             elif file.path.startswith(f"{folder}/"):
                 current.pop(relative, None)
         log = f"{folder}/{DELTA_LOG}"
-        if not table.files and log in logs:
+        if not logged and log in logs:
             relative = log.removeprefix(root).lstrip("/")
-            current[relative] = File(location, log, EMPTY_TABLE, None, {}, logged_columns=table.columns)
+            current[relative] = File(location, log, EMPTY_TABLE, None, {}, logged_columns=columns)
     return current
 
 
