@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import Any, Final
 
 from airflow.sdk import Connection
+from airflow.sdk.log import mask_secret
 
 from ..core.errors import ConfigError
 from ..core.places import Database
 from ..core.secrecy import holds_password, shown
 from ..engines.sql.connecting import ConnectionData, Openers, database_file
+from ..engines.storage.location import hide_in_errors, secrets_in
 from .lookup import find_connection, is_protected
 from .registry import BY_TYPE, REGISTRATIONS, SCHEMES, Registration
 
@@ -30,6 +32,10 @@ def engine_for(database: Database) -> Openers:
     registered = BY_TYPE.get(connection.conn_type)
     if registered:
         _refuse_misplaced_password(connection, registered)
+        if registered.has_secret_extras:
+            for secret in secrets_in({**connection.extra, "password": connection.password}):
+                mask_secret(secret)
+                hide_in_errors(secret)
     if connection.uses_only_standard_sql:
         return _generic_openers(connection)
     if registered is None:

@@ -11,13 +11,8 @@ from airflow.sdk.log import mask_secret
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ...core.errors import ConfigError, suggest
-from ...engines.storage.location import hide_in_errors
+from ...engines.storage.location import hide_in_errors, secrets_in
 from ..lookup import is_protected
-
-_SECRET_NAME: Final = re.compile(r"secret|pass(word|phrase)|token|credential|connection_string|key$", re.IGNORECASE)
-_PUBLIC_NAMES: Final = ("host_key",)
-# A password in a URL, a shared access signature, and the key in an Azure connection string.
-_SECRET_PART: Final = re.compile(r"://[^/:@]*:(?P<password>[^/]+)@|\b(?:sig|AccountKey)=(?P<key>[^&;]+)", re.IGNORECASE)
 
 
 def _from_json(value: Any) -> Any:
@@ -79,7 +74,7 @@ class Account:
         # Airflow's form stores the fields that were left empty, and once put the connection's type before each name.
         prefix = f"extra__{connection.conn_type}__"
         extra = {name.removeprefix(prefix): value for name, value in stored.items() if value not in (None, "")}
-        for secret in _secrets({"password": connection.password, "host": connection.host, "extra": extra}):
+        for secret in secrets_in({"password": connection.password, "host": connection.host, "extra": extra}):
             mask_secret(secret)
             hide_in_errors(secret)
         return cls(
@@ -107,14 +102,3 @@ class Account:
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(f"Connection {self.conn_id!r}: {message}" if self.conn_id else message)
-
-
-def _secrets(values: dict[str, Any]) -> Iterator[str]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _secrets(value)
-        elif isinstance(value, str) and value:
-            if _SECRET_NAME.search(name) and name not in _PUBLIC_NAMES:
-                yield value
-            for found in _SECRET_PART.finditer(value):
-                yield found["password"] or found["key"]

@@ -1,6 +1,7 @@
 """Where files are: a path on any file system that fsspec reaches."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from traceback import format_exception
@@ -11,6 +12,12 @@ from ...core.errors import ConfigError, StreamError, TransientError
 from ...core.files import Files
 from ...core.hidden_values import without_covered_folders
 
+_SECRET_NAME: Final = re.compile(
+    r"secret|pass(word|phrase)|token|credential|authorization|connection.string|key$", re.IGNORECASE
+)
+_PUBLIC_NAMES: Final = ("host_key", "token-refresh-enabled", "token-exchange-enabled")
+# A password in a URL, a shared access signature, and the key in an Azure connection string.
+_SECRET_PART: Final = re.compile(r"://[^/:@]*:(?P<password>[^/]+)@|\b(?:sig|AccountKey)=(?P<key>[^&;]+)", re.IGNORECASE)
 _secrets: Final[set[str]] = set()
 
 
@@ -27,6 +34,19 @@ class Location:
         return self.origin + without_covered_folders(path)
 
 
+def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from secrets_in(value)
+        elif isinstance(value, str) and value:
+            if _SECRET_NAME.search(name) and name not in _PUBLIC_NAMES:
+                yield value
+                if name == "credential" and (secret := value.partition(":")[2]):  # an Iceberg catalog's id:secret
+                    yield secret
+            for found in _SECRET_PART.finditer(value):
+                yield found["password"] or found["key"]
+
+
 def hide_in_errors(secret: str) -> None:
     """Masks a secret in store errors from now on. A client may quote what it sent, such as a signed URL."""
     _secrets.update((secret, quote(secret, safe=""), unquote(secret), repr(secret)[1:-1]))
@@ -41,12 +61,12 @@ def reaching(place: str) -> Iterator[None]:
         raise
     except Exception as error:  # each store's client has errors of its own
         trace = "".join(format_exception(error))
-        shows_secret = _without_secrets(trace) != trace
+        shows_secret = without_secrets(trace) != trace
         raise _as_stream_error(error, place) from (None if shows_secret else error)
 
 
 def _as_stream_error(error: Exception, place: str) -> StreamError:
-    reason = without_covered_folders(_without_secrets(str(error)))
+    reason = without_covered_folders(without_secrets(str(error)))
     if isinstance(error, PermissionError):
         return ConfigError(f"{place}: access is denied ({reason}). Check the connection and its rights.")
     if isinstance(error, ConnectionError | TimeoutError):
@@ -57,7 +77,7 @@ def _as_stream_error(error: Exception, place: str) -> StreamError:
     return StreamError(f"{place}: {type(error).__name__}: {reason}")
 
 
-def _without_secrets(text: str) -> str:
+def without_secrets(text: str) -> str:
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

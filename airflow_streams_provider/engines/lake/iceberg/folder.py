@@ -1,0 +1,76 @@
+"""A table's folder, reached with the settings and credentials that the catalog gives for it."""
+
+import re
+from typing import Any, Final
+
+from pyiceberg.io.fsspec import FsspecFileIO
+from pyiceberg.table import Table
+
+from ....core.errors import ConfigError
+from ...storage.location import hide_in_errors, secrets_in
+from ...storage.store import Store
+
+_URL: Final = re.compile(r"(?:(?P<scheme>[a-zA-Z][a-zA-Z0-9]*):(?://(?P<authority>[^/]*))?)?(?P<path>.*)", re.DOTALL)
+_STORE_OF_SCHEME: Final = {
+    "file": "file",
+    "s3": "s3",
+    "s3a": "s3",
+    "s3n": "s3",
+    "abfs": "abfs",
+    "abfss": "abfs",
+    "gs": "gs",
+    "gcs": "gs",
+}
+
+
+class UncachedFileIO(FsspecFileIO):
+    """It keeps no listings of folders, in which another writer's new files would be missing."""
+
+    def get_fs(self, scheme: str, hostname: str | None = None) -> Any:
+        fs = super().get_fs(scheme, hostname)
+        fs.dircache.use_listings_cache = False
+        return fs
+
+
+class TableFolder:
+    """Translates between the URLs in a table's metadata and the paths of its `Store`."""
+
+    def __init__(self, table: Table, location: str | None = None) -> None:
+        self.location = location or table.location().rstrip("/")
+        own = table.properties
+        for secret in secrets_in({name: value for name, value in table.io.properties.items() if name not in own}):
+            hide_in_errors(secret)
+        self._scheme, self._account, self._root = _split(self.location)
+        if self._scheme not in _STORE_OF_SCHEME:
+            raise ConfigError(
+                f"{'.'.join(table.name())} lies on {self._scheme}://, which is not supported. Use a warehouse on one "
+                f"of: {', '.join(_STORE_OF_SCHEME)}."
+            )
+        self.io = table.io if isinstance(table.io, UncachedFileIO) else UncachedFileIO(dict(table.io.properties))
+        root = self._root if self._scheme == "file" else self._root.removeprefix("/")
+        self.store = Store(self.io.get_fs(self._scheme, self._account or None), root)
+
+    def url(self, path: str) -> str:
+        return f"{self.location}/{path}"
+
+    def path(self, url: str) -> str:
+        """Relative to the folder, or else with a leading slash."""
+        if url.startswith(f"{self.location}/"):
+            return url[len(self.location) :].lstrip("/")
+        return _split(url)[2].removeprefix(f"{self._root}/")
+
+    def reaches(self, url: str) -> bool:
+        """Whether the file is on the same store as the folder."""
+        if url.startswith(f"{self.location}/"):
+            return True
+        scheme, account, _ = _split(url)
+        return (_STORE_OF_SCHEME.get(scheme), account) == (_STORE_OF_SCHEME[self._scheme], self._account)
+
+
+def _split(url: str) -> tuple[str, str, str]:
+    """The scheme, the host of an Azure account, and the path from the bucket on. Iceberg escapes nothing in a URL."""
+    found = _URL.fullmatch(url)
+    assert found
+    scheme = (found["scheme"] or "file").lower()
+    bucket, _, account = (found["authority"] or "").partition("@")
+    return scheme, account, (f"/{bucket}" if bucket else "") + found["path"]

@@ -1,0 +1,129 @@
+"""One version of an Iceberg table."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cached_property, lru_cache
+from typing import Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.manifest import DataFileContent, ManifestEntry
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table, TableProperties
+from pyiceberg.types import NestedField
+
+from ....core.schema import TableName, TableSchema
+from ..catalog import DataFile, Layout
+from .definition import described
+from .errors import reaching_catalog
+from .features import data_folder, why_unreadable, why_unwritable
+from .folder import TableFolder
+from .manifests import Entries, deletes_by_file, manifests_of, read_entries
+from .partitions import labels_of, levels_of
+from .scalars import has_text
+from .statistics import FileStatistics
+from .types import IcebergTypes
+
+TOKEN: Final = "streams.commit"  # a property of the table, and an entry in the summary of each snapshot of ours
+
+
+class IcebergTable:
+    """Its manifests are read when its files are first needed."""
+
+    def __init__(self, name: TableName, table: Table, types: IcebergTypes, known: Entries) -> None:
+        """`known` holds the manifests of the version that was read last, and is shared with later ones."""
+        self.table = table
+        self.metadata = table.metadata
+        self.folder = TableFolder(table)
+        self.identity = str(self.metadata.table_uuid)
+        self.version = table.metadata_location
+        self.schema, arrow_schema = described(name, self.metadata, types)
+        folder = self.folder
+        self.layout = Layout(
+            self.schema, folder.store, data_folder(self.metadata, folder), arrow_schema, folder.location
+        )
+        self._known = known
+        self._positions_in = lru_cache(maxsize=16)(self._read_positions)
+
+    @property
+    def token(self) -> int | None:
+        token = self.metadata.properties.get(TOKEN)
+        return int(token) if token else None
+
+    @property
+    def retention(self) -> timedelta | None:
+        main = self.metadata.refs.get("main")
+        age = (main and main.max_snapshot_age_ms) or self.metadata.properties.get(TableProperties.MAX_SNAPSHOT_AGE_MS)
+        return timedelta(milliseconds=min(int(age), 10**13)) if str(age).isdigit() and age else None
+
+    @cached_property
+    def entries(self) -> Entries:
+        with reaching_catalog(f"The Iceberg table {self.schema.name}"):
+            io = self.folder.io
+            entries = read_entries(manifests_of(self.metadata.current_snapshot(), io), io, self._known)
+        self._known.clear()
+        self._known.update(entries)
+        return entries
+
+    @cached_property
+    def data(self) -> Mapping[str, ManifestEntry]:
+        """The entry of each data file, by its path."""
+        return {
+            self.folder.path(entry.data_file.file_path): entry
+            for entries in self.entries.values()
+            for entry in entries
+            if entry.data_file.content is DataFileContent.DATA
+        }
+
+    @cached_property
+    def deletes(self) -> Mapping[str, list[ManifestEntry]]:
+        return deletes_by_file(entry for entries in self.entries.values() for entry in entries)
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        schema = self.metadata.schema()
+        fields = fields_with_text(self.schema, schema)
+        levels = {spec.spec_id: levels_of(spec, schema) for spec in self.metadata.partition_specs}
+        files = []
+        for path, entry in sorted(self.data.items(), key=lambda item: (item[1].sequence_number or 0, item[0])):
+            file = entry.data_file
+            labels = labels_of(file.partition, levels[file.spec_id])
+            files.append(
+                DataFile(path, file.record_count, file.file_size_in_bytes, labels, FileStatistics(file, fields))
+            )
+        return files
+
+    @cached_property
+    def unreadable(self) -> str | None:
+        data = [entry.data_file for entry in self.data.values()]
+        return why_unreadable(self.metadata, self.folder, data, self.deletes)
+
+    @cached_property
+    def unwritable(self) -> str | None:
+        return why_unwritable(self.metadata, self.folder, self.schema) or self.unreadable
+
+    def deleted_rows(self, file: DataFile) -> pa.Array | None:
+        if not self.deletes or file.path not in self.data:
+            return None
+        url = self.data[file.path].data_file.file_path
+        with reaching_catalog(f"The Iceberg table {self.schema.name}"):
+            sources = (self._positions_in(entry.data_file.file_path) for entry in self.deletes.get(url, ()))
+            found = [chunk for positions in sources for chunk in positions.get(url, ())]
+        return pa.array(np.unique(np.concatenate(found)), pa.int64()) if found else None
+
+    def _read_positions(self, url: str) -> Mapping[str, list[pa.Array]]:
+        """The rows that one delete file deletes, by the URL of their data file."""
+        found = defaultdict(list)
+        with self.folder.io.new_input(url).open() as stream:
+            for batch in pq.ParquetFile(stream).iter_batches(columns=["file_path", "pos"]):
+                grouped = pa.table(batch).group_by("file_path", use_threads=False).aggregate([("pos", "list")])
+                for data_url, positions in zip(grouped["file_path"], grouped["pos_list"], strict=True):
+                    found[data_url.as_py()].append(positions.values)
+        return dict(found)
+
+
+def fields_with_text(table: TableSchema, schema: Schema) -> dict[str, NestedField]:
+    """The fields whose statistics we can read and write, by name."""
+    return {field.name: field for field in schema.fields if has_text(table.by_name[field.name], field.field_type)}
