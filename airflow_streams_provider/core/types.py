@@ -122,6 +122,11 @@ def is_list(of: DataType) -> bool:
     return of.base == "list" and of.element is not None
 
 
+def without_list(of: DataType) -> DataType:
+    """For a target that has no lists, in which a list is written as JSON."""
+    return DataType(Kind.JSON, of.native) if is_list(of) else of
+
+
 def list_element(of: DataType) -> DataType | None:
     """The type of the elements of a list, or of an array that can become one. None for any other type."""
     element = of.members[0] if of.base == "array" and of.members else of.element

@@ -206,7 +206,7 @@ def test_a_link_out_of_the_root_is_refused(db, local, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "later release"), ({"files": {"t/../x": 1}}, "damaged")]
+    ("change", "message"), [({"format": 3}, "later release"), ({"files": {"t/../x": 1}}, "damaged")]
 )
 def test_a_manifest_that_cannot_be_trusted_is_refused(db, local, change, message):
     run(db, files(local))

@@ -105,6 +105,30 @@ _POSTGRES = {
     "timestamptz[]": _q('{"2024-01-01 00:00+05",infinity}'),
 }
 
+# PostgreSQL's arrays that are lists: they have one dimension, which starts at 1.
+ARRAYS = {
+    "integer[]": _q("{}|{1,NULL,-2147483648}"),
+    "text[]": _q('{"",NULL,"NULL","a\\\\b","\t","{\\"a\\",}",é😀}|{NULL}'),
+    "varchar(2)[]": _q('{"a "}'),
+    "boolean[]": _q("{t,f,NULL}"),
+    "bigint[]": _q("{9223372036854775807}"),
+    "numeric(12,8)[]": _q("{0.00000001,-9999.99999999,0}"),
+    "numeric[]": _q("{1.10,NaN,-Infinity,1e40}"),
+    "real[]": _q("{0.1,1e-45,3.4028234e38,NaN,-Infinity,1e6}"),
+    "double precision[]": _q("{0.1,5e-324,1e15,123456789.5,-0,0.00001}"),
+    "bytea[]": _q('{"\\\\x00ff","\\\\x",NULL}'),
+    "date[]": _q("{0001-01-01,9999-12-31}"),
+    "time[]": _q("{00:00:00,23:59:59.999999,12:00:00.5}"),
+    "timestamp[]": _q('{"0001-01-01 00:00:00","2024-01-01 00:00:00.25"}'),
+    "timestamptz[]": _q('{"2024-01-01 00:00+05",NULL,"2024-01-01 00:00:00.12+00"}'),
+    "interval[]": _q('{"1 mon -1 day 00:00:00.000001",-00:30:00}'),
+    "uuid[]": _q("{123e4567-e89b-12d3-a456-426614174000,NULL}"),
+    "jsonb[]": _q('{"{\\"a\\": [1, null]}","\\"b\\"",NULL,1.50}'),
+    "bit(3)[]": _q("{001,110}"),
+    "inet[]": _q("{10.0.0.1,::1/64}"),
+    "int4range[]": _q('{"[1,3)",empty}'),
+}
+
 
 def _backslashed(literals):
     return [literal.replace("\\", "\\\\") for literal in literals]

@@ -16,7 +16,7 @@ from ...core.partitions import Partition, partitions
 from ...core.remedies import Remedy
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
-from ...core.types import DataType, Kind, Trait
+from ...core.types import DataType, Kind, Trait, is_list
 from ..values.forms import MAX_DIGITS
 from .encoders import Delimited, Encoder, Json, Parquet, Unquoted
 from .types import map_type, parse_type
@@ -110,7 +110,8 @@ class FilesDialect:
         columns = []
         for column in draft.table.columns:
             chosen = draft.types.get(column.name)
-            columns.append(Column(column.name, parse_type(chosen) if chosen else map_type(column.type)))
+            of = parse_type(chosen) if chosen else map_type(column.type, has_lists=self.format == "parquet")
+            columns.append(Column(column.name, of))
         table = TableSchema(draft.table.name, self.engine, tuple(columns), loose=draft.table.loose)
         table = replace(table, partition_by=draft.table.partition_by)
         return replace(table, options=self.layout(table))
@@ -133,7 +134,9 @@ class FilesDialect:
 
     def _changed_type(self, table: TableName, source: Column, written: DataType) -> Iterator[Finding]:
         named = f"Column {source.name!r} ({source.type.native[:60]})"
-        if source.type.kind is Kind.OTHER or Trait.ANY in source.type.traits:
+        is_listed = is_list(source.type) or is_list(written)
+        written = written.element or written
+        if (source.type.kind is Kind.OTHER and not is_listed) or Trait.ANY in source.type.traits:
             problem = f"{named} has no counterpart in a file, and is written as its {written}."
             yield warning("type_as_text", table, problem, column=source.name)
         elif written.kind is Kind.DECIMAL and not written.precision and self.format == "parquet":

@@ -14,12 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.schema import Column
-from ...core.types import NUMBERS, DataType, Kind
+from ...core.types import NUMBERS, DataType, Kind, is_list
 from ..values.conversion_errors import reject
-from ..values.forms import as_text, join, stored_type, to_hex, value_bytes
+from ..values.forms import as_text, as_typed, join, stored_type, to_hex, value_bytes
 from ..values.stored import to_stored
 from ..values.text_format import (
     JSON_ESCAPES,
+    JSON_NUMBER,
     NEVER_ESCAPED,
     Cell,
     Spelling,
@@ -33,7 +34,6 @@ from ..writing.partitioning import in_groups
 
 ROW_GROUP_BYTES: Final = 16 * 2**20
 _NO_ROW_LIMIT: Final = 2**62
-_JSON_NUMBER: Final = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$"
 _DOUBLE_QUOTES: Final = ('"', '"')
 
 
@@ -77,7 +77,7 @@ def spelled(array: pa.Array, of: DataType) -> pa.Array:
 def _json_number(array: pa.Array, of: DataType) -> pa.Array:
     """JSON has no NaN or infinity, so these become strings."""
     text = spelled(array, of)
-    is_number = pc.match_substring_regex(text, _JSON_NUMBER)
+    is_number = pc.match_substring_regex(text, JSON_NUMBER)
     return pc.if_else(is_number, text, join('"', text, '"')) if is_number.false_count else text
 
 
@@ -202,7 +202,8 @@ class Parquet:
 
     def encode(self, arrays: Sequence[pa.Array]) -> pa.RecordBatch:
         typed = zip(arrays, self._types, self._schema.types, strict=True)
-        return pa.record_batch([to_stored(array, of, to) for array, of, to in typed], schema=self._schema)
+        stored = [to_stored(array, of, to) if is_list(of) else as_typed(array, of).cast(to) for array, of, to in typed]
+        return pa.record_batch(stored, schema=self._schema)
 
     def write(self, file: BinaryIO, batches: Iterable[pa.RecordBatch]) -> None:
         write_parquet(file, self._schema, in_groups(batches, ROW_GROUP_BYTES), self._compression)

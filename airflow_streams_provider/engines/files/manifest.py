@@ -9,11 +9,12 @@ from typing import Any, Final
 from ...core.errors import PolicyError
 from ...core.names import LEDGER, digest
 from ...core.schema import Column
+from ...core.types import is_list
 from ..storage.store import Store
 from ..storage.work_folder import COMMIT, WORK, is_committed, work_path
 from .types import parse_type
 
-FORMAT: Final = 1
+FORMAT: Final = 2  # it adds lists. A manifest without one is written as format 1, which older workers can read.
 SUFFIX: Final = ".manifest"  # not .json, which a reader's glob would take for data
 
 
@@ -44,7 +45,8 @@ class Manifest:
         return tuple(Column(name, parse_type(native)) for name, native in self.columns)
 
     def encoded(self) -> bytes:
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1).encode()
+        has_lists = any(is_list(column.type) for column in self.typed_columns())
+        return json.dumps({"format": FORMAT if has_lists else 1, **asdict(self)}, indent=1).encode()
 
 
 def read_manifest(store: Store, path: str) -> Manifest | None:

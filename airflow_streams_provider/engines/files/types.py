@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from ...core.errors import ConfigError, suggest
-from ...core.types import DataType, Kind, Trait, holds, integer
+from ...core.types import DataType, Kind, Trait, holds, integer, is_list, list_element, list_of, without_list
 from ..values.forms import MAX_DIGITS
 
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
@@ -40,6 +40,8 @@ _ALIASES: Final = {"int": "integer", "numeric": "decimal", "float": "double", "d
 def parse_type(native: str) -> DataType:
     """The type with this name, as a manifest or `Table(types=)` spells it."""
     name = native.strip().lower()
+    if name.endswith("[]"):
+        return _list_of(parse_type(name.removesuffix("[]")))
     if sized := re.fullmatch(r"(?:decimal|numeric) ?\( ?(\d+) ?(?:, ?(\d+) ?)?\)", name):
         precision, scale = int(sized[1]), int(sized[2] or 0)
         if not (scale <= precision and 1 <= precision <= MAX_DIGITS):
@@ -52,11 +54,20 @@ def parse_type(native: str) -> DataType:
     return found
 
 
-def map_type(source: DataType) -> DataType:
+def _list_of(element: DataType) -> DataType:
+    if is_list(element):
+        raise ConfigError("Files have no lists of lists. Use 'text' or 'json'.")
+    return list_of(element, f"{element.native}[]")
+
+
+def map_type(source: DataType, *, has_lists: bool) -> DataType:
     """The type in which a source's column is exported.
 
     Text has no length here, so that a source's column may grow without its export being refused.
     """
+    if has_lists and (element := list_element(source)):
+        return _list_of(map_type(element, has_lists=False))
+    source = without_list(source)
     match source.kind:
         case Kind.INTEGER:
             return next((of for of in _INTEGERS if holds(of, source)), _TYPES["decimal"])

@@ -1,4 +1,4 @@
-"""Turns a source's table into a lake table, and says what can't be created or is not copied."""
+"""Turns a source's table into a lake table, and says what can't be created."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,6 @@ def design(types: LakeTypes, drafts: Sequence[Draft], state: TargetState) -> tup
         findings += _column_names(types, table)
         findings += _types_without_counterpart(draft, table)
         findings += _unusable_columns(types, draft, table, found.schema if found else None)
-        findings += _rules_left_out(draft.table, table)
     return tables, findings
 
 
@@ -97,14 +96,3 @@ def _unusable_columns(
                 yield error("partition_type", table.name, f"{problem} name a partition.", *remedies, column=name)
             elif name in table.key and (draft.is_updated or draft.is_cdc) and column.type.kind is not Kind.OTHER:
                 yield error("key_type", table.name, f"{problem} be in a key.", _SET_TYPE, column=name)
-
-
-def _rules_left_out(source: TableSchema, table: TableSchema) -> Iterator[Finding]:
-    """Only rules that would refuse a row are named. A lake has no use for an index or a default."""
-    others = (index for index in source.indexes if index.unique and index.columns != table.key)
-    left_out = [f"unique index {index.name}" for index in others]
-    left_out += [f"check {check.name or check.sql}" for check in source.checks]
-    left_out += map(str, source.foreign_keys)
-    if left_out:
-        problem = f"A lake table records one key, and no other rule. Left out: {', '.join(left_out)}."
-        yield warning("rules_not_copied", table.name, problem)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.schema import Folding
-from ...core.types import DataType, Kind, Trait, holds, integer
+from ...core.types import DataType, Kind, Trait, holds, integer, is_list
 
 TEXT_OID: Final = 25
 
@@ -129,6 +129,9 @@ def map_type(source: DataType) -> DataType:
 
 
 def _native_for(source: DataType) -> str:
+    if is_list(source):
+        assert source.element
+        return f"{_native_for(source.element)}[]"
     seconds = "" if source.scale in (None, 6) else f"({source.scale})"
     match source.kind:
         case Kind.INTEGER:
@@ -142,7 +145,7 @@ def _native_for(source: DataType) -> str:
         case Kind.TEXT if source.length and source.length <= _LONGEST_VARCHAR and source.labels is None:
             return f"varchar({source.length})"  # not char(n), which would add spaces that the source does not show
         case Kind.BITS:
-            return f"bit({source.length})"
+            return f"bit({source.length})" if source.length else "bit varying"
         case Kind.TIME:
             return f"time{seconds}"
         case Kind.TIMESTAMP:

@@ -20,7 +20,7 @@ from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer, is_list, without_list
 from ..values.conversion_errors import ConversionError
 from ..values.convert import LOOSE_TEXT, converter
 from ..values.forms import as_text
@@ -261,8 +261,12 @@ class Designer(ABC):
     def mapped(self, draft: Draft, column: Column) -> Column:
         """The column, rebuilt with the type that `map_type` gives. Warns of what that type lacks."""
         source, mapped = column.type, self.map_type(column.type)
+        if is_list(source) and not mapped.element:
+            mapped = self.map_type(without_list(source))
         named = f"Column {column.name!r} ({source.native[:60]})"
-        is_engines_own = source.kind is Kind.OTHER or Trait.OPAQUE in source.traits
+        is_engines_own = (
+            source.kind is Kind.OTHER and not is_list(source) and not is_list(mapped)
+        ) or Trait.OPAQUE in source.traits
         loses_interval = source.kind is Kind.INTERVAL and mapped.kind is not Kind.INTERVAL
 
         def warn(code: str, problem: str) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.remedies import FOR_A_BAD_VALUE, Remedy, with_remedies
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds, is_list
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds, is_list, list_element
 from ..schemaless import BadRow, Rejects
 from . import json_documents, native_types, numbers, texts, times
 from .column_steps import Conversion, Replacement, column_steps
@@ -23,6 +23,7 @@ from .postgres_composites import check_fields
 from .sift import BadValue, Convert, convert_good_rows
 
 LOOSE_TEXT: Final = DataType(Kind.TEXT, "text", traits=Trait.LOOSE)
+_JSON_LIST: Final = DataType(Kind.JSON, "json")
 # By the target's kind. Each takes the values, the source's type and the target's type.
 _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] = {
     Kind.BOOLEAN: numbers.fit_boolean,
@@ -94,14 +95,12 @@ def _fit(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         array = mixed_to_text(array)
         if pa.types.is_binary(array.type) and target.kind is not Kind.BYTES:
             array = cast(array, pa.string(), "is not UTF-8 text")
-    if is_list(target):
+    if is_list(target) or (is_list(source) and list_element(target)):
         return fit_list(array, source, target, converter)
-    if is_list(source) and target.kind is Kind.JSON:
-        array, source = list_as_json(array, source), DataType(Kind.JSON, "json", traits=Trait.LOOSE)
+    if is_list(source):
+        array, source = list_as_json(array, source), _JSON_LIST
     fitted = _FIT[target.kind](array, source, target)
-    if (
-        target.members and holds(target, source) and not is_list(source)
-    ):  # the source's own composite or array type, or a wider one
+    if target.members and holds(target, source):  # the source's own composite or array type, or a wider one
         return fitted
     if target.base.startswith("composite "):
         check_fields(fitted, target, converter)

@@ -14,16 +14,21 @@ import pyarrow.compute as pc
 from ...core.remedies import Remedy
 from ...core.types import NUMBERS, DataType, Kind, Trait, holds, list_element
 from .conversion_errors import Workaround, reject, require
-from .forms import as_text, characters_present, each, escaped, from_hex, join, offsets, to_hex, value_bytes
-from .postgres_arrays import MakeConverter, converted_elements, element_converter, literals_from_json_lists
-from .text_format import JSON_ESCAPES
+from .forms import as_text, characters_present, each, escaped, from_hex, join, offsets, value_bytes
+from .postgres_arrays import (
+    MakeConverter,
+    converted_elements,
+    element_converter,
+    literals_from_json_lists,
+    spelled_elements,
+)
+from .text_format import JSON_ESCAPES, JSON_NUMBER
 
 _QUOTED: Final = r'"(?:[^"\\]|\\(?s:.))*"'
 _BARE: Final = r'[^{},"\\\s\v]+(?: +[^{},"\\\s\v]+)*'
 _ELEMENT: Final = rf"(?:{_QUOTED}|{_BARE})"
 _LIST: Final = rf"\{{(?:{_ELEMENT}(?:,{_ELEMENT})*)?\}}"
 _QUOTED_OR_SPACED: Final = re.compile(rf"({_QUOTED})|\s*([{{}},])\s*", re.ASCII)
-_JSON_NUMBER: Final = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$"
 _KEEP_AS_TEXT: Final = Workaround(
     Remedy("keep the array as its text by giving the column the type 'text' in types=", uses="types"),
     "the type 'text' keeps any array",
@@ -31,14 +36,15 @@ _KEEP_AS_TEXT: Final = Workaround(
 
 
 def fit_list(array: pa.Array, source: DataType, target: DataType, converter: MakeConverter) -> pa.Array:
-    """Fits arrays, lists, or text that spells either or a JSON list, into a list."""
-    assert target.element
-    text, wanted = as_text(array), target.element
+    """Fits lists, arrays, or text that spells one or a JSON list, into a list. It also fits lists into an array."""
+    text, wanted = as_text(array), list_element(target)
+    assert wanted
     own = None if Trait.LOOSE in source.traits else list_element(source)
     if own is None:
         return _fit_text(text, wanted, converter)
     _reject_dimensions(text)
-    if own == wanted or (own.kind is wanted.kind is Kind.TEXT and Trait.NUL in wanted.traits and not wanted.characters):
+    is_safe_text = own.kind is wanted.kind is Kind.TEXT and Trait.NUL in wanted.traits and holds(wanted, own)
+    if own == wanted or is_safe_text:
         return text
     lists = split_lists(text)
     convert = converter(own, wanted)
@@ -112,28 +118,9 @@ def parsed_elements(texts: pa.Array, of: DataType) -> pa.Array:
     return texts
 
 
-def _printed_elements(elements: pa.Array, of: DataType) -> pa.Array:
-    match of.kind:
-        case Kind.BOOLEAN:
-            return pc.if_else(elements, "t", "f")
-        case Kind.BYTES:
-            return join(r"\x", to_hex(elements))
-        case Kind.INSTANT:
-            return pc.replace_substring_regex(as_text(elements), r"(\d)( BC)?$", r"\1+00\2")
-        case Kind.FLOAT:
-            text = elements.cast(pa.float64()).cast(pa.float32() if of.precision == 32 else pa.float64())
-            return escaped(text.cast(pa.string()), {"nan": "NaN", "inf": "Infinity"})
-    return as_text(elements)
-
-
 def joined_lists(lists: pa.Array, elements: pa.Array, of: DataType) -> pa.Array:
     """The text of lists that are as long as these, and hold these elements. `of` is the elements' type."""
-    text = _printed_elements(elements, of)
-    if of.kind not in NUMBERS:
-        needs_quotes = pc.match_substring_regex(text, r'^$|^(?i:null)$|[{},"\\\s\v]')
-        if needs_quotes.true_count:
-            text = pc.if_else(needs_quotes, join('"', escaped(text, {"\\": "\\\\", '"': '\\"'}), '"'), text)
-    return join("{", pc.binary_join(with_elements(lists, text.fill_null("NULL")), ","), "}")
+    return join("{", pc.binary_join(with_elements(lists, spelled_elements(elements, of)), ","), "}")
 
 
 def with_elements(lists: pa.Array, elements: pa.Array, to: pa.DataType | None = None) -> pa.ListArray:
@@ -157,13 +144,13 @@ def _json_speller(of: DataType) -> Callable[[pa.Array], pa.Array]:
             return as_text(parsed_elements(texts, of))
         if of.kind is Kind.JSON:
             is_null = pc.equal(pc.ascii_trim_whitespace(texts), "null")
-            reject(is_null, "is JSON's null, which a JSON list can't tell from NULL", _KEEP_AS_TEXT)
+            reject(is_null, "is JSON's null, which a JSON list can't tell from NULL")
             return texts
         if of.kind is Kind.INSTANT:
             texts = pc.replace_substring(texts, "+00", "+00:00")
         strings = join('"', escaped(texts, JSON_ESCAPES), '"')
         if of.kind in NUMBERS:
-            return pc.if_else(pc.match_substring_regex(texts, _JSON_NUMBER), texts, strings)
+            return pc.if_else(pc.match_substring_regex(texts, JSON_NUMBER), texts, strings)
         return strings
 
     return spell

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any, Final
 from uuid import UUID
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from .conversion_errors import ConversionError, require
-from .forms import as_text, characters_present, each, join
+from .forms import as_text, characters_present, each, escaped, join, to_hex
 from .native_types import rounds_to_microseconds
 from .sift import Convert
 
@@ -27,6 +28,7 @@ _BOUNDS: Final = r"^\s*(?:\[[-+\d: ]+\]\s*)+="  # as in [0:1]={a,b}
 # Group 1 is an element in quotes, and group 2 one without.
 _ELEMENT: Final = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^{},"\\\s]|\\.)(?:\s*(?:[^{},"\\\s]|\\.))*)', re.S | re.A)
 _ESCAPE: Final = re.compile(r"\\(.)", re.S)
+_ESCAPES: Final = {"\\": "\\\\", '"': '\\"'}
 _MAX_DIMENSIONS: Final = 6
 
 
@@ -85,7 +87,8 @@ def converted_elements(lists: pa.Array, convert: Convert) -> pa.Array:
     try:
         return convert(pc.list_flatten(lists))
     except ConversionError as error:
-        position = pc.list_parent_indices(lists)[error.position].as_py()
+        ends = np.cumsum(pc.list_value_length(lists).fill_null(0))
+        position = int(ends.searchsorted(error.position, "right"))
         raise ConversionError(position, f"has an element that {error.reason}", error.workaround) from None
 
 
@@ -125,7 +128,7 @@ def _literals_from_json(documents: pa.Array, of: DataType, convert: Convert) -> 
         shapes.append(shape)
         rows.append(elements)
     lists = pa.array(rows, pa.list_(pa.string()))
-    spelled = _quoted(_printed(converted_elements(lists, convert), of)).to_pylist()
+    spelled = spelled_elements(converted_elements(lists, convert), of).to_pylist()
     starts = np.asarray(lists.offsets)
     literals = [
         None if shape is None else _braced(spelled[starts[at] : starts[at + 1]], shape)
@@ -165,20 +168,46 @@ def _raw_items(document: str) -> Iterator[str]:
     return (bytes(item).decode() for item in items)
 
 
+def spelled_elements(elements: pa.Array, of: DataType) -> pa.Array:
+    """The elements just as the server prints them in an array, since verify compares arrays by their text first."""
+    text = _printed(elements, of)
+    if of.kind not in NUMBERS:
+        needs_quotes = pc.match_substring_regex(text, r'^$|^(?i:null)$|[{},"\\\s\v]')
+        if needs_quotes.true_count:
+            text = pc.if_else(needs_quotes, join('"', escaped(text, _ESCAPES), '"'), text)
+    return text.fill_null("NULL")
+
+
 def _printed(elements: pa.Array, of: DataType) -> pa.Array:
-    """The elements as the server prints them, since verify compares arrays by their text."""
     if of.kind is Kind.BOOLEAN:
         return pc.if_else(elements, "t", "f")
+    if pa.types.is_binary(elements.type):
+        return join(r"\x", to_hex(elements))
     if of.kind is Kind.FLOAT:
-        return each(elements, lambda number: _float_text(number, of), pa.string())
+        return _floats(elements.cast(pa.float64()), of)
     text = as_text(elements)
     if of.kind is Kind.DECIMAL and of.scale:
-        return each(text, lambda number: f"{Decimal(number):.{max(of.scale or 0, 0)}f}", pa.string())
+        scale = max(of.scale, 0)
+        return _unless_matching(text, rf"^-?\d+\.\d{{{scale}}}$", lambda number: f"{Decimal(number):.{scale}f}")
     if of.kind is Kind.UUID:
-        return each(text, lambda digits: str(UUID(digits)), pa.string())
-    if of.kind in MOMENTS or of.kind is Kind.TIME:
-        text = pc.replace_substring_regex(text, r"(\.\d*[1-9])0+$", r"\1")
-    return pc.replace_substring_regex(text, r"\d$", r"\0+00") if of.kind is Kind.INSTANT else text
+        return _unless_matching(text, r"^[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}$", lambda digits: str(UUID(digits)))
+    if (of.kind in MOMENTS or of.kind is Kind.TIME) and characters_present(text, "."):
+        text = pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])0+|\.0+)( BC)?$", r"\1\2")
+    return pc.replace_substring_regex(text, r"(\d)( BC)?$", r"\1+00\2") if of.kind is Kind.INSTANT else text
+
+
+def _unless_matching(text: pa.Array, pattern: str, respell: Callable[[str], str]) -> pa.Array:
+    differs = pc.invert(pc.match_substring_regex(text, pattern)).fill_null(False)
+    return pc.replace_with_mask(text, differs, each(text.filter(differs), respell, pa.string()))
+
+
+def _floats(numbers: pa.Array, of: DataType) -> pa.Array:
+    """Arrow prints a number as the server does, unless one of them would use an exponent."""
+    text = (numbers.cast(pa.float32()) if of.precision == 32 else numbers).cast(pa.string())
+    size = pc.abs(numbers)
+    is_plain = pc.or_(pc.equal(size, 0), pc.and_(pc.greater_equal(size, 1e-4), pc.less(size, 1e6)))
+    differs = pc.invert(is_plain).fill_null(False)
+    return pc.replace_with_mask(text, differs, each(numbers.filter(differs), partial(_float_text, of=of), pa.string()))
 
 
 def _float_text(number: float, of: DataType) -> str:
@@ -189,12 +218,6 @@ def _float_text(number: float, of: DataType) -> str:
     if number == 0 or 1e-4 <= abs(number) < first_with_exponent:
         return np.format_float_positional(stored, trim="-")
     return np.format_float_scientific(stored, trim="-")
-
-
-def _quoted(elements: pa.Array) -> pa.Array:
-    escaped = pc.replace_substring_regex(elements, r'["\\]', r"\\\0")
-    needs_quotes = pc.match_substring_regex(elements, r'^$|^(?i:null)$|[{},"\\\s\v]')
-    return pc.if_else(needs_quotes, join('"', escaped, '"'), elements).fill_null("NULL")
 
 
 def _braced(items: list[str], shape: list[int]) -> str:

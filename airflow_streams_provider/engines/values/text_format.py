@@ -19,6 +19,7 @@ Spelling = Callable[[pa.Array, DataType], pa.Array]
 # The text of these kinds has only letters, digits, spaces and the characters + - . and :
 NEVER_ESCAPED: Final = NUMBERS | MOMENTS | {Kind.BOOLEAN}
 JSON_ESCAPES: Final = {character: json.dumps(character)[1:-1] for character in ("\\", '"', *map(chr, range(32)))}
+JSON_NUMBER: Final = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?$"
 # What both PostgreSQL's COPY and MySQL's LOAD DATA read.
 TAB_SEPARATED_ESCAPES: Final = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\\0"}
 

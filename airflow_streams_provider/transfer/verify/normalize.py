@@ -9,15 +9,16 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from itertools import islice
 from typing import Any, Final
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
+from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, is_list, list_element
 from ...core.value_rules import ValueRules
 
 TAG: Final = b"\xff"  # starts a value that is prefixed with its storage class. No UTF-8 text holds this byte.
@@ -41,6 +42,11 @@ _NUMBER: Final = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,9})?|inf|
 _MOMENT: Final = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(?:(:\d\d)(\.\d+)?)? ?(Z|[-+]\d\d(?::?\d\d)?)?", re.A)
 _TIME: Final = re.compile(r"(-?)(\d{1,18})(:\d\d)(?:(:\d\d)(\.\d+)?)?", re.A)
 _UUID: Final = re.compile(r"([\da-f]{8})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{4})-?([\da-f]{12})", re.A)
+_ARRAY_ELEMENT: Final = re.compile(r'"(?:[^"\\]|\\.)*"|[^{},"\\\s]+(?: +[^{},"\\\s]+)*', re.S | re.A)
+_ARRAY: Final = re.compile(
+    rf"\s*\{{\s*(?:(?:{_ARRAY_ELEMENT.pattern})\s*(?:,\s*(?:{_ARRAY_ELEMENT.pattern})\s*)*)?\}}\s*", re.S | re.A
+)
+_NO_LIST: Final = "(not a list) "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +82,7 @@ class Normalizer:
         return self.target if self.of_source else self.source
 
     def __call__(self, array: pa.Array, *, parse_json: bool = True) -> pa.Array:
-        """The normal forms, as bytes. Without `parse_json`, equal JSON documents may still differ."""
+        """The normal forms, as bytes. Without `parse_json`, equal JSON documents or lists may still differ."""
         if pa.types.is_union(array.type):
             return pc.coalesce(*(self(array.field(at), parse_json=parse_json) for at in range(array.type.num_fields)))
         normal = self._normal_text(array, parse_json=parse_json).view(pa.binary())
@@ -98,6 +104,8 @@ class Normalizer:
         return b""
 
     def _normal_text(self, array: pa.Array, *, parse_json: bool) -> pa.Array:
+        if is_list(self.source) or is_list(self.target):
+            return self._lists(_as_text(array)) if parse_json else _as_text(array)
         kind = self.kind
         if kind is Kind.DECIMAL:
             return self._numbers(array)
@@ -122,6 +130,22 @@ class Normalizer:
             is_filled = pc.equal(pc.utf8_length(text), length) if length else text.is_valid()
             return pc.if_else(is_filled, pc.ascii_rtrim(text, " "), text)
         return text
+
+    def _lists(self, text: pa.Array) -> pa.Array:
+        """Lists are compared element by element, also with arrays, and with JSON lists."""
+        source = list_element(self.source) or DataType(Kind.TEXT, "text")
+        target = list_element(self.target) or source
+        normalize = replace(self, source=_as_element(source), target=_as_element(target))
+        holds_json = normalize.kind is Kind.JSON
+        documents = text.view(pa.binary()).to_pylist()
+        rows = [None if document is None else _elements(document, holds_json=holds_json) for document in documents]
+        elements = pa.array([element for row in rows for element in row or ()], pa.string())
+        if normalize._own.kind is Kind.FLOAT:
+            with suppress(pa.ArrowInvalid):  # in a list, a 32-bit float has its own shortest digits
+                elements = elements.cast(pa.float32() if normalize._own.precision == 32 else pa.float64())
+        normal = iter(normalize(elements).view(pa.string()).to_pylist())
+        lists = [None if row is None else _encode_json(list(islice(normal, len(row)))) for row in rows]
+        return pc.coalesce(pa.array(lists, pa.string()), pc.binary_join_element_wise(_NO_LIST, text, ""))
 
     @property
     def _differs_only_in_time_zone(self) -> bool:
@@ -171,6 +195,11 @@ class Normalizer:
         text = floats.cast(printed_as).cast(pa.string())
         is_unusual = pc.or_(pc.match_substring(text, "e"), pc.invert(pc.is_finite(floats)))
         return _rewrite(text, is_unusual, _normal_number)
+
+
+def _as_element(data_type: DataType) -> DataType:
+    """A list has spellings of its own, such as an instant's offset, so nothing is assumed of its elements' text."""
+    return replace(data_type, traits=data_type.traits & Trait.PADDED | Trait.LOOSE)
 
 
 def _is_padded_text(data_type: DataType) -> bool:
@@ -318,3 +347,30 @@ def _normal_json(text: str) -> str:
         normal.encode()  # raises for half of a surrogate pair, which has no bytes
         return normal
     return text
+
+
+# Lists
+
+
+def _elements(document: bytes, *, holds_json: bool) -> list[str | None] | None:
+    """The text of each element of an array with one dimension, or of a JSON list. None for anything else."""
+    with suppress(ValueError, RecursionError):
+        text = document.decode()
+        if _ARRAY.fullmatch(text):
+            return [_array_element(element) for element in _ARRAY_ELEMENT.findall(text)]
+        if isinstance(items := _decode_json(text), list):
+            _json_text(items).encode()  # raises for half of a surrogate pair
+            return [_json_element(item, holds_json=holds_json) for item in items]
+    return None
+
+
+def _array_element(spelled: str) -> str | None:
+    if spelled.startswith('"'):
+        return re.sub(r"(?s)\\(.)", r"\1", spelled[1:-1])
+    return None if spelled.upper() == "NULL" else spelled
+
+
+def _json_element(item: Any, *, holds_json: bool) -> str | None:
+    if item is None:
+        return None
+    return item if isinstance(item, str) and not holds_json else _json_text(item)

@@ -8,10 +8,12 @@ import pyarrow.compute as pc
 
 from ....core.errors import ConfigError
 from ....core.schema import Column
-from ....core.types import DataType
+from ....core.types import DataType, is_list
 from ...frames.source import Piece, typed_converter, values_of
 from ...schemaless import Rejects
+from ...values.convert import converter
 from ...values.sift import Convert
+from ...values.stored import from_stored
 from .base import Reader
 from .csv.reader import CsvReader
 from .discovery import EMPTY_TABLE, File
@@ -93,12 +95,23 @@ class TableFile:
         name, to = column.name, column.type
         if name not in self._own_names:
             return Parser(self.file, self._folder_notation, name, to)
+        if listed := self._exported_list(name):
+            fit = converter(listed, to)
+            return lambda lists: fit(from_stored(lists, listed))
         convert = self._typed_converter(to) if self._stored_type(name) else Parser(self.file, self._notation, name, to)
         if name not in self._folder_values:
             return convert
         parse = Parser(self.file, self._folder_notation, name, to)
         file_wins = bool(self.file.options.column_names)
         return merge_with_folder(convert, parse, to, self._folder_values[name], file_wins=file_wins)
+
+    def _exported_list(self, name: str) -> DataType | None:
+        """The type of a list in our own Parquet export. Only its manifest tells what the elements are, such as JSON."""
+        stored = self._stored_type(name)
+        if not (self.file.export and stored and pa.types.is_list(stored)):
+            return None
+        own = (column.type for column in self.file.export.columns if column.name.strip() == self._own_names[name])
+        return next(filter(is_list, own), None)
 
     def _typed_converter(self, to: DataType) -> Convert:
         convert = typed_converter(to)
