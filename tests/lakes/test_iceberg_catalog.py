@@ -103,7 +103,7 @@ VALUES = {
     "timestamptz": lambda rng: _moment(rng).replace(tzinfo=UTC),
     "uuid": lambda rng: UUID(int=rng.getrandbits(128)),
 }
-LEVELS = [(of, "c") for of in VALUES if of not in ("float", "double")]
+LEVELS = [(of, "c") for of in VALUES if of not in ("float", "double", "uuid")]
 LEVELS += [(of, f"{unit}(c)") for of in ("date", "timestamp", "timestamptz") for unit in ("year", "month", "day")]
 LEVELS += [("timestamp", "hour(c)"), ("timestamptz", "hour(c)")]
 
@@ -150,16 +150,17 @@ def test_partition_values_are_those_of_icebergs_own_transforms(lake, catalog, of
     for value in values[1:4]:
         assert files_for(lake, EqualTo("c", value))
     assert len(in_manifests) == len(made.added)
-    assert [file.partition for file in catalog_of(lake).load(T).files] == [file.partition for file in made.added]
+    read_back = {file.path: file.partition for file in catalog_of(lake).load(T).files}
+    assert read_back == {file.path: file.partition for file in made.added}
     assert lake.value("SELECT count(*) FROM t") == len(values)
 
 
 @pytest.mark.parametrize(
-    ("levels", "message"), [(["hour(d)"], r"Use day\(d\)"), (["year(d)", "month(d)"], "Keep the smallest")]
+    ("levels", "message"), [(["hour(d)"], r"Use day\(d\)"), (["year(d)", "month(d)"], "Keep the smallest"), (["u"], "'string'")]
 )
 def test_partitions_that_iceberg_forbids_are_refused(catalog, levels, message):
     with pytest.raises(ConfigError, match=message):
-        catalog.new_layout(definition({"d": "date"}, partition_by=levels), None, keeps_files=False)
+        catalog.new_layout(definition({"d": "date", "u": "uuid"}, partition_by=levels), None, keeps_files=False)
 
 
 def test_manifests_stay_few_and_short_and_list_each_file_once(lake, catalog, monkeypatch):

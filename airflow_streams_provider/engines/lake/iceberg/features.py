@@ -68,7 +68,7 @@ def why_unwritable(metadata: TableMetadata, folder: TableFolder, table: TableSch
         if position not in known:
             return (
                 f"It is partitioned by {partition.transform} of {schema.find_column_name(partition.source_id)!r}, and "
-                "only identity, year, month, day and hour are written, and no float or binary value. Drop that "
+                "only identity, year, month, day and hour are written, and no float, uuid or binary value. Drop that "
                 "partition field, or load into another table."
             )
     if data_folder(metadata, folder).startswith("/"):

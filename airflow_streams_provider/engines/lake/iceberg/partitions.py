@@ -14,12 +14,14 @@ from pyiceberg.typedef import Record
 
 from ....core.errors import ConfigError
 from ....core.partitions import UNITS
+from ....core.remedies import Remedy
 from ....core.schema import TableSchema
 from .scalars import EPOCH, from_text, to_text
 
 _IDENTITY: Final = "identity"
 _STEPS: Final = {"day": timedelta(days=1), "hour": timedelta(hours=1)}
-_NO_IDENTITY: Final = (ice.FloatType, ice.DoubleType, ice.BinaryType, ice.FixedType)
+# pyiceberg 0.12 finds no row by a filter on a uuid partition.
+_NO_IDENTITY: Final = (ice.UUIDType, ice.FloatType, ice.DoubleType, ice.BinaryType, ice.FixedType)
 
 
 class Level(NamedTuple):
@@ -93,12 +95,17 @@ def transforms_of(table: TableSchema) -> list[tuple[str, str]]:
 
 
 def check_partitions(table: TableSchema, schema: Schema) -> None:
-    """Refuses what Iceberg's own libraries would."""
+    """Refuses what Iceberg's libraries reject or misread."""
     types = {field.name: field.field_type for field in schema.fields}
     by_time = set()
     for transform, column in transforms_of(table):
         about = f"{table.name}: partition_by names"
         if transform == _IDENTITY:
+            if isinstance(types[column], _NO_IDENTITY):
+                raise ConfigError(
+                    f"{about} {column!r}, and some readers miss rows in partitions of the type {types[column]}.",
+                    remedies=[Remedy("give it the type 'string' with types=", uses="types"), "choose another column"],
+                )
             continue
         if transform == "hour" and isinstance(types[column], ice.DateType):
             raise ConfigError(f"{about} the hour of {column!r}, which is a date. Use day({column}).")

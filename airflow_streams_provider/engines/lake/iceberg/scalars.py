@@ -3,7 +3,6 @@
 from datetime import date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Any, Final
-from uuid import UUID
 
 from pyiceberg import types as ice
 
@@ -19,7 +18,7 @@ def has_text(column: Column, stored: ice.IcebergType) -> bool:
     """Whether the column's canonical text stands for its stored values, and in the same order."""
     if isinstance(stored, ice.StringType):
         return column.type.kind in (Kind.TEXT, Kind.UUID)
-    return stored.is_primitive and column.type.kind not in (Kind.BYTES, Kind.JSON, Kind.OTHER, Kind.TEXT)
+    return stored.is_primitive and column.type.kind not in (Kind.BYTES, Kind.UUID)  # libraries sort UUIDs differently
 
 
 def from_text(text: str, stored: ice.IcebergType) -> Any:
@@ -38,8 +37,6 @@ def from_text(text: str, stored: ice.IcebergType) -> Any:
             return (datetime.combine(EPOCH, time.fromisoformat(text)) - EPOCH) // _MICROSECOND
         case ice.TimestampType() | ice.TimestamptzType():
             return (datetime.fromisoformat(text) - EPOCH) // _MICROSECOND
-        case ice.UUIDType():
-            return UUID(text).bytes
         case ice.StringType():
             return text
     raise ValueError(f"A value of the type {stored} has no text.")
@@ -58,6 +55,4 @@ def to_text(value: Any, stored: ice.IcebergType) -> str:
             return (EPOCH + timedelta(microseconds=value)).time().isoformat()
         case ice.TimestampType() | ice.TimestamptzType():
             return (EPOCH + timedelta(microseconds=value)).isoformat(" ")
-        case ice.UUIDType() if isinstance(value, bytes):
-            return str(UUID(bytes=value))
     return str(value)
