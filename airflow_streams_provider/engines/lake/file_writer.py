@@ -23,6 +23,9 @@ from .statistics import statistics_of
 # A changed row costs the rewriting of its file, so files are small. Each is one row group.
 MAX_FILE_ROWS = 2**17
 MAX_FILE_BYTES = 16 * 2**20  # before compression
+# The name tells compaction which files have room. Their size does not, since a full one may compress to almost nothing.
+_SMALL_ENDING: Final = "-small.parquet"
+_SMALL_SHARE: Final = 0.25
 _QUEUED_BATCHES: Final = 4
 _LONGEST_FOLDER_WORD: Final = 40
 _READ_AS_NULL: Final = {"delta": ("", "__HIVE_DEFAULT_PARTITION__")}  # partition values, by format
@@ -42,6 +45,10 @@ def write_files(
     except BaseException:
         writer.remove_files()
         raise
+
+
+def is_small(path: str) -> bool:
+    return path.endswith(_SMALL_ENDING) and posixpath.basename(path).startswith(OWN_FILE_PREFIX)
 
 
 class _FileWriter:
@@ -94,7 +101,9 @@ class _FileWriter:
         if folder not in self._changed_folders:
             made = layout.store.make_folder(folder)
             self._changed_folders |= {folder, *(posixpath.dirname(layout.store.full(path)) for path in made)}
-        path = posixpath.join(folder, f"{self._stem}-{len(self._paths):05}.parquet")
+        fullness = max(rows.num_rows / MAX_FILE_ROWS, rows.nbytes / MAX_FILE_BYTES)
+        ending = _SMALL_ENDING if fullness < _SMALL_SHARE else ".parquet"
+        path = posixpath.join(folder, f"{self._stem}-{len(self._paths):05}{ending}")
         self._paths.append(path)
         with layout.store.creating(path) as file:
             write_parquet(file, layout.arrow_schema, [rows], "snappy")

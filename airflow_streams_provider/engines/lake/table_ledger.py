@@ -38,6 +38,11 @@ def new_token(after: Iterable[int | None]) -> int:
     return max([now, *filter(None, after)]) + random.SystemRandom().randrange(1, _TOKENS_PER_MICROSECOND)
 
 
+def token_at(moment: datetime) -> int:
+    """Below the tokens of later commits."""
+    return int(moment.timestamp() * 1e6) * _TOKENS_PER_MICROSECOND
+
+
 def _files_digest(paths: Iterable[str]) -> str:
     return digest(*sorted(paths))
 
@@ -106,7 +111,7 @@ def expired_ledger_files(table: LakeTable, before: datetime) -> list[str]:
     The caller must hold the table's lock.
     """
     stored = _stored_files(table.layout.store)
-    limit = min(int(before.timestamp() * 1e6) * _TOKENS_PER_MICROSECOND, table.token or 0)
+    limit = min(token_at(before), table.token or 0)
     current_then = max((token for token in stored.values() if token <= limit), default=0)
     in_force = _in_force(table, stored)
     return [path for path, token in stored.items() if token < current_then and path != in_force]

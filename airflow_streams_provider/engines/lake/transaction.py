@@ -66,7 +66,7 @@ class LakeTransaction:
         self._folders: dict[TableName, LedgerFolder] = {}
         self._reported: set[TableName] = set()
 
-    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
+    def lock(self, tables: Sequence[TableName], request: TargetRequest, *, waits: bool = True) -> None:
         """Waits for other writers of these tables, and finishes the commits that dead ones left."""
         if self._held and self._work.locked.issuperset(tables):
             return
@@ -81,7 +81,7 @@ class LakeTransaction:
                 # So the run reads its checkpoint and its tables only once an earlier one's last commit is complete.
                 self._take(name, self._stream_entries()).lease.end()
             else:
-                self._held = self._take(name, [*map(str, tables), *self._stream_entries()])
+                self._held = self._take(name, [*map(str, tables), *self._stream_entries()], waits=waits)
         self._work.locked = set(tables)
 
     def _stream_entries(self) -> list[str]:
@@ -89,14 +89,14 @@ class LakeTransaction:
         stream = self._request.cdc_stream
         return [f"{LEDGER}/{stream_subject(stream)}"] if stream else []
 
-    def _take(self, ledger: TableName, entries: Collection[str]) -> _Held:
+    def _take(self, ledger: TableName, entries: Collection[str], *, waits: bool = True) -> _Held:
         folder = self._folder(ledger, create=True)
         assert folder
         folder.store.require_bucket()
         publisher = LakePublisher(self._catalog)
         lease = WriteLease(folder.store, self._request.attempt, entries, self._cancelled, publisher)
         try:
-            lease.take()
+            lease.take(waits=waits)
         except BaseException:
             with suppress(Exception):
                 lease.end()
@@ -111,6 +111,16 @@ class LakeTransaction:
     def table(self, name: TableName) -> LakeTable | None:
         """The version that this transaction first saw, and that its commit follows."""
         return self._work.table(name)
+
+    def locked_tables(self) -> dict[TableName, tuple[LakeTable | None, Sequence[int]]]:
+        """Each that was looked at, with the tokens of its latest commits."""
+        work = self._work
+        return {name: (work.table(name), work.stored_ledger(name).tokens) for name in work.locked & work.tables.keys()}
+
+    def check_lock(self) -> None:
+        assert self._held
+        self.check_cancelled()
+        self._held.lease.check_staged(())
 
     def ledger_name(self, schema: str | None) -> TableName:
         naming = self._catalog.naming()

@@ -70,6 +70,10 @@ def _backoff_seconds(tries: int) -> float:
     return random.uniform(0.5, 1) * longest
 
 
+class LeaseHeld(TransientError):
+    """Another writer has the lease, and this one was not to wait."""
+
+
 class Publisher(Protocol):
     def publish(self, store: Store, writer: str) -> None:
         """Finishes this writer's commit. Any writer may call it, also again, and several at the same time."""
@@ -102,14 +106,16 @@ class WriteLease:
         """The name that starts this writer's work files. Other writers read its parts to see if it is abandoned."""
         return f"{self._machine}-{os.getpid()}-{self._task}-{self._try_number}-{uuid4().hex[:12]}"
 
-    def take(self) -> None:
-        """Acquires the lease, and waits for as long as another writer holds one on any of the tables."""
+    def take(self, *, waits: bool = True) -> None:
+        """Acquires the lease. While another writer holds one on any of the tables, it waits or raises `LeaseHeld`."""
         for tries in count():
             if not self._must_wait():
                 self._claim()
                 if not self._must_wait():
                     break
                 self._withdraw_claim()
+            if not waits:
+                raise LeaseHeld("Another writer holds the lease.")
             if self._cancelled.wait(_backoff_seconds(tries)):
                 raise StreamError("The run was stopped.")
         self._heartbeat_thread.start()

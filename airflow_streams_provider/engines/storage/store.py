@@ -4,7 +4,7 @@ import errno
 import os
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Final, Self
@@ -122,6 +122,21 @@ class Store:
                 yield from self.files_below(f"{folder}/{name}")
             else:
                 yield f"{folder}/{name}"
+
+    def files_in(self, folder: str, enters: Callable[[str], bool]) -> Iterator[str]:
+        """The files in the folder, and in the folders below whose names `enters` accepts. It follows no link."""
+        if self._is_local and folder and Path(self.full(folder)).is_symlink():
+            return
+        if not self.has_folders:  # one listing, however many folders there are
+            for path in self.files_below(folder):
+                if all(map(enters, path.removeprefix(folder).strip("/").split("/")[:-1])):
+                    yield path.lstrip("/")
+            return
+        for name, kind in self.children(folder).items():
+            if kind != "directory":
+                yield posixpath.join(folder, name)
+            elif enters(name):
+                yield from self.files_in(posixpath.join(folder, name), enters)
 
     def read(self, path: str) -> bytes | None:
         """The file's content, or None if there is no file."""
