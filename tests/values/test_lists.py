@@ -113,10 +113,6 @@ def test_text_that_is_no_list_of_the_type_is_refused_at_its_row(text, reason):
     assert caught.value.position == 3
 
 
-def verified(source, target, **options):
-    return stream(source, target, **options).verify()
-
-
 def test_arrays_are_lists_in_parquet_and_come_back_as_arrays(new_db, tmp_path):
     source, back, export = new_db("postgres"), new_db("postgres"), Files(f"{tmp_path}/")
     create_specimens(source, "t", ARRAYS)
@@ -173,12 +169,12 @@ def test_an_export_of_release_0_2_keeps_its_arrays_as_text_until_it_is_created_a
 
     report = run(source, export, **KEEP, write_mode="append")
     source.run("INSERT INTO t VALUES (1, '{1,NULL}')")
-    verified(source, export)
+    assert stream(source, export).verify()["equal"]
     run(export, back)
 
     assert back.all("t") == [(1, "{1,NULL}"), (2, "{{1},{2}}")]
     assert json.loads(manifest.read_text())["format"] == 1
-    print(warnings(report))
+    assert "is text in the target, where the source's type maps to integer[]" in warnings(report)
     source.run("DELETE FROM t WHERE id = 2")
     run(source, export, **RECREATE, verify_after=True)
     assert pq.read_table(tmp_path / "t")["tags"].to_pylist() == [[1, None]]
