@@ -82,6 +82,7 @@ def _unusable_columns(
     types: LakeTypes, draft: Draft, table: TableSchema, found: TableSchema | None
 ) -> Iterator[Finding]:
     partitioned = {level.column.name for level in partitions(table.partition_by, table, UTC)}
+    matched = table.key if draft.is_updated or draft.is_cdc else ()
     for column in table.columns:
         name = column.name
         existing = found.column(name) if found else None
@@ -89,10 +90,9 @@ def _unusable_columns(
             problem = f"Column {name!r} is {nested}. Structs, maps and lists of lists can be read, but not written."
             remedy = "write to a table in which it is 'json as string'"
             yield error("column_nested", table.name, problem, remedy, LEAVE_COLUMN_OUT, column=name)
-        elif not types.compares_as_stored(column.type):
-            problem = f"Column {name!r} is {column.type}, in which equal values may be spelled differently, so it can't"
-            if name in partitioned:
-                remedies = _SET_TYPE, "partition by another column"
-                yield error("partition_type", table.name, f"{problem} name a partition.", *remedies, column=name)
-            elif name in table.key and (draft.is_updated or draft.is_cdc) and column.type.kind is not Kind.OTHER:
-                yield error("key_type", table.name, f"{problem} be in a key.", _SET_TYPE, column=name)
+        elif name in partitioned and not types.compares_as_stored(column.type):
+            problem = f"Column {name!r} is {column.type}, which can't name a partition."
+            yield error("partition_type", table.name, problem, _SET_TYPE, "partition by another column", column=name)
+        elif name in matched and not types.compares_as_stored(column.type.element or column.type):
+            problem = f"Column {name!r} is {column.type}, whose equal values may differ in text, so it can't be a key."
+            yield error("key_type", table.name, problem, _SET_TYPE, column=name)

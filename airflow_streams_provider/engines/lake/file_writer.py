@@ -79,6 +79,8 @@ class _FileWriter:
         for field, values in zip(schema, batch.columns, strict=True):
             if values.null_count and not field.nullable:
                 raise DataError(f"{self._layout.table.name}: column {field.name!r} is NOT NULL, and a row has NULL.")
+            if pa.types.is_list(field.type) and not field.type.value_field.nullable and values.flatten().null_count:
+                raise DataError(f"{self._layout.table.name}: the lists of column {field.name!r} can't hold NULL.")
         return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
     def _with_partition(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -16,13 +16,14 @@ from ...core.schema import Column, TableName
 from ...core.types import MOMENTS, DataType, Kind, Trait
 from .arrow_types import carried
 from .conversion_errors import ConversionError, convert_or_locate, shown_from_source
-from .forms import MICROSECONDS, as_text, batch_of, each, from_hex, is_text, join, uuid_text
+from .forms import MICROSECONDS, as_text, batch_of, characters_present, each, from_hex, is_text, join, uuid_text
 from .lists import joined_lists, parsed_elements, split_lists, with_elements
 from .moments import parsed_moments
 from .postgres_arrays import converted_elements
 from .times import reject_unusual_years
 
 _SECOND: Final = 10**6  # microseconds
+_UUID_LENGTH: Final = 36  # with its hyphens
 _UUID_BYTES: Final = pa.binary(16)
 # As PostgreSQL prints an interval. A duration is its last part alone.
 _INTERVAL: Final = re.compile(
@@ -72,12 +73,17 @@ def _single_values(array: pa.Array, of: DataType, stored: pa.DataType) -> pa.Arr
 def _one_spelling(array: pa.Array, of: DataType) -> pa.Array:
     """The text to store. Equal UUIDs and times get equal text, which sorts as they do."""
     if of.kind is Kind.UUID:
-        return uuid_text(_uuid_bytes(array))
+        is_canonical = _all_have_length(array, _UUID_LENGTH) and not characters_present(array, "ABCDEF")
+        return array if is_canonical else uuid_text(_uuid_bytes(array))
     if of.kind is Kind.TIME:
         return _clock_text(array)
     if pa.types.is_decimal(array.type):
         return as_text(carried(array))  # with no exponent
     return as_text(array)
+
+
+def _all_have_length(text: pa.Array, length: int) -> bool:
+    return not pc.equal(pc.binary_length(text), length).false_count
 
 
 def _uuid_bytes(text: pa.Array) -> pa.Array:
@@ -86,7 +92,7 @@ def _uuid_bytes(text: pa.Array) -> pa.Array:
 
 def _clock_text(text: pa.Array) -> pa.Array:
     """Times of day with two digits for the hour, with seconds, and with no zeros at the end of a fraction."""
-    if pc.all(pc.equal(pc.binary_length(text), len("12:00:00")), min_count=0).as_py():
+    if _all_have_length(text, len("12:00:00")):
         return text
     for pattern, replacement in ((r"^\d:", r"0\0"), (r"^\d\d:\d\d$", r"\0:00"), (r"(\.\d*[1-9])0+$|\.0+$", r"\1")):
         text = pc.replace_substring_regex(text, pattern, replacement)

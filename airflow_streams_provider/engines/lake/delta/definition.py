@@ -50,7 +50,7 @@ def arrow_type(of: Any) -> pa.DataType | None:
     inner = [arrow_type(of[part]) for part in ("elementType", "keyType", "valueType") if part in of]
     if None in inner:
         return None
-    return pa.list_(*inner) if of["type"] == "array" else pa.map_(*inner)
+    return pa.list_(pa.field("element", inner[0], of["containsNull"])) if of["type"] == "array" else pa.map_(*inner)
 
 
 def physical_name(field: Field) -> str:
