@@ -60,7 +60,7 @@ class Token(NamedTuple):
 def language(engine: str) -> str:
     """Whose SQL an engine speaks. A generic one has its own name, since it keeps less of a definition."""
     name = engine.removeprefix("generic ")
-    return "postgres" if name == "postgresql" else name
+    return {"postgresql": "postgres", "delta": "duckdb", "iceberg": "duckdb"}.get(name, name)
 
 
 @cache

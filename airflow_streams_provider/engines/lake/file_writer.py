@@ -33,13 +33,14 @@ _NULL: Final = "*"  # which `quote` never returns
 
 
 def write_files(
-    layout: Layout, batches: Iterable[pa.RecordBatch], check_cancelled: Callable[[], None]
+    layout: Layout, batches: Iterable[pa.RecordBatch], check_cancelled: Callable[[], None], room: int = 1
 ) -> list[DataFile]:
     """Writes batches of the layout's Arrow schema to new, durable files. Each partition's rows keep their order.
 
     The batches are fetched on this thread, while another encodes and writes. A failure removes the files again.
+    A file may have `room` times the usual size.
     """
-    writer = _FileWriter(layout, check_cancelled)
+    writer = _FileWriter(layout, check_cancelled, room)
     try:
         return stream_behind(writer.write, (batch for batch in batches if batch.num_rows), queued=_QUEUED_BATCHES)
     except BaseException:
@@ -52,7 +53,8 @@ def is_small(path: str) -> bool:
 
 
 class _FileWriter:
-    def __init__(self, layout: Layout, check_cancelled: Callable[[], None]) -> None:
+    def __init__(self, layout: Layout, check_cancelled: Callable[[], None], room: int) -> None:
+        self._room = room
         self._layout = layout
         self._check_cancelled = check_cancelled
         self._partitions = partitions(layout.table.partition_by, layout.table, UTC)
@@ -66,7 +68,7 @@ class _FileWriter:
         files = []
         for group, rows in groups:
             labels = _labels(group) if self._partitions else []
-            for file_batches in by_file(rows, MAX_FILE_BYTES, MAX_FILE_ROWS):
+            for file_batches in by_file(rows, MAX_FILE_BYTES * self._room, MAX_FILE_ROWS * self._room):
                 files.append(self._write_file(labels, pa.Table.from_batches(file_batches)))
         for folder in self._changed_folders:
             self._layout.store.sync_folder(folder)

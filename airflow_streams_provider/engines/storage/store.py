@@ -155,6 +155,10 @@ class Store:
         """A binary file to read from."""
         return self._fs.open(self.full(path), "rb")
 
+    def read_range(self, path: str, start: int, end: int) -> bytes:
+        """The file's bytes from `start` up to `end`."""
+        return bytes(self._fs.cat_file(self.full(path), start=start, end=end))
+
     def write(self, path: str, data: bytes) -> None:
         self._fs.pipe_file(self.full(path), data)
 

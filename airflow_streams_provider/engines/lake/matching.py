@@ -1,0 +1,184 @@
+"""Runs the keyed SQL of `engines/sql` on lake tables, and shows each statement only the files that it can touch."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import datetime
+from typing import Final
+
+from ...core import plan as p
+from ...core.errors import StreamError, TransientError
+from ...core.schema import Column, TableName
+from ..base import Counts, RawRows, Rows
+from ..sql.changes import SqlChangeWriter
+from ..sql.duckdb import transport
+from ..sql.history_writer import SqlHistoryWriter
+from ..sql.target import SqlTarget
+from .catalog import DataFile
+from .ddl import LakeDialect
+from .pruning import Pruner
+from .row_log import LoggingSql, RowLogs
+from .scan import Scanner
+from .scratch import Scratch
+from .table_files import PendingTables
+
+_MOST_LISTED_KEYS: Final = 20_000  # of more staged keys than this, only the lowest and the highest rule files out
+
+
+class Matcher(SqlTarget):
+    """The SQL side of `LakeTarget`, which gives it only steps that stage, merge and remove rows."""
+
+    session: Scratch
+    dialect: LoggingSql
+
+    def __init__(self, scratch: Scratch, tables: PendingTables, dialect: LakeDialect) -> None:
+        super().__init__()
+        self.session = scratch
+        self.scanner = Scanner(scratch, dialect)
+        self.logs = RowLogs(self.scanner, tables, dialect)
+        self.syntax = self.dialect = LoggingSql(dialect, tables, self.logs)
+        self.in_savepoint = False
+        self._tables = tables
+        self.pruner = Pruner(dialect.types)
+
+    def default_schema(self) -> str:
+        return ""
+
+    def copy(self, step: p.Copy, rows: Rows) -> int:
+        assert not isinstance(rows, RawRows)
+        return transport.insert(self.session, self.dialect, self.dialect.table(step.into), step.load.columns, rows)
+
+    @contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        mark, tables, outer = self.logs.mark(), dict(self._tables.changed), self.in_savepoint
+        self.in_savepoint = True
+        try:
+            yield
+        except TransientError:
+            raise
+        except StreamError:
+            self.logs.undo_after(mark)
+            self._tables.changed = tables
+            raise
+        finally:
+            self.in_savepoint = outer
+
+    def reset(self) -> None:
+        """Ends a transaction: drops the logs and the staged rows."""
+        self.logs.clear()
+        self.scanner.forget_deleted_rows()
+        self.session.drop_temporary_tables()
+
+    def change_writer(self) -> SqlChangeWriter:
+        return _ChangeWriter(self)
+
+    def version_writer(self) -> SqlHistoryWriter:
+        return _HistoryWriter(self)
+
+    def count(self, read: p.Read, limit: int | None = None) -> int:
+        name = read.table.name
+        with self.logs.showing({name: self.pruner.may_hold(self._tables[name].files, read)}):
+            return super().count(read, limit)
+
+    def change_rows(self, step: p.Merge | p.Remove) -> Counts:
+        files: dict[TableName, dict[str, DataFile]] = defaultdict(dict)
+        for load in step.loads:
+            files[load.name] |= {file.path: file for file in self._files_reached(step, load)}
+        with self.logs.showing({name: list(by_path.values()) for name, by_path in files.items()}):
+            return super().change_rows(step)
+
+    def _check_keys_are_new(self, load: p.Load) -> None:
+        if load.refuses_present:
+            with self.showing_staged_keys(load):
+                super()._check_keys_are_new(load)
+
+    def _files_reached(self, step: p.Merge | p.Remove, load: p.Load) -> list[DataFile]:
+        if isinstance(step, p.Merge) or load.removal is p.Removal.MATCHED:
+            return self._files_with_keys(load)
+        in_scope = self.pruner.may_hold(self._tables[load.name].files, load.scope)
+        return in_scope + self._files_with_keys(load) if load.removal is p.Removal.SCOPE and load.key else in_scope
+
+    def showing_staged_keys(self, *loads: p.Load) -> AbstractContextManager[None]:
+        """For statements that look only at rows with a staged key of these loads, which are of one table."""
+        by_path = {file.path: file for load in loads for file in self._files_with_keys(load)}
+        return self.logs.showing({loads[0].name: list(by_path.values())})
+
+    def _files_with_keys(self, load: p.Load) -> list[DataFile]:
+        return self.files_with_values(load.name, load.key, load, load.old_key or load.key)
+
+    def files_with_values(
+        self, name: TableName, columns: Sequence[str], staged: p.Load, staged_columns: Sequence[str]
+    ) -> list[DataFile]:
+        """The table's files that may have a row whose `columns` equal the `staged_columns` of a staged row."""
+        table = self._tables[name]
+        files = list(table.files)
+        for column_name, staged_name in zip(columns, staged_columns, strict=True):
+            column = table.schema.by_name[column_name]
+            staged_type = next((other.type for other in staged.columns if other.name == staged_name), column.type)
+            if files and self.pruner.can_prune_by(column) and staged_type.kind is column.type.kind:
+                files = self._with_values(files, column, staged, self.dialect.quote(staged_name))
+        return files
+
+    def _with_values(self, files: list[DataFile], column: Column, staged: p.Load, name: str) -> list[DataFile]:
+        rows, text = self.dialect.temporary_table_sql(staged), self.dialect.canonical_text("v", column.type)
+        are_listed = self.session.value(f"SELECT count(*) FROM {rows}") <= _MOST_LISTED_KEYS
+        chosen = f"DISTINCT {name}" if are_listed else f"unnest([min({name}), max({name})])"
+        found = self.session.rows(f"SELECT {text} FROM (SELECT {chosen} AS v FROM {rows}) WHERE v IS NOT NULL")
+        values = [self.pruner.value(text, column) for (text,) in found]
+        if None in values:
+            return files
+        values.sort()
+        bounds = ((file, self.pruner.bounds(file, column)) for file in files)
+        if are_listed or not values:
+            return [file for file, of in bounds if of.may_have_any(values)]
+        return [file for file, of in bounds if of.overlaps(values[0], values[-1])]
+
+    def delete_rows(self, scope: p.Read) -> int:
+        name = scope.table.name
+        with (
+            self.session.errors_about(name),
+            self.logs.showing({name: self.pruner.may_hold(self._tables[name].files, scope)}),
+        ):
+            where = " AND ".join(self.dialect.conditions(scope)) or "true"
+            return self.session.run(f"{self.dialect.delete(self.dialect.relation(scope.table))} WHERE {where}")
+
+
+class _ChangeWriter(SqlChangeWriter):
+    _target: Matcher
+
+    def count_present(self, load: p.Load) -> int:
+        with self._target.showing_staged_keys(load):
+            return super().count_present(load)
+
+    def count_live(self, load: p.Load) -> int:
+        assert load.removal is p.Removal.MATCHED
+        with self._target.showing_staged_keys(load):
+            return super().count_live(load)
+
+    def stage_with_old_values(self, moved: p.Load, complete: p.Load) -> int:
+        with self._target.showing_staged_keys(moved):
+            return super().stage_with_old_values(moved, complete)
+
+
+class _HistoryWriter(SqlHistoryWriter):
+    _target: Matcher
+
+    def _last_times(self, load: p.Load, rows: str, where: Sequence[str] = ()) -> list[datetime | None]:
+        if not load.key or self._sql.has_staged_key(load) not in where:
+            return super()._last_times(load, rows, where)
+        with self._target.showing_staged_keys(load):
+            return super()._last_times(load, self._sql.written_table(load), where)
+
+    def take_back(self, load: p.Load, rows: p.Load) -> None:
+        with self._target.showing_staged_keys(rows) if rows.removal is p.Removal.MATCHED else nullcontext():
+            super().take_back(load, rows)
+
+    def stage_completed(self, partial: p.Load, versions: p.Load) -> int:
+        with self._target.showing_staged_keys(partial):
+            return super().stage_completed(partial, versions)
+
+    def add_versions(
+        self, versions: p.Load, deletes: p.Load, carried: Sequence[Column], *, has_deletes: bool, has_repeats: bool
+    ) -> None:
+        with self._target.showing_staged_keys(versions, deletes):
+            super().add_versions(versions, deletes, carried, has_deletes=has_deletes, has_repeats=has_repeats)

@@ -1,0 +1,145 @@
+"""A lake as a source. Each table is read at one version, however long that takes and whatever is committed since."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from ...core.errors import ConfigError, PolicyError
+from ...core.hidden_values import reading_rows
+from ...core.listing import Listing, Relation
+from ...core.plan import Read
+from ...core.schema import Column, TableName, TableSchema
+from ...core.sqltext import tokens
+from ...core.table_request import TableRequest
+from ..base import Target
+from ..changes import ChangeLog, SlotConfig
+from ..sql.duckdb import transport
+from ..sql.source import SqlSource
+from .catalog import Catalog, DataFile
+from .ddl import LakeDialect
+from .pruning import Pruner
+from .scan import FILE_NUMBER, ROW_ID, Scanner
+from .scratch import Scratch
+from .table_files import TableFiles
+
+
+class LakeSource(SqlSource):
+    """The user's `where` and `query` are DuckDB's SQL. It sees a view for each table that it names, and nothing else."""
+
+    session: Scratch
+    syntax: LakeDialect
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self.syntax = LakeDialect(catalog.types)
+        self.session = Scratch(catalog.identity())
+        self._scanner = Scanner(self.session, self.syntax)
+        self._pruner = Pruner(catalog.types)
+        self._tables: dict[TableName, TableFiles] = {}  # the snapshot
+        self._named_in_sql: set[TableName] = set()  # their views must have all files, whichever rows are read
+
+    def list_tables(self) -> Listing:
+        home = self._catalog.naming().default_schema
+        return Listing(tuple(map(Relation, self._catalog.tables())), home, home or None)
+
+    def is_in(self, target: Target) -> bool:
+        return target.identity() == self._catalog.identity()
+
+    def open_snapshot(self, selected: Sequence[TableRequest]) -> None:
+        self._tables = {}
+        for item in selected:
+            if not item.query:
+                self._table(item.source.name)
+        self._named_in_sql = self._tables_in_sql(selected)
+        for name in self._named_in_sql:
+            self._show(name, self._table(name).files)
+
+    def _tables_in_sql(self, selected: Sequence[TableRequest]) -> set[TableName]:
+        """The lake's tables that a query or a filter may name. Any other name is left for DuckDB to refuse."""
+        texts = [(sql, item) for item in selected for sql in (item.query, item.where) if sql]
+        if not texts:
+            return set()
+        words = {word.name.casefold() for sql, _ in texts for word in tokens(sql, self.syntax.engine)}
+        return {name for name in self._catalog.tables() if name.name.casefold() in words}
+
+    def _table(self, name: TableName) -> TableFiles:
+        if name not in self._tables:
+            version = self._catalog.load(name)
+            if version is None:
+                raise ConfigError(f"{self._catalog.identity()} has no table {name}. Correct the name.")
+            if version.unreadable:
+                raise PolicyError(f"{name}: {version.unreadable}")
+            self._tables[name] = TableFiles.of(version)
+        return self._tables[name]
+
+    def _show(self, name: TableName, files: Sequence[DataFile]) -> None:
+        """Gives DuckDB a view under the table's name."""
+        rows = self._scanner.select(self._table(name).only(files))
+        if name.schema:
+            self.session.run(f"CREATE SCHEMA IF NOT EXISTS {self.syntax.quote(name.schema)}")
+            if name.schema == self._catalog.naming().default_schema:
+                self.session.run(f"USE memory.{self.syntax.quote(name.schema)}")
+        view = self.syntax.table(name)
+        self.session.run(f"CREATE OR REPLACE VIEW {view} AS SELECT * EXCLUDE ({ROW_ID}, {FILE_NUMBER}) FROM ({rows})")
+
+    def _show_rows(self, read: Read) -> None:
+        name = read.table.name
+        if not read.query and name not in self._named_in_sql:
+            self._show(name, self._pruner.may_hold(self._table(name).files, read))
+
+    def describe(self, selected: Sequence[TableRequest]) -> list[TableSchema]:
+        for item in selected:
+            if item.where and not item.query and item.source.name not in self._named_in_sql:
+                self._show(item.source.name, ())  # enough to try the filter
+        return super().describe(selected)
+
+    def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
+        described = {}
+        for name in names:
+            table = self._table(name)
+            rows = sum(file.rows for file in table.files)
+            described[name] = replace(table.schema, keys_are_enforced=False, partition_by=(), estimated_rows=rows)
+        return described
+
+    def describe_query(self, query: str) -> Sequence[Column]:
+        with self.session.translating_errors():
+            schema = self.session.connection.execute(f"SELECT * FROM {query} LIMIT 0").to_arrow_reader().schema
+        return [Column(field.name, self._catalog.types.type_of(field.type)) for field in schema]
+
+    def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
+        return {item.source.name for item in selected if not item.query} | self._tables_in_sql(selected)
+
+    def origin(self, item: TableRequest) -> Mapping[str, str]:
+        versions = {str(name): self._table(name).base for name in self.tables_read([item])}
+        return {"": self._catalog.identity()} | {name: base.identity for name, base in versions.items() if base}
+
+    def hidden_transactions(self) -> str:
+        return "A lake does not show the writes that are under way, which may commit in any order."
+
+    def change_log(self, slot_config: SlotConfig) -> ChangeLog:
+        raise ConfigError(f"{self._catalog.identity()} is a lake. CDC reads from PostgreSQL, MySQL or MariaDB.")
+
+    def count(self, read: Read, limit: int | None = None) -> int:
+        known = None if read.query else self._pruner.count(self._table(read.table.name), read, limit)
+        if known is not None:
+            return known
+        self._show_rows(read)
+        return super().count(read, limit)
+
+    def highest(self, read: Read) -> str | None:
+        self._show_rows(read)
+        (column,) = read.columns
+        name = self.syntax.quote(column.name)
+        greatest = self.syntax.canonical_text(f"arg_max({name}, {self.syntax.ordered(name, column.type)})", column.type)
+        with self.session.errors_about(read.table.name), reading_rows(read.table.name):
+            value = self.session.value(self.syntax.select(read, greatest))
+        return None if value is None else str(value).removesuffix("+00")
+
+    def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:
+        self._show_rows(read)
+        return super().values_left_out(read, limit)
+
+    def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        self._show_rows(read)
+        return transport.read(self.session, self.syntax, read)
