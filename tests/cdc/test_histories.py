@@ -15,8 +15,9 @@ import pytest
 from airflow_streams_provider import Stream
 from airflow_streams_provider.engines.mysql.binlog.dump import Dump
 from airflow_streams_provider.engines.postgres.cdc.replication import Replication
+from airflow_streams_provider.transfer.cdc import log_consumer
 from tests.conformance.workers import DURABLE, exit_code, is_stopped, signal_at
-from tests.support.databases import DRIVER_ERRORS
+from tests.support.databases import ANALYTIC, DRIVER_ERRORS
 from tests.support.equality import assert_same
 from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, Postgres
@@ -182,6 +183,15 @@ def test_every_batch_size_gives_the_same_rows(replica, new_db, monkeypatch, seed
         monkeypatch.setattr(Dump, "events", some_events)
         copy.follows()
         assert copy.target.value(SUM) == TOTAL
+
+
+@pytest.mark.skipif(not SOAK, reason="It makes many commits.")
+@pytest.mark.parametrize("seed", range(SOAK))
+@pytest.mark.parametrize("target", ANALYTIC)
+@pytest.mark.parametrize("source", ["postgres", "mariadb"])
+def test_every_batch_size_gives_the_same_rows_in_duckdb_and_lakes(new_db, monkeypatch, source, target, seed):
+    monkeypatch.setattr(log_consumer, "_GATHERED_BYTES", 200)
+    test_every_batch_size_gives_the_same_rows(Replica(new_db(source), new_db(target)), new_db, monkeypatch, seed)
 
 
 @pytest.mark.parametrize("route", [("postgres", "mariadb"), ("mariadb", "postgres")], ids="-".join)

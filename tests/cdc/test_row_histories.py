@@ -6,12 +6,15 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.databases import DRIVER_ERRORS
+from tests.support.databases import ANALYTIC, DRIVER_ERRORS
 from tests.support.equality import assert_same
 
 from .replica import Replica, totals
 
 SEEDS = range(1 + int(os.environ.get("STREAMS_SOAK", "0")))
+ANALYTIC_ROUTES = [("mariadb", "duckdb")]
+if len(SEEDS) > 1:
+    ANALYTIC_ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in ANALYTIC]
 FOLLOWS = "ON DELETE CASCADE ON UPDATE CASCADE"
 SCHEMA = (
     "CREATE TABLE teams (id integer PRIMARY KEY, code integer NOT NULL UNIQUE, body text)",
@@ -98,6 +101,12 @@ def test_the_target_ends_equal_without_a_copy(replica, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("route", ANALYTIC_ROUTES, ids="-".join)
+def test_a_target_that_enforces_no_key_ends_equal_without_a_copy(new_replica, route, seed):
+    test_the_target_ends_equal_without_a_copy(new_replica(*route), seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "route",
     [
@@ -105,6 +114,7 @@ def test_the_target_ends_equal_without_a_copy(replica, seed):
         ("postgres", "sqlite", False),
         ("mariadb", "postgres", False),
         ("mariadb", "mariadb", True),
+        *((*route, False) for route in ANALYTIC_ROUTES if len(SEEDS) > 1),
     ],
     ids=lambda route: "-".join(route[:2]),
 )

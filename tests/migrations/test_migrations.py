@@ -11,6 +11,7 @@ import pytest
 
 from airflow_streams_provider.transfer.cdc.recovery import Recovery
 from airflow_streams_provider.transfer.cdc.tracker import TableTracker
+from tests.support.databases import ANALYTIC
 
 from .playing import HistoryError, Route, play
 from .shrinking import shrink
@@ -54,6 +55,14 @@ def test_a_shaped_stream_follows_or_stops_and_loses_nothing(new_db, seed):
     shaping = ["history", "shard", "named"][(seed + seed // 6) % 3]
     route = replace(route, shaping=shaping, soft_delete=route.soft_delete and shaping != "history")
     check(new_db, seed, "shaped", route=route, harmless=seed % 5 == 4)
+
+
+@pytest.mark.parametrize("seed", seeds(usual=0, soak=240))
+def test_duckdb_and_the_lakes_follow_too(new_db, seed):
+    shaping = [None, None, "history", "shard"][seed // 6 % 4]
+    route = replace(Route.of(seed), target=ANALYTIC[seed % 3], shaping=shaping)
+    route = replace(route, soft_delete=route.soft_delete and shaping != "history")
+    check(new_db, seed, "lakes", route=route, harmless=seed % 5 == 4)
 
 
 @pytest.mark.parametrize("first_seed", [0, 1], ids=["postgres", "mariadb"])

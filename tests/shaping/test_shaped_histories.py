@@ -12,6 +12,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.cdc.test_histories import task
 from tests.cdc.test_row_histories import COLUMNS, FIRST_ROWS, SCHEMA, key_of, play
+from tests.support.databases import ANALYTIC
 
 from .replicas import ShapedReplica, hashed
 
@@ -19,7 +20,8 @@ SOAK = int(os.environ.get("STREAMS_SOAK", "0"))
 MODES = {"upsert": {}, "soft_delete": {"soft_delete": "gone"}, "history": {"write_mode": "history"}}
 CASES = [("postgres", "sqlite", "history", 0), ("mariadb", "sqlite", "soft_delete", 0)]
 if SOAK:
-    ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in ("postgres", "mariadb", "sqlite")]
+    TARGETS = ("postgres", "mariadb", "sqlite", *ANALYTIC)
+    ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in TARGETS]
     CASES = [(*route, mode, seed) for route in ROUTES for mode in MODES for seed in range(SOAK)]
 BODY_FILTERS = ["body < '8'", "length(body) < 9"]
 # With either, PostgreSQL's log has every value. With the first, it has the old values of the key alone.
@@ -198,7 +200,7 @@ def test_the_target_is_what_the_options_make_of_the_source(new_db, case, may_cop
 
 
 @pytest.mark.skipif(not SOAK, reason="It starts many processes.")
-@pytest.mark.parametrize("case", [case for case in CASES if case[1] != "sqlite"], ids=case_id)
+@pytest.mark.parametrize("case", [case for case in CASES if case[1] not in ("sqlite", "duckdb")], ids=case_id)
 def test_kills_change_nothing_of_that(new_db, case):
     chance = random.Random(f"{case} kills")
     tenant, *others = make_tenants(new_db, chance, case, may_copy=False)
