@@ -20,15 +20,15 @@ from .interruptions import (
     SOAK,
     before_publishing,
     catalog_class,
+    in_the_soak,
     on_lakes,
     on_one_lake,
     once_before,
-    in_the_soak,
     roll_back,
-    version_of,
     signal_at_any_change,
     signal_at_lease_commit,
     signal_at_table_commit,
+    version_of,
 )
 
 APPEND = KEEP | {"write_mode": "append"}

@@ -85,6 +85,7 @@ class Record:
     """What a writer stages before it commits its lease."""
 
     tables: Sequence[PendingCommit]
+    archives: Sequence[TableName] = ()  # the first of those, which save rows that the others give up
 
 
 def missing_file(store: Store, commit: TableCommit) -> str | None:
@@ -125,9 +126,12 @@ class LakePublisher:
     def _finish(
         self, store: Store, writer: str, record: Record, checked: dict[TableName, LakeTable | None]
     ) -> dict[TableName, str]:
-        given_up = {}
+        given_up: dict[TableName, str] = {}
         for pending in record.tables:
             name = pending.commit.table
+            if unsaved := given_up.keys() & set(record.archives):
+                given_up[name] = f"{min(unsaved)} was not"
+                continue
             try:
                 with reaching(str(name)):
                     reason = self._publish_table(store, writer, pending, checked)

@@ -158,7 +158,7 @@ class LakeTransaction:
                 changes[name] = TableChange(name)
             if not (changes or work.changed_subjects):
                 return
-            assert work.locked.issuperset(changes), "a table is written without its lock"
+            assert not any(map(work.table, changes.keys() - work.locked)), "a table is written without its lock"
             if not self._held:  # a teardown locks no table
                 self._held = self._take(work.ledger_name or self.ledger_name(None), self._stream_entries())
             held = self._held
@@ -190,7 +190,9 @@ class LakeTransaction:
                 subjects[STREAMS, subject] = after
             else:
                 subjects.pop((STREAMS, subject), None)
-        return Record([self._pending(changes[name], token, marks) for name in sorted(changes)]), subjects
+        archives = sorted(changes.keys() - work.locked)  # a step has made up their names, so they need no lock
+        in_order = [*archives, *sorted(changes.keys() & work.locked)]
+        return Record([self._pending(changes[name], token, marks) for name in in_order], archives), subjects
 
     def _expected_tokens(
         self, subject: str, stored: Subject, changes: Mapping[TableName, TableChange], token: int
