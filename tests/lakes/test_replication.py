@@ -42,7 +42,7 @@ def positions(target, name):
     """Those that the table's history shows, oldest first."""
     table = target.table(name)
     if target.engine == "delta":
-        notes = table.history()[::-1]
+        notes = list(table.history())[::-1]
     else:
         notes = [snapshot.summary.additional_properties for snapshot in table.snapshots()]
     return [note["streams.position"] for note in notes if "streams.position" in note]
