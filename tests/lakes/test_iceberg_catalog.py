@@ -129,7 +129,9 @@ def test_readers_skip_files_by_their_bounds_and_lose_no_row(lake, catalog, seed)
     for file, rows in held.items():
         for name, value in ((name, value) for row in rows for name, value in zip(table.by_name, row, strict=True)):
             if value == value:
-                tests = [IsNull(name)] if value is None else [LessThanOrEqual(name, value), GreaterThanOrEqual(name, value)]
+                tests = (
+                    [IsNull(name)] if value is None else [LessThanOrEqual(name, value), GreaterThanOrEqual(name, value)]
+                )
                 found = loaded.scan(tests[0] & tests[-1]).plan_files()
                 assert any(task.file.file_path.endswith(file) for task in found), (name, value)
     assert not files_for(lake, EqualTo("c2", 1000) & EqualTo("c1", 2**31 - 1))
@@ -156,7 +158,8 @@ def test_partition_values_are_those_of_icebergs_own_transforms(lake, catalog, of
 
 
 @pytest.mark.parametrize(
-    ("levels", "message"), [(["hour(d)"], r"Use day\(d\)"), (["year(d)", "month(d)"], "Keep the smallest"), (["u"], "'string'")]
+    ("levels", "message"),
+    [(["hour(d)"], r"Use day\(d\)"), (["year(d)", "month(d)"], "Keep the smallest"), (["u"], "'string'")],
 )
 def test_partitions_that_iceberg_forbids_are_refused(catalog, levels, message):
     with pytest.raises(ConfigError, match=message):

@@ -1,8 +1,6 @@
 """A store's connection. Each of its extras either takes effect or is refused by name. No value is ever quoted."""
 
 import json
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Final, Self, TypeVar

@@ -10,8 +10,13 @@ from itertools import count
 from typing import Final
 
 from pyiceberg.catalog import Catalog, MetastoreCatalog
-from pyiceberg.exceptions import NoSuchIcebergTableError, NoSuchNamespaceError, NoSuchPropertyException
-from pyiceberg.exceptions import NoSuchTableError, TableAlreadyExistsError
+from pyiceberg.exceptions import (
+    NoSuchIcebergTableError,
+    NoSuchNamespaceError,
+    NoSuchPropertyException,
+    NoSuchTableError,
+    TableAlreadyExistsError,
+)
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.update import RemoveSnapshotsUpdate
@@ -234,9 +239,7 @@ class IcebergCatalog:
             latest = self.load(table.schema.name)
             if latest is None or latest.version != table.version:
                 raise commits.conflict(table.schema.name)
-            # Java's catalogs take one snapshot in each update.
-            batches = [expired] if isinstance(self._catalog, MetastoreCatalog) else [[each] for each in expired]
-            commits.send(table, [RemoveSnapshotsUpdate(snapshot_ids=batch) for batch in batches])
+            commits.remove_snapshots(table, expired)
 
     def needed_files(self, table: LakeTable, since: datetime) -> Collection[str]:
         assert isinstance(table, IcebergTable)

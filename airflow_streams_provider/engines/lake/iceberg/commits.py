@@ -1,9 +1,13 @@
 """Sends one change of a table's metadata to its catalog, on the condition that the table is still at its base."""
 
+# pyiceberg's models also take their fields by name, while mypy sees only aliases such as "schema-id".
+# mypy: disable-error-code="call-arg"
+
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Final
 
+from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.exceptions import CommitFailedException, NoSuchTableError, TableAlreadyExistsError
 from pyiceberg.table import Table, TableProperties, update
 from pyiceberg.table.metadata import TableMetadata
@@ -70,7 +74,7 @@ def change(commit: TableCommit, base: IcebergTable) -> Entries:
         updates = list(_redefining(Definition.model_validate_json(commit.definition), base.metadata))
         after = update.update_table_metadata(base.metadata, tuple(updates))
     writer = SnapshotWriter(commit, base, after, base.folder)
-    send(base, [*updates, *_making_current(writer.write(), after, commit.token)])
+    _update(base, [*updates, *_making_current(writer.write(), after, commit.token)])
     return writer.entries
 
 
@@ -107,7 +111,13 @@ def _making_current(snapshot: Snapshot, metadata: TableMetadata, token: int) -> 
     yield update.SetPropertiesUpdate(updates={TOKEN: str(token)})
 
 
-def send(base: IcebergTable, updates: Sequence[update.TableUpdate]) -> None:
+def remove_snapshots(base: IcebergTable, snapshot_ids: list[int]) -> None:
+    is_rest = not isinstance(base.table.catalog, MetastoreCatalog)
+    groups = [[each] for each in snapshot_ids] if is_rest else [snapshot_ids]  # older servers take one in each update
+    _update(base, [update.RemoveSnapshotsUpdate(snapshot_ids=group) for group in groups])
+
+
+def _update(base: IcebergTable, updates: Sequence[update.TableUpdate]) -> None:
     metadata = base.metadata
     branches = {MAIN_BRANCH: metadata.current_snapshot_id} | {
         name: ref.snapshot_id for name, ref in metadata.refs.items()

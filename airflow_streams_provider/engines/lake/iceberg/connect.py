@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from ....core.errors import ConfigError
 from ...sql.connecting import ConnectionData, MakeHook, Openers
-from ...storage.location import hide_in_errors, secrets_in
 from ..read import LakeSource
 from ..write import LakeTarget
 from .catalog import IcebergCatalog

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Final
 
 from pyiceberg.table import TableProperties
-from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from .manifests import manifests_of, read_entries
 from .table import TOKEN, IcebergTable
-
 
 MOST_SNAPSHOTS: Final = 100
 

@@ -7,21 +7,21 @@ import pyarrow as pa
 from pyiceberg import types as ice
 
 _FIELD_ID: Final = b"PARQUET:field_id"
-_ARROW_TYPES: Final[dict[type[ice.PrimitiveType], pa.DataType]] = {
-    ice.BooleanType: pa.bool_(),
-    ice.IntegerType: pa.int32(),
-    ice.LongType: pa.int64(),
-    ice.FloatType: pa.float32(),
-    ice.DoubleType: pa.float64(),
-    ice.DateType: pa.date32(),
-    ice.TimeType: pa.time64("us"),
-    ice.TimestampType: pa.timestamp("us"),
-    ice.TimestamptzType: pa.timestamp("us", "UTC"),
-    ice.TimestampNanoType: pa.timestamp("ns"),
-    ice.TimestamptzNanoType: pa.timestamp("ns", "UTC"),
-    ice.StringType: pa.string(),
-    ice.UUIDType: pa.uuid(),
-    ice.BinaryType: pa.binary(),
+_ARROW_TYPES: Final[dict[ice.IcebergType, pa.DataType]] = {
+    ice.BooleanType(): pa.bool_(),
+    ice.IntegerType(): pa.int32(),
+    ice.LongType(): pa.int64(),
+    ice.FloatType(): pa.float32(),
+    ice.DoubleType(): pa.float64(),
+    ice.DateType(): pa.date32(),
+    ice.TimeType(): pa.time64("us"),
+    ice.TimestampType(): pa.timestamp("us"),
+    ice.TimestamptzType(): pa.timestamp("us", "UTC"),
+    ice.TimestampNanoType(): pa.timestamp("ns"),
+    ice.TimestamptzNanoType(): pa.timestamp("ns", "UTC"),
+    ice.StringType(): pa.string(),
+    ice.UUIDType(): pa.uuid(),
+    ice.BinaryType(): pa.binary(),
 }
 
 
@@ -53,8 +53,8 @@ def _arrow_type(of: ice.IcebergType) -> pa.DataType:
             return pa.map_(arrow_field(of.key_field), arrow_field(of.value_field))
         case ice.StructType():
             return pa.struct(map(arrow_field, of.fields))
-        case ice.PrimitiveType() if type(of) in _ARROW_TYPES:
-            return _ARROW_TYPES[type(of)]
+        case ice.PrimitiveType() if of in _ARROW_TYPES:
+            return _ARROW_TYPES[of]
     raise UnknownType(str(of))
 
 
@@ -76,9 +76,9 @@ def _iceberg_type(of: pa.DataType) -> ice.IcebergType:
     if pa.types.is_list(of):
         element = of.value_field
         return ice.ListType(id_of(element), _iceberg_type(element.type), not element.nullable)
-    for iceberg_class, arrow in _ARROW_TYPES.items():
+    for iceberg, arrow in _ARROW_TYPES.items():
         if arrow == of:
-            return iceberg_class()
+            return iceberg
     raise UnknownType(str(of))
 
 

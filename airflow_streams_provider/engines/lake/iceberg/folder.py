@@ -46,6 +46,11 @@ class TableFolder:
                 f"{'.'.join(table.name())} lies on {self._scheme}://, which is not supported. Use a warehouse on one "
                 f"of: {', '.join(_STORE_OF_SCHEME)}."
             )
+        if not self._root.startswith("/"):
+            raise ConfigError(
+                f"{'.'.join(table.name())} lies at the relative path {self.location}, which no other program would "
+                "find. Set the catalog's warehouse to a URL, such as file:///data/lake."
+            )
         self.io = table.io if isinstance(table.io, UncachedFileIO) else UncachedFileIO(dict(table.io.properties))
         root = self._root if self._scheme == "file" else self._root.removeprefix("/")
         self.store = Store(self.io.get_fs(self._scheme, self._account or None), root)

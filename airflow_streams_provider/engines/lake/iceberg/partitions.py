@@ -10,6 +10,7 @@ from pyiceberg import types as ice
 from pyiceberg.partitioning import PARTITION_FIELD_ID_START, PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.transforms import parse_transform
 from pyiceberg.typedef import Record
 
 from ....core.errors import ConfigError
@@ -135,7 +136,7 @@ def spec_for(transforms: list[tuple[str, str]], schema: Schema, base: TableMetad
         if field is None:
             name = next(_free_names(transform, column, taken, ids))
             taken.add(name)
-            field = PartitionField(source_id=ids[column], field_id=next(new_ids), transform=transform, name=name)
+            field = PartitionField(ids[column], next(new_ids), parse_transform(transform), name)
         fields.append(field)
     return PartitionSpec(*fields, spec_id=max((spec.spec_id for spec in specs), default=-1) + 1)
 

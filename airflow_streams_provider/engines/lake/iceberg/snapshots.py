@@ -29,7 +29,9 @@ MOST_SMALL_MANIFESTS: Final = 8
 
 
 class SnapshotWriter:
-    def __init__(self, commit: TableCommit, base: IcebergTable | None, after: TableMetadata, folder: TableFolder) -> None:
+    def __init__(
+        self, commit: TableCommit, base: IcebergTable | None, after: TableMetadata, folder: TableFolder
+    ) -> None:
         """`after` is the table's metadata with the commit's definition, and without its snapshot."""
         self._commit = commit
         self._base = base
@@ -60,9 +62,9 @@ class SnapshotWriter:
         parent_id = parent.snapshot_id if parent else None
         url = next(self._urls)
         output = self._folder.io.new_output(url)
-        with manifest.write_manifest_list(2, output, self._id, parent_id, self._sequence_number, "gzip") as writer:
+        with manifest.write_manifest_list(2, output, self._id, parent_id, self._sequence_number, "deflate") as writer:
             writer.add_manifests(list(self.entries))
-        return Snapshot(
+        return Snapshot(  # type: ignore[call-arg]
             snapshot_id=self._id,
             parent_snapshot_id=parent_id,
             sequence_number=self._sequence_number,
@@ -135,7 +137,7 @@ class SnapshotWriter:
     def _write_manifest(self, spec_id: int, entries: Sequence[ManifestEntry]) -> None:
         spec = self._after.specs()[spec_id]
         output = self._folder.io.new_output(next(self._urls))
-        with manifest.write_manifest(2, spec, self._schema_for(spec_id), output, self._id, "gzip") as writer:
+        with manifest.write_manifest(2, spec, self._schema_for(spec_id), output, self._id, "deflate") as writer:
             for entry in entries:
                 writer.add_entry(entry)
         written: ManifestFile = writer.to_manifest_file()
@@ -147,7 +149,7 @@ class SnapshotWriter:
         sources = {field.source_id for field in spec.fields}
         schemas = (self._after.schema(), *reversed(self._after.schemas))
         schema = next((each for each in schemas if sources <= each.field_ids), schemas[0])
-        # A partition field that was dropped in format version 1 is always NULL, which pyiceberg can't write if required.
+        # A partition field that was dropped in format version 1 is NULL, so its column must seem optional.
         void = {field.source_id for field in spec.fields if str(field.transform) == "void"}
         if not void:
             return schema

@@ -1,4 +1,4 @@
-"""The statistics of a file's columns, as a manifest holds them. Readers skip files by them, so a doubt leaves one out."""
+"""The statistics of a file's columns, as a manifest holds them. Readers skip files by them."""
 
 import math
 import struct
@@ -42,8 +42,13 @@ class FileStatistics(Mapping[str, Statistics]):
 def _decoded(bounds: Mapping[int, bytes] | None, field: ice.NestedField) -> str | None:
     if bounds and field.field_id in bounds:
         with suppress(ValueError, OverflowError, struct.error):
-            return to_text(from_bytes(field.field_type, bounds[field.field_id]), field.field_type)
+            return to_text(from_bytes(_type_of(field), bounds[field.field_id]), field.field_type)
     return None
+
+
+def _type_of(field: ice.NestedField) -> ice.PrimitiveType:
+    assert isinstance(field.field_type, ice.PrimitiveType)
+    return field.field_type
 
 
 def metrics_of(
@@ -77,6 +82,6 @@ def _encoded(text: str | None, field: ice.NestedField, *, zero: float) -> bytes 
         value = from_text(text, field.field_type)
         if isinstance(value, float) and math.isnan(value):
             return None
-        return to_bytes(field.field_type, zero if isinstance(value, float) and value == 0 else value)
+        return to_bytes(_type_of(field), zero if isinstance(value, float) and value == 0 else value)
     except (ValueError, ArithmeticError):
         return None
