@@ -51,6 +51,8 @@ def test_schemas_become_namespaces_unless_one_is_named(new_db, namespace, names)
     lake = new_db("iceberg")
     run(source, Database(lake.id.conn_id, schema=namespace))
     assert all(map(lake.catalog.table_exists, names))
+    run(Database(lake.id.conn_id, schema=namespace), copy := new_db("sqlite"))
+    assert copy.tables() == ["a", "b"]
 
 
 def test_no_secret_reaches_the_metadata_or_the_log(source, new_db, caplog):

@@ -11,10 +11,9 @@ from pyiceberg import types as ice
 from pyiceberg.transforms import BucketTransform, IdentityTransform, MonthTransform
 
 from airflow_streams_provider import PolicyError, Table
-from tests.conformance.tables import refused
 from tests.support.streams import RECREATE, UPSERT, run
 
-from .iceberg_tables import delete_equal, delete_positions
+from .iceberg_tables import T, catalog_of, commit, delete_equal, delete_positions, paths
 
 FIELDS = pa.schema([pa.field("id", pa.int64(), nullable=False), ("note", pa.string())])
 
@@ -63,7 +62,17 @@ def test_position_deletes_stay_deleted(lake, source, read):
 
     run(source, lake, **UPSERT)
     assert read() == sorted(lake.all("t")) == [(2, "new"), (9, "new"), (14, "old"), (16, "old")]
-    assert lake.table("t").current_snapshot().summary["total-delete-files"] == "1"
+
+
+def test_a_delete_file_goes_with_the_last_file_that_it_applies_to(lake):
+    table, catalog = created(lake), catalog_of(lake)
+    for ids in (1, 2), (3, 4):
+        table.append(old(*ids))
+    for url in urls(table):
+        delete_positions(table.refresh(), {url: [0]})
+    commit(catalog, removed=paths(catalog.load(T))[:1])
+    assert lake.all("t") == [(4, "old")]
+    assert table.refresh().current_snapshot().summary["total-delete-files"] == "1"
 
 
 def test_equality_deletes_are_refused_until_their_files_are_rewritten(lake, source, read):
@@ -122,7 +131,7 @@ def test_a_table_with_buckets_is_read_and_not_written(lake, source, read):
     table.append(old(1))
     table.update_spec().add_field("id", BucketTransform(4), "bucket").commit()
     assert read() == [(1, "old")]
-    with refused(lake, r"partitioned by bucket\[4\] of 'id'.*Drop that partition field"):
+    with pytest.raises(PolicyError, match=r"partitioned by bucket\[4\] of 'id'.*Drop that partition field"):
         run(source, lake, **UPSERT)
     table.update_spec().remove_field("bucket").commit()
     run(source, lake, **UPSERT)
@@ -134,7 +143,7 @@ def test_format_version_1_is_written_once_it_is_upgraded(lake, source, read):
     table.append(old(1, 2))
     table.append(old(30))
     assert len(read()) == 3
-    with refused(lake, "format-version to 2"):
+    with pytest.raises(PolicyError, match="format-version to 2"):
         run(source, lake, **UPSERT)
     table.transaction().upgrade_table_version(2).commit_transaction()
     run(source, lake, **UPSERT)

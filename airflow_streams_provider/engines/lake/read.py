@@ -40,8 +40,9 @@ class LakeSource(SqlSource):
         self._named_in_sql: set[TableName] = set()  # their views must have all files, whichever rows are read
 
     def list_tables(self) -> Listing:
-        home = self._catalog.naming().default_schema
-        return Listing(tuple(map(Relation, self._catalog.tables())), home, home or None)
+        naming = self._catalog.naming()
+        confined_to = None if naming.keeps_schemas else naming.default_schema or None
+        return Listing(tuple(map(Relation, self._catalog.tables())), naming.default_schema, confined_to)
 
     def is_in(self, target: Target) -> bool:
         return target.identity() == self._catalog.identity()

@@ -39,8 +39,11 @@ def open_target_tables(
     if not names:
         return TargetTables(schemas)
     reader = stack.enter_context(connections.target_as_source())
-    relations = reader.list_tables().relations
-    found = _find(names, relations, naming)
+    listing = reader.list_tables()
+    relations = listing.relations
+    # An Iceberg catalog may be huge, so it lists only the namespace that it is confined to.
+    elsewhere = [Relation(name) for name in state.tables if listing.schema and name.schema not in ("", listing.schema)]
+    found = _find(names, [*elsewhere, *relations], naming)
     is_single_file = not is_database and is_one_table and len(relations) == 1
     if not found and is_single_file:  # it is listed under the file's name, and not under the table's
         found = {names[0]: relations[0]}

@@ -1,5 +1,6 @@
 """Opens an Iceberg catalog through its Airflow hook."""
 
+import logging
 from dataclasses import replace
 
 from ....core.errors import ConfigError
@@ -8,6 +9,9 @@ from ..read import LakeSource
 from ..write import LakeTarget
 from .catalog import IcebergCatalog
 from .folder import UncachedFileIO
+
+# pyiceberg logs this twice for each look at a table.
+logging.getLogger("pyiceberg.io").addFilter(lambda record: not str(record.msg).startswith("Loaded FileIO"))
 
 
 def openers(connection: ConnectionData, make_hook: MakeHook) -> Openers:

@@ -35,7 +35,7 @@ def expired_snapshots(table: IcebergTable, before: datetime) -> list[int]:
         if name == MAIN_BRANCH:
             fewest = ref.min_snapshots_to_keep or metadata.properties.get(TableProperties.MIN_SNAPSHOTS_TO_KEEP, 1)
             history = history[: max(int(fewest), 1)]
-        elif ref.snapshot_ref_type is SnapshotRefType.TAG:
+        elif ref.snapshot_ref_type == SnapshotRefType.TAG:
             history = history[:1]
         kept.update(history)
     expired = {each for each, time in replaced_at.items() if time < limit}

@@ -22,11 +22,11 @@ def why_unreadable(
 ) -> str | None:
     delete_files = {entry.data_file for entries in deletes.values() for entry in entries}
     for file in (*delete_files, *data):
-        if file.content is DataFileContent.EQUALITY_DELETES:
+        if file.content == DataFileContent.EQUALITY_DELETES:
             return f"It has equality deletes. {_REWRITE}."
-        if file.file_format is FileFormat.PUFFIN:
+        if file.file_format == FileFormat.PUFFIN:
             return f"It has deletion vectors. {_REWRITE}."
-        if file.file_format is not FileFormat.PARQUET:
+        if file.file_format != FileFormat.PARQUET:
             return f"It has {file.file_format.name} files. {_REWRITE}, with write.format.default set to parquet."
         if file.key_metadata:
             return "Its files are encrypted by Iceberg. Copy it into a table without encryption, and use that."

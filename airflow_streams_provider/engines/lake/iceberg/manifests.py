@@ -40,9 +40,9 @@ def deletes_by_file(entries: Iterable[ManifestEntry]) -> dict[str, list[Manifest
     everywhere = []
     for entry in entries:
         file = entry.data_file
-        if file.content is DataFileContent.DATA:
+        if file.content == DataFileContent.DATA:
             data.append(entry)
-        elif file.content is DataFileContent.EQUALITY_DELETES and not len(file.partition):
+        elif file.content == DataFileContent.EQUALITY_DELETES and not len(file.partition):
             everywhere.append(entry)
         else:
             by_partition[file.spec_id, repr(file.partition)].append(entry)
@@ -58,7 +58,7 @@ def deletes_by_file(entries: Iterable[ManifestEntry]) -> dict[str, list[Manifest
 def _may_apply(deletes: ManifestEntry, data: ManifestEntry) -> bool:
     commits_later = (deletes.sequence_number or 0) - (data.sequence_number or 0)
     file = deletes.data_file
-    if file.content is DataFileContent.EQUALITY_DELETES:
+    if file.content == DataFileContent.EQUALITY_DELETES:
         return commits_later > 0
     url = data.data_file.file_path.encode()
     lowest = (file.lower_bounds or {}).get(_PATH_COLUMN, url)

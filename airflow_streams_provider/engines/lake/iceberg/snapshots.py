@@ -84,12 +84,12 @@ class SnapshotWriter:
         small = {
             old
             for old, entries in base.entries.items()
-            if old.content is ManifestContent.DATA and 0 < len(entries) < MOST_ENTRIES // 2
+            if old.content == ManifestContent.DATA and 0 < len(entries) < MOST_ENTRIES // 2
         }
         small_per_spec = Counter(old.partition_spec_id for old in small)
         for old, entries in base.entries.items():
             is_merged = old in small and small_per_spec[old.partition_spec_id] >= MOST_SMALL_MANIFESTS
-            if old.content is ManifestContent.DELETES:
+            if old.content == ManifestContent.DELETES:
                 if any(entry.data_file in applying for entry in entries):
                     self.entries[old] = entries
             elif is_merged or any(entry.data_file in removed for entry in entries):
@@ -141,7 +141,7 @@ class SnapshotWriter:
             for entry in entries:
                 writer.add_entry(entry)
         written: ManifestFile = writer.to_manifest_file()
-        self.entries[written] = [entry for entry in entries if entry.status is not ManifestEntryStatus.DELETED]
+        self.entries[written] = [entry for entry in entries if entry.status != ManifestEntryStatus.DELETED]
 
     def _schema_for(self, spec_id: int) -> Schema:
         """The latest schema with the columns of this spec, which may be an old one."""
@@ -158,7 +158,7 @@ class SnapshotWriter:
 
     def _summary(self, added: Sequence[manifest.DataFile], removed: Sequence[manifest.DataFile]) -> Summary:
         live = [entry.data_file for entries in self.entries.values() for entry in entries]
-        data, by_position, by_value = ([file for file in live if file.content is kind] for kind in DataFileContent)
+        data, by_position, by_value = ([file for file in live if file.content == kind] for kind in DataFileContent)
         changes = {
             "added-data-files": len(added),
             "added-records": _rows(added),

@@ -74,7 +74,7 @@ class IcebergTable:
             self.folder.path(entry.data_file.file_path): entry
             for entries in self.entries.values()
             for entry in entries
-            if entry.data_file.content is DataFileContent.DATA
+            if entry.data_file.content == DataFileContent.DATA
         }
 
     @cached_property
