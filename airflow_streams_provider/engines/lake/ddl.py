@@ -66,6 +66,11 @@ class LakeDialect(DuckdbSql):
                 raise ConfigError(f"{text!r} is not a value of the type {of}. Correct it.") from None
         return super().constant(text, of)
 
+    def _differs_in(self, column: Column) -> str:
+        if self.column_type(column.type) == "VARCHAR":  # a lake has no collations
+            return f"t.{self.quote(column.name)} IS DISTINCT FROM s.{self.quote(column.name)}"
+        return super()._differs_in(column)
+
     def ordered(self, sql: str, of: DataType) -> str:
         if of.kind is not Kind.DECIMAL and not self.types.compares_as_stored(of):
             raise ConfigError(

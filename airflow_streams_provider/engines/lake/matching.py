@@ -1,10 +1,12 @@
 """Runs the keyed SQL of `engines/sql` on lake tables, and shows each statement only the files that it can touch."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Final
+
+import pyarrow as pa
 
 from ...core import plan as p
 from ...core.errors import StreamError, TransientError
@@ -16,13 +18,16 @@ from ..sql.history_writer import SqlHistoryWriter
 from ..sql.target import SqlTarget
 from .catalog import DataFile
 from .ddl import LakeDialect
-from .pruning import Pruner
+from .pruning import Bounds, Pruner
 from .row_log import LoggingSql, RowLogs
 from .scan import Scanner
 from .scratch import Scratch
+from .slices import Slice, slices
 from .table_files import PendingTables
 
 _MOST_LISTED_KEYS: Final = 20_000  # of more staged keys than this, only the lowest and the highest rule files out
+LARGEST_JOINED_BYTES = 16 * 2**20  # of staged rows; more are merged in slices
+_ROW_GROUP: Final = 122_880  # the rows that DuckDB stores, and skips, together
 
 
 class Matcher(SqlTarget):
@@ -39,6 +44,7 @@ class Matcher(SqlTarget):
         self.syntax = self.dialect = LoggingSql(dialect, tables, self.logs)
         self.in_savepoint = False
         self._tables = tables
+        self._staged_bytes: dict[TableName, int] = {}
         self.pruner = Pruner(dialect.types)
 
     def default_schema(self) -> str:
@@ -46,7 +52,15 @@ class Matcher(SqlTarget):
 
     def copy(self, step: p.Copy, rows: Rows) -> int:
         assert not isinstance(rows, RawRows)
-        return transport.insert(self.session, self.dialect, self.dialect.table(step.into), step.load.columns, rows)
+        self._staged_bytes[step.into] = 0
+
+        def measured() -> Iterator[pa.RecordBatch]:
+            for batch in rows:
+                self._staged_bytes[step.into] += batch.nbytes
+                yield batch
+
+        table = self.dialect.table(step.into)
+        return transport.insert(self.session, self.dialect, table, step.load.columns, measured())
 
     @contextmanager
     def undoing_on_error(self) -> Iterator[None]:
@@ -62,6 +76,12 @@ class Matcher(SqlTarget):
             raise
         finally:
             self.in_savepoint = outer
+
+    def drop_staged_rows(self) -> None:
+        """Frees their memory for the rewriting."""
+        for name in self._staged_bytes.keys() - self._tables.changed.keys() - set(self.logs.tables()):
+            self.session.run(f"DROP TABLE IF EXISTS {self.dialect.table(name)}")
+        self._staged_bytes.clear()
 
     def reset(self) -> None:
         """Ends a transaction: drops the logs and the staged rows."""
@@ -84,8 +104,33 @@ class Matcher(SqlTarget):
         files: dict[TableName, dict[str, DataFile]] = defaultdict(dict)
         for load in step.loads:
             files[load.name] |= {file.path: file for file in self._files_reached(step, load)}
+        if isinstance(step, p.Merge) and len(step.loads) == 1:
+            (load,) = step.loads
+            if parts := self._slices(load, list(files[load.name].values())):
+                return {load.name: self._merge_in_slices(step, load.name, parts)}
         with self.logs.showing({name: list(by_path.values()) for name, by_path in files.items()}):
             return super().change_rows(step)
+
+    def _slices(self, load: p.Load, files: Sequence[DataFile]) -> list[Slice]:
+        is_large = self._staged_bytes.get(load.temporary_table, 0) > LARGEST_JOINED_BYTES
+        if not is_large or load.old_key or load.target.column("rowid"):  # such a column hides DuckDB's own
+            return []
+        for column in filter(self.pruner.can_prune_by, (load.target.by_name[name] for name in load.key)):
+            name = self.dialect.quote(column.name)
+            ends = ", ".join(self.dialect.canonical_text(f"{end}({name})", column.type) for end in ("min", "max"))
+            rows = self.dialect.temporary_table_sql(load)
+            groups = self.session.rows(f"SELECT {ends} FROM {rows} GROUP BY rowid // {_ROW_GROUP}")
+            staged = [Bounds(*(self.pruner.value(text, column) for text in texts)) for texts in groups]
+            if parts := slices(self.pruner, files, column, staged):
+                return parts
+        return []
+
+    def _merge_in_slices(self, step: p.Merge, name: TableName, parts: Sequence[Slice]) -> Counter[str]:
+        counts = Counter[str]()
+        for part in parts:
+            with self.logs.showing({name: part.files}, self.dialect.in_range(part.keys)):
+                counts.update(super().change_rows(step).get(name))
+        return counts
 
     def _check_keys_are_new(self, load: p.Load) -> None:
         if load.refuses_present:

@@ -41,6 +41,10 @@ class Bounds(NamedTuple):
         is_below = self.highest is not None and lowest is not None and self.highest < lowest
         return self.may_have_values and not (is_above or is_below)
 
+    def overlaps_up_to(self, start: Any, end: Any) -> bool:
+        """As `overlaps`, without `end` itself."""
+        return self.overlaps(start, end) and (end is None or self.lowest != end)
+
     def may_have_any(self, ascending: Sequence[Any]) -> bool:
         at = 0 if self.lowest is None else bisect_left(ascending, self.lowest)
         return at < len(ascending) and self.overlaps(ascending[at], ascending[at])
@@ -73,6 +77,12 @@ class Pruner:
             has_nanoseconds = len(text.removesuffix("+00").partition(".")[2]) > 6
             return None if moment.tzinfo or has_nanoseconds else moment
         return None
+
+    def text(self, value: Any, column: Column) -> str:
+        """The reverse of `value`."""
+        if column.type.kind is Kind.DATE:
+            return str(value.date())
+        return f"{value:f}" if column.type.kind is Kind.DECIMAL else str(value)
 
     def bounds(self, file: DataFile, column: Column) -> Bounds:
         if column.name in file.partition:
@@ -127,8 +137,7 @@ class Pruner:
     def _may_be_within(self, file: DataFile, within: Range) -> bool:
         found = self.bounds(file, within.column)
         start, end = self.value(within.start, within.column), self.value(within.end, within.column)
-        starts_at_end = end is not None and found.lowest == end
-        return (within.nulls and found.may_have_nulls) or (found.overlaps(start, end) and not starts_at_end)
+        return (within.nulls and found.may_have_nulls) or found.overlaps_up_to(start, end)
 
     def holds_only(self, file: DataFile, rows: Read) -> bool:
         """Whether it is certain that each of the file's rows is one of the read's."""

@@ -12,6 +12,7 @@ from typing import Final
 
 from ...core.names import OWN_PREFIX
 from ...core.partitions import partitions
+from ...core.plan import Load
 from ...core.schema import Column, TableName, TableSchema
 from ..sql.duckdb.types import sql_type
 from .catalog import DataFile
@@ -35,6 +36,7 @@ class RowLogs:
         self._logs: dict[TableName, str] = {}
         self._views: dict[TableName, str] = {}
         self._shown: Mapping[TableName, Sequence[DataFile]] = {}
+        self.shown_keys = "true"  # a condition; see `showing`
         self._session.run(f"CREATE TEMP SEQUENCE {_ENTRIES}")
 
     def __contains__(self, name: TableName) -> bool:
@@ -58,7 +60,7 @@ class RowLogs:
     def view(self, name: TableName) -> str:
         """The table as it is now, for the next statement. Within `showing`, it lacks the rows of other files."""
         table = self._tables[name]
-        rows = self.select(table.only(self._shown.get(name, table.files)), logged_rows="true")
+        rows = self.select(table.only(self._shown.get(name, table.files)), logged_rows=self.shown_keys)
         view = self._views.setdefault(name, f"{OWN_PREFIX}view{next(self._numbers)}")
         self._session.run(f"CREATE OR REPLACE TEMP VIEW {view} AS {rows}")
         return view
@@ -67,13 +69,17 @@ class RowLogs:
         return next((self._tables[name] for name, known in self._views.items() if known == view), None)
 
     @contextmanager
-    def showing(self, files: Mapping[TableName, Sequence[DataFile]]) -> Iterator[None]:
-        """Inside, these tables have only these files. The caller knows that no other has a row that matters."""
-        outer, self._shown = self._shown, files
+    def showing(self, files: Mapping[TableName, Sequence[DataFile]], keys: str = "true") -> Iterator[None]:
+        """Inside, these tables have only these files. The caller knows that no other has a row that matters.
+
+        The staged rows and the logged ones are only those that meet the condition `keys`.
+        """
+        outer = self._shown, self.shown_keys
+        self._shown, self.shown_keys = files, keys
         try:
             yield
         finally:
-            self._shown = outer
+            self._shown, self.shown_keys = outer
 
     def select(self, table: TableFiles, logged_rows: str) -> str:
         """The live rows of these files, and those of the log that meet the condition."""
@@ -134,6 +140,10 @@ class LoggingSql(LakeDialect):
 
     def relation(self, table: TableSchema) -> str:
         return self._logs.view(table.name)
+
+    def changed_rows(self, load: Load) -> str:
+        rows, keys = self.staged_rows(load), self._logs.shown_keys
+        return rows if keys == "true" else f"(SELECT * FROM {rows} WHERE {keys})"
 
     def default_of(self, column: Column) -> str:
         return "NULL"
