@@ -1,5 +1,6 @@
 """The databases and files that the manual's snippets speak of."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,8 @@ def dwh(new_db, connect):  # noqa: F811
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AIRFLOW_CONN_MASK_KEY", "generic://:a-key-for-the-snippets-of-the-manual@")
+    catalog = {"type": "sql", "uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": f"file://{tmp_path}/warehouse"}
+    monkeypatch.setenv("AIRFLOW_CONN_CATALOG", json.dumps({"conn_type": "iceberg", "extra": catalog}))
     for name, text in FILES.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)

@@ -193,7 +193,7 @@ class Store:
             if self._is_local:
                 with self._beside(path, data) as partial:
                     os.link(self.full(partial), self.full(path))
-                _fsync_folder(posixpath.dirname(self.full(path)))
+                fsync_folder(posixpath.dirname(self.full(path)))
             else:
                 self._fs.pipe_file(self.full(path), data, mode="create")
         except Exception:  # the client may have sent it twice, after the first answer was lost
@@ -261,7 +261,7 @@ class Store:
         with self._unless_missing(path):
             if self._is_local:  # fsspec would fall back on a copy, which readers could see half done
                 Path(self.full(path)).replace(self.full(to))
-                _fsync_folder(posixpath.dirname(self.full(to)))
+                fsync_folder(posixpath.dirname(self.full(to)))
             elif self.has_folders:
                 self._fs.mv(self.full(path), self.full(to))
             else:
@@ -299,7 +299,7 @@ class Store:
     def sync_folder(self, path: str) -> None:
         """Makes the names of the folder's new files and folders durable."""
         if self._is_local:
-            _fsync_folder(self.full(path))
+            fsync_folder(self.full(path))
 
     def prune(self, folder: str) -> None:
         """Removes the folder and the folders below it, except those that hold a file."""
@@ -326,7 +326,7 @@ class Store:
                 raise
 
 
-def _fsync_folder(folder: str) -> None:
+def fsync_folder(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some file systems can't sync a folder

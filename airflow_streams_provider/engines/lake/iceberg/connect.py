@@ -8,7 +8,7 @@ from ...sql.connecting import ConnectionData, MakeHook, Openers
 from ..read import LakeSource
 from ..write import LakeTarget
 from .catalog import IcebergCatalog
-from .folder import UncachedFileIO
+from .folder import StoreFileIO
 
 # pyiceberg logs this twice for each look at a table.
 logging.getLogger("pyiceberg.io").addFilter(lambda record: not str(record.msg).startswith("Loaded FileIO"))
@@ -21,7 +21,7 @@ def openers(connection: ConnectionData, make_hook: MakeHook) -> Openers:
             "with schema= instead."
         )
     # Metadata and data files are then reached by the same client, with the same settings.
-    file_io = {"py-io-impl": f"{UncachedFileIO.__module__}.{UncachedFileIO.__name__}"}
+    file_io = {"py-io-impl": f"{StoreFileIO.__module__}.{StoreFileIO.__name__}"}
     connection = replace(connection, extra=file_io | dict(connection.extra))
     hook = make_hook(connection)
     namespace = connection.database.schema or connection.schema or None

@@ -1,14 +1,17 @@
 """A table's folder, reached with the settings and credentials that the catalog gives for it."""
 
+import io
+import os
 import re
+from pathlib import Path
 from typing import Any, Final
 
-from pyiceberg.io.fsspec import FsspecFileIO
+from pyiceberg.io.fsspec import FsspecFileIO, FsspecOutputFile
 from pyiceberg.table import Table
 
 from ....core.errors import ConfigError
 from ...storage.location import hide_in_errors, secrets_in
-from ...storage.store import Store
+from ...storage.store import Store, fsync_folder
 
 _URL: Final = re.compile(r"(?:(?P<scheme>[a-zA-Z][a-zA-Z0-9]*):(?://(?P<authority>[^/]*))?)?(?P<path>.*)", re.DOTALL)
 _STORE_OF_SCHEME: Final = {
@@ -23,13 +26,36 @@ _STORE_OF_SCHEME: Final = {
 }
 
 
-class UncachedFileIO(FsspecFileIO):
-    """It keeps no listings of folders, in which another writer's new files would be missing."""
+class StoreFileIO(FsspecFileIO):
+    """Reads and writes a table's metadata with the care that a `Store` takes."""
 
     def get_fs(self, scheme: str, hostname: str | None = None) -> Any:
         fs = super().get_fs(scheme, hostname)
-        fs.dircache.use_listings_cache = False
+        fs.dircache.use_listings_cache = False  # another writer's new files would be missing from it
         return fs
+
+    def new_output(self, location: str) -> FsspecOutputFile:
+        if _split(location)[0] == "file":
+            return _LocalOutputFile(location, self.get_fs("file"))
+        return super().new_output(location)
+
+
+class _LocalOutputFile(FsspecOutputFile):
+    def create(self, overwrite: bool = False) -> Any:
+        path = Path(_split(self.location)[2])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return _DurableFile(io.FileIO(path, "w" if overwrite else "x"))
+
+
+class _DurableFile(io.BufferedWriter):
+    """After a power failure, the catalog must not name a file that the disk has lost."""
+
+    def close(self) -> None:
+        if not self.closed:
+            self.flush()
+            os.fsync(self.fileno())
+            fsync_folder(str(Path(self.name).parent))
+        super().close()
 
 
 class TableFolder:
@@ -51,7 +77,7 @@ class TableFolder:
                 f"{'.'.join(table.name())} lies at the relative path {self.location}, which no other program would "
                 "find. Set the catalog's warehouse to a URL, such as file:///data/lake."
             )
-        self.io = table.io if isinstance(table.io, UncachedFileIO) else UncachedFileIO(dict(table.io.properties))
+        self.io = table.io if isinstance(table.io, StoreFileIO) else StoreFileIO(dict(table.io.properties))
         root = self._root if self._scheme == "file" else self._root.removeprefix("/")
         self.store = Store(self.io.get_fs(self._scheme, self._account or None), root)
 

@@ -49,8 +49,8 @@ class IcebergTable:
 
     @property
     def token(self) -> int | None:
-        token = self.metadata.properties.get(TOKEN)
-        return int(token) if token else None
+        token = self.metadata.properties.get(TOKEN, "")
+        return int(token) if token.isdecimal() else None
 
     @property
     def retention(self) -> timedelta | None:
