@@ -14,7 +14,7 @@ from airflow_streams_provider import DataError, Files, Table
 from airflow_streams_provider.core.types import DataType, Kind
 from airflow_streams_provider.core.value_rules import ValueRules
 from airflow_streams_provider.engines.lake.iceberg.types import IcebergTypes
-from airflow_streams_provider.engines.postgres.types import parse_type as postgres_type
+from airflow_streams_provider.engines.postgres import types as postgres_types
 from airflow_streams_provider.engines.values.conversion_errors import ConversionError
 from airflow_streams_provider.engines.values.convert import LOOSE_TEXT, converter
 from airflow_streams_provider.engines.values.stored import from_stored, to_stored
@@ -89,7 +89,7 @@ def test_verify_tells_lists_apart_that_differ_in_the_least():
         None,
     ]
 
-    assert len(set(normal(pa.array(lists), postgres_type("text[]"), of, of_source=True))) == len(lists)
+    assert len(set(normal(pa.array(lists), postgres_types.parse_type("text[]"), of, of_source=True))) == len(lists)
 
 
 @pytest.mark.parametrize(
@@ -178,3 +178,26 @@ def test_an_export_of_release_0_2_keeps_its_arrays_as_text_until_it_is_created_a
     source.run("DELETE FROM t WHERE id = 2")
     run(source, export, **RECREATE, verify_after=True)
     assert pq.read_table(tmp_path / "t")["tags"].to_pylist() == [[1, None]]
+
+
+@pytest.mark.parametrize("element", ELEMENTS)
+def test_a_batch_may_have_no_rows_or_no_elements(element):
+    of = TYPES.parse_type(f"list<{element}>")
+    stored = TYPES.stored_type(of)
+    for texts in ([], [None], ["{}"], ["{}", None, "{NULL}"]):
+        text = pa.array(texts, pa.string())
+        assert from_stored(to_stored(converter(LOOSE_TEXT, of)(text), of, stored), of) == text
+        assert converter(JSON, of)(converter(of, JSON)(text)) == text
+
+
+def test_postgres_prints_generated_lists_as_we_do(new_db):
+    server = new_db("postgres")
+    for element in ELEMENTS:
+        of, lists = generated_lists(element, seed=3)
+        ours = [text.replace("\0", "\x01") for text in from_stored(lists, of).drop_null().to_pylist()]
+        array = postgres_types.map_type(of)
+        quoted = ", ".join(f"({at}, $${text}$$::{array})" for at, text in enumerate(ours))
+
+        printed = server.rows(f"SELECT a::text FROM (VALUES {quoted}) v (n, a) ORDER BY n")
+
+        assert [text for (text,) in printed] == ours

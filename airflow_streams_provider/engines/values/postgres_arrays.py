@@ -217,7 +217,21 @@ def _float_text(number: float, of: DataType) -> str:
     first_with_exponent = 1e6 if of.precision == 32 else 1e15
     if number == 0 or 1e-4 <= abs(number) < first_with_exponent:
         return np.format_float_positional(stored, trim="-")
-    return np.format_float_scientific(stored, trim="-")
+    text = np.format_float_scientific(stored, trim="-")
+    digits = len(Decimal(text).as_tuple().digits)
+    while _is_halfway(text, stored):  # the server prints more digits then
+        text = np.format_float_scientific(stored, digits, unique=False, trim="-")
+        digits += 1
+    return text
+
+
+def _is_halfway(text: str, number: np.floating[Any]) -> bool:
+    """Whether the text lies exactly between the float and one of its neighbours."""
+    if abs(number) < 2**24:  # no short decimal does
+        return False
+    with np.errstate(over="ignore"):
+        neighbours = [np.nextafter(number, limit) for limit in (number * 0, number * np.inf)]
+    return any(2 * int(Decimal(text)) == int(number) + int(other) for other in neighbours if np.isfinite(other))
 
 
 def _braced(items: list[str], shape: list[int]) -> str:
