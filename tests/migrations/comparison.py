@@ -10,6 +10,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from tests.support.databases import ANALYTIC
 from tests.support.equality import plain
 
 BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -26,8 +27,9 @@ def assert_equal(source, target, conditions=(), prefix=""):
         absent = [name for name in names if name not in target_columns]
         assert not absent, f"the target lacks columns: {absent} of {table.name}"
 
-        expected = _rows(source.db, table, table.name, "")
-        found = _rows(target, table, copy, f"WHERE {' AND '.join(conditions)}" if conditions else "")
+        lists = {name for name in names if target.engine in ANALYTIC and target_columns[name].endswith("]")}
+        expected = _rows(source.db, table, table.name, "", lists)
+        found = _rows(target, table, copy, f"WHERE {' AND '.join(conditions)}" if conditions else "", lists)
         assert expected == found, (
             f"the rows differ: {table.name} {names}\n"
             f"only in the source: {_show(expected - found)}\nonly in the target: {_show(found - expected)}"
@@ -38,17 +40,22 @@ def _show(rows):
     return "".join("\n  " + ", ".join(repr(value)[:60] for value in row) for row in rows.elements())
 
 
-def _rows(db, table, name, condition):
+def _rows(db, table, name, condition, lists):
+    """The arrays in the `lists` columns are compared item by item, and not as text."""
     types = db.columns(name)
-    columns = ", ".join(_expression(db, column.name, types[column.name].lower()) for column in table.columns)
+    columns = ", ".join(
+        _expression(db, column.name, types[column.name].lower(), column.name in lists) for column in table.columns
+    )
     only = "ONLY" if db.engine == "postgres" and not table.partitioning else ""
     rows = db.rows(f"SELECT {columns} FROM {only} {db.quote(name)} {condition}")
-    families = [column.type.family for column in table.columns]
+    families = [(column.type.parts[0] if column.name in lists else column.type).family for column in table.columns]
     return Counter(tuple(map(_comparable, row, families)) for row in rows)
 
 
-def _expression(db, name, declared):
+def _expression(db, name, declared, as_list):
     name = db.quote(name)
+    if db.engine == "postgres" and as_list:
+        return name if declared == "bytea[]" else f"{name}::text[]"
     if db.engine == "postgres" and declared != "bytea":
         return f"{name}::text"
     if db.engine in ("mariadb", "mysql") and declared.startswith("float"):
@@ -59,6 +66,8 @@ def _expression(db, name, declared):
 def _comparable(value, family):
     if value is None:
         return None
+    if isinstance(value, list):
+        return tuple(_comparable(item, family) for item in value)
     try:
         return _convert(value, family)
     except (ValueError, TypeError, ArithmeticError, KeyError):

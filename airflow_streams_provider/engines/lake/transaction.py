@@ -84,11 +84,6 @@ class LakeTransaction:
                 self._held = self._take(name, [*map(str, tables), *self._stream_entries()], waits=waits)
         self._work.locked = set(tables)
 
-    def reserve(self, name: TableName) -> None:
-        """Lets the transaction create a table under a random name, for which no other writer can be waiting."""
-        assert self._held
-        self._work.locked.add(name)
-
     def _stream_entries(self) -> list[str]:
         """Two runs of a stream share its checkpoint, even if they select different tables."""
         stream = self._request.cdc_stream

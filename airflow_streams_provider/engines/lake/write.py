@@ -171,7 +171,6 @@ class LakeTarget:
 
     def _archive(self, rows: p.Read, name: TableName) -> None:
         table = self._tables[rows.table.name].schema
-        self._transaction.reserve(name)
         archive = self._create(replace(table, name=name))
         copying = p.Reshape(p.Phase.CREATE, table, archive.schema)
         self._tables[name] = archive.only(self._rewriter.convert(copying, rows, archive.layout))
