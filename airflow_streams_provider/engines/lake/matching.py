@@ -52,15 +52,14 @@ class Matcher(SqlTarget):
 
     def copy(self, step: p.Copy, rows: Rows) -> int:
         assert not isinstance(rows, RawRows)
-        self._staged_bytes[step.into] = 0
+        batches = self._measured(step.into, rows) if step.temporary else rows
+        return transport.insert(self.session, self.dialect, self.dialect.table(step.into), step.load.columns, batches)
 
-        def measured() -> Iterator[pa.RecordBatch]:
-            for batch in rows:
-                self._staged_bytes[step.into] += batch.nbytes
-                yield batch
-
-        table = self.dialect.table(step.into)
-        return transport.insert(self.session, self.dialect, table, step.load.columns, measured())
+    def _measured(self, staged: TableName, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        self._staged_bytes[staged] = 0
+        for batch in batches:
+            self._staged_bytes[staged] += batch.nbytes
+            yield batch
 
     @contextmanager
     def undoing_on_error(self) -> Iterator[None]:
@@ -79,13 +78,14 @@ class Matcher(SqlTarget):
 
     def drop_staged_rows(self) -> None:
         """Frees their memory for the rewriting."""
-        for name in self._staged_bytes.keys() - self._tables.changed.keys() - set(self.logs.tables()):
+        for name in self._staged_bytes:
             self.session.run(f"DROP TABLE IF EXISTS {self.dialect.table(name)}")
         self._staged_bytes.clear()
 
     def reset(self) -> None:
         """Ends a transaction: drops the logs and the staged rows."""
         self.logs.clear()
+        self._staged_bytes.clear()
         self.scanner.forget_deleted_rows()
         self.session.drop_temporary_tables()
 

@@ -221,8 +221,10 @@ class LakeTarget:
         return self._transaction.ledger(name)
 
     def commit(self) -> None:
-        for name in self._started_matcher.logs.tables() if self._started_matcher else ():
-            self._rewriter.apply_log(name, merges_small_files=not self._appended.get(name, True))
+        if matcher := self._started_matcher:
+            matcher.drop_staged_rows()
+            for name in matcher.logs.tables():
+                self._rewriter.apply_log(name, merges_small_files=not self._appended.get(name, True))
         self._commit_files(changes_rows=True)
 
     def compact(self, name: TableName, groups: Iterable[Sequence[DataFile]]) -> None:
