@@ -19,6 +19,7 @@ from tests.support.shared_servers import SharedServers, port_of
 from tests.support.shares import left_to_the_soak
 from tests.support.stores import SERVERS, STORES, Folder
 
+pytest.register_assert_rewrite("tests.conformance.tables")
 _cleanup = ExitStack()
 
 

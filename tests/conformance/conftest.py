@@ -1,6 +1,6 @@
 """Each test runs in up to three ways.
 
-- tuned: on each database's own engine.
+- tuned: on each database's own engine. DuckDB, Delta and Iceberg have no other way.
 - plain: on the same engines, with rows moved by plain statements (the extra streams_engine=generic).
 - generic: on the generic engine, as SQL Server and Oracle are. PostgreSQL then stands for an unknown database.
 """
@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from airflow_streams_provider import PolicyError
-from tests.support.databases import ENGINES, Db, PostgresDb
+from tests.support.databases import ANALYTIC, ENGINES, Db, PostgresDb
 from tests.support.own_servers import OWN
 
 from .features import ATOMIC_DROP, LACKS
@@ -38,7 +38,7 @@ def _lacks(item):
     """The features that the case's engine lacks, in the way in which it runs."""
     way = item.callspec.params.get("way") if hasattr(item, "callspec") else None
     if way is None:
-        return set()
+        return LACKS.get(_engine_of(item), set()) if hasattr(item, "callspec") else set()
     if way == "generic":
         return LACKS["plain"]
     engine = _engine_of(item)
@@ -80,7 +80,7 @@ def pytest_runtest_call(item):
         raise
 
 
-@pytest.fixture(params=[*ENGINES, *OWN])
+@pytest.fixture(params=[*ENGINES, *ANALYTIC, *OWN])
 def engine(request):
     return request.param
 

@@ -9,7 +9,7 @@ from airflow_streams_provider import DataError, PolicyError
 from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.plan import Phase
-from tests.support.databases import MYSQLS, SERVERS
+from tests.support.databases import ANALYTIC, LAKES, MYSQLS, SERVERS
 from tests.support.streams import stream
 
 ITEMS = "id integer NOT NULL PRIMARY KEY, n integer"
@@ -23,6 +23,7 @@ def on(*engines):
 
 
 on_servers, on_mysqls, on_postgres = on(*SERVERS), on(*MYSQLS), on("postgres")
+on_analytic, on_lakes = on(*ANALYTIC), on(*LAKES)
 on_sqlite = on("sqlite")  # for what the planner decides alike for every engine
 
 

@@ -8,7 +8,7 @@ from airflow_streams_provider.core.job import Job
 from tests.support.servers import PgBouncer
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, stream
 
-from .features import KNOWN_LOCKS, needs
+from .features import INDEXES, KNOWN_LOCKS, if_it_has, needs
 from .tables import NEW, OLD, ids, is_running, make, on_postgres, on_servers, try_task, until
 
 
@@ -28,7 +28,8 @@ def test_parallel_runs_that_find_the_table_missing_create_it_once(source, target
 
     with ThreadPoolExecutor(len(days)) as pool:
         assert list(pool.map(backfill, days)).count("create") == 1
-    assert (target.all("t"), target.tables(), len(target.indexes("t"))) == (source.all("t"), ["t"], 2)
+    assert (target.all("t"), target.tables()) == (source.all("t"), ["t"])
+    assert len(target.indexes("t")) == if_it_has(target, INDEXES, 2)
 
 
 def test_writers_of_different_tables_share_a_new_ledger(source, target):

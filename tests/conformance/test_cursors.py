@@ -6,6 +6,7 @@ from airflow_streams_provider import Table
 from tests.support.databases import MYSQLS
 from tests.support.streams import KEEP, counts, run, stream, warnings
 
+from .features import FOREIGN_KEYS, USER_SQL, needs
 from .tables import ITEMS, NEW, holds, ids, make, naive, rolled_back
 
 
@@ -25,7 +26,7 @@ def source(source):
 
 @pytest.fixture
 def timed(source):
-    return make(source, [(1, at("09:00")), (2, at("10:00"))], f"id integer PRIMARY KEY, at {naive(source)}")
+    return make(source, [(1, at("09:00")), (2, at("10:00"))], f'id integer PRIMARY KEY, "at" {naive(source)}')
 
 
 @pytest.mark.parametrize("mode", ["upsert", "append"])
@@ -54,6 +55,7 @@ def test_a_cursor_only_advances_until_a_full_refresh(source, target):
     assert ids(target) == [1, 2, 3, 4, 5]
 
 
+@needs(USER_SQL)
 def test_a_failed_write_does_not_move_the_cursor(source, target):
     run(make(source, NEW), target, **by("n"))
     source.insert("t", [(4, 40), (5, 50)])
@@ -84,6 +86,7 @@ def test_two_streams_into_one_table_keep_their_own_positions(source, target, new
     assert "30" in str(stream(source, target, **by("n")).status())
 
 
+@needs(FOREIGN_KEYS)
 def test_a_table_that_a_cascade_empties_is_read_from_the_start(source, target):
     make(source, NEW, name="parent")
     make(source, [(1, 1), (2, 2)], f"{ITEMS}, FOREIGN KEY (n) REFERENCES parent (id)")

@@ -3,9 +3,10 @@ import pytest
 from airflow_streams_provider import StreamError, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run, warnings
 
-from .features import ATOMIC_DROP, CYCLES, needs
+from .features import ATOMIC_DROP, CYCLES, FOREIGN_KEYS, needs
 from .tables import ITEMS, NEW, OLD, ids, make, on_mysqls, on_postgres, refused, rolled_back
 
+pytestmark = needs(FOREIGN_KEYS)
 MIRROR = {**UPSERT, "delete_missing": True}
 DELETE = {**KEEP, "write_mode": "delete"}
 # The table that each refers to, by its column n.

@@ -7,9 +7,10 @@ import pytest
 from airflow_streams_provider import DataError
 from tests.support.streams import UPSERT, run
 
-from .features import ANY_HANDOVER, ENUM_LABELS, KNOWN_RIGHTS, LATE_CHECKS, SWAP_AT_ONCE, needs
+from .features import ANY_HANDOVER, ENFORCED_KEYS, ENUM_LABELS, KNOWN_RIGHTS, LATE_CHECKS, SWAP_AT_ONCE, needs
 from .tables import on, on_postgres
 
+pytestmark = needs(ENFORCED_KEYS)
 MIRROR = {**UPSERT, "delete_missing": True}
 CHILDREN = (
     "CREATE TABLE c (id integer PRIMARY KEY, t integer NOT NULL, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE)"

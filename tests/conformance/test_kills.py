@@ -8,11 +8,12 @@ import pytest
 
 from airflow_streams_provider import Table
 from tests.shaping.histories import SOAK, versions
+from tests.support.databases import LAKES
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
-from .features import KNOWN_LOCKS, needs
-from .tables import ITEMS, NEW, OLD, make, on_mysqls, on_servers, try_task, until
-from .workers import DURABLE, FAILED, exit_code, is_stopped, worker
+from .features import KNOWN_LOCKS, ONE_COMMIT, has, needs
+from .tables import ITEMS, NEW, OLD, make, on_lakes, on_mysqls, on_servers, try_task, until
+from .workers import DURABLE, FAILED, exit_code, is_stopped, trap_at, worker
 
 LOG = "id integer, n integer"
 CHILD = f"{ITEMS}, CONSTRAINT up FOREIGN KEY (id) REFERENCES t (id)"
@@ -53,13 +54,17 @@ def test_a_retry_after_a_kill_at_any_point_equals_a_clean_run(origin, target, ca
     run(origin, target, **options)
     clean, after = target.contents(), rows(target, tables)
     # What lasts before one statement is what lasted after the previous one, with the most work left uncommitted.
-    durable = "COMMIT" if target.engine in ("postgres", "sqlite", "mssql") else DURABLE  # their DDL waits for it
-    for point in count(0, 2 if durable == "COMMIT" or os.environ.get("STREAMS_SOAK") else 4):
+    durable = "COMMIT" if target.engine in ("postgres", "sqlite", "mssql", "duckdb") else DURABLE  # their DDL waits
+    step = 2 if durable == "COMMIT" or SOAK else 4
+    for point in count(0, step // 2 if target.engine in LAKES else step):
         reset(target, tables)
-        with worker(origin, target, options, (durable, point, SIGKILL)) as process:
+        with worker(origin, target, options, trap_at(target, durable, point, SIGKILL)) as process:
             code = exit_code(process)
         assert code in (0, -SIGKILL)
-        assert not options.get("atomic", True) or rows(target, tables) in (before, after), point
+        if options.get("atomic", True):
+            found = rows(target, tables)
+            assert all(found[name] in (before[name], after[name]) for name in tables), point
+            assert found in (before, after) or not has(target, ONE_COMMIT), point
         try_task(origin, target, options, number=2)
         assert target.contents() == clean, point
         if code == 0:  # which stands for a kill after the last
@@ -74,7 +79,7 @@ def test_a_retry_after_a_kill_adds_each_version_once(origin, target):
     run(origin, target, **options)
     for point in count():
         origin.run(f"UPDATE t SET n = id * 1000 + {point}")
-        with worker(origin, target, options, ("COMMIT", point, SIGKILL), run=f"run {point}") as process:
+        with worker(origin, target, options, trap_at(target, "COMMIT", point, SIGKILL), run=f"run {point}") as process:
             code = exit_code(process)
         assert code in (0, -SIGKILL)
         assert len(target.all("t")) in (len(NEW) * (point + 1), len(NEW) * (point + 2))
@@ -104,6 +109,29 @@ def test_a_paused_writer_that_wakes_after_its_successor_commits_nothing(origin, 
             assert exit_code(process) == FAILED
         assert target.state() == state
         assert set(origin.all("log")) <= set(target.all("log"))
+
+
+@on_lakes
+@pytest.mark.parametrize("case", ["append beside a new table", "refresh"])
+def test_a_writer_of_a_lake_that_pauses_at_any_point_changes_nothing_after_its_successor(origin, target, case):
+    options, tables = CASES[case]
+    reset(target, tables)
+    run(origin, target, **options)
+    clean = target.contents()
+    for point in count():
+        reset(target, tables)
+        with worker(origin, target, options, trap_at(target, None, point, SIGSTOP)) as process:
+            until(lambda: not process.is_alive() or is_stopped(process))
+            if process.exitcode == 0:
+                break
+            try_task(origin, target, options, number=2)
+            assert target.contents() == clean, point
+            run(origin, target, **REFRESH, tables=[Table("log", where="id = 1")])  # which a late commit would undo
+            later = target.contents()
+            os.kill(process.pid, SIGCONT)
+            assert exit_code(process) in (0, FAILED)
+        assert target.contents() == later, point
+    assert point > 2
 
 
 @on_mysqls

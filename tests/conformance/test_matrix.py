@@ -6,10 +6,11 @@ from itertools import product
 import pytest
 
 from airflow_streams_provider import Table
-from tests.support.databases import ENGINES
+from tests.support.databases import ANALYTIC, ENGINES
 from tests.support.own_servers import OWN
 from tests.support.streams import run
 
+from .features import ENFORCED_KEYS, has
 from .tables import NEW, OLD, make, refused
 
 POLICIES = ["fail_if_exists", "validate_existing", "create_missing_only", "drop_and_recreate", "evolve", "ignore"]
@@ -67,7 +68,7 @@ def origin(new_shared_db):
     return make(new_shared_db("postgres"), dated(NEW), COLUMNS)
 
 
-@pytest.fixture(scope="module", params=[*ENGINES, *OWN])
+@pytest.fixture(scope="module", params=[*ENGINES, *ANALYTIC, *OWN])
 def shared_target(request, new_shared_db):
     return new_shared_db(request.param)
 
@@ -92,7 +93,7 @@ def test_the_policy_and_the_mode_decide_the_outcome(origin, shared_target, polic
     (report,) = run(origin, target, **options)["tables"]
     assert report["rows_read"] == 3
     assert target.tables() == ["t"]
-    assert target.indexes("t")
+    assert target.indexes("t") if has(target, ENFORCED_KEYS) else target.key("t") == ["id"]
     if state == "incompatible" and mode == "delete":
         assert target.rows("SELECT id FROM t") == [(key,) for key, _ in outcome]
         return

@@ -5,7 +5,7 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, warnings
 
-from .features import SHARED_SQL, needs
+from .features import CONSTRAINTS, SHARED_SQL, TRIGGERS, has, needs
 from .tables import ITEMS, NEW, OLD, make, on, on_postgres, on_servers, refused, rolled_back
 
 
@@ -25,9 +25,11 @@ def test_upsert_sees_changes_of_case_trailing_space_and_null(source, target):
 def test_only_replace_resets_a_column_that_the_source_lacks(source, target, mode, own):
     make(source, [(1, 10)]), make(target, [(1, 0, 1), (2, 0, 1)], f"{ITEMS}, own integer DEFAULT 7")
     run(source, target, **KEEP, write_mode=mode)
-    assert target.all("t") == [(1, 10, own), (2, 0, 1)]
+    reset = own if has(target, CONSTRAINTS) or own == 1 else None  # a lake's column has no default
+    assert target.all("t") == [(1, 10, reset), (2, 0, 1)]
 
 
+@needs(CONSTRAINTS)
 def test_append_warns_of_a_key_and_fails_on_a_repeat(source, target):
     make(source, NEW), make(target, [(0, 0)])
     assert "repeated key" in warnings(run(source, target, **KEEP, write_mode="insert"))
@@ -35,6 +37,7 @@ def test_append_warns_of_a_key_and_fails_on_a_repeat(source, target):
         run(source, target, **KEEP, write_mode="append")
 
 
+@needs(CONSTRAINTS)
 def test_upsert_does_not_match_by_a_second_unique_key(source, target):
     make(source, [(1, 5)]), make(target, [(2, 5)], f"{ITEMS} UNIQUE")
     with rolled_back(target):
@@ -78,6 +81,7 @@ def test_a_table_that_is_all_key_is_matched_by_all_of_it(source, target, mode, e
 
 @pytest.mark.parametrize("options", [RECREATE, REFRESH, UPSERT], ids=["recreate", "refresh", "upsert"])
 @needs(SHARED_SQL)
+@needs(TRIGGERS)
 def test_generated_columns_are_computed_and_counters_move_past_the_rows(source, target, options):
     counter = {"postgres": "GENERATED ALWAYS AS IDENTITY", "sqlite": ""}.get(source.engine, "AUTO_INCREMENT")
     make(source, columns=f"id integer {counter} PRIMARY KEY, n integer, g integer GENERATED ALWAYS AS (n * 2) STORED")

@@ -1,8 +1,9 @@
 import pytest
 
-from airflow_streams_provider import Database, StreamError, Table
+from airflow_streams_provider import StreamError, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run
 
+from .features import CONNECTION, FOREIGN_KEYS, INDEXES, USER_SQL, if_it_has, needs
 from .tables import (
     ITEMS,
     NEW,
@@ -30,9 +31,10 @@ def filled(source, target):
 def test_structure_only_creates_finished_tables_without_rows(source, target):
     make(source, NEW).run("CREATE INDEX by_n ON t (n)")
     run(source, target, structure_only=True)
-    assert (target.all("t"), len(target.indexes("t"))) == ([], 2)
+    assert (target.all("t"), len(target.indexes("t"))) == ([], if_it_has(target, INDEXES, 2))
 
 
+@needs(FOREIGN_KEYS)
 def test_indexes_and_foreign_keys_can_be_left_out_but_not_keys(source, target):
     make(source, [(1, 1)], f"{ITEMS}, FOREIGN KEY (n) REFERENCES t (id)").run("CREATE INDEX by_n ON t (n)")
     run(source, target, indexes=False, foreign_keys=False)
@@ -60,6 +62,7 @@ def test_max_shrink_bounds_the_share_of_rows_lost(source, target, options):
 
 
 @pytest.mark.parametrize("options", [REFRESH, RECREATE], ids=["refresh", "recreate"])
+@needs(USER_SQL)
 def test_without_atomic_a_failed_load_leaves_the_table_empty(source, target, filled, options):
     with pytest.raises(StreamError, match="check_sql"):
         run(source, target, **options, atomic=False, check_sql=holds("1 = 0"))
@@ -96,6 +99,7 @@ def test_delete_missing_refuses_a_filter_that_the_target_would_read_differently(
         run(source, target, **MIRROR, tables=[Table("t", where="id IN (SELECT max(id) FROM t)")])
 
 
+@needs(USER_SQL)
 def test_pre_sql_and_check_sql_share_the_transaction_of_the_write(source, target, filled):
     options = {**KEEP, "write_mode": "append", "pre_sql": "DELETE FROM t WHERE id < 4; UPDATE t SET n = 4"}
     with rolled_back(target, "check_sql"):
@@ -105,6 +109,7 @@ def test_pre_sql_and_check_sql_share_the_transaction_of_the_write(source, target
 
 
 @pytest.mark.parametrize("check", ["NULL FROM t", "1 FROM t WHERE id < 0", "0.0 FROM t", "1, 0 FROM t"])
+@needs(USER_SQL)
 def test_a_check_passes_only_by_returning_true(source, target, filled, check):
     with rolled_back(target, "check_sql"):
         run(source, target, **REFRESH, check_sql=f"SELECT {check}")
@@ -127,6 +132,7 @@ def test_what_mysql_cannot_roll_back_is_refused(source, target, filled):
 
 
 @pytest.mark.parametrize("marks", ["?, ?", ":id, :s"])
+@needs(USER_SQL)
 def test_write_sql_gets_each_row_as_bound_values(source, target, marks):
     rows = [(1, "'); DROP TABLE u; --"), (2, "100% \\ ?"), (3, None), (4, "é😀")]
     make(source, rows, "id integer, s varchar(40)")
@@ -135,6 +141,7 @@ def test_write_sql_gets_each_row_as_bound_values(source, target, marks):
     assert target.all("u") == [(*row, "5% ?") for row in rows]
 
 
+@needs(USER_SQL)
 def test_a_failing_write_sql_leaves_nothing(source, target, filled):
     with rolled_back(target):
         run(source, target, write_sql="INSERT INTO t VALUES (?, ?)")
@@ -148,8 +155,9 @@ def test_the_ledger_can_live_in_another_schema(source, target, new_db):
     assert target.value(f"SELECT count(*) FROM {schema}._streams_ledger") == 1
 
 
+@needs(CONNECTION)
 def test_a_protected_connection_refuses_all_that_deletes(source, target, filled):
-    protected = Database(target.register(extra={"streams_protected": True}))
+    protected = target.register(extra={"streams_protected": True})
     for options in (RECREATE, {**REFRESH, "atomic": False}):  # tests/planner has all the others
         with refused(target, "streams_protected"):
             run(source, protected, **options)

@@ -13,7 +13,7 @@ from airflow_streams_provider import DataError, Files, PolicyError, Table
 from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer import parallel, split
-from tests.support.databases import SERVERS
+from tests.support.databases import ANALYTIC, SERVERS
 from tests.support.servers import program
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, stream, warnings
 
@@ -125,7 +125,7 @@ def test_parallelism_goes_with_a_task_for_each_phase(source, target):
     assert (target.tables(), target.all("t")) == (["t"], ROWS)
 
 
-@on("sqlite")
+@on("sqlite", *ANALYTIC)
 def test_several_readers_feed_a_target_that_has_one_writer(new_db, target, tmp_path):
     source = fill(new_db("postgres"), ROWS)
     at_once(source, target)
@@ -135,7 +135,7 @@ def test_several_readers_feed_a_target_that_has_one_writer(new_db, target, tmp_p
     assert sorted(lines[1:]) == sorted(f"{key},{n}" for key, n in ROWS)
 
 
-@on("sqlite")
+@on("sqlite", *ANALYTIC)
 def test_a_source_with_no_snapshot_to_share_is_read_by_one_connection(source, new_db):
     target = new_db("postgres")
     assert "One connection reads it" in warnings(at_once(make(source, ROWS), target))

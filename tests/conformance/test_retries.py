@@ -9,6 +9,7 @@ from airflow_streams_provider import Table
 from airflow_streams_provider.transfer import ledger
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, warnings
 
+from .features import FOREIGN_KEYS, INDEXES, LEDGER_TABLE, USER_SQL, if_it_has, needs
 from .tables import ITEMS, NEW, OLD, holds, ids, make, on, refused, rolled_back, try_task
 
 APPEND = {**KEEP, "write_mode": "append"}
@@ -25,6 +26,7 @@ def test_a_retry_after_a_commit_writes_nothing_and_reports_the_first_try(source,
     assert (target.all("t"), counts(report, "written"), report["tables"][0]["already_written"]) == (NEW, (3,), True)
 
 
+@needs(USER_SQL)
 def test_a_retry_does_not_run_the_users_statements_again(source, target):
     make(source, NEW), make(target, columns=LOG), make(target, columns=LOG, name="u")
     for number in (1, 2):
@@ -88,7 +90,8 @@ def test_an_unfinished_table_is_adopted_by_any_run_but_by_fail_if_exists_only_wh
     with refused(target, "exists"):
         run(source, target)
     run(source, target, **UPSERT)
-    assert (len(target.indexes("t")), len(target.foreign_keys("t")), target.all("t")) == (2, 1, [(1, 1)])
+    assert (len(target.indexes("t")), target.all("t")) == (if_it_has(target, INDEXES, 2), [(1, 1)])
+    assert len(target.foreign_keys("t")) == if_it_has(target, FOREIGN_KEYS, 1)
 
 
 def test_a_table_that_took_the_place_of_an_unfinished_one_is_not_dropped(source, target):
@@ -107,6 +110,7 @@ def test_a_failed_run_can_be_mended_with_other_types(new_db, target):
     assert target.all("t") == [(1, "long")]
 
 
+@needs(USER_SQL)
 def test_a_failed_write_leaves_no_receipt(source, target):
     make(source, NEW, LOG), make(target, OLD, LOG)
     with rolled_back(target):
@@ -115,7 +119,7 @@ def test_a_failed_write_leaves_no_receipt(source, target):
     assert len(target.all("t")) == 6
 
 
-@on("postgres", "mariadb", "sqlite")
+@on("postgres", "mariadb", "sqlite", "duckdb")
 def test_the_ledger_keeps_only_the_latest_receipts(source, target, monkeypatch):
     monkeypatch.setattr(ledger, "RECEIPTS_KEPT", 4)
     monkeypatch.setattr(ledger, "_PRUNE_EVERY", 2)
@@ -164,6 +168,7 @@ def test_the_receipts_of_a_run_stay_while_its_other_tasks_write(source, target, 
     assert len(target.all("t")) == 9
 
 
+@needs(LEDGER_TABLE)
 def test_a_ledger_of_a_later_format_is_refused(source, target):
     run(make(source, NEW), target)
     with refused(target.run(f"UPDATE _streams_ledger SET content = '{json.dumps({'format': 99})}'"), "Upgrade"):

@@ -1,7 +1,7 @@
 from airflow_streams_provider import Database, Table
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, run
 
-from .features import KNOWN_CATALOG, needs
+from .features import ENFORCED_KEYS, KNOWN_CATALOG, VIEWS, has, needs
 from .tables import ITEMS, NEW, OLD, make, on, on_postgres, on_servers, refused
 
 HOSTILE = ["select", "a b", "a.b", "100%s", 'say "hi"', "it's", "back`tick", "a\\b", "é?:x", "{x}", "x; --"]
@@ -10,10 +10,11 @@ HOSTILE = ["select", "a b", "a.b", "100%s", 'say "hi"', "it's", "back`tick", "a\
 def test_names_patterns_and_exclude_choose_tables(source, new_db):
     for name in ("order_a", "order_b", "orderly", "user"):
         make(source, NEW, name=name)
-    source.run("CREATE VIEW seen AS SELECT * FROM orderly")
+    views = ["seen"] if has(source, VIEWS) else []
+    source.run(*(f"CREATE VIEW {name} AS SELECT * FROM orderly" for name in views))
     for options, expected in (
         ({}, ["order_a", "order_b", "orderly", "user"]),
-        ({"tables": ["USER", "seen"]}, ["seen", "user"]),
+        ({"tables": ["USER", *views]}, [*views, "user"]),
         ({"tables": "order_*"}, ["order_a", "order_b"]),
         ({"tables": ["orderly"], "exclude": "tmp_*"}, ["orderly"]),
         ({"tables": ["order*", Table("order_a", target_name="a")], "exclude": "*_b"}, ["a", "orderly"]),
@@ -48,7 +49,7 @@ def test_each_table_has_its_own_options(source, target):
     ]
     run(source, target, **KEEP, tables=tables)
     assert [target.all(name) for name in ("t", "part", "sums")] == [[(4, -4)], [(10,), (30,)], [(2, 22), (3, 33)]]
-    assert target.indexes("sums")
+    assert target.indexes("sums") if has(target, ENFORCED_KEYS) else target.key("sums") == ["id"]
 
 
 @on_postgres
@@ -102,8 +103,12 @@ def test_rows_of_partitions_and_heirs_are_copied_once(source, target):
 
 
 def test_a_table_is_not_reloaded_from_itself_through_another_connection(source):
-    make(source, NEW).run("CREATE VIEW v AS SELECT * FROM t")
-    for table in ("t", Table("v", target_name="t"), Table("t", query="SELECT * FROM v")):
+    make(source, NEW)
+    tables = ["t", Table("t", query="SELECT * FROM t")]
+    if has(source, VIEWS):
+        source.run("CREATE VIEW v AS SELECT * FROM t")
+        tables += [Table("v", target_name="t"), Table("t", query="SELECT * FROM v")]
+    for table in tables:
         with refused(source, "same table"):
             run(source, source.register(), **REFRESH, tables=[table])
 

@@ -3,7 +3,16 @@ import pytest
 from airflow_streams_provider import Table
 from tests.support.streams import KEEP, REFRESH, UPSERT, run, stream, warnings
 
-from .features import KNOWN_CATALOG, SEEN_TRIGGERS, SHARED_SQL, needs
+from .features import (
+    CONSTRAINTS,
+    ENFORCED_KEYS,
+    FOREIGN_KEYS,
+    KNOWN_CATALOG,
+    SEEN_TRIGGERS,
+    SHARED_SQL,
+    TRIGGERS,
+    needs,
+)
 from .tables import ITEMS, NEW, OLD, make, on, on_mysqls, on_postgres, on_servers, on_sqlite, refused, rolled_back
 
 KEY = "id integer NOT NULL PRIMARY KEY"
@@ -26,6 +35,21 @@ WARNINGS = {
     "foreign key": (f"{ITEMS}, FOREIGN KEY (n) REFERENCES t (id)", ITEMS, "foreign key .* is missing in"),
 }
 
+# An engine without the feature has nothing to compare.
+FEATURES = {
+    "no key in the target": ENFORCED_KEYS,
+    "wider type": CONSTRAINTS,
+    "default": CONSTRAINTS,
+    "primary key": ENFORCED_KEYS,
+    "index": ENFORCED_KEYS,
+    "check": CONSTRAINTS,
+    "foreign key": FOREIGN_KEYS,
+}
+
+
+def cases(names):
+    return [pytest.param(name, marks=needs(FEATURES[name]) if name in FEATURES else ()) for name in names]
+
 
 @pytest.fixture
 def typed(new_db):
@@ -42,7 +66,7 @@ def add_trigger(db, when):
     db.run(f"CREATE TRIGGER noted {when} INSERT ON t FOR EACH ROW {body}")
 
 
-@pytest.mark.parametrize("case", ERRORS)
+@pytest.mark.parametrize("case", cases(ERRORS))
 def test_a_difference_that_could_lose_data_is_refused(typed, target, case):
     ours, theirs, message = ERRORS[case]
     make(typed, [(1, 1)], ours), make(target, columns=theirs)
@@ -50,7 +74,7 @@ def test_a_difference_that_could_lose_data_is_refused(typed, target, case):
         run(typed, target, **UPSERT)
 
 
-@pytest.mark.parametrize("case", WARNINGS)
+@pytest.mark.parametrize("case", cases(WARNINGS))
 def test_a_harmless_difference_warns_unless_warnings_are_made_errors(typed, target, case):
     ours, theirs, message = WARNINGS[case]
     make(typed, [(1, "1")], ours), make(target, columns=theirs)
@@ -97,6 +121,7 @@ def test_a_before_trigger_is_refused_until_it_is_accepted(source, target):
 
 
 @needs(SHARED_SQL)
+@needs(TRIGGERS)
 def test_an_after_trigger_fires_with_a_warning(source, target):
     make(source, NEW), add_trigger(make(target), "AFTER")
     assert "noted will fire" in warnings(run(source, target, **UPSERT))

@@ -5,9 +5,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from airflow_streams_provider import Table
+from tests.support.databases import ANALYTIC, MYSQLS, SERVERS
 from tests.support.streams import KEEP, REFRESH, UPSERT, counts, run
 
-from .tables import ids, make, naive, on_servers, on_sqlite, refused, try_task
+from .tables import ids, make, naive, on, on_sqlite, refused, try_task
 
 WINDOW = {**KEEP, "write_mode": "replace_window", "tables": [Table("t", window="at")]}
 DAY = {"window_start": "2024-03-10", "window_end": "2024-03-11"}
@@ -16,7 +17,7 @@ EDGES = ["2024-03-09 23:59:59", "2024-03-10 00:00:00", "2024-03-10 23:59:59", "2
 
 
 def events(db, times, kind=None, key="PRIMARY KEY", first=1):
-    return make(db, enumerate(times, first), f"id integer {key}, at {kind or naive(db)} NULL")
+    return make(db, enumerate(times, first), f'id integer {key}, "at" {kind or naive(db)} NULL')
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""], ids=["keyed", "keyless"])
@@ -53,10 +54,10 @@ def test_a_date_belongs_to_the_window_that_holds_its_midnight(source, target):
     assert ids(target) == [2]
 
 
-@on_servers
+@on(*SERVERS, *ANALYTIC)
 def test_a_zoned_column_gets_the_23_hours_of_a_short_day(source, target):
     times = ["2024-03-10 04:59:59", "2024-03-10 05:00:00", "2024-03-11 03:59:59", "2024-03-11 04:00:00"]
-    events(source, times, "timestamptz" if source.engine == "postgres" else "timestamp")
+    events(source, times, "timestamp" if source.engine in MYSQLS else "timestamptz")
     run(source, target, **WINDOW, **DAY, window_timezone="America/New_York")
     assert ids(target) == [2, 3]
 
@@ -115,7 +116,7 @@ def test_a_full_refresh_reads_every_window_and_deletes_no_history(source, target
 
 def test_a_row_that_moved_is_not_doubled_where_the_key_of_the_target_includes_its_time(source, target):
     events(source, EDGES[1:3])
-    columns = f"id integer NOT NULL, at {naive(target)} NOT NULL, PRIMARY KEY (id, at)"
+    columns = f'id integer NOT NULL, "at" {naive(target)} NOT NULL, PRIMARY KEY (id, "at")'
     make(target, [(1, EDGES[0]), (7, EDGES[0]), (8, EDGES[1])], columns)
     run(source, target, **WINDOW | {"schema_policy": "ignore"}, **DAY)
     assert ids(target) == [1, 2, 7]

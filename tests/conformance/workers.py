@@ -5,15 +5,20 @@ import os
 import re
 import sys
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from signal import raise_signal
 
 from airflow_streams_provider import StreamError
 from airflow_streams_provider.engines.generic.session import GenericSession
+from airflow_streams_provider.engines.lake.delta.catalog import DeltaCatalog
+from airflow_streams_provider.engines.lake.iceberg.catalog import IcebergCatalog
 from airflow_streams_provider.engines.mysql.session import MySqlSession
 from airflow_streams_provider.engines.postgres.session import PostgresSession
+from airflow_streams_provider.engines.sql.duckdb.session import DuckdbSession
 from airflow_streams_provider.engines.sqlite.session import SqliteSession
+from tests.support.databases import LAKES
 
 from .tables import try_task
 
@@ -37,6 +42,8 @@ _processes.set_forkserver_preload(
         *(f"sqlalchemy.dialects.{name}" for name in ("postgresql", "mysql")),
         *(f"airflow.sdk.{name}" for name in ("io", "execution_time.context", "execution_time.supervisor")),
         "pandas",
+        *(f"airflow_streams_provider.engines.{name}" for name in ("duckdb.connect", "lake.read", "lake.write")),
+        *("deltalake", "pyiceberg.catalog.sql", "pyiceberg.io.pyarrow"),
         *(f"airflow.providers.{name}.hooks.{name}" for name in ("postgres", "mysql", "sqlite")),
     ]
 )
@@ -58,9 +65,47 @@ def signal_at(statement, point, signal):
 
         return wrapped
 
-    for kind in (PostgresSession, MySqlSession, SqliteSession, GenericSession):
+    for kind in (PostgresSession, MySqlSession, SqliteSession, GenericSession, DuckdbSession):
         kind.run = wrap(kind.run)
     PostgresSession.script = wrap(PostgresSession.script)
+
+
+def around_lake_commits(reach):
+    """Calls `reach` before and after each table's commit, which its library makes out of an audit hook's sight."""
+
+    def wrap(method):
+        def wrapped(catalog, commit):
+            reach()
+            method(catalog, commit)
+            reach()
+
+        return wrapped
+
+    for kind in (DeltaCatalog, IcebergCatalog):
+        kind.commit = wrap(kind.commit)
+
+
+def signal_in_lake(folder, point, signal):
+    """A point lies before each file in the folder is renamed or removed, and around each table's commit."""
+    points = count()
+
+    def reach():
+        if next(points) == point:
+            raise_signal(signal)
+
+    def audit(event, arguments):
+        if event in ("os.rename", "os.remove") and str(arguments[0]).startswith(str(folder)):
+            reach()
+
+    around_lake_commits(reach)
+    sys.addaudithook(audit)
+
+
+def trap_at(target, statement, point, signal):
+    """A lake's commit is no statement."""
+    if target.engine in LAKES:
+        return partial(signal_in_lake, target.path, point, signal)
+    return statement, point, signal
 
 
 def _work(environment, source, target, options, attempt, trap, peak):

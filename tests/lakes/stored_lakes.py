@@ -29,7 +29,9 @@ class StoredLake:
             account = f"AccountName={LOGIN};AccountKey={AZURE_KEY};BlobEndpoint={self.store.endpoint}"
             extra["warehouse"] = path.replace("abfs:", "abfss:").replace("/out", "@127.0.0.1/out")  # as Iceberg spells it
             extra["adls.connection-string"] = f"DefaultEndpointsProtocol=http;{account}"
-        self._monkeypatch.setenv(f"AIRFLOW_CONN_{self.name.upper()}", json.dumps({"conn_type": "iceberg", "extra": extra}))
+        self._monkeypatch.setenv(
+            f"AIRFLOW_CONN_{self.name.upper()}", json.dumps({"conn_type": "iceberg", "extra": extra})
+        )
         return Database(self.name, schema="lake")
 
     def all(self, table):
@@ -41,7 +43,10 @@ class StoredLake:
                 ((url,),) = catalog.execute(query, [table])
             folder, _, name = url.partition(f"/{self.store.prefix}")[2].rpartition("/metadata/")
             rows = clickhouse.read_iceberg(self._downloaded(folder), f"metadata/{name}")
-        rows = [[value.decode() if isinstance(value, bytes) else value for value in row.values()] for row in rows.to_pylist()]
+        rows = [
+            [value.decode() if isinstance(value, bytes) else value for value in row.values()]
+            for row in rows.to_pylist()
+        ]
         return sorted(map(tuple, rows))
 
     def _downloaded(self, folder):

@@ -4,6 +4,7 @@ import hmac
 import os
 
 from tests.cdc.replica import Replica
+from tests.support.databases import ANALYTIC
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
 KEY = "a long and random key for the tests of CDC"
@@ -15,6 +16,7 @@ def cases(usual, more=()):
 
 
 OTHER_ROUTES = [("postgres", "postgres"), ("postgres", "sqlite"), ("mariadb", "mariadb"), ("mariadb", "sqlite")]
+ANALYTIC_ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in ANALYTIC]
 
 
 def hashed(value, key=KEY):

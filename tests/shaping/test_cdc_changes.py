@@ -7,6 +7,7 @@ import pytest
 
 from airflow_streams_provider import PolicyError, Table
 from airflow_streams_provider.core.job import Job
+from tests.support.databases import ANALYTIC
 from tests.support.streams import stream
 
 from .replicas import KEY, OTHER_ROUTES, ShapedReplica, cases, hashed
@@ -89,7 +90,7 @@ def test_generated_changes_reach_hashed_keys_and_renamed_columns_of_one_shard(ne
     assert "pw" not in replica.target.columns("app_user")
 
 
-@pytest.mark.parametrize("target", cases(["postgres"], ["mariadb", "sqlite"]))
+@pytest.mark.parametrize("target", cases(["postgres", *ANALYTIC], ["mariadb", "sqlite"]))
 def test_replayed_cascades_stay_in_their_shard_and_follow_hashed_keys(new_db, target):
     target = new_db(target)
     options = {"mask": {"*_id": "hash"}, "exclude_columns": ["referrer"], "loaded_at": "at", "naming": "lower"}
@@ -105,7 +106,7 @@ def test_replayed_cascades_stay_in_their_shard_and_follow_hashed_keys(new_db, ta
             "INSERT INTO orders VALUES (10, 1, 4, 4), (20, 2, 4, 4), (30, 4, 3, 4), (40, 4, 4, 3)",
         )
     tenants[1].run("INSERT INTO orders VALUES (50, 1, 3, NULL), (60, 2, 4, NULL)")
-    before = dict(target.rows("SELECT id, at FROM orders WHERE tenant = 'a'"))
+    before = dict(target.rows("SELECT id, orders.at FROM orders WHERE tenant = 'a'"))
 
     changes = ["DELETE FROM Users WHERE user_id IN (1, 3)", "UPDATE Users SET user_id = 5 WHERE user_id = 2"]
     assert tenants[0].applies(*changes) == (0, 1, 2)
@@ -113,7 +114,7 @@ def test_replayed_cascades_stay_in_their_shard_and_follow_hashed_keys(new_db, ta
         stored = tenant.source.rows("SELECT id, buyer_id, Seller_id FROM orders ORDER BY 1")
         found = target.rows(f"SELECT id, buyer_id, seller_id FROM orders WHERE tenant = '{name}' ORDER BY 1")
         assert found == [(key, hashed(buyer), hashed(seller)) for key, buyer, seller in stored]
-    after = target.rows("SELECT id, at FROM orders WHERE tenant = 'a' ORDER BY 1")
+    after = target.rows("SELECT id, orders.at FROM orders WHERE tenant = 'a' ORDER BY 1")
     assert [key for key, time in after if time > before[key]] == [20, 30]
 
 

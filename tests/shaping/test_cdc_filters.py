@@ -10,8 +10,10 @@ from tests.cdc.replica import Replica, totals
 from tests.doris.conftest import cluster, doris, running_cluster  # noqa: F401
 from tests.support.streams import warnings
 
+from .replicas import ANALYTIC_ROUTES
+
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
-ROUTES = [("postgres", "sqlite"), ("mariadb", "sqlite")]
+ROUTES = [("postgres", "sqlite"), ("mariadb", "sqlite"), *ANALYTIC_ROUTES]
 if SOAK:
     ROUTES += [("postgres", "postgres"), ("postgres", "mariadb"), ("mariadb", "postgres"), ("mysql", "mysql")]
 soak_only = pytest.mark.skipif(not SOAK, reason="It takes too long for every run.")

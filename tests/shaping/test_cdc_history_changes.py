@@ -4,9 +4,9 @@ import pytest
 
 from airflow_streams_provider import PolicyError
 
-from .replicas import OTHER_ROUTES, ShapedReplica, cases
+from .replicas import ANALYTIC_ROUTES, OTHER_ROUTES, ShapedReplica, cases
 
-ROUTES = cases([("mariadb", "postgres")], [("postgres", "mariadb"), *OTHER_ROUTES])
+ROUTES = cases([("mariadb", "postgres"), *ANALYTIC_ROUTES], [("postgres", "mariadb"), *OTHER_ROUTES])
 
 
 @pytest.mark.parametrize(("source", "target"), ROUTES)

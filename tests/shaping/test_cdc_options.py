@@ -5,12 +5,13 @@ import json
 import pytest
 
 from airflow_streams_provider import PolicyError, Table
+from tests.support.databases import ANALYTIC
 
 from .replicas import ShapedReplica, cases, hashed
 
 SOURCES = ["postgres", "mariadb"]
 ONE_SOURCE = cases(["mariadb"], ["postgres"])
-TARGETS = cases(["sqlite"], ["postgres", "mariadb"])
+TARGETS = cases(["sqlite", *ANALYTIC], ["postgres", "mariadb"])
 SECRET = "planted@secret"
 HASH = {"email": "hash"}
 

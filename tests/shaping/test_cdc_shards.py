@@ -7,9 +7,9 @@ import pytest
 
 from airflow_streams_provider import PolicyError, Table
 
-from .replicas import OTHER_ROUTES, SOAK, ShapedReplica, cases
+from .replicas import ANALYTIC_ROUTES, OTHER_ROUTES, SOAK, ShapedReplica, cases
 
-ROUTES = cases([("mariadb", "postgres")], [("postgres", "mariadb"), *OTHER_ROUTES])
+ROUTES = cases([("mariadb", "postgres"), *ANALYTIC_ROUTES], [("postgres", "mariadb"), *OTHER_ROUTES])
 
 
 def start(new_db, source, target, names="ab", **options):
@@ -87,7 +87,7 @@ def test_what_cannot_be_shared_stops_one_stream_and_changes_nothing(new_db, sour
 
     b.run("INSERT INTO orders VALUES (2, 2)", tables=["users", Table("orders", primary_key=["id"])])
     assert_equal(b)
-    if target != "sqlite":
+    if target in ("postgres", "mariadb"):
         how = "ALTER COLUMN n TYPE" if target == "postgres" else "MODIFY n"
         a.target.run("ALTER TABLE users DROP CONSTRAINT small", f"ALTER TABLE users {how} varchar(20)")
         typed = [Table("users", types={"n": "varchar(20)"}), Table("orders", primary_key=["id"])]

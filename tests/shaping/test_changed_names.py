@@ -7,6 +7,7 @@ import pytest
 from airflow_streams_provider import PolicyError, Table
 from airflow_streams_provider.core.placements import renamed_in_target
 from tests.conformance.tables import make, refused
+from tests.support.databases import ANALYTIC
 from tests.support.streams import run, stream, warnings
 
 from .replicas import ShapedReplica, cases, hashed
@@ -18,7 +19,7 @@ SWAP = {"a": "b", "b": "a"}
 CHAIN = {"a": "b", "b": "c"}
 STEPS = {"swap": [("a", "spare"), ("b", "a"), ("spare", "b")], "chain": [("b", "c"), ("a", "b")]}
 MOVES = {"swap": SWAP, "chain": CHAIN}
-TARGETS = cases(["sqlite"], ["postgres", "mariadb"])
+TARGETS = cases(["sqlite", *ANALYTIC], ["postgres", "mariadb"])
 
 
 def rename_in(db, steps):

@@ -12,10 +12,12 @@ from airflow_streams_provider.transfer.cdc import cascade_replay, log_consumer
 from airflow_streams_provider.transfer.cdc.transaction import CheckpointedTransaction
 from tests.cdc.replica import Replica
 from tests.cdc.test_given import apply
+from tests.support.databases import ANALYTIC
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
+from .replicas import ANALYTIC_ROUTES
 
-ROUTES = [("postgres", "postgres"), ("mariadb", "sqlite")]
+ROUTES = [("postgres", "postgres"), ("mariadb", "sqlite"), *ANALYTIC_ROUTES]
 if SOAK:
     ROUTES += [("postgres", "mariadb"), ("mariadb", "postgres"), ("mariadb", "mariadb")]
     ROUTES += [("postgres", "sqlite"), ("mysql", "mysql"), ("mariadb", "standard"), ("postgres18", "postgres")]
@@ -137,7 +139,7 @@ def test_a_version_starts_at_its_commit_time(new_replica):
     assert [version.start for version in versions(replica.target, "t", "id", "v")] == expected
 
 
-@pytest.mark.parametrize("route", [("postgres", "mariadb"), ("mariadb", "sqlite")], ids="-".join)
+@pytest.mark.parametrize("route", [("postgres", "mariadb"), ("mariadb", "sqlite"), *ANALYTIC_ROUTES], ids="-".join)
 def test_a_long_transaction_makes_one_version_or_none(new_replica, route, monkeypatch):
     replica = new_replica(*route)
     replica.source.run(TABLE).insert("t", [(key, "a") for key in range(40)])
@@ -253,7 +255,7 @@ def test_columns_of_whole_seconds_are_refused(new_replica):
         replica.run(TABLE)
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite", *ANALYTIC])
 def test_each_batch_of_given_changes_is_one_transaction(new_db, engine):
     target, options = new_db(engine), {**HISTORY, "tables": [Table("t", primary_key=["id"])]}
     rows = [{"op": "insert", "id": key, "v": "a", "n": 1} for key in (1, 2, 3)]

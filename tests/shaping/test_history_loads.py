@@ -11,11 +11,13 @@ from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.transfer import prepare, split
 from tests.conformance.test_parallel import Split
 from tests.planner.support import plan
+from tests.support.databases import ANALYTIC
 from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
 
 from .histories import HISTORY, SOAK, moment, sorted_rows, states, story, versions, without_repeats
 
-TARGETS = ["postgres", "mariadb", "sqlite", "standard", *(["mysql", "postgres18", "firebird"] if SOAK else [])]
+TARGETS = ["postgres", "mariadb", "sqlite", "standard", *ANALYTIC]
+TARGETS += ["mysql", "postgres18", "firebird"] if SOAK else []
 MIRROR = {**HISTORY, "delete_missing": True}
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, v varchar(9), n integer)"
 
@@ -109,7 +111,7 @@ def test_a_backfill_closes_only_within_its_window(new_db, target):
     assert story(target, "t", "id") == [(1, True), (2, False), (3, True)]
 
 
-@pytest.mark.parametrize("engine", TARGETS[:3])
+@pytest.mark.parametrize("engine", [*TARGETS[:3], *ANALYTIC])
 def test_a_cursor_adds_versions_and_an_older_version_adds_none(source, new_db, engine):
     target, options = new_db(engine), {**HISTORY, "tables": [Table("t", cursor="n", version="n")]}
     run(source, target, **options)

@@ -6,11 +6,12 @@ import pytest
 
 from airflow_streams_provider import Table
 from tests.cdc.replica import Replica
+from tests.support.databases import ANALYTIC
 from tests.support.streams import KEEP, UPSERT, run, warnings
 
 from .histories import SOAK, moment
 
-TARGETS = ["postgres", "mariadb", "sqlite", *(["mysql", "standard"] if SOAK else [])]
+TARGETS = ["postgres", "mariadb", "sqlite", *ANALYTIC, *(["mysql", "standard"] if SOAK else [])]
 TIMED = {"loaded_at": "_loaded_at"}
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, v varchar(9) UNIQUE)"
 ROWS = "INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c'), (4, 'd')"
@@ -93,7 +94,7 @@ def test_it_moves_with_a_logged_soft_delete_and_a_truncate(new_db):
     assert written_by(lambda: replica.run("TRUNCATE t"), replica.target) == [1, 3, 4]
 
 
-@pytest.mark.parametrize("engine", TARGETS[:3])
+@pytest.mark.parametrize("engine", [*TARGETS[:3], *ANALYTIC])
 def test_rows_that_were_there_before_the_column_have_no_time_until_they_change(new_db, engine):
     source, target = new_db(engine).run(TABLE, ROWS), new_db(engine)
     run(source, target, **UPSERT)

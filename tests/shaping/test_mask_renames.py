@@ -37,7 +37,7 @@ def refused(stream, target, match="was masked or excluded"):
     assert SECRET not in repr(target.state())
 
 
-@pytest.mark.parametrize("engine", cases(["sqlite", "postgres"], ["mariadb"]))
+@pytest.mark.parametrize("engine", cases(["sqlite", "postgres", "duckdb"], ["mariadb"]))
 @pytest.mark.parametrize("reuse", REUSES)
 def test_a_load_refuses_a_rename_that_reuses_a_name(new_db, engine, reuse):
     source, target = users(new_db, engine), new_db("sqlite")

@@ -11,6 +11,7 @@ from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.plan import Phase
 from airflow_streams_provider.transfer import split
 from tests.shaping.masks import KEY, SECRET, hashed, masked, use_key
+from tests.support.databases import ANALYTIC
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, warnings
 
 SOAK = os.environ.get("STREAMS_SOAK")
@@ -156,7 +157,7 @@ def test_a_changed_rule_is_refused_until_the_old_values_are_gone(source, target,
         assert {email for (email,) in target.rows("SELECT email FROM users")} - {None} == {expected} - {None}
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "mariadb", *(["postgres"] if SOAK else [])])
+@pytest.mark.parametrize("engine", ["sqlite", "mariadb", *ANALYTIC, *(["postgres"] if SOAK else [])])
 @pytest.mark.parametrize("options", [REFRESH, UPSERT | {"delete_missing": True}], ids=["truncate", "delete_missing"])
 def test_a_load_that_replaces_every_row_may_change_the_key(source, new_db, monkeypatch, engine, options):
     target = new_db(engine)

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from airflow_streams_provider import StreamError
+from tests.support.databases import ANALYTIC
 from tests.support.streams import run, stream
 from tests.surfaces.conftest import connect, metadata, run_dag  # noqa: F401
 from tests.surfaces.test_examples import example  # noqa: F401
@@ -50,7 +51,7 @@ def test_the_example_merges_its_tenants(example, run_dag, tenants, new_db, conne
         assert checkpoints == len(tenants) - 1
 
 
-ROUTES = [("mariadb", "postgres", 20 if SOAK else 3)]
+ROUTES = [("mariadb", "postgres", 20 if SOAK else 3), *(("mariadb", into, 3) for into in ANALYTIC)]
 if SOAK:
     ROUTES += [
         ("postgres", "mariadb", 3),

@@ -5,6 +5,7 @@ import pytest
 from airflow_streams_provider import PolicyError, Table
 from airflow_streams_provider.transfer import split
 from tests.conformance.test_parallel import Split
+from tests.support.databases import ANALYTIC
 from tests.support.streams import UPSERT, counts, run, warnings
 
 from .histories import HISTORY, SOAK, story, versions
@@ -13,7 +14,7 @@ from .replicas import ShapedReplica, cases
 MIRROR = {**UPSERT, "delete_missing": True, "schema_policy": "evolve"}
 SOFT = {**MIRROR, "soft_delete": "gone"}
 VERSIONS = {**MIRROR, "write_mode": "history"}
-ENGINES = cases(["sqlite", "postgres"], ["mariadb", "mysql", "postgres18", "standard"])
+ENGINES = cases(["sqlite", "postgres", *ANALYTIC], ["mariadb", "mysql", "postgres18", "standard"])
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, n integer NOT NULL)"
 ROWS = "INSERT INTO t (id, n) VALUES (1, 1), (2, 5)"
 WITH_FORMULA = "CREATE TABLE t (id integer PRIMARY KEY, n integer, g integer GENERATED ALWAYS AS (10 / n) STORED)"

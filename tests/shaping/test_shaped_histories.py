@@ -14,7 +14,7 @@ from tests.cdc.test_histories import task
 from tests.cdc.test_row_histories import COLUMNS, FIRST_ROWS, SCHEMA, key_of, play
 from tests.support.databases import ANALYTIC
 
-from .replicas import ShapedReplica, hashed
+from .replicas import ANALYTIC_ROUTES, ShapedReplica, hashed
 
 SOAK = int(os.environ.get("STREAMS_SOAK", "0"))
 MODES = {"upsert": {}, "soft_delete": {"soft_delete": "gone"}, "history": {"write_mode": "history"}}
@@ -23,6 +23,7 @@ if SOAK:
     TARGETS = ("postgres", "mariadb", "sqlite", *ANALYTIC)
     ROUTES = [(source, target) for source in ("postgres", "mariadb") for target in TARGETS]
     CASES = [(*route, mode, seed) for route in ROUTES for mode in MODES for seed in range(SOAK)]
+CASES += [(*route, mode, seed) for route in ANALYTIC_ROUTES for mode in MODES for seed in range(SOAK or 1)]
 BODY_FILTERS = ["body < '8'", "length(body) < 9"]
 # With either, PostgreSQL's log has every value. With the first, it has the old values of the key alone.
 WHOLE_VALUES = ["ALTER body SET STORAGE PLAIN", "ALTER body SET STORAGE PLAIN", "REPLICA IDENTITY FULL"]

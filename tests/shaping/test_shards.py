@@ -14,12 +14,14 @@ from airflow_streams_provider import ConfigError, Files, StreamError, Table
 from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
 from airflow_streams_provider.core.plan import Phase
+from tests.conformance.features import FOREIGN_KEYS, has, if_it_has
 from tests.conformance.tables import try_task
 from tests.conformance.workers import DURABLE, exit_code, worker
+from tests.support.databases import ANALYTIC
 from tests.support.streams import KEEP, REFRESH, UPSERT, counts, run, stream, warnings
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
-TARGETS = ["postgres", "mariadb", "sqlite"]
+TARGETS = ["postgres", "mariadb", "sqlite", *ANALYTIC]
 if SOAK:
     TARGETS += ["mysql", "postgres standard", "postgres generic", "mariadb generic"]
 MIRROR = {**UPSERT, "delete_missing": True}
@@ -110,18 +112,24 @@ def test_every_way_to_write_changes_only_its_own_shard(new_db, open_db, into, se
     for tenant in "ab":
         expected[tenant] = fill_shop(source, random)
         run(source, target, shard={"tenant": tenant}, **KEEP)
-    assert len(target.foreign_keys("orders")) == len(target.foreign_keys("customers")) == 1
+    assert (
+        len(target.foreign_keys("orders"))
+        == len(target.foreign_keys("customers"))
+        == if_it_has(target, FOREIGN_KEYS, 1)
+    )
 
     for way in random.sample(range(10), 10):
         tenant = random.choice("ab")
         options, expected[tenant] = list(writes(expected[tenant], fill_shop(source, random)))[way]
+        if options.get("tables") == ["customers"] and not has(target, FOREIGN_KEYS):  # so nothing cascades
+            expected[tenant]["orders"] = shop_of(target, tenant)["orders"]
         run(source, target, shard={"tenant": tenant}, **options)
         assert {name: shop_of(target, name) for name in "ab"} == expected, options
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite", *ANALYTIC])
 def test_shards_create_and_refresh_their_tables_at_the_same_time(new_db, engine):
-    source, target = new_db(engine).run(*SHOP), new_db(engine)
+    source, target = new_db("postgres" if engine in ANALYTIC else engine).run(*SHOP), new_db(engine)
     rows = fill_shop(source, Random(1))
     tenants = [f"t{number:02}" for number in range(20 if SOAK else 4)]
 
@@ -135,7 +143,7 @@ def test_shards_create_and_refresh_their_tables_at_the_same_time(new_db, engine)
 
     assert [shop_of(target, tenant) for tenant in tenants] == [rows] * len(tenants)
     assert target.tables() == ["customers", "orders"]
-    assert len(target.foreign_keys("orders")) == 1
+    assert len(target.foreign_keys("orders")) == if_it_has(target, FOREIGN_KEYS, 1)
 
 
 def as_task(source, target, task="load", **options):
@@ -203,7 +211,7 @@ def test_a_new_column_restarts_only_the_cursors_of_shards_that_write_it(new_db, 
     assert target.rows("SELECT tenant, sum(x) FROM t GROUP BY 1") == [("a", 14), ("b", 14), ("c", None)]
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "mariadb"])
+@pytest.mark.parametrize("engine", ["sqlite", "mariadb", *ANALYTIC])
 def test_a_receipt_counts_for_its_own_shard_and_outlasts_the_writes_of_others(new_db, items, engine):
     source, target = items((1, 1), columns="id integer, n integer"), new_db(engine)
     tasks = [as_task(source, target, shard=shard, write_mode="append", **KEEP) for shard in (A, B)]
@@ -217,7 +225,7 @@ def test_a_receipt_counts_for_its_own_shard_and_outlasts_the_writes_of_others(ne
     assert everything(target) == [("a", 1, 1), ("b", 1, 1)]
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"] if SOAK else ["sqlite"])
+@pytest.mark.parametrize("engine", ["sqlite", *ANALYTIC, *(["postgres", "mariadb"] if SOAK else [])])
 def test_a_soft_delete_stamps_only_the_shards_rows(new_db, items, engine):
     source, target = items((1, 1), (2, 2)), new_db(engine)
     for shard in (A, B):
@@ -284,7 +292,7 @@ def test_a_cascade_from_a_table_without_shards_may_not_reach_a_shared_one(new_db
     assert everything(target) == [("a", 1, 1)]
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite", *ANALYTIC])
 def test_evolve_serves_tenants_with_different_columns(new_db, items, engine):
     old = items((1, 5), columns="id integer NOT NULL PRIMARY KEY, gone integer NOT NULL")
     new = items((1, 6), columns="id integer NOT NULL PRIMARY KEY, added integer NOT NULL DEFAULT 9")
@@ -304,7 +312,7 @@ def test_evolve_serves_tenants_with_different_columns(new_db, items, engine):
         ("postgres", "char(3)", "a", "abc", "abcd"),
         ("mariadb", "varchar(3) COLLATE utf8mb4_bin", 0, "a", "abcd"),
         ("mariadb", "enum('a', 'b')", "a", "b", "A"),
-        ("sqlite", "integer", "7", 8, "7.0"),
+        *((engine, "integer", "7", 8, "7.0") for engine in ("sqlite", *ANALYTIC)),
     ],
 )
 def test_the_shards_column_may_have_any_type_that_holds_its_value(new_db, items, engine, column, one, other, unfit):

@@ -3,6 +3,8 @@
 import pytest
 
 from airflow_streams_provider import PolicyError, Table
+from tests.conformance.features import FOREIGN_KEYS, has
+from tests.support.databases import ANALYTIC
 from tests.support.streams import UPSERT, counts, run, stream, warnings
 
 from .test_loaded_at import ROWS, TABLE, TARGETS, TIMED, written_by
@@ -60,7 +62,7 @@ def test_the_guards_count_live_rows_and_nothing_is_destroyed(source, new_db):
     assert loss not in str(stream(source, target, **SOFT).plan())
 
 
-@pytest.mark.parametrize("engine", TARGETS[:3])
+@pytest.mark.parametrize("engine", [*TARGETS[:3], *ANALYTIC])
 def test_marked_rows_keep_their_references_beside_tables_of_other_modes(source, new_db, engine):
     target, child = new_db(engine), "(id integer PRIMARY KEY, t integer REFERENCES t (id) ON DELETE CASCADE)"
     for table in ("child", "log"):
@@ -70,4 +72,4 @@ def test_marked_rows_keep_their_references_beside_tables_of_other_modes(source, 
     run(source.run(*(f"DELETE FROM {table} WHERE id = 1" for table in ("log", "child", "t"))), target, **options)
     assert (live(target), live(target, "child"), target.all("log")) == ([2, 3, 4], [2], [(2, 2)])
     assert len(target.all("child")) == 2
-    assert target.foreign_keys("child")
+    assert bool(target.foreign_keys("child")) == has(target, FOREIGN_KEYS)

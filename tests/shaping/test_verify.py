@@ -12,13 +12,15 @@ import pytest
 from airflow_streams_provider import ConfigError, Files, MismatchError, Table
 from airflow_streams_provider.transfer.verify import grouping
 from tests.cdc.replica import Replica
+from tests.support.databases import ANALYTIC
 from tests.support.streams import REFRESH, UPSERT, run, stream
 from tests.verify.checks import differences, keys, verify
 from tests.verify.conftest import on_the_client, rows_read  # noqa: F401
 
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
 KEY = "a key that no report may show"
-TARGETS = ["postgres", "mariadb", "sqlite", *(["mysql", "postgres-generic", "postgres-standard"] if SOAK else [])]
+TARGETS = ["postgres", "mariadb", "sqlite", *ANALYTIC]
+TARGETS += ["mysql", "postgres-generic", "postgres-standard"] if SOAK else []
 PEOPLE = 'CREATE TABLE people (id int PRIMARY KEY, "eMail" varchar(80), ssn varchar(11), password varchar(20), age int)'
 ROWS = [(1, "ada@example.com", "111-11", "hunter2", 36), (2, "bob@example.com", "222-22", "swordfish", 41)]
 ROWS += [(3, None, None, None, None)]
@@ -274,7 +276,7 @@ def test_an_overlap_is_found_among_more_versions_of_a_key_than_fit_in_memory(new
     assert verify(current, target, **HISTORY)["problems"] == ["the history has 1 key with versions that overlap (id=1)"]
 
 
-@pytest.mark.parametrize("target", TARGETS if SOAK else ["sqlite"], indirect=True)
+@pytest.mark.parametrize("target", TARGETS if SOAK else ["sqlite", *ANALYTIC], indirect=True)
 @pytest.mark.parametrize("mode", ["load", "cdc"])
 def test_the_history_that_a_stream_writes_is_sound(source, target, mode):
     tables = [Table("people", where="age < 50")]

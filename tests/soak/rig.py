@@ -12,12 +12,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from unittest.mock import patch
 
+import duckdb
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
 from airflow_streams_provider import Files
-from tests.support.databases import DRIVER_ERRORS, SqliteDb
+from tests.support.databases import ANALYTIC, DRIVER_ERRORS
 from tests.support.kinds import KINDS
 from tests.support.servers import MariaDb, MySql, Postgres
 
@@ -57,6 +58,8 @@ class Disk:
 
 class Database:
     """One end of a route."""
+
+    commits_each_table_alone = False
 
     def __init__(self, db, disk=None):
         self.db, self.engine, self.disk = db, db.engine, disk
@@ -119,8 +122,50 @@ class Database:
         return self.db.rows("XA RECOVER")
 
 
+class Analytic(Database):
+    """What DuckDB and the lakes share."""
+
+    def clear(self):
+        self.db.drop(), self.db.create()
+
+    def create(self, name, columns):
+        self.db.run(f"CREATE TABLE {name} ({columns.partition(', CONSTRAINT')[0]})")  # it has no cascades
+
+    def look(self, names, select="SELECT id, day, note FROM {}"):
+        present = self.db.every_table()
+        return {name: _as_text(self.db.rows(select.format(name)) if name in present else ()) for name in names}
+
+
+class DuckDbFile(Analytic):
+    def look(self, *arguments):
+        try:
+            with self.db.kept_open():
+                return super().look(*arguments)
+        except duckdb.IOException as error:
+            assert "lock" in str(error)  # a writer keeps all other processes out
+            return {}
+
+    def sessions(self):
+        """The file's lock stands for a connection."""
+        return [] if self.look(["any"]) else ["a lock"]
+
+    def holdings(self):
+        return [path.name for path in self.db.place.glob(f"{self.db.path.name}?*")]
+
+
+class Lake(Analytic):
+    commits_each_table_alone = True
+
+    def sessions(self):
+        return []
+
+    def holdings(self):
+        return [path for path in self.db.files() if "/work/" in path]
+
+
 class Folder:
     engine = "files"
+    commits_each_table_alone = False
 
     def __init__(self, path, disk=None):
         self.path, self.disk = path, disk
@@ -167,6 +212,9 @@ class Folder:
         return [path.name for path in self.path.glob("_streams_ledger/work/*")]
 
 
+_ENDS = {"duckdb": DuckDbFile, "delta": Lake, "iceberg": Lake}
+
+
 def _as_text(rows):
     return Counter(tuple(map(str, row)) for row in rows)
 
@@ -193,21 +241,23 @@ class Rig(ExitStack):
         return self.enter_context(closing(thing))
 
     def _database(self, engine, folder):
-        db = SqliteDb(engine, folder) if engine == "sqlite" else KINDS[engine](engine, self.servers[engine].port)
+        db = KINDS[engine](engine, self.servers[engine].port if engine in self.servers else folder)
         self._databases.append(db)
-        self.callback(lambda: db.connection.close())
+        self.callback(db.drop if engine in ANALYTIC else lambda: db.connection.close())
         return db
 
     def _source(self, engine):
-        return Folder(self._folder / "in") if engine == "files" else Database(self._database(engine, self._folder))
+        if engine == "files":
+            return Folder(self._folder / "in")
+        return _ENDS.get(engine, Database)(self._database(engine, self._folder))
 
     def _target(self, engine):
         """Its tables have a disk to themselves."""
         if engine == "files":
             return Folder(self.disk.folder / "out", self.disk)
         db = self._database(engine, self.disk.folder)
-        if engine == "sqlite":
-            return Database(db, self.disk)
+        if engine not in self.servers:
+            return _ENDS.get(engine, Database)(db, self.disk)
         server = self.servers[engine]
         if engine != "postgres":
             disk = self._own(Disk(server.folder / "data" / db.name))

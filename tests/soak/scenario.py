@@ -6,12 +6,15 @@ from random import Random
 
 from airflow_streams_provider import Table
 from tests.conformance.tables import ALL_PHASES
+from tests.support.databases import ANALYTIC
 
 from .rig import HAS_MYSQL
 from .shaping import Shaping, add_shaping
 from .worker import SPLIT
 
 FIRST_SHAPED = 2500  # from this number on, scenarios have shaping options
+FIRST_ANALYTIC = 5000  # from here on, their targets are DuckDB, Delta and Iceberg in turn, with no shaping
+FIRST_SHAPED_ANALYTIC = 7500
 
 _COLUMNS = "day date NOT NULL, note varchar(200), extra integer"
 TABLES = {
@@ -55,16 +58,18 @@ class Scenario:
 
 def draw(number):
     scenario = _draw_plain(number)
-    return add_shaping(Random(f"shaping {number}"), scenario) if number >= FIRST_SHAPED else scenario
+    is_shaped = FIRST_SHAPED <= number < FIRST_ANALYTIC or number >= FIRST_SHAPED_ANALYTIC
+    return add_shaping(Random(f"shaping {number}"), scenario) if is_shaped else scenario
 
 
 def _draw_plain(number):
     random = Random(f"scenario {number}")
     # Where MySQL runs, it takes MariaDB's place in half of the scenarios.
     servers = ["postgres", "mysql" if HAS_MYSQL and number % 2 else "mariadb"]
-    if random.random() < 0.3:
-        return _draw_cdc(random, servers)
-    scenario = _draw_load(random, servers)
+    analytic = ANALYTIC[number % len(ANALYTIC)] if number >= FIRST_ANALYTIC else None
+    if random.random() < (0.45 if analytic else 0.3):
+        return _draw_cdc(random, servers, analytic)
+    scenario = _draw_load(random, servers, analytic)
     way = random.choice(["alone", "alone", "at once", "in parts"])
     if way == "in parts" and scenario.target in servers and "atomic" not in scenario.options:
         scenario.tasks, scenario.may_be_empty = list(SPLIT), ()
@@ -81,8 +86,10 @@ def _rows(random, names, keys):
     return {name: [_row(random, key) for key in keys] for name in names}
 
 
-def _draw_load(random, servers):
+def _draw_load(random, servers, analytic):
     source, target = (random.choice([*servers, *servers, "sqlite", "files"]) for _ in range(2))
+    if analytic:
+        source, target = random.choice([source, random.choice(ANALYTIC)]), analytic
     mode = random.choice(_KEYLESS_MODES + ([] if target == "files" else [*_KEYED_MODES, "upsert", "truncate_and_load"]))
     policies = _KEEPING + ["fail_if_exists", "drop_and_recreate"] * 2 * (mode in [*_KEYLESS_MODES[:3], "upsert"])
     policy = random.choice(policies)
@@ -135,8 +142,9 @@ def _draw_load(random, servers):
     )
 
 
-def _draw_cdc(random, servers):
+def _draw_cdc(random, servers, analytic):
     source, target = random.choice(servers), random.choice([*servers, *servers, "sqlite"])
+    target = analytic or target
     stage = random.choice(["first", "first", "later", "later", "later", "refresh", "added", "altered"])
     mode = "append" if stage in ("first", "later") and random.random() < 0.3 else "upsert"
     names = ["parent", "child", "other"]

@@ -1,6 +1,10 @@
 """Seeded runs with a fault at a random point. STREAMS_SEEDS=7 or 0-999 chooses them.
 
-From seed 10000 on, the streams have shaping options.
+| Seeds from | Targets                   | Shaping options |
+| 0          | Databases and files       | No              |
+| 10000      | Databases and files       | Yes             |
+| 20000      | DuckDB, Delta and Iceberg | No              |
+| 30000      | DuckDB, Delta and Iceberg | Yes             |
 """
 
 import os
@@ -18,10 +22,11 @@ pytestmark = pytest.mark.xdist_group("soak")
 
 # One of each fault, those that have found something, and a sharded history under CDC.
 _SHORT = [*range(10), 106, 268, 712, 10172]
+_LONG = "0-1199,10000-10599,20000-20359,30000-30239"
 
 
 def _seeds():
-    if chosen := os.environ.get("STREAMS_SEEDS", "0-1199,10000-10599" if os.environ.get("STREAMS_SOAK") else ""):
+    if chosen := os.environ.get("STREAMS_SEEDS", _LONG if os.environ.get("STREAMS_SOAK") else ""):
         spans = [span.split("-") for span in chosen.split(",")]
         return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
     return _SHORT

@@ -308,7 +308,10 @@ class Trial:
         return self._clean.endings[1:] if all(both) else self._clean.endings[:1]
 
     def _look(self, at_rest):
-        """A reader sees all tables as they were at one commit. Unless all is at rest, one may land as it reads."""
+        """A reader sees all tables as they were at one commit; in a lake, each table as it was at some commit.
+
+        Unless all is at rest, a commit may land as it reads.
+        """
         target, scenario = self.stage.target, self.scenario
         seen = target.look(scenario.names)
         self.looks += bool(seen)
@@ -317,7 +320,11 @@ class Trial:
                 assert all(any(row in state[name] for state in self._clean.states) for row in rows)
             return
         seen = {name: rows for name, rows in seen.items() if rows or name not in scenario.may_be_empty}
-        if not any(all(state[name] == rows for name, rows in seen.items()) for state in self._clean.states):
+        together = [{name: rows} for name, rows in seen.items()] if target.commits_each_table_alone else [seen]
+        if not all(map(self._is_one_commit, together)):
             sizes = {name: rows.total() for name, rows in seen.items()}
             assert not at_rest, f"A reader saw a half-written target: {sizes}"
             self._look(at_rest=True)
+
+    def _is_one_commit(self, seen):
+        return any(all(state[name] == rows for name, rows in seen.items()) for state in self._clean.states)

@@ -1,6 +1,6 @@
 """A process that runs tries of tasks, one after another until it is killed, and pauses where it is told to.
 
-A point lies before and after each call into a driver, and before each change to a file.
+A point lies before and after each call into a driver and each commit to a lake, and before each change to a file.
 """
 
 import faulthandler
@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from threading import Lock
 from typing import NamedTuple
 
-import tests.conformance.workers  # noqa: F401 - it has the fork server import the product and its drivers
 from airflow_streams_provider import PolicyError, StreamError
 from airflow_streams_provider.core.attempt import Attempt
 from airflow_streams_provider.core.job import Job
@@ -24,6 +23,7 @@ from airflow_streams_provider.engines.sql.session import Session
 from airflow_streams_provider.transfer import parallel, split  # noqa: F401 - for _shrink_batches
 from airflow_streams_provider.transfer.cdc import log_consumer  # noqa: F401
 from tests.conformance.tables import ALL_PHASES
+from tests.conformance.workers import around_lake_commits  # it also has the fork server import the product
 from tests.support.streams import stream
 
 DONE, FAILED, REFUSED, STOPPED, KILLED, CRASHED = "done", "failed", "refused", "stopped", "killed", "crashed"
@@ -112,6 +112,7 @@ class _Points:
             self.reach()
 
         Session.translating_errors = between_points
+        around_lake_commits(self.reach)
         sys.addaudithook(self._audit)
 
     def _audit(self, event, arguments):

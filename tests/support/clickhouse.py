@@ -2,6 +2,8 @@
 
 import atexit
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Lock
 
 import pyarrow as pa
@@ -38,7 +40,9 @@ def _read(table_function):
 
 def read_delta(folder):
     """Text comes as bytes, since ClickHouse has one type for both."""
-    return _read(f"deltaLakeLocal({_text(folder)})")
+    with TemporaryDirectory() as temporary:  # ClickHouse takes the path for a URL, and would decode a % in it
+        (link := Path(temporary, "table")).symlink_to(folder)
+        return _read(f"deltaLakeLocal({_text(link)})")
 
 
 def read_iceberg(folder, metadata_file):

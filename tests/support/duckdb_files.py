@@ -1,6 +1,6 @@
 """A test's own way into a DuckDB file. It shares no code with the product."""
 
-from contextlib import closing, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 
 import duckdb
 
@@ -42,6 +42,15 @@ class DuckDb(Db):
     def open(self):
         return nullcontext(self._opened) if self._opened else closing(open_duckdb(self.path))
 
+    @contextmanager
+    def kept_open(self):
+        """For several calls, which then see one state, and are much quicker."""
+        with self.open() as self._opened:
+            try:
+                yield
+            finally:
+                self._opened = None
+
     def create(self):
         open_duckdb(self.path).close()
 
@@ -69,12 +78,8 @@ class DuckDb(Db):
         return self
 
     def state(self):
-        """Opens the file once, which takes longer than all the queries."""
-        with self.open() as self._opened:
-            try:
-                return super().state()
-            finally:
-                self._opened = None
+        with self.kept_open():
+            return super().state()
 
     def every_table(self):
         return sorted(
@@ -96,11 +101,19 @@ class DuckDb(Db):
         enforced = self._constraints(table, "'PRIMARY KEY', 'UNIQUE'") + self._catalog("sql", "duckdb_indexes", table)
         return sorted(sql for (sql,) in enforced)
 
+    def key(self, table):
+        """The primary key: the enforced one, or else the one that the comments of the columns record."""
+        enforced = "AND constraint_type = 'PRIMARY KEY'"
+        for (names,) in self._catalog("constraint_column_names", "duckdb_constraints", table, enforced):
+            return names
+        recorded = "AND comment LIKE 'streams: %primary key%' ORDER BY regexp_extract(comment, 'column (\\d+)', 1)::int"
+        return [name for (name,) in self._catalog("column_name", "duckdb_columns", table, recorded)]
+
     def foreign_keys(self, table):
         return self._constraints(table, "'FOREIGN KEY'")
 
     def definition(self, table):
-        return self._catalog("sql", "duckdb_tables", table), self.indexes(table)
+        return self._catalog("sql", "duckdb_tables", table), self.indexes(table), self.key(table)
 
     def owner(self):
         return self.id

@@ -141,8 +141,10 @@ class LakeDb(Db):
         )
 
     def _write_back(self, name, old, new):
+        if old and new.columns[: len(old.columns)] != old.columns:
+            self._redefine(name, old, new)
+            return
         if old and old.columns != new.columns:
-            assert new.columns[: len(old.columns)] == old.columns, "Of the ALTERs, only ADD COLUMN is supported."
             self._add_columns(name, list(self._fields(new))[len(old.columns) :])
         kept = old.rows.num_rows if old else 0
         if not kept or new.rows.slice(0, kept) == old.rows:
@@ -154,7 +156,7 @@ class LakeDb(Db):
     def run(self, *statements):
         for sql in statements:
             if sql == f"DROP TABLE IF EXISTS {LEDGER}":
-                for folder in list(self.path.rglob(LEDGER)):
+                for folder in list(self.path.rglob("_streams_lake")):
                     shutil.rmtree(folder)
                 continue
             with self._changing(sql) as connection:
@@ -187,11 +189,16 @@ class LakeDb(Db):
         return sorted(str(path.relative_to(self.path)) for path in self.path.rglob("*") if path.is_file())
 
     def state(self):
-        """The list of files stands for the ledger. It changes with any commit, and with anything left behind."""
-        return self.contents() | {LEDGER: self.files()}
+        """The list of files stands for the ledger. It changes with any commit, and with anything left behind.
+
+        An Iceberg namespace has an empty table whose folder holds the locks. Even a refused run creates it.
+        """
+        return self.contents() | {
+            LEDGER: [path for path in self.files() if not re.search(f"{LEDGER}.*/metadata/", path)]
+        }
 
     def contents(self):
-        return {name: (self.definition(name), sorted(self.all(name), key=repr)) for name in self.every_table()}
+        return {name: (self.definition(name), sorted(self.all(name), key=repr)) for name in self.tables()}
 
 
 class DeltaDb(LakeDb):
@@ -199,9 +206,6 @@ class DeltaDb(LakeDb):
 
     def register(self):
         """A local folder needs no connection."""
-
-    @property
-    def id(self):
         return Files(f"{self.path}/", format="delta")
 
     def create(self):
@@ -253,6 +257,13 @@ class DeltaDb(LakeDb):
         from deltalake import Schema
 
         self.table(table).alter.add_columns(Schema.from_arrow(pa.schema(fields)).fields)
+
+    def _redefine(self, table, _, new):
+        from deltalake import write_deltalake
+
+        metadata = {field.name: field.metadata or {} for field in self._schema(table)}
+        schema = pa.schema(field.with_metadata(metadata.get(field.name, {})) for field in self._fields(new))
+        write_deltalake(self.table(table), new.rows.cast(schema), mode="overwrite", schema_mode="overwrite")
 
     def write(self, table, rows, mode):
         """`rows` is an Arrow table, and `mode` is "append" or "overwrite"."""
@@ -333,6 +344,17 @@ class IcebergDb(LakeDb):
 
     def _add_columns(self, table, fields):
         self.table(table).update_schema().union_by_name(pa.schema(fields)).commit()
+
+    def _redefine(self, table, old, new):
+        """Renames or drops columns, which leaves the files as they are."""
+        before, after = old.rows.column_names, new.rows.column_names
+        assert before != after, "A column's type can't be altered here."
+        with self.table(table).update_schema() as update:
+            for at, name in enumerate(before):
+                if name not in after and len(after) < len(before):
+                    update.delete_column(name)
+                elif name not in after:
+                    update.rename_column(name, after[at])
 
     def write(self, table, rows, mode):
         """`rows` is an Arrow table, and `mode` is "append" or "overwrite"."""

@@ -91,11 +91,17 @@ SHARES = {
 }
 
 
+# Of the conformance and shaping cases on DuckDB, Delta and Iceberg, one in so many is run.
+ANALYTIC_SHARE = 12
+
+
 def left_to_the_soak(items):
     cases = {item.nodeid for item in items}
     left_out = {item for item in items if SOAK_ONLY.search(item.nodeid) or _is_spare_twin(item, cases)}
+    analytic = set(filter(_is_analytic, items))
+    left_out |= {item for item in analytic if _lot(item) % ANALYTIC_SHARE}
     by_test = defaultdict(list)
-    for item in sorted(items, key=_lot):
+    for item in sorted(set(items) - analytic, key=_lot):
         if item not in left_out and item.originalname in SHARES and item.path.parent.name != "planner":
             by_test[item.function].append(item)
     for of_test in by_test.values():
@@ -105,6 +111,12 @@ def left_to_the_soak(items):
 
 def _lot(item):
     return zlib.crc32(item.nodeid.encode())
+
+
+def _is_analytic(item):
+    return item.path.parent.name in ("conformance", "shaping") and re.search(
+        r"[\[-](duckdb|delta|iceberg)\b", item.name
+    )
 
 
 def _is_spare_twin(item, cases):
