@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from itertools import chain
 from typing import Any, Final
@@ -231,7 +232,8 @@ def _is_halfway(text: str, number: np.floating[Any]) -> bool:
         return False
     with np.errstate(over="ignore"):
         neighbours = [np.nextafter(number, limit) for limit in (number * 0, number * np.inf)]
-    return any(2 * int(Decimal(text)) == int(number) + int(other) for other in neighbours if np.isfinite(other))
+    mirrored = 2 * Fraction(text) - Fraction(float(number))
+    return any(mirrored == float(neighbour) for neighbour in neighbours)
 
 
 def _braced(items: list[str], shape: list[int]) -> str:
