@@ -7,7 +7,7 @@ from ....core.schema import Column, TableName
 from ....core.types import Kind
 from ..dialect import SqlDialect
 from .syntax import DuckdbSyntax
-from .types import is_nested, parse_type
+from .types import parse_type
 
 
 class DuckdbSql(DuckdbSyntax, SqlDialect):
@@ -45,7 +45,7 @@ class DuckdbSql(DuckdbSyntax, SqlDialect):
             return f"replace({sql}, '+', '')"
         if native == "INTERVAL[]":
             return f"list_transform({sql}, lambda e: replace(e, '+', ''))"
-        return f"CAST({sql} AS JSON)" if is_nested(parse_type(native)) else sql
+        return sql
 
     def differs(self, columns: Sequence[Column]) -> str:
         return f"({' OR '.join(map(self._differs_in, columns))})"

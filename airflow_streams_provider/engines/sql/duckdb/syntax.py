@@ -4,10 +4,11 @@ from typing import Final
 
 import pyarrow as pa
 
+from ....core.plan import Read
 from ....core.schema import Column
 from ....core.types import DataType, Kind, is_list
 from ..syntax import Syntax
-from .types import is_nested, parse_type, transport_type
+from .types import is_nested, kept_in_arrow, parse_type, transport_type
 
 _LONGEST_EXACT_NUMBER: Final = 38  # DuckDB takes a constant with more digits for a float
 
@@ -64,7 +65,9 @@ class DuckdbSyntax(Syntax):
         """The value of `sql`, which has this DuckDB type, as its `transport_type`."""
         of = parse_type(native)
         if is_nested(of):
-            return sql if native != "VARIANT" else f"CAST(CAST({sql} AS JSON) AS VARCHAR)"
+            if "VARIANT" in native:
+                return f"CAST(to_json({sql}) AS VARCHAR)"
+            return sql if kept_in_arrow(native) == native else f"CAST({sql} AS {kept_in_arrow(native)})"
         if is_list(of):
             assert of.element
             return f"list_transform({sql}, lambda e: {self.transported('e', of.element.native)})"
@@ -76,6 +79,13 @@ class DuckdbSyntax(Syntax):
             return sql
         is_text = transport_type(native) == pa.string()
         return f"CAST({sql} AS VARCHAR)" if is_text and native != "VARCHAR" else sql
+
+    def highest_query(self, read: Read) -> str:
+        """Selects the greatest value of the read's one column, as `canonical_text`."""
+        (column,) = read.columns
+        name = self.quote(column.name)
+        key = self.ordered(name, column.type)
+        return self.select(read, self.canonical_text(f"max({name})" if key == name else f"arg_max({name}, {key})", column.type))
 
     def canonical_text(self, sql: str, of: DataType) -> str:
         """The value of `sql` as canonical text. An instant keeps its offset, +00."""

@@ -49,7 +49,7 @@ def insert(
             # As a bare stream. DuckDB would scan a reader through pyarrow.dataset, which reads far ahead.
             session.connection.register("_streams_batches", reader.__arrow_c_stream__())
         try:
-            return session.run(dialect.insert_batches(table, columns))
+            return int(session.value(dialect.insert_batches(table, columns)))
         except StreamError:
             if failures:  # DuckDB passes on only its text
                 raise failures[0] from None
@@ -73,7 +73,7 @@ def read(session: DuckdbSession, syntax: DuckdbSyntax, rows: Read) -> Generator[
 def arrow_batches(session: DuckdbSession, sql: str, rows_per_batch: int = _ROWS_PER_FETCH) -> Generator[Any]:
     """A query's rows in DuckDB's own Arrow types. Any other statement of the session ends the stream."""
     with session.translating_errors():
-        reader = session.connection.execute(sql).to_arrow_reader(rows_per_batch)
+        reader = session.connection.sql(sql).to_arrow_reader(rows_per_batch)
     with reader:
         while True:
             try:

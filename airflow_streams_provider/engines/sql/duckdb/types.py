@@ -9,6 +9,7 @@ from ....core.types import DataType, Kind, Trait, holds, integer, is_list, list_
 from .connection import quoted
 
 MAX_DIGITS: Final = 38
+COLLATED: Final = "collated"  # the `base` of a text that DuckDB compares, or may compare, by a collation
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
 # DuckDB's DECIMAL has at most 38 digits, and a fixed scale. Any other decimal is kept as its text.
 DECIMAL_TEXT: Final = DataType(Kind.DECIMAL, "VARCHAR", traits=_NON_FINITE)
@@ -65,6 +66,8 @@ _ARROW_TYPES: Final = {native: of for of, native in _BY_ARROW_TYPE.items() if na
     "TIMESTAMPTZ_NS": pa.timestamp("us", "UTC"),
 }
 _DECIMAL: Final = re.compile(r"DECIMAL\((\d+),(\d+)\)")
+# Arrow would get these types without their offset, or as DuckDB's inner bytes. A name in quotes is no type.
+_LOST_IN_ARROW: Final = re.compile(r"""("[^"]*"|'[^']*')|\b(?:TIME WITH TIME ZONE|BIT|BIGNUM|VARINT|UHUGEINT)\b""")
 _LIST: Final = re.compile(r"(.*)\[\d*\]", re.DOTALL)
 
 
@@ -76,7 +79,7 @@ def parse_type(native: str) -> DataType:
         return DataType(Kind.DECIMAL, native, precision=int(sized[1]), scale=int(sized[2]))
     if listed := _LIST.fullmatch(native):
         element = parse_type(listed[1])
-        if not is_nested(element) and element.kind is not Kind.OTHER:
+        if not (is_nested(element) or is_list(element)):
             return list_of(element, native)
     if listed or native.startswith(("STRUCT", "MAP(", "UNION(", "TUPLE(", "VARIANT")):
         return DataType(Kind.JSON, native, members=(DataType(Kind.OTHER, native, base=native),))
@@ -84,6 +87,11 @@ def parse_type(native: str) -> DataType:
         labels = tuple(label.replace("''", "'") for label in re.findall(r"'((?:[^']|'')*)'", native))
         return DataType(Kind.TEXT, native, labels=labels)
     return DataType(Kind.OTHER, native, base=native.lower())
+
+
+def kept_in_arrow(native: str) -> str:
+    """The type with VARCHAR in place of each part that Arrow would lose."""
+    return _LOST_IN_ARROW.sub(lambda found: found[1] or "VARCHAR", native)
 
 
 def is_nested(of: DataType) -> bool:

@@ -1,0 +1,139 @@
+"""The statements for a DuckDB file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from ...core import plan as p
+from ...core.dialect import Capabilities
+from ...core.schema import Column, TableName, TableSchema
+from ...core.state import TargetState
+from ...core.types import DataType, Kind
+from ..sql.duckdb.dialect import DuckdbSql
+from . import marks
+from .catalog import fold
+from .design import DuckdbDesigner
+from .session import FileSyntax
+
+# The changes of kind in which DuckDB's cast gives what a new load would write.
+_CASTS: Final = {
+    (Kind.BOOLEAN, Kind.INTEGER),
+    (Kind.INTEGER, Kind.DECIMAL),
+    (Kind.INTEGER, Kind.FLOAT),
+    (Kind.DATE, Kind.TIMESTAMP),
+    (Kind.UUID, Kind.TEXT),
+    (Kind.JSON, Kind.TEXT),
+}
+
+
+class DuckdbDialect(FileSyntax, DuckdbSql):
+    capabilities = Capabilities(transactional_ddl=True, enforces_keys=False, locks_tables=False)
+    clears_in_place = True
+
+    def designer(self, state: TargetState) -> DuckdbDesigner:
+        return DuckdbDesigner(self, state, {})
+
+    def bare(self, table: TableSchema) -> TableSchema:
+        return table
+
+    def column_definition(self, column: Column) -> str:
+        definition = super().column_definition(column)
+        if column.default:
+            definition += f" DEFAULT {column.default.sql}"
+        return definition if column.nullable else f"{definition} NOT NULL"
+
+    def create(self, tables: Sequence[TableSchema]) -> list[str]:
+        schemas = {table.name.schema for table in tables if fold(table.name.schema) not in self.server.schemas}
+        statements = list(map(self.create_schema, sorted(schemas)))
+        for table in tables:
+            statements.append(self.create_table(table.name, list(map(self.column_definition, table.columns))))
+            statements += self._comment(table, {})
+        return statements
+
+    def create_schema(self, schema: str) -> str:
+        return f"CREATE SCHEMA IF NOT EXISTS {self.table(TableName(schema, ''))}"
+
+    def _comment(self, table: TableSchema, present: dict[str, str]) -> list[str]:
+        """The statements that give the table's columns their marks, where they have the `present` ones."""
+        wanted = marks.comments(table)
+        return [
+            f"COMMENT ON COLUMN {self.table(table.name)}.{self.quote(name)} IS "
+            + (self.literal(wanted[name]) if name in wanted else "NULL")
+            for name in table.by_name
+            if wanted.get(name) != present.get(name)
+        ]
+
+    def drop(self, step: p.Drop) -> list[str]:
+        return [f"DROP TABLE {self.table(name)}" for name in step.tables]
+
+    def statements(self, step: p.Step) -> list[str]:
+        statements = super().statements(step)
+        if isinstance(step, p.Alter):
+            columns = step.table.by_name | {after.name: after for _, after in step.changes}
+            statements += self._comment(replace(step.table, columns=tuple(columns.values())), marks.comments(step.table))
+        return statements
+
+    def reshape(self, step: p.Reshape) -> list[str]:
+        """DuckDB can't drop a constraint. One that stays follows its columns through a rename by itself."""
+        before, after = (
+            {constraint.name for constraint in (*table.indexes, *table.checks, *table.foreign_keys)}
+            for table in (step.before, step.after)
+        )
+        staying = (before & after) | {""}
+
+        def without_staying(table: TableSchema) -> TableSchema:
+            return replace(
+                table,
+                indexes=tuple(index for index in table.indexes if index.name not in staying),
+                checks=tuple(check for check in table.checks if check.name not in staying),
+                foreign_keys=tuple(key for key in table.foreign_keys if key.name not in staying),
+            )
+
+        changes = replace(step, before=without_staying(step.before), after=without_staying(step.after))
+        present = {step.renamed.get(name, name): mark for name, mark in marks.comments(step.before).items()}
+        return super().reshape(changes) + self._comment(step.after, present)
+
+    def add_constraints(self, step: p.AddConstraints) -> list[str]:
+        """A design has nothing but its recorded key."""
+        return self._comment(step.table, {}) if step.indexes else []
+
+    def can_alter(self, before: Column, after: Column) -> bool:
+        return _casts_exactly(before.type, after.type)
+
+    def add_or_alter_column(self, table: TableSchema, before: Column | None, after: Column) -> list[str]:
+        """DuckDB before 2.0 adds a column only without constraints."""
+        if before:
+            return self.alter_column(table, before, after)
+        added = replace(after, nullable=True)
+        return super().add_or_alter_column(table, None, added) + self.alter_column(table, added, after)
+
+    def alter_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        return self._alter_column(table, before, after, using=None)
+
+    def clear_column(self, table: TableSchema, before: Column, after: Column) -> list[str]:
+        return self._alter_column(table, before, after, using="NULL")
+
+    def _alter_column(self, table: TableSchema, before: Column, after: Column, using: str | None) -> list[str]:
+        changes = []
+        is_retyped = bool(using) or self.collated_type(before) != self.collated_type(after)
+        is_redefaulted = is_retyped or before.default != after.default
+        if not before.nullable and (after.nullable or using):
+            changes.append("DROP NOT NULL")
+        if before.default and is_redefaulted:
+            changes.append("DROP DEFAULT")
+        if is_retyped:
+            changes.append(f"TYPE {self.collated_type(after)}" + (f" USING {using}" if using else ""))
+        if after.default and is_redefaulted:
+            changes.append(f"SET DEFAULT {after.default.sql}")
+        if not after.nullable and (before.nullable or using):
+            changes.append("SET NOT NULL")
+        alter = f"ALTER TABLE {self.table(table.name)} ALTER COLUMN {self.quote(after.name)}"
+        return [f"{alter} {change}" for change in changes]
+
+
+def _casts_exactly(before: DataType, after: DataType) -> bool:
+    if before.element and after.element:
+        return _casts_exactly(before.element, after.element)
+    if before.kind is Kind.OTHER:
+        return before == after
+    return before.kind is after.kind or (before.kind, after.kind) in _CASTS

@@ -1,0 +1,167 @@
+"""A DuckDB file as a target. A task's whole work, DDL included, is one transaction."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...core import plan as p
+from ...core.errors import ConfigError, PolicyError
+from ...core.graph import parents_first
+from ...core.listing import Naming
+from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
+from ...core.schema import ForeignKey, TableName, TableSchema
+from ...core.state import ServerFacts, TargetRequest, TargetState, TargetTable
+from ..base import Counts, RawRows, Rows
+from ..sql.changes import SqlChangeWriter
+from ..sql.duckdb import transport
+from ..sql.duckdb.types import is_nested
+from ..sql.session import Endpoint
+from ..sql.target import SqlTarget, with_attachments
+from . import marks
+from .catalog import IS_VERSION_2, Catalog, fold, sequence_of
+from .ddl import DuckdbDialect
+from .file import FileAccess
+from .session import WritingSession
+
+
+class DuckdbTarget(SqlTarget):
+    session: WritingSession
+    dialect: DuckdbDialect
+    placeholder = "?"
+
+    def __init__(self, endpoint: Endpoint, access: FileAccess) -> None:
+        super().__init__()
+        self._path = Path(access.path)
+        if not self._path.parent.is_dir():
+            raise ConfigError(f"There is no folder {self._path.parent} for the target database. Create it.")
+        self.session = WritingSession(endpoint, access)
+        self.syntax = self.dialect = DuckdbDialect(access.path)
+        self._foreign_keys: tuple[ForeignKey, ...] = ()  # of the whole database
+
+    def default_schema(self) -> str:
+        return self.session.schema
+
+    def naming(self) -> Naming:
+        return Naming(self.default_schema(), True, str, fold)
+
+    def identity(self) -> str:
+        return self.session.access.identity
+
+    def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
+        """If there are tables to write, waits for the whole file. Else each query takes it only while it runs."""
+        may_write = not self.session.access.is_read_only and (request.creates_tables or self._path.exists())
+        if tables and may_write:
+            self.session.begin(writes=True)
+
+    def inspect(
+        self, tables: Sequence[TableName], sources: Sequence[TableSchema], request: TargetRequest
+    ) -> TargetState:
+        ledger = self.ledger_name(request.ledger_schema)
+        with self.session.reading():
+            catalog = Catalog(self.session, self.dialect, [*tables, ledger])
+            plain = {name for name, kind in catalog.kinds.items() if kind == "table"}
+            found = [catalog.table(name) for name in tables if name in plain]
+            filled = set(self.tables_with_rows(found))
+            self._foreign_keys = tuple(key for name in sorted(plain) for key in catalog.foreign_keys(name))
+        facts = ServerFacts(frozenset({"main", *(fold(name.schema) for name in catalog.kinds)}))
+        self.syntax = self.dialect = self.dialect.with_server(facts)
+        # DuckDB can't spill an index, nor what an UPDATE must remember for a rollback.
+        has_indexes = any(not marks.is_recorded(index) for table in found for index in table.indexes)
+        if has_indexes or any(table.foreign_keys or table.triggers for table in found):
+            self.session.lift_memory_limit()
+        self.session.make_room(max((len(table.columns) for table in (*found, *sources)), default=0))
+        return TargetState(
+            tables={table.name: TargetTable(with_attachments(table), has_rows=table.name in filled) for table in found},
+            ledger=ledger,
+            has_ledger=ledger in plain,
+            foreign_keys=self._foreign_keys,
+            others={name: catalog.kinds[name] for name in tables if name in catalog.kinds and name not in plain},
+            protected=self.session.endpoint.protected,
+            read_only=self.session.access.is_read_only,
+            server=facts,
+        )
+
+    def exists(self, table: TableName) -> bool:
+        try:
+            return table in Catalog(self.session, self.dialect, [table]).kinds
+        finally:
+            self.rollback()
+
+    def create_ledger(self, name: TableName) -> None:
+        self.session.run(self.dialect.create_schema(name.schema))
+        super().create_ledger(name)
+
+    def drop_key_remedy(self, key: ForeignKey) -> Remedy:
+        return Remedy(f"create {key.table} again without the key, since DuckDB can't drop one")
+
+    def change_writer(self) -> SqlChangeWriter:
+        self.session.keeps_journal = True  # CDC tries other ways to write what is refused
+        return super().change_writer()
+
+    def undoing_on_error(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self.session.undoing_on_error()
+
+    def commit(self) -> None:
+        self.session.commit()
+
+    def rollback(self) -> None:
+        self.session.cancelled = False
+        self.session.close()
+
+    def copy(self, step: p.Copy, rows: Rows) -> int:
+        assert not isinstance(rows, RawRows)
+        session, columns = self.session, step.load.columns
+        if nested := next((column for column in columns if is_nested(column.type)), None):
+            raise PolicyError(
+                f"{step.load.name}: column {nested.name!r} is {nested.type}, and DuckDB would round or drop what does "
+                "not fit it.",
+                remedies=["make it JSON", LEAVE_COLUMN_OUT],
+            )
+        session.begin(writes=True)
+        kept: list[pa.RecordBatch] = []
+        size = 0
+
+        def watched() -> Iterator[pa.RecordBatch]:
+            nonlocal size
+            for batch in rows:
+                size += batch.nbytes
+                session.make_room(len(columns), batch.nbytes)
+                if session.has_room(size):
+                    kept.append(batch)
+                else:
+                    kept.clear()
+                yield batch
+
+        insert = partial(transport.insert, session, self.dialect, self.dialect.table(step.into), columns)
+        count = insert(watched())
+        session.record(partial(insert, kept), size)
+        return count
+
+    def execute(self, step: p.Step) -> Counts:
+        if isinstance(step, p.AdvanceSequences):
+            for load in step.loads:
+                self._advance_sequences(load)
+            return {}
+        if isinstance(step, p.Drop):
+            groups = parents_first(step.tables, self._foreign_keys)
+            step = replace(step, tables=tuple(name for group in reversed(groups) for name in group))
+        if isinstance(step, p.RunSql | p.Alter | p.Reshape):
+            self.session.lift_memory_limit()
+        return super().execute(step)
+
+    def _advance_sequences(self, load: p.Load) -> None:
+        """Each look at a sequence uses up one of its numbers, since DuckDB shows its position in no other way."""
+        for column in load.target.columns:
+            if not column.autoincrement or column.name not in load.source_names:
+                continue
+            highest = self.session.value(self.dialect.select(p.Read(load.target), f"max({self.dialect.quote(column.name)})"))
+            wanted, sequence = max(highest or 0, load.last_issued.get(column.name, 0)), sequence_of(column)
+            issued = self.session.value(f"SELECT nextval({sequence})")
+            if issued < wanted and IS_VERSION_2:
+                self.session.rows(f"SELECT setval({sequence}, {wanted})")
+            elif issued < wanted:
+                self.session.rows(f"SELECT max(nextval({sequence})) FROM range({wanted - issued})")
