@@ -1,6 +1,10 @@
 """Whether a copied column compares texts as its source does."""
 
+from typing import Final
+
 from .schema import Column, Folding
+
+COLLATED: Final = "collated"  # the `base` of a text type that DuckDB compares, or may compare, by a collation
 
 
 def matches_as_loosely(copy: Column, source: Column) -> bool:

@@ -12,10 +12,12 @@ _ESCAPED_STRING: Final = r"'[^'\\]*(?:(?:''|\\.)[^'\\]*)*'"
 _NUMBER: Final = r"\d+\.?\d*(?:[eE][-+]?\d+)?"
 # A server may print NOT (a < b) as a >= b, so each comparison counts as its negation does.
 _COMPARISON_MARKS: Final = {"<": "<", ">=": "<", ">": ">", "<=": ">", "BETWEEN": "<>"}
+_POSTGRES: Final = (r"--[^\n]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)")
 _MYSQL: Final = (r"--\s[^\n]*|\#[^\n]*", rf"(?:[bBxX]|_\w+ ?)?{_ESCAPED_STRING}")
 # For each language, the patterns of a line comment, and of a string or a name in quotes of its own.
 _COMMENTS_AND_QUOTES: Final = {
-    "postgres": (r"--[^\n]*", rf"[eE]{_ESCAPED_STRING}|{_PLAIN_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)"),
+    "postgres": _POSTGRES,
+    "duckdb": _POSTGRES,
     "sqlite": (r"--[^\n]*", rf"[xX]?{_PLAIN_STRING}|\[[^\]]*\]"),
     "mysql": _MYSQL,
     "mariadb": _MYSQL,

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 import duckdb
 
+from ...core.collations import COLLATED
 from ...core.schema import (
     Check,
     Column,
@@ -25,7 +26,7 @@ from ...core.schema import (
 )
 from ...core.sqltext import span, split
 from ...core.types import MOMENTS, DataType, Kind, is_list
-from ..sql.duckdb.types import COLLATED, DECIMAL_TEXT, is_nested, parse_type
+from ..sql.duckdb.types import DECIMAL_TEXT, is_nested, parse_type
 from . import marks
 from .session import FileSession, FileSyntax
 

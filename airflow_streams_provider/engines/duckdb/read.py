@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ...core.collations import COLLATED
 from ...core.errors import ConfigError
 from ...core.hidden_values import reading_rows, values_are_hidden
 from ...core.listing import Listing, Relation
@@ -15,7 +16,6 @@ from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Target
 from ..sql.duckdb import transport
-from ..sql.duckdb.types import COLLATED
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .catalog import Catalog, fold

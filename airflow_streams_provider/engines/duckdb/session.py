@@ -155,6 +155,8 @@ class WritingSession(FileSession):
                 "columns or lists, if another referred to it when the transaction began.",
                 remedies=["create the referring table without its foreign key"],
             )
+        elif isinstance(error, duckdb.DependencyException):
+            translated = PolicyError(translated.problem, remedies=["drop its indexes, and the keys that refer to it"])
         if self.is_writing:
             self._failure = translated
         return translated

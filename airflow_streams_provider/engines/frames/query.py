@@ -1,6 +1,5 @@
 """A query over tables of several sources. Our readers copy each to a temporary file, and DuckDB joins those."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -20,14 +19,13 @@ from ...core.types import DataType
 from ..base import Source
 from ..schemaless import Rejects, SchemalessSource
 from ..sql.duckdb.connection import connect, literal, quoted
+from ..sql.duckdb.types import kept_in_arrow
 from .duck import explained, scale_needed, with_numbers
 from .scratch import temporary_folder
 from .source import BatchSource, distinct, named_types, slices, table_name, typed_batches
 from .typed import exact_batch, is_wide
 
 MEMORY: Final = "512MB"  # beyond which DuckDB spills to disk
-# Arrow would get these types without their offset, or as DuckDB's inner bytes. A name in quotes is no type.
-_LOST_IN_ARROW: Final = re.compile(r"""("[^"]*"|'[^']*')|\b(?:TIME WITH TIME ZONE|BIT|BIGNUM|VARINT)\b""")
 
 
 class Input(NamedTuple):
@@ -36,11 +34,6 @@ class Input(NamedTuple):
     place: object  # equal for inputs that one connection can read
     open: Callable[[], Source]
     select: Callable[[Listing], Sequence[TableRequest]]
-
-
-def _kept_in_arrow(duckdb_type: str) -> str:
-    """The type with VARCHAR in place of each part that Arrow would lose."""
-    return _LOST_IN_ARROW.sub(lambda found: found[1] or "VARCHAR", duckdb_type)
 
 
 class QuerySource(BatchSource):
@@ -82,9 +75,9 @@ class QuerySource(BatchSource):
             described = self._duck.execute(f"DESCRIBE {self._users_sql}").fetchall()
             names = distinct([name for name, *_ in described], what)
             casts = [
-                f"{quoted(name)}::{_kept_in_arrow(of)} AS {quoted(name)}"
+                f"{quoted(name)}::{kept_in_arrow(of)} AS {quoted(name)}"
                 for name, of, *_ in described
-                if _kept_in_arrow(of) != of
+                if kept_in_arrow(of) != of
             ]
             if casts:
                 self._sql = f"SELECT * REPLACE ({', '.join(casts)}) FROM ({self._sql})"

@@ -28,6 +28,7 @@ _SQLGLOT_DIALECTS: Final = {
     "mariadb": "mysql",
     "sqlite": "sqlite",
     "doris": "doris",
+    "duckdb": "duckdb",
     "oracle": "oracle",
     "mssql": "tsql",
 }

@@ -63,7 +63,9 @@ def aligned_with_source(
             )
         yield Replication(transaction, connections.source, log, progress).align_with_snapshot(source)
         with transaction.rolling_back():
-            transaction.begin()  # fails if another run has moved the target meanwhile
+            # Without a lock on the tables, since no one can write a DuckDB file while the caller's snapshot is open.
+            transaction.target.lock([], job.request)
+            transaction.store.fence(transaction.checkpoint)  # fails if another run has moved the target meanwhile
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The SQL with which DuckDB matches and changes rows."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from ....core import plan as p
 from ....core.schema import Column, TableName
@@ -8,6 +9,8 @@ from ....core.types import Kind
 from ..dialect import SqlDialect
 from .syntax import DuckdbSyntax
 from .types import parse_type
+
+_INTERVAL: Final = r"([-+]?\d+ (year|mon|month|day)s? ?)*([-+]?\d+:\d\d(:\d\d(\.\d+)?)?)?"
 
 
 class DuckdbSql(DuckdbSyntax, SqlDialect):
@@ -41,11 +44,17 @@ class DuckdbSql(DuckdbSyntax, SqlDialect):
 
     def _received(self, sql: str, column: Column) -> str:
         native = self.column_type(column.type)
-        if native == "INTERVAL":  # DuckDB refuses the plus sign that PostgreSQL prints after a negative field
-            return f"replace({sql}, '+', '')"
+        if native == "INTERVAL":
+            return self._exact_interval(sql, column)
         if native == "INTERVAL[]":
-            return f"list_transform({sql}, lambda e: replace(e, '+', ''))"
+            return f"list_transform({sql}, lambda e: {self._exact_interval('e', column)})"
         return sql
+
+    def _exact_interval(self, sql: str, column: Column) -> str:
+        """DuckDB would round 1.5 months, and refuses the plus sign that PostgreSQL prints after a negative field."""
+        problem = self.literal(f"column {column.name!r} has a value that is not like '1 year 2 mons 3 days 04:05:06'")
+        is_other = f"NOT regexp_full_match({sql}, '{_INTERVAL}')"
+        return f"CASE WHEN {is_other} THEN error({problem}) ELSE replace({sql}, '+', '') END"
 
     def differs(self, columns: Sequence[Column]) -> str:
         return f"({' OR '.join(map(self._differs_in, columns))})"

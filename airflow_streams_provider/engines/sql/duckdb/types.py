@@ -9,7 +9,6 @@ from ....core.types import DataType, Kind, Trait, holds, integer, is_list, list_
 from .connection import quoted
 
 MAX_DIGITS: Final = 38
-COLLATED: Final = "collated"  # the `base` of a text that DuckDB compares, or may compare, by a collation
 _NON_FINITE: Final = Trait.NAN | Trait.INFINITY
 # DuckDB's DECIMAL has at most 38 digits, and a fixed scale. Any other decimal is kept as its text.
 DECIMAL_TEXT: Final = DataType(Kind.DECIMAL, "VARCHAR", traits=_NON_FINITE)

@@ -9,6 +9,7 @@ from typing import Final
 
 from sqlglot import exp
 
+from ....core.collations import COLLATED
 from ....core.ranges import are_comparable
 from ....core.schema import Column, Folding
 from ....core.types import MOMENTS, DataType, Kind, Trait
@@ -16,7 +17,8 @@ from ..expressions import ARITHMETIC, COMPARISONS
 from .table_pair import MYSQLS, NATIVE_ENGINES, TablePair, Unproven, may_be_replaced, require
 
 _MIRRORED: Final = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # the operator, once its sides are swapped
-_NATIVE_AND_DUCKDB: Final = frozenset({*NATIVE_ENGINES, "duckdb"})  # DuckDB runs the filters on files and frames
+_NATIVE_AND_DUCKDB: Final = frozenset({*NATIVE_ENGINES, "duckdb"})  # DuckDB also runs the filters on files and frames
+_DUCKDB_DIGITS: Final = 38
 _TEXT: Final = DataType(Kind.TEXT, "text")
 _ISO_MOMENT: Final = re.compile(
     r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:[-+]\d\d(?::\d\d)?)?)?", re.A
@@ -118,13 +120,13 @@ class Rebuilder(TablePair):
             return self._syntax.quote(target.name)
         if isinstance(node, exp.Mod | exp.Add | exp.Sub | exp.Mul):
             # An overflow is an error on every server, and gives a rounded float in SQLite.
-            require(self._source_language in _NATIVE_AND_DUCKDB and self._target_language in NATIVE_ENGINES)
+            require(self._languages <= _NATIVE_AND_DUCKDB)
             require(isinstance(node, exp.Mod) or "sqlite" not in self._languages)
             left, right = self._integer_expression(node.this), self._integer_expression(node.expression)
             if isinstance(node, exp.Mod):
                 require(right.isdigit() and int(right) > 0)
                 return f"({left} % {right})"
-            wide = "numeric" if self._target_language == "postgres" else "decimal(65)"
+            wide = {"postgres": "numeric", "duckdb": "HUGEINT"}.get(self._target_language, "decimal(65)")
             return f"(CAST({left} AS {wide}) {ARITHMETIC[type(node)]} {right})"
         number = _number(node)
         require(re.fullmatch(r"-?\d{1,18}", number))
@@ -148,16 +150,26 @@ class Rebuilder(TablePair):
             require(is_short and _is_double(source.type) and _is_double(target.type))
             require(self._languages <= _NATIVE_AND_DUCKDB)
         else:
-            is_decimal = source.type.kind is Kind.DECIMAL and not self._is_text_in_sqlite(source)
+            is_decimal = source.type.kind is Kind.DECIMAL and not self._is_kept_as_text(source)
             require(self._is_integer(source) or is_decimal)
             require(target.type.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL))
             is_stored_as_float = Trait.DOUBLES in source.type.traits | target.type.traits
             require(is_short or (is_bigint and not is_stored_as_float))
+        if self._target_language == "duckdb" and target.type.kind is Kind.DECIMAL and target.type.precision:
+            # DuckDB casts both sides to one decimal type, which must have room for each.
+            whole, _, fraction = number.lstrip("-").partition(".")
+            digits = max(len(whole), target.type.whole_digits or 0) + max(len(fraction), target.type.scale or 0)
+            require(digits <= _DUCKDB_DIGITS or not (fraction or target.type.scale))
+        if self._target_language == "duckdb" and target.type.native == "BIGNUM":  # it is compared with 0.5 as a float
+            require(is_bigint)
         if target.type.kind is Kind.DECIMAL and Trait.DOUBLES not in target.type.traits:
             return self._compare_by_value(target, operator, number)
         return f"({self._as_number(target)} {operator} {number})"
 
-    def _is_text_in_sqlite(self, source: Column) -> bool:
+    def _is_kept_as_text(self, source: Column) -> bool:
+        """Whether the source would not compare this decimal exactly, as a number."""
+        if self._source_language == "duckdb":
+            return source.type.native in ("VARCHAR", "BIGNUM") or source.type.native.endswith(" as string")
         return self._source_language == "sqlite" and Trait.DOUBLES not in source.type.traits
 
     def _compare_by_value(self, target: Column, operator: str, value: str) -> str:
@@ -186,6 +198,8 @@ class Rebuilder(TablePair):
             require(not (cast_to and moment.microsecond))  # CAST rounds to seconds
             if kind is Kind.INSTANT:
                 require(not cast_to and 1971 <= moment.year <= 2037)  # the years that a TIMESTAMP holds
+        if self._source_language == "duckdb" and source.type.native in ("TIMESTAMP_S", "TIMESTAMP_MS"):
+            require(not moment.microsecond)  # the constant is rounded to the column's type
         if moment.utcoffset():  # other engines and types ignore the offset
             require(self._source_language in ("postgres", "duckdb"))
             require(kind is Kind.INSTANT and cast_to in (None, "timestamptz"))
@@ -203,7 +217,7 @@ class Rebuilder(TablePair):
         text, _ = _string(constant, "uuid")
         require(self._source_language in ("postgres", "mariadb") and operator in ("=", "<>"))
         require(re.fullmatch(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", text.lower(), re.A))
-        require(target.type.kind in (Kind.UUID, Kind.TEXT) and self._target_language in NATIVE_ENGINES)
+        require(target.type.kind in (Kind.UUID, Kind.TEXT) and self._target_language in _NATIVE_AND_DUCKDB)
         return f"({self._syntax.quote(target.name)} {operator} {self._syntax.literal(text.lower())})"
 
     def _compare_text(self, source: Column, target: Column, operator: str, constant: exp.Expr) -> str:
@@ -212,7 +226,7 @@ class Rebuilder(TablePair):
         require(operator in ("=", "<>") and target.type.kind is Kind.TEXT and not may_be_replaced(text))
         # For any other database, we can't know all the differences that a collation ignores.
         require(self._languages <= {*_NATIVE_AND_DUCKDB, "mssql", "oracle", "doris"})
-        require(Trait.ANY not in source.type.traits)
+        require(Trait.ANY not in source.type.traits and source.type.base != COLLATED)
         require(text or "oracle" not in self._languages)  # an empty string is NULL there
         if self._source_language in MYSQLS:
             require("\\" not in text and (text.isascii() or source.type.charset in (None, "utf8mb3")))
@@ -235,7 +249,7 @@ class Rebuilder(TablePair):
 
     def _share_collation(self, source: Column, target: Column) -> bool:
         """Whether a plain comparison works alike. In PostgreSQL, equal names don't make equal collations."""
-        if self._source_language != self._target_language or self._source_language == "postgres":
+        if self._source_language != self._target_language or self._source_language in ("postgres", "duckdb"):
             return False
         if Trait.PADDED in source.type.traits | target.type.traits:
             return False
@@ -252,6 +266,11 @@ class Rebuilder(TablePair):
             return f'({column} COLLATE "C" {operator} {constant})'
         if self._target_language == "sqlite":
             return f"({column} COLLATE {'RTRIM' if trimmed else 'BINARY'} {operator} {constant})"
+        if self._target_language == "duckdb":
+            column = f"CAST({column} AS VARCHAR)"
+            if trimmed:
+                column = f"regexp_replace({column}, ' +$', '')"
+            return f"(encode({column}) {operator} encode({constant}))"
         require(self._target_language in MYSQLS)
         column = f"CONVERT({column} USING utf8mb4)"
         if trimmed:

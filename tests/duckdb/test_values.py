@@ -1,0 +1,199 @@
+"""Values are exact or refused, into DuckDB and out of it."""
+
+from datetime import date
+from decimal import Decimal
+from random import Random
+
+import pytest
+
+from airflow_streams_provider import ConfigError, DataError, PolicyError, Table
+from airflow_streams_provider.engines.sql.duckdb.syntax import DuckdbSyntax
+from airflow_streams_provider.engines.sql.duckdb.types import DECIMAL_TEXT
+from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
+from tests.values.specimens import SPECIMENS
+
+KEPT = {
+    "HUGEINT": ["170141183460469231731687303715884105727", "-170141183460469231731687303715884105728"],
+    "UHUGEINT": ["340282366920938463463374607431768211455"],
+    "BIGNUM": ["1" + "0" * 60 + "1"],
+    "UBIGINT": ["18446744073709551615"],
+    "UTINYINT": ["255"],
+    "DECIMAL(38,38)": ["0." + "9" * 38, "0." + "0" * 37 + "1"],
+    "FLOAT": ["0.1", "nan", "-inf", "-0.0"],
+    "DATE": ["infinity", "0044-03-15 (BC)", "12345-01-01"],
+    "TIMESTAMP": ["-infinity", "0044-03-15 (BC) 10:00:00.5"],
+    "TIMESTAMPTZ": ["infinity", "2027-01-01 10:00:00.000001+02"],
+    "TIMESTAMP_S": ["2027-01-01 10:00:01", "infinity"],
+    "TIMESTAMP_NS": ["2027-01-01 10:00:01.000001"],
+    "TIME": ["24:00:00", "00:00:00.000001"],
+    "TIME_NS": ["10:00:00.5"],
+    "TIMETZ": ["10:00:00+02:30"],
+    "INTERVAL": ["-1 year -1 month 2 days -00:00:01.5", "-1 day 02:00:00", "2562047788:00:54"],
+    "BIT": ["0", "0101010101"],
+    "BLOB": ["\\x00\\xFF", ""],
+    "ENUM('b', 'it''s')": ["it''s", "b"],
+    "JSON": ['{"a": 1.10,  "a": 2}'],
+    "VARCHAR[]": ['["a,b", "NULL", NULL, "", "{\\"}"]', "[]"],
+    "DOUBLE[2]": ["[nan, -0.0]"],
+    "DATE[]": ["[infinity, 2027-01-01]"],
+    "INTERVAL[]": ['["-1 day 02:00:00"]'],
+    "HUGEINT[]": ["[170141183460469231731687303715884105727]"],
+    "BLOB[]": ["[a]"],
+    "UUID[]": ["[123e4567-e89b-12d3-a456-426614174000]"],
+}
+NESTED = {
+    "{'a': 1.10::DECIMAL(38,2), 'b': [1, NULL], 'c': '101'::BIT}": '{"a": 1.10, "b": [1, null], "c": "101"}',
+    "MAP {1: 'x'}": '{"1": "x"}',
+    "[[1], [2, 3]]": "[[1], [2, 3]]",
+    "{'u': 340282366920938463463374607431768211455::UHUGEINT}": '{"u": "340282366920938463463374607431768211455"}',
+    "{'h': 170141183460469231731687303715884105727::HUGEINT}": '{"h": 170141183460469231731687303715884105727}',
+    "union_value(n := 2)": "2",
+    "[1]::VARIANT": "[1]",
+}
+
+
+def fill(db, values_by_type):
+    """One column for each type, and as many rows as the longest list of values."""
+    columns = ", ".join(f"c{at} {native}" for at, native in enumerate(values_by_type))
+    rows = []
+    for key in range(max(map(len, values_by_type.values())) + 1):
+        values = (values[key] if key < len(values) else "NULL" for values in values_by_type.values())
+        rows.append(f"({key}, {', '.join(values)})")
+    return db.run(f"CREATE TABLE t (id integer PRIMARY KEY, {columns})", f"INSERT INTO t VALUES {', '.join(rows)}")
+
+
+def test_a_copy_between_files_keeps_each_type_and_value(duck, other):
+    fill(other, {native: [f"'{value}'" for value in values] for native, values in KEPT.items()})
+    run(other, duck, verify_after=True)
+    as_text = "SELECT CAST(COLUMNS(*) AS VARCHAR) FROM t ORDER BY 1"
+    assert duck.rows(as_text) == other.rows(as_text)
+    assert duck.columns("t") == other.columns("t")
+    assert counts(run(other, duck, **UPSERT), "updated", "inserted") == (0, 0)
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
+def test_each_type_of_a_source_arrives_and_a_second_run_changes_nothing(source, duck):
+    fill(source, SPECIMENS[source.engine])
+    run(source, duck, verify_after=True)
+    assert counts(run(source, duck, **UPSERT), "updated", "inserted") == (0, 0)
+
+
+def test_structs_maps_and_nested_lists_are_copied_as_json(duck, other):
+    other.run(f"CREATE TABLE t AS SELECT {', '.join(f'{sql} AS c{at}' for at, sql in enumerate(NESTED))}")
+    assert "is copied as JSON" in warnings(run(other, duck, verify_after=True))
+    assert duck.all("t") == [tuple(NESTED.values())]
+    duck.run("DELETE FROM t", "ALTER TABLE t ALTER c2 TYPE INTEGER[][]")
+    with pytest.raises(PolicyError, match="column 'c2' is INTEGER.*Make it JSON"):
+        run(other, duck, **KEEP)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "TIMESTAMP_NS '2027-01-01 10:00:00.000000001'",
+        "'2027-01-01 10:00:00.000000001+00'::TIMESTAMPTZ_NS",
+        "'10:00:00.000000001'::TIME_NS",
+    ],
+)
+def test_nanoseconds_are_refused_and_not_cut(duck, other, value):
+    other.run(f"CREATE TABLE t AS SELECT {value} AS moment")
+    with pytest.raises(DataError, match="column 'moment'.*would be rounded"):
+        run(other, duck)
+    assert not duck.tables()
+
+
+@pytest.mark.parametrize(
+    ("native", "value"),
+    [
+        ("DECIMAL(10,2)", "1.005"),
+        ("DECIMAL(10,2)[]", "{1.005}"),
+        ("INTEGER", "1.5"),
+        ("FLOAT", "0.123456789012"),
+        ("TIMESTAMP_S", "2027-01-01 10:00:00.5"),
+        ("TIMESTAMP_MS", "2027-01-01 10:00:00.0005"),
+        ("DATE", "2027-01-01 10:00:00"),
+        ("HUGEINT", "1.5"),
+        ("HUGEINT", "9" * 39),
+        ("BIT", ""),
+        ("ENUM('a')", "b"),
+        ("INTERVAL", "1.5 months"),
+    ],
+)
+def test_what_duckdb_would_round_in_silence_is_refused(duck, other, native, value):
+    other.run(f"CREATE TABLE t AS SELECT '{value}' AS v")
+    with pytest.raises(DataError):
+        run(other, duck, tables=[Table("t", types={"v": native})])
+    assert not duck.tables()
+
+
+def test_a_bare_numeric_keeps_every_digit_and_is_ordered_as_a_number(new_db, duck):
+    source = new_db("sqlite").run(
+        "CREATE TABLE t (id integer PRIMARY KEY, version DECIMAL_TEXT, chosen text)",
+        "INSERT INTO t VALUES (1, '9', '0.00001'), (2, '10', NULL)",
+    )
+    table = Table("t", version="version", types={"chosen": "numeric"})
+    assert "'version' (DECIMAL_TEXT) is stored as text" in warnings(run(source, duck, tables=[table], **UPSERT))
+    source.run("UPDATE t SET version = 19 - version")
+    assert not run(source, duck, tables=[table], **UPSERT)["warnings"]
+    assert duck.all("t") == [(1, "10", "0.00001"), (2, "10", None)]
+
+
+def test_decimals_that_are_kept_as_text_sort_as_numbers(duck):
+    random = Random(1)
+
+    def digits():
+        return "".join(random.choices("0019", k=random.randrange(1, 12)))
+
+    numbers = [random.choice(["", "-"]) + digits() + random.choice(["", f".{digits()}"]) for _ in range(500)]
+    numbers += ["-0", "0.0", "Infinity", "-Infinity"]
+    duck.run("CREATE TABLE t (n VARCHAR)").insert("t", [(number,) for number in [*numbers, "NaN"]])
+    ranks = dict(duck.rows(f"SELECT n, dense_rank() OVER (ORDER BY {DuckdbSyntax().ordered('n', DECIMAL_TEXT)}) FROM t"))
+    in_order = sorted(set(map(Decimal, numbers)))
+    assert ranks == {number: in_order.index(Decimal(number)) + 1 for number in numbers} | {"NaN": len(in_order) + 1}
+
+
+def test_an_upsert_sees_what_equality_overlooks(duck, other):
+    before = {"DOUBLE": "0.0", "VARCHAR COLLATE nocase": "a", "INTERVAL": "1 month", "DOUBLE[]": "[0.0]", "JSON": "1"}
+    after = ["-0.0", "A", "30 days", "[-0.0]", "1.0"]
+    for db in (duck, other):
+        fill(db, {native: [f"'{value}'"] * 5 for native, value in (before | {"FLOAT": "nan"}).items()})
+    other.run(*(f"UPDATE t SET c{at} = '{value}' WHERE id = {at}" for at, value in enumerate(after)))
+    assert counts(run(other, duck, **UPSERT), "updated") == (5,)
+    assert counts(run(other, duck, **UPSERT), "updated") == (0,)
+
+
+def test_columns_that_differ_only_in_case_are_refused(duck, other):
+    with pytest.raises(PolicyError, match="(?i)named 'a'"):
+        run([{"a": 1, "A": 2}], duck, tables=["t"])
+    with pytest.raises(PolicyError, match="'a'"):
+        run(other, duck, tables=[Table("t", query='SELECT 1 AS a, 2 AS "A"')])
+    assert not duck.tables()
+
+
+@pytest.mark.parametrize("native", ["nonsense", "STRUCT(a INT)", "INT); DROP TABLE items; --", "VARCHAR COLLATE nocase"])
+def test_a_type_that_cannot_be_chosen_is_refused(shop, duck, native):
+    with pytest.raises(ConfigError):
+        run(shop, duck, tables=[Table("items", types={"name": native})])
+
+
+def test_a_cursor_reads_only_new_rows_of_a_table_and_of_a_query(duck, other):
+    other.run("CREATE TABLE t (id int PRIMARY KEY, seen timestamptz)", "INSERT INTO t VALUES (1, '2020-01-01')")
+    tables = [Table("t", cursor="seen"), Table("q", query="FROM t", primary_key=["id"], cursor="id")]
+    run(other, duck, tables=tables, **UPSERT)
+    other.run("INSERT INTO t VALUES (0, '2019-01-01'), (2, '2020-01-02')")
+    run(other, duck, tables=tables, **UPSERT)
+    assert duck.rows("SELECT id, seen::date FROM t ORDER BY id") == [(1, date(2020, 1, 1)), (2, date(2020, 1, 2))]
+    assert duck.rows("SELECT id FROM q ORDER BY id") == [(1,), (2,)]
+
+
+def test_defaults_are_copied_and_then_found_equal(duck, other):
+    other.run(
+        "CREATE TABLE t (id int PRIMARY KEY, a text DEFAULT 'it''s', b bool DEFAULT true, c decimal(5,2) DEFAULT -1.5, "
+        r"d blob DEFAULT '\x00a', e timestamptz DEFAULT '2027-01-01 10:00+02', f date DEFAULT current_date, "
+        "g double DEFAULT 0.1)"
+    )
+    assert not run(other, duck)["warnings"]
+    assert not stream(other, duck, **UPSERT).run()["warnings"]
+    for db in (duck, other):
+        db.run("INSERT INTO t (id) VALUES (1)")
+    assert duck.all("t") == other.all("t")
