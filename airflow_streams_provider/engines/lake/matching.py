@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from typing import Final
 
@@ -53,7 +54,9 @@ class Matcher(SqlTarget):
     def copy(self, step: p.Copy, rows: Rows) -> int:
         assert not isinstance(rows, RawRows)
         batches = self._measured(step.into, rows) if step.temporary else rows
-        return transport.insert(self.session, self.dialect, self.dialect.table(step.into), step.load.columns, batches)
+        table = self.dialect.table(step.into)
+        with self.session.reading_a_stream():
+            return transport.insert(self.session, self.dialect, table, step.load.columns, batches)
 
     def _measured(self, staged: TableName, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         self._staged_bytes[staged] = 0
@@ -133,8 +136,8 @@ class Matcher(SqlTarget):
         return counts
 
     def _check_keys_are_new(self, load: p.Load) -> None:
-        if load.refuses_present:
-            with self.showing_staged_keys(load):
+        if load.refuses_present or load.old_key:
+            with self.showing_staged_keys(replace(load, old_key=())):
                 super()._check_keys_are_new(load)
 
     def _files_reached(self, step: p.Merge | p.Remove, load: p.Load) -> list[DataFile]:

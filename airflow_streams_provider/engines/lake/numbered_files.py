@@ -4,6 +4,7 @@ So it needs no extension and no credentials, and it can't take a character of a 
 """
 
 import io
+from contextvars import copy_context
 from datetime import UTC, datetime
 from typing import Any, Final, NamedTuple
 
@@ -31,6 +32,7 @@ class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.failure: StreamError | None = None  # of a read. DuckDB passes on only its text.
+        self._context = copy_context()  # DuckDB reads on threads of its own, and messages must hide masked values
         self._entries: list[_Entry] = []
         self._numbers: dict[tuple[str, str], int] = {}
 
@@ -42,6 +44,9 @@ class NumberedFiles(AbstractFileSystem):  # type: ignore[misc]
         return number
 
     def read_range(self, entry: _Entry, start: int, end: int) -> bytes:
+        return self._context.copy().run(self._read_range, entry, start, end)
+
+    def _read_range(self, entry: _Entry, start: int, end: int) -> bytes:
         try:
             with reaching(f"A data file of {entry.table}"):
                 try:

@@ -100,8 +100,10 @@ class Pruner:
         lowest, highest = self.value(statistics.lowest, column), self.value(statistics.highest, column)
         is_own = posixpath.basename(file.path).startswith(OWN_FILE_PREFIX)
         kind = column.type.kind
-        if kind in (Kind.TIMESTAMP, Kind.INSTANT) and highest is not None:  # Delta keeps only milliseconds
-            highest = highest.replace(microsecond=highest.microsecond // 1000 * 1000 + 999)
+        if kind in (Kind.TIMESTAMP, Kind.INSTANT):  # Delta keeps only milliseconds
+            highest = highest and highest.replace(microsecond=highest.microsecond // 1000 * 1000 + 999)
+            if lowest and lowest.year < 1970 and not is_own:  # a writer may have rounded toward zero
+                lowest = None
         elif kind is Kind.TEXT and highest is not None and not is_own:
             highest = _above_all_that_start_with(highest.rstrip(_CUT_MARKS))
         elif kind in (Kind.UUID, Kind.DECIMAL) and not is_own:

@@ -1,7 +1,9 @@
 """A lake as a source. Each table is read at one version, however long that takes and whatever is committed since."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Final
 
 import pyarrow as pa
 
@@ -10,11 +12,13 @@ from ...core.hidden_values import reading_rows
 from ...core.listing import Listing, Relation
 from ...core.plan import Read
 from ...core.schema import Column, TableName, TableSchema
-from ...core.sqltext import tokens
+from ...core.sqltext import enclosed
 from ...core.table_request import TableRequest
+from ...core.types import DataType
 from ..base import Target
 from ..changes import ChangeLog, SlotConfig
 from ..sql.duckdb import transport
+from ..sql.duckdb.types import parse_type
 from ..sql.source import SqlSource
 from .catalog import Catalog, DataFile
 from .ddl import LakeDialect
@@ -22,17 +26,33 @@ from .pruning import Pruner
 from .scan import FILE_NUMBER, ROW_ID, Scanner
 from .scratch import Scratch
 from .table_files import TableFiles
+from .types import LakeTypes
+
+
+_QUERY_MEMORY_BYTES: Final = 2**29  # beyond this, a user's query spills to disk
+
+
+class _SourceSql(LakeDialect):
+    def __init__(self, types: LakeTypes) -> None:
+        super().__init__(types)
+        self.query_types: set[str] = set()  # DuckDB's own, which the columns of queries have
+
+    def table(self, name: TableName) -> str:
+        return f"memory.{super().table(name)}"  # a namespace may be named like one of DuckDB's databases
+
+    def column_type(self, of: DataType) -> str:
+        return of.native if of.native in self.query_types else super().column_type(of)
 
 
 class LakeSource(SqlSource):
-    """The user's `where` and `query` are DuckDB's SQL. It sees a view for each table that it names, and nothing else."""
+    """A `where` or a `query` is DuckDB's SQL. It sees a view for each table that it names, and nothing else."""
 
     session: Scratch
-    syntax: LakeDialect
+    syntax: _SourceSql
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self.syntax = LakeDialect(catalog.types)
+        self.syntax = _SourceSql(catalog.types)
         self.session = Scratch(catalog.identity())
         self._scanner = Scanner(self.session, self.syntax)
         self._pruner = Pruner(catalog.types)
@@ -57,12 +77,19 @@ class LakeSource(SqlSource):
             self._show(name, self._table(name).files)
 
     def _tables_in_sql(self, selected: Sequence[TableRequest]) -> set[TableName]:
-        """The lake's tables that a query or a filter may name. Any other name is left for DuckDB to refuse."""
-        texts = [(sql, item) for item in selected for sql in (item.query, item.where) if sql]
-        if not texts:
+        """The lake's tables that a query or a filter names. Any other name is left for DuckDB to refuse."""
+        queries = [item.query for item in selected if item.query]
+        queries += [f"SELECT 1 WHERE {enclosed(item.where, self.syntax.engine)}" for item in selected if item.where]
+        if not queries:
             return set()
-        words = {word.name.casefold() for sql, _ in texts for word in tokens(sql, self.syntax.engine)}
-        return {name for name in self._catalog.tables() if name.name.casefold() in words}
+        from ..sql.expressions import table_names  # sqlglot is slow to import
+
+        named = {name.casefold() for sql in queries for _, name in table_names(sql, self.syntax.engine)}
+        found = {name for name in self._catalog.tables() if name.name.casefold() in named} if named else set()
+        for name, uses in Counter(str(name).casefold() for name in found).items():
+            if uses > 1:
+                raise ConfigError(f"{uses} tables are named {name!r} but for case, so SQL can't name one. Rename it.")
+        return found
 
     def _table(self, name: TableName) -> TableFiles:
         if name not in self._tables:
@@ -78,7 +105,7 @@ class LakeSource(SqlSource):
         """Gives DuckDB a view under the table's name."""
         rows = self._scanner.select(self._table(name).only(files))
         if name.schema:
-            self.session.run(f"CREATE SCHEMA IF NOT EXISTS {self.syntax.quote(name.schema)}")
+            self.session.run(f"CREATE SCHEMA IF NOT EXISTS memory.{self.syntax.quote(name.schema)}")
             if name.schema == self._catalog.naming().default_schema:
                 self.session.run(f"USE memory.{self.syntax.quote(name.schema)}")
         view = self.syntax.table(name)
@@ -104,9 +131,10 @@ class LakeSource(SqlSource):
         return described
 
     def describe_query(self, query: str) -> Sequence[Column]:
-        with self.session.translating_errors():
-            schema = self.session.connection.execute(f"SELECT * FROM {query} LIMIT 0").to_arrow_reader().schema
-        return [Column(field.name, self._catalog.types.type_of(field.type)) for field in schema]
+        # In a subquery, DuckDB would rename the second of two columns with one name, and nobody would notice.
+        described = self.session.rows(f"DESCRIBE {query}")
+        self.syntax.query_types |= {native for _, native, *_ in described}
+        return [Column(name, parse_type(native)) for name, native, *_ in described]
 
     def tables_read(self, selected: Sequence[TableRequest]) -> set[TableName]:
         return {item.source.name for item in selected if not item.query} | self._tables_in_sql(selected)
@@ -143,4 +171,8 @@ class LakeSource(SqlSource):
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
         self._show_rows(read)
-        return transport.read(self.session, self.syntax, read)
+        if read.query:
+            self.session.allow_memory(_QUERY_MEMORY_BYTES)
+        else:  # a scan takes only what its rows need, and could not start again with more
+            self.session.allow_memory()
+        yield from transport.read(self.session, self.syntax, read)

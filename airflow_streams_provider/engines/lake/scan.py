@@ -99,7 +99,7 @@ class Scanner:
             if by_id and _id_of(field):
                 position = by_id.get(_id_of(field))
             else:  # Delta's names are case-insensitive
-                position = by_name.get(field.name, by_folded_name.get(field.name.casefold()))
+                position = by_name.get(field.name, by_name.get(column.name, by_folded_name.get(field.name.casefold())))
             if self._sql.engine == "delta" and column.name in file.partition:  # the log's value is the one that counts
                 position = None
             if position is not None and not _members_agree(stored.field(position), field):
@@ -109,6 +109,13 @@ class Scanner:
                     "table's files."
                 )
             positions.append(position)
+        lacking = [c for c, at in zip(table.schema.by_name, positions, strict=True) if at is None]
+        has_unknown_column = len(positions) - len(lacking) < len(stored)
+        if self._sql.engine == "iceberg" and not by_id and has_unknown_column and set(lacking) - file.partition.keys():
+            raise PolicyError(
+                f"{table.schema.name}: a data file has no field ids, and its columns are not the table's, so one may "
+                "have been renamed. Have the program that added the file rewrite the table's files."
+            )
         return _Shape(tuple((field.name, field.type) for field in stored), tuple(positions))
 
     def _footer(self, table: TableFiles, file: DataFile) -> pa.Schema:

@@ -344,9 +344,10 @@ class SqlTarget(SqlConnected, ABC):
 
     def _check_keys_are_new(self, load: p.Load) -> None:
         """Refuse a row whose key the table has, as a unique index would."""
-        if not load.refuses_present:
+        may_move_onto_a_row = bool(load.old_key) and not self.dialect.capabilities.enforces_keys
+        if not (load.refuses_present or may_move_onto_a_row):
             return
-        for key in self.session.rows(self.dialect.present_key_query(load)):
+        for key in self.session.rows(self.dialect.present_key_query(replace(load, old_key=()))):
             raise DataError(
                 f"{load.name}: the table has a row with the key {_shown_row(load.key, key)} already.",
                 remedies=[use_mode("upsert", "to update it"), Remedy("leave the row out with where", uses="where")],
