@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -12,12 +13,14 @@ from ...core.schema import TableName, TableSchema
 from ..sql.duckdb import transport
 from ..sql.duckdb.types import sql_type
 from ..values.stored import travelling_batch
+from . import file_writer
 from .catalog import DataFile, Layout
-from .file_groups import is_oversized, rewritten_together
 from .matching import Matcher
 from .redefining import carried_columns, converted
 from .scan import FILE_NUMBER
 from .table_files import PendingTables, TableFiles, in_layout
+
+NEWEST_ROWS = 1024
 
 
 class Rewriter:
@@ -27,8 +30,8 @@ class Rewriter:
         self._sql = matcher.dialect
         self._tables = tables
 
-    def apply_log(self, name: TableName, *, merges_small_files: bool) -> None:
-        """Moves the table's log into files. A file that has lost no row stays, unless it is small and is merged."""
+    def apply_log(self, name: TableName) -> None:
+        """Moves the table's log into files. A file that has lost no row stays."""
         logs, table = self._matcher.logs, self._tables[name]
         lost, logged = logs.lost_rows(name), logs.logged_rows(name)
         touched = {number: file for file in table.files if (number := self._number(table, file)) in lost}
@@ -40,10 +43,9 @@ class Rewriter:
         rows_left = {file.path: table.live_rows(file) - lost[at] + logged.get(at, 0) for at, file in touched.items()}
         emptied = [file for file in touched.values() if not rows_left[file.path]]
         table = table.exchanging(emptied, new_files)
-        fresh = {file.path for file in new_files} if merges_small_files else set()
-        for files in rewritten_together(table, self._matcher.pruner, rows_left, fresh):
-            rows_in_all = sum(rows_left.get(file.path, table.live_rows(file)) for file in files)
-            table = table.exchanging(files, self._rewrite(table.only(files), rows_in_all))
+        for file in touched.values():
+            if rows_left[file.path]:
+                table = table.exchanging([file], self._rewrite(table.only([file]), rows_left[file.path]))
         self._tables[name] = table
         logs.drop(name)
 
@@ -51,17 +53,29 @@ class Rewriter:
         """Puts the rows of these files into as few as will hold them, in the order of the key. The table has no log."""
         assert name not in self._matcher.logs
         table = self._tables[name]
-        merged = self._rewrite(table.only(files), sum(map(table.live_rows, files)))
+        rows = sum(map(table.live_rows, files))
+        # The highest keys are the likeliest to change, and a change costs the rewriting of its file.
+        apart = NEWEST_ROWS if table.schema.key and rows >= 4 * NEWEST_ROWS else 0
+        merged = self._rewrite(table.only(files), rows, last_rows_apart=apart)
         self._tables[name] = table.exchanging(files, merged)
 
-    def _rewrite(self, part: TableFiles, expected_rows: int) -> list[DataFile]:
+    def _rewrite(self, part: TableFiles, expected_rows: int, last_rows_apart: int = 0) -> list[DataFile]:
         numbers = ", ".join(str(self._number(part, file)) for file in part.files)
         rows = self._matcher.logs.select(part, f"{FILE_NUMBER} IN ({numbers})")
         # One file stays one, even if its values have grown a little. Then the order of its rows does not matter.
-        stays_one_file = len(part.files) == 1 and not is_oversized(part.files[0])
-        return self._write(part, rows, expected_rows, sorts=not stays_one_file, room=2 if stays_one_file else 1)
+        stays_one_file = len(part.files) == 1 and not _is_oversized(part.files[0])
+        return self._write(
+            part,
+            rows,
+            expected_rows,
+            sorts=not stays_one_file,
+            room=2 if stays_one_file else 1,
+            last_rows_apart=last_rows_apart,
+        )
 
-    def _write(self, table: TableFiles, rows: str, expected_rows: int, *, sorts: bool, room: int = 1) -> list[DataFile]:
+    def _write(
+        self, table: TableFiles, rows: str, expected_rows: int, *, sorts: bool, room: int = 1, last_rows_apart: int = 0
+    ) -> list[DataFile]:
         layout = table.layout
         selected = []
         for column, field in table.columns:
@@ -73,7 +87,12 @@ class Rewriter:
             self._session.errors_about(table.schema.name),
             closing(transport.arrow_batches(self._session, query)) as found,
         ):
-            return self._written(layout, (_cast(batch, layout) for batch in found), expected_rows, room)
+            batches = (_cast(batch, layout) for batch in found)
+            if not last_rows_apart:
+                return self._written(layout, batches, expected_rows, room)
+            first, last = _cut(batches, expected_rows - last_rows_apart)
+            files = self._written(layout, first, expected_rows - last_rows_apart)
+            return files + self._written(layout, last, last_rows_apart)
 
     def _written(
         self, layout: Layout, batches: Iterator[pa.RecordBatch], expected: int, room: int = 1
@@ -108,6 +127,26 @@ class Rewriter:
         ):
             batches = converted(step, (travelling_batch(batch, old, step.before.name) for batch in found))
             return self._written(layout, (in_layout(batch, new, layout) for batch in batches), expected)
+
+
+def _is_oversized(file: DataFile) -> bool:
+    """Only another program writes such a file."""
+    return file.rows > file_writer.MAX_FILE_ROWS or file.size > file_writer.MAX_FILE_BYTES
+
+
+def _cut(batches: Iterator[pa.RecordBatch], rows: int) -> tuple[Iterator[pa.RecordBatch], Iterator[pa.RecordBatch]]:
+    """So many rows, and the rest. The first must be used up before the second."""
+    left_over: list[pa.RecordBatch] = []
+
+    def first(wanted: int) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            yield batch[:wanted]
+            if batch.num_rows >= wanted:
+                left_over.append(batch[wanted:])
+                return
+            wanted -= batch.num_rows
+
+    return first(rows), chain(left_over, batches)
 
 
 def _cast(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:

@@ -1,7 +1,7 @@
 """A lake as a target. Steps write new files and log changed rows, and no reader sees either before the commit."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,14 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, LedgerStore, RawRows, Rows
 from ..change_writer import ChangeWriter, VersionWriter
-from .catalog import Catalog, DataFile, LakeTable
+from .catalog import Catalog, LakeTable
+from .compaction import small_file_groups
 from .ddl import LakeDialect
 from .pruning import Pruner
 from .redefining import as_reshape, extends, only_adds_columns
 from .table_files import PendingTables, TableFiles, in_layout
 from .transaction import LakeTransaction, TableChange
+from .upkeep import Upkeep
 
 if TYPE_CHECKING:  # DuckDB is slow to import, and a plain copy does without it
     from .matching import Matcher
@@ -31,8 +33,8 @@ class LakeTarget:
         self._transaction = LakeTransaction(catalog)
         self._tables = PendingTables(self._writable)
         self._pruner = Pruner(catalog.types)
+        self._upkeep = Upkeep(catalog, self._transaction, self._compact)
         self._started_matcher: Matcher | None = None
-        self._appended: dict[TableName, bool] = {}  # for each table that got rows, whether its load only appends
 
     @property
     def _matcher(self) -> "Matcher":
@@ -98,7 +100,6 @@ class LakeTarget:
     def write(self, step: p.Copy | p.WriteSql, rows: Rows) -> int:
         assert isinstance(step, p.Copy) and not isinstance(rows, RawRows)
         load = step.load
-        self._appended[load.name] = self._appended.get(load.name, True) and load.mode.only_adds
         # CDC's many small inserts are gathered in the log, and share their files.
         if step.temporary or (self._started_matcher and self._started_matcher.in_savepoint):
             return self._matcher.write(step, rows)
@@ -152,7 +153,7 @@ class LakeTarget:
     def _reshape(self, step: p.Reshape) -> None:
         name = step.before.name
         if self._has_log(name):
-            self._rewriter.apply_log(name, merges_small_files=False)
+            self._rewriter.apply_log(name)
         if step.archive:
             self._archive(step.archived_rows or p.Read(step.before), step.archive)
         if step.empties:
@@ -212,6 +213,7 @@ class LakeTarget:
     # The transaction
 
     def lock(self, tables: Sequence[TableName], request: TargetRequest) -> None:
+        self._upkeep.request = request
         self._transaction.lock(tables, request)
 
     def ledger_name(self, schema: str | None) -> TableName:
@@ -224,18 +226,24 @@ class LakeTarget:
         if matcher := self._started_matcher:
             matcher.drop_staged_rows()
             for name in matcher.logs.tables():
-                self._rewriter.apply_log(name, merges_small_files=not self._appended.get(name, True))
-        self._commit_files(changes_rows=True)
+                self._rewriter.apply_log(name)
+        changes = list(map(_as_change, self._tables.changed.values()))
+        outlooks = self._upkeep.outlooks(changes)
+        self._commit(changes)
+        for name, outlook in outlooks.items():
+            self._upkeep.run(name, outlook)
 
-    def compact(self, name: TableName, groups: Iterable[Sequence[DataFile]]) -> None:
-        """Merges each group of the locked table's files, and commits that as a version with the same rows."""
-        assert not self._tables.changed
-        for files in groups:
-            self._rewriter.rewrite(name, files)
-        self._commit_files(changes_rows=False)
+    def _compact(self, name: TableName) -> None:
+        """Merges the locked table's small files, and commits that as a version with the same rows."""
+        try:
+            table = self._tables[name]
+            for files in small_file_groups(table.schema, table.files, self._pruner):
+                self._rewriter.rewrite(name, files)
+            self._commit([replace(_as_change(self._tables[name]), changes_rows=False)])
+        finally:
+            self.rollback()
 
-    def _commit_files(self, *, changes_rows: bool) -> None:
-        changes = [replace(_as_change(table), changes_rows=changes_rows) for table in self._tables.changed.values()]
+    def _commit(self, changes: Sequence[TableChange]) -> None:
         self._end(commits=True)
         self._transaction.commit(changes)
 
@@ -245,7 +253,6 @@ class LakeTarget:
 
     def _end(self, *, commits: bool) -> None:
         self._tables.end(commits=commits)
-        self._appended.clear()
         if self._started_matcher:
             self._started_matcher.reset()
 
