@@ -70,6 +70,7 @@ def test_no_secret_reaches_the_metadata_or_the_log(source, new_db, caplog):
         ({"type": "sql"}, "Check the connection's host"),
         ({"type": "sql", "uri": "sqlite:///catalog.db"}, "Check the warehouse"),
         ({"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": "files"}, "relative path"),
+        ({"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": "file://files"}, "relative path"),
         ({"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": "hdfs:///files"}, "not supported"),
     ],
 )

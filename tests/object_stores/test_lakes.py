@@ -34,7 +34,7 @@ def events(new_db):
 
 
 def notes(rows):
-    return sorted((row[0], row[-1]) for row in rows)
+    return sorted((row[0], row[2]) for row in rows)
 
 
 def test_a_partitioned_table_is_loaded_changed_and_read(db, new_db, lake):
@@ -61,6 +61,15 @@ def test_a_table_of_several_files_arrives_whole(new_db, lake):
     run(source, lake)
     run(source.run("UPDATE t SET note = 'new' WHERE id % 50000 = 0"), lake, **UPSERT)
     assert lake.all("t") == sorted(source.all("t"))
+
+
+def test_clean_up_deletes_our_old_files_and_no_others(db, lake):
+    run(db, lake)
+    (old,) = (path for path in lake.store.paths() if path.endswith(".parquet"))
+    lake.store.put(foreign := old.replace("streams-", "theirs-"), b"")
+    run(db.run("UPDATE t SET note = 'new'"), lake, **UPSERT, retention_days=0)
+    assert old not in lake.store.paths() and foreign in lake.store.paths()
+    assert notes(lake.all("t")) == notes(db.all("t"))
 
 
 def test_changes_are_replicated(new_db, lake):

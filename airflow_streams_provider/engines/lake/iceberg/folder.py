@@ -104,4 +104,4 @@ def _split(url: str) -> tuple[str, str, str]:
     assert found
     scheme = (found["scheme"] or "file").lower()
     bucket, _, account = (found["authority"] or "").partition("@")
-    return scheme, account, (f"/{bucket}" if bucket else "") + found["path"]
+    return scheme, account, (bucket if scheme == "file" else f"/{bucket}") + found["path"]
