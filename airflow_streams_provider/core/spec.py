@@ -71,7 +71,8 @@ def _table_list(value: Any) -> Any:
 
 def _type_name(spelling: str) -> str:
     # The spelling goes into DDL, so it may hold nothing that ends a column definition.
-    if not re.fullmatch(r"""(?:[\w .]|"\w+"|\[\d*\]|\((?:[\w ,]|'[^'\\]*')*\))+""", spelling.strip()):
+    plain = re.sub(r"(?i)^(?:array|list)<(.+)>$", r"\1", spelling.strip())  # a lake's list
+    if not re.fullmatch(r"""(?:[\w .]|"\w+"|\[\d*\]|\((?:[\w ,]|'[^'\\]*')*\))+""", plain):
         raise ValueError(f"{spelling!r} is not a type name. Give one such as 'varchar(40)'.")
     return spelling.strip()
 
