@@ -243,7 +243,7 @@ def test_a_new_table_stays_out_of_the_folder_of_one_that_was_renamed(lake, catal
     old = commit(catalog, [(1, "old")], table=definition())
     lake.catalog.rename_table(("lake", "t"), ("lake", "kept"))
     new = commit(catalog, [(2, "new")], table=definition())
-    assert new.layout.location == f"{old.layout.location}-2"
+    assert new.layout.location == f"{old.layout.location}~2"
     assert (lake.all("kept"), lake.all("t")) == ([(1, "old")], [(2, "new")])
 
 

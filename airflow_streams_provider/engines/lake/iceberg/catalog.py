@@ -176,7 +176,7 @@ class IcebergCatalog:
         for number in count(2):
             if not any(".metadata.json" in file for file in TableFolder(staged).store.children("metadata")):
                 break
-            staged = self._stage_at(name, f"{location}-{number}")
+            staged = self._stage_at(name, f"{location}~{number}")
         self._staged[name] = staged
         return staged
 
@@ -260,7 +260,7 @@ def _safe_location(location: str, name: TableName) -> str:
 
 
 def _folder_name(name: str) -> str:
-    """It has no escapes such as %20, which some readers decode and others don't."""
+    """It has no escapes such as %20, which some readers decode and others don't. No plain name has a tilde."""
     if re.fullmatch(r"\w[\w.-]{0,119}", name, re.ASCII):
         return name
-    return f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:100]}-{digest(name, length=8)}"
+    return f"{re.sub(r'[^A-Za-z0-9_]', '_', name)[:100]}~{digest(name, length=8)}"
