@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from ipaddress import IPv6Address
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 from urllib.parse import quote
 
 from .connections import find_connection, locator, sqlite_path
@@ -12,6 +12,7 @@ from .core.files import Files
 from .core.names import path_name
 from .core.places import Database
 from .core.schema import TableName
+from .engines.sql.connecting import database_file
 
 _SCHEMES: Final = {"postgresql": "postgres", "mariadb": "mysql"}
 
@@ -49,6 +50,10 @@ def _database_namer(database: Database) -> DatasetNamer:
     scheme = _SCHEMES.get(connection.conn_type, connection.conn_type)
     if scheme == "sqlite":
         return _sqlite_namer(sqlite_path(connection, database))
+    if scheme == "duckdb":
+        return _duckdb_namer(connection, database)
+    if scheme == "iceberg":
+        return _iceberg_namer(connection, database)
 
     server = f"{scheme}://{_host(connection.host or '', database.conn_id)}"
     registered = BY_TYPE.get(scheme)
@@ -73,6 +78,31 @@ def _database_namer(database: Database) -> DatasetNamer:
 def _sqlite_namer(path: str) -> DatasetNamer:
     def dataset_of(table: TableName) -> Dataset:
         return Dataset(f"sqlite://{_uri_path(path)}/{_uri_segment(table.name)}", f"sqlite://{path}", table.name)
+
+    return dataset_of
+
+
+def _duckdb_namer(connection: Any, database: Database) -> DatasetNamer:
+    path = database_file(database, connection.extra_dejson.get("database") or connection.host, None)
+
+    def dataset_of(table: TableName) -> Dataset:
+        parts = table.schema or database.schema or "main", table.name
+        uri = "/".join([f"duckdb://{_uri_path(path)}", *map(_uri_segment, parts)])
+        return Dataset(uri, f"duckdb://{path}", ".".join(parts))
+
+    return dataset_of
+
+
+def _iceberg_namer(connection: Any, database: Database) -> DatasetNamer:
+    """By the catalog's host. Where it has none, as Glue or a file, the connection's id names the catalog."""
+    address = connection.host or str(connection.extra_dejson.get("uri", ""))
+    # Only a web address is taken apart. That of a `sql` catalog may hold a password in many ways.
+    web = re.fullmatch(r"https?://([\w.-]+(?::\d+)?)(?:/[^@]*)?", address)
+    server = "iceberg://" + (web[1] if web else re.sub(r"[^\w.-]", "_", database.conn_id))
+
+    def dataset_of(table: TableName) -> Dataset:
+        parts = [*filter(None, [table.schema or database.schema or connection.schema]), table.name]
+        return Dataset("/".join([server, *map(_uri_segment, parts)]), server.lower(), ".".join(parts))
 
     return dataset_of
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.databases import ANALYTIC
 from tests.support.equality import assert_same
+from tests.surfaces.test_analytic_targets import in_shell
 
 pytestmark = [pytest.mark.package, pytest.mark.timeout(1200)]
 ROOT = Path(__file__).parents[2]
@@ -98,3 +100,16 @@ def test_an_install_loads_by_command_and_by_operator(origin, version, resolution
     assert target.all("orders") == shop.all("orders")[1:]
     assert list(tmp_path.glob("pages/**/*.html"))
     assert "airflow-streams-provider" in installed("airflow", "providers", "list", "--output", "json")
+
+
+@pytest.mark.parametrize("extra", ANALYTIC)
+def test_each_analytic_extra_is_enough_for_its_target(extra, wheel, shop, new_db, tmp_path):
+    call(UV, "venv", "--python", interpreter("3.11"), tmp_path / "env")
+    call(UV, "pip", "install", "--python", tmp_path / "env", f"airflow-streams-provider[{extra}] @ {wheel.as_uri()}")
+    target = new_db(extra)
+    words = [tmp_path / "env/bin/airflow-streams", "copy", shop.id, *in_shell(target), "--verify"]
+    for mode in ("fail_if_not_empty", "upsert"):
+        options = ["--schema-policy", "create_missing_only", "--write-mode", mode]
+        call(*words, *options, cwd=tmp_path, AIRFLOW_HOME=str(tmp_path), PYTHONPATH="")
+        assert_same(shop, target)
+        shop.run("UPDATE orders SET total = total + 1 WHERE id < 9")

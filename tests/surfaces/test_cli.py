@@ -122,14 +122,14 @@ def test_a_file_is_sqlite_by_its_content_or_its_name_and_never_by_default(comman
     (tmp_path / "made.db").rename(tmp_path / "made.bak")
     (tmp_path / "data.dat").write_text("a\tb\n1\t2\n")
     (tmp_path / "text.db").write_text("a\tb\n1\t2\n")
-    duckdb.connect(tmp_path / "duck.db").close()
+    duckdb.connect(tmp_path / "duck.db").execute("CREATE TABLE t AS SELECT 1 AS id").close()
 
     assert command("copy", "made.bak", "a.db").status == 0
     assert "--set source.format=csv" in command("copy", "./data.dat", "b.db").err
     assert "1 row written" in command("copy", "./data.dat", "b.db", "--set", "source.format=csv").out
     assert "is none, or is encrypted" in command("copy", "text.db", "c.db").err
-    assert "DuckDB" in command("copy", "duck.db", "c.db").err
     assert not (tmp_path / "c.db").exists()
+    assert "1 row written" in command("copy", "duck.db", "c.db").out
 
 
 def test_connections_come_from_the_metadata_database_too(metadata, shop, dwh):
@@ -188,8 +188,9 @@ def test_name_that_the_locale_lacks_is_escaped(shop, dwh):
         ("copy shop dwh --set report_to=None", 2, "leave the option out"),
         ("copy shop dwh --set target.header=false", 2, "is a database"),
         ("copy shop dwh --parallelism many", 2, "parallelism"),
-        ("copy shop x.duckdb", 2, "DuckDB"),
-        ("copy shop ./x.duckdb", 2, "DuckDB"),
+        ("copy shop x.duckdb --format csv", 2, "is a database"),
+        ("copy shop x.parquet --format delta", 2, "Give a folder"),
+        ("copy shop lake/ --format delta --set target.format=csv", 2, "given twice"),
         ("copy shop ./out", 2, "End a folder's name in /"),
         ("copy ./missing.dat dwh", 2, "no such file"),
         ("copy nosuchdb://me:hunter2@127.0.0.1/x dwh", 2, "must start with"),

@@ -33,6 +33,17 @@ def example(monkeypatch):
     return load
 
 
+@pytest.fixture
+def bucket_named_lake(new_folder, monkeypatch):
+    lake = new_folder("s3")
+    lake.bucket, lake.prefix = "lake", ""
+    lake.client.create_bucket(Bucket="lake")
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", os.environ[f"AIRFLOW_CONN_{lake.conn_id.upper()}"])
+    yield lake
+    for name in lake.everything():
+        lake.client.delete_object(Bucket="lake", Key=name)
+
+
 def test_nightly_refresh_replaces_rows_and_keeps_them_when_the_source_shrinks(example, run_dag, shop, dwh):
     dag = example("nightly_refresh")
     assert run_dag(dag).state == "success"
@@ -119,6 +130,29 @@ def test_demo_applies_records(example, run_dag, dwh):
     assert dwh.all("customers") == [(1, "The first customer"), (1002, "Customer 1002")]
 
 
+def test_demo_copies_into_duckdb(example, run_dag, shop, new_db, connect):
+    analytics = connect("analytics", new_db("duckdb"))
+    assert run_dag(example("demo", "demo_duckdb")).state == "success"
+    assert_same(shop, analytics)
+
+
+def test_lake_replica_follows_its_source_into_partitions(example, run_dag, shop, bucket_named_lake, new_db):
+    dag = example("lake_replica")
+    assert run_dag(dag).state == "success"
+    shop.run("DELETE FROM orders WHERE id = 1", "UPDATE orders SET ordered_at = '2026-02-01' WHERE id = 2")
+    shop.run("ALTER TABLE customers ADD city text", "INSERT INTO customers VALUES (3, 'three', '2026-01-03', 'Oslo')")
+
+    assert run_dag(dag).state == "success"
+
+    downloaded = new_db("delta")
+    for name, data in bucket_named_lake.everything().items():
+        path = downloaded.path / name.removeprefix("shop/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    assert_same(shop, downloaded)
+    assert len(downloaded.table("orders").partitions()) == 2
+
+
 def test_replica_follows_its_source_until_it_is_retired(example, run_dag, shop, new_db, connect):
     replica, dag = connect("replica", new_db("postgres")), example("replica")
     assert run_dag(dag).state == "success"
@@ -162,12 +196,8 @@ def test_docs_quote_the_examples_as_they_are():
         assert quoted in (re.findall(r"# \[START \w+\]\n(.*?)# \[END ", text, re.DOTALL) or [text]), file
 
 
-def test_daily_export_replaces_the_day_of_each_run(example, run_dag, shop, new_folder, monkeypatch):
-    lake = new_folder("s3")
-    lake.bucket, lake.prefix = "lake", ""
-    lake.client.create_bucket(Bucket="lake")
-    monkeypatch.setenv("AIRFLOW_CONN_LAKE", os.environ[f"AIRFLOW_CONN_{lake.conn_id.upper()}"])
-    dag = example("daily_export")
+def test_daily_export_replaces_the_day_of_each_run(example, run_dag, shop, bucket_named_lake):
+    lake, dag = bucket_named_lake, example("daily_export")
     for day in (4, 2, 2):
         shop.run("UPDATE orders SET total = total + 10")
         assert run_dag(dag, logical_date=datetime(2026, 1, day, tzinfo=UTC)).state == "success"

@@ -355,6 +355,7 @@ print(*set(sys.modules) - before)
     imported = {name.partition(".")[0] for name in output.split()}
     assert "airflow_streams_provider" in imported
     assert not imported & {"psycopg", "psycopg2", "MySQLdb", "sqlite3", "pandas", "pyarrow", "numpy", "sqlglot"}
+    assert not imported & {"duckdb", "deltalake", "pyiceberg"}
 
 
 def test_airflow_lists_the_provider():
