@@ -8,7 +8,7 @@ from airflow_streams_provider import Files, StreamError, Table
 from airflow_streams_provider.core.schema import Attachment, Event, Right, TableName
 from airflow_streams_provider.core.spec import UpsertIfKeyed
 
-from .support import ENGINES, LEDGER, TARGET_SCHEMA, WHOLE_TASK, plan
+from .support import ANALYTIC, ENGINES, LAKES, LEDGER, TARGET_SCHEMA, WHOLE_TASK, plan
 from .tables import RUN, STARTED, existing, history, receipt, table, trigger, with_column
 
 POLICIES = {
@@ -102,7 +102,7 @@ def case(seed):
 class _Generator:
     def __init__(self, seed):
         self.random = Random(seed)
-        self.engine = self.random.choice([*ENGINES, "postgres", "postgres", "mariadb", "sqlite"])
+        self.engine = self.random.choice([*ENGINES, *["postgres"] * 3, "mariadb", "mariadb", "sqlite"])
         self.source_engine = self.weighted({"postgres": 3, "mariadb": 1})
         self.is_cdc = self.engine != "files" and self.chance(0.08)
         self.names = list("abcd"[: self.weighted({1: 4, 2: 4, 3: 2, 4: 1})])
@@ -228,6 +228,8 @@ class _Generator:
             options["types"] = {"id": self.random.choice(["bigint", "varchar(20)"])}
         if self.chance(0.04):
             options["allow_empty"] = self.chance(0.5)
+        if self.engine in LAKES and self.chance(0.3):
+            options["partition_by"] = self.random.choice(["day(day)", "month(day)", "id"])
         if not self.is_cdc:
             options |= self.partial_read(options.get("write_mode", self.mode), stream)
         return (UpsertIfKeyed if self.chance(0.04) else Table)(name, **options)
@@ -322,7 +324,9 @@ class _Generator:
             choices.append(("transactional", False, 0.04))
         elif self.engine == "files":
             choices = [("options", "tsv", 0.08)]
-        elif self.engine == "doris":
+        elif self.engine in LAKES:
+            choices = [("partition_by", ("day(day)",), 0.3), ("indexes", (), 0.05)]
+        elif self.engine in ("doris", "duckdb"):
             choices = []
         return {name: value for name, value, probability in choices if self.chance(probability)}
 
@@ -330,6 +334,8 @@ class _Generator:
         choices = [("dependants", ("view v",), 0.08), ("swappable", False, 0.15)]
         if self.engine == "files":
             choices = [("foreign_files", ("theirs.csv",), 0.1)]
+        elif self.engine in ANALYTIC:
+            choices = []
         elif self.engine != "doris":
             choices.append(("grant_to_see_references", "GRANT PROCESS;", 0.03))
         return {name: value for name, value, probability in choices if self.chance(probability)}
@@ -356,7 +362,7 @@ class _Generator:
         if self.engine == "doris":
             state |= {"takes_deletes": self.chance(0.8), "one_phase_tables": set(self.some(self.names, 0.15))}
         lacks = []
-        if self.engine not in ("files", "doris", "sqlite") and self.chance(0.2):
+        if self.engine not in ("files", "doris", "sqlite", *ANALYTIC) and self.chance(0.2):
             state["has_ledger"] = self.chance(0.7)
             lacks = self.some([f"{right} on {name}" for name in (*self.names, LEDGER) for right in Right], 0.1)
         return {"state": state, "lacks": lacks}

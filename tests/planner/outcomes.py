@@ -75,12 +75,14 @@ def names(things):
 def tables_in(step):
     """The bare names of the tables that a step is about."""
     match step:
-        case p.CheckShrink():
+        case p.CheckShrink() | p.RemoveFiles():
             return names([step.scope.table])
         case p.Drop() | p.Create() | p.Analyze():
             return names(step.tables)
         case p.Restore() | p.Alter() | p.AddConstraints():
             return names([step.table])
+        case p.Reshape():
+            return names([step.after])
         case p.CreateStaging() | p.Publish():
             return names(swap.table for swap in step.swaps)
         case p.Empty():

@@ -22,6 +22,10 @@ from airflow_streams_provider.core.state import TableHistory, TargetState, Targe
 from airflow_streams_provider.core.write_times import timed
 from airflow_streams_provider.engines.doris.ddl import DorisDialect
 from airflow_streams_provider.engines.doris.settings import read_settings
+from airflow_streams_provider.engines.duckdb.ddl import DuckdbDialect
+from airflow_streams_provider.engines.lake.ddl import LakeDialect
+from airflow_streams_provider.engines.lake.delta.types import DeltaTypes
+from airflow_streams_provider.engines.lake.iceberg.types import IcebergTypes
 from airflow_streams_provider.engines.files.ddl import FilesDialect
 from airflow_streams_provider.engines.generic.vendors.mssql import SqlServer
 from airflow_streams_provider.engines.generic.vendors.oracle import Oracle
@@ -33,7 +37,9 @@ from airflow_streams_provider.engines.sqlite.ddl import SqliteDialect
 from .tables import RUN, SOURCE_SCHEMA, STARTED, table
 
 SQL_ENGINES = ("postgres", "mariadb", "mysql", "sqlite", "mssql", "oracle")
-ENGINES = (*SQL_ENGINES, "files", "doris")
+LAKES = ("delta", "iceberg")
+ANALYTIC = ("duckdb", *LAKES)  # they only record a key, and get no other constraint
+ENGINES = (*SQL_ENGINES, "files", "doris", *ANALYTIC)
 TARGET_SCHEMA = "dw"
 WHOLE_TASK = ("validate", "create", "write", "finalize", "verify")
 LEDGER = "_streams_ledger"
@@ -73,7 +79,8 @@ def plan(
     resolved: changes each `TableJob` before it is planned.
     """
     source = [table()] if source is None else source
-    spec = StreamSpec(source="source", target=to or (Files("/exports/") if engine == "files" else "target"), **options)
+    folders = {"files": Files("/exports/"), "delta": Files("/lake/", format="delta")}
+    spec = StreamSpec(source="source", target=to or folders.get(engine, "target"), **options)
     dialect, naming = _dialect(engine, spec), _naming(engine)
     tried = Attempt(**{"run": RUN, "task": "task", "started": STARTED, "token": "token"} | (attempt or {}))
     job = Job(spec, tried, frozenset(map(Phase, phases)), knows_write_mode, split=split)
@@ -108,13 +115,19 @@ def _dialect(engine, spec):
             return Oracle().dialect(oracle.dialect())
         case "files":
             return FilesDialect(spec.target)
+        case "duckdb":
+            return DuckdbDialect()
+        case "delta":
+            return LakeDialect(DeltaTypes())
+        case "iceberg":
+            return LakeDialect(IcebergTypes())
         case "doris":
             return DorisDialect(read_settings("target", "doris.invalid", "loader", "", {}))
     raise ValueError(engine)
 
 
 def _naming(engine):
-    if engine in ("sqlite", "files"):
+    if engine in ("sqlite", "files", "delta"):
         return Naming("", keeps_schemas=False, fit=str, fold=str.casefold)
     if engine == "postgres":
         fit = partial(cut, max_bytes=63)
@@ -191,7 +204,7 @@ def _as_created(dialect, one, named, state):
     name = named(one.like.name.name)
     draft = Draft(replace(one.like, name=name, foreign_keys=(), triggers=()), one.like.name, {})
     (schema,), _ = dialect.design([draft], state)
-    if not isinstance(dialect, FilesDialect | DorisDialect):
+    if dialect.capabilities.has_constraints:
         keys = (replace(key, table=name, parent=named(key.parent.name)) for key in one.like.foreign_keys)
         schema = replace(schema, foreign_keys=tuple(keys))
     if one.unfinished:

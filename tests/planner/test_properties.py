@@ -10,8 +10,9 @@ from airflow_streams_provider.core import plan as p
 
 from .generator import case, shaped_case
 from .outcomes import names, tables_in
-from .support import SQL_ENGINES, plan
+from .support import ANALYTIC, SQL_ENGINES, plan
 
+MATCHING_KEYS = (*SQL_ENGINES, *ANALYTIC)
 SEEDS = 1000 * int(os.environ.get("STREAMS_SOAK", "1"))
 pytestmark = pytest.mark.xdist_group("planner")  # so that one worker makes the plans
 
@@ -31,8 +32,8 @@ def plans():
 
 @pytest.fixture(scope="module")
 def runnable(plans):
-    """The plans without errors, for targets that run SQL."""
-    return [(seed, given, made) for seed, given, made in plans if not made.errors and given["engine"] in SQL_ENGINES]
+    """The plans without errors, for targets that change rows with SQL."""
+    return [(seed, given, made) for seed, given, made in plans if not made.errors and given["engine"] in MATCHING_KEYS]
 
 
 def losing_rows(given, made):
@@ -40,7 +41,7 @@ def losing_rows(given, made):
     losers = set()
     for step in made.steps:
         match step:
-            case p.Drop() | p.Empty():
+            case p.Drop() | p.Empty() | p.RemoveFiles():
                 losers.update(tables_in(step))
             case p.Publish():
                 losers.update(names(swap.table for swap in step.swaps if swap.retired))
@@ -63,7 +64,7 @@ def test_the_cases_reach_every_kind_of_step_and_many_refusals(plans, runnable):
     kinds = Counter(type(step).__name__ for _, _, made in runnable for step in made.steps)
     expected = {"CheckShrink", "Drop", "Create", "Restore", "Alter", "CreateStaging", "Publish", "Empty", "Copy"}
     expected |= {"FillStaging", "Merge", "Remove", "CheckReferences", "SwitchTriggers", "AdvanceSequences"}
-    expected |= {"RunSql", "WriteSql", "AddConstraints", "Analyze"}
+    expected |= {"RunSql", "WriteSql", "AddConstraints", "Analyze", "RemoveFiles", "Reshape"}
     assert expected <= kinds.keys()
     assert len(plans) > SEEDS * 0.85
     assert SEEDS * 0.25 < len(runnable) < SEEDS * 0.6
@@ -80,7 +81,7 @@ def test_a_protected_connection_loses_nothing(plans):
             continue
         if "soft_delete" not in given:
             assert made.destroys == (), seed
-        if given["engine"] in SQL_ENGINES:
+        if given["engine"] in MATCHING_KEYS:
             assert not losing_rows(given, made), seed
             assert not any(isinstance(step, p.Drop | p.Empty | p.RunSql | p.WriteSql) for step in made.steps), seed
 
@@ -182,6 +183,21 @@ def test_rows_are_staged_before_they_are_merged(runnable):
                 assert set(tables_in(step)) <= staged, seed
             elif isinstance(step, p.Remove):
                 assert set(names(load for load in step.loads if load.key)) <= staged, seed
+
+
+def test_a_key_that_no_index_guards_is_checked_unless_it_cannot_repeat(runnable):
+    straight = 0
+    for seed, given, made in runnable:
+        for step in made.steps if given["engine"] in ANALYTIC else ():
+            if isinstance(step, p.Copy) and not step.temporary and step.load.target.key:
+                load, source = step.load, step.load.read.table
+                key = [load.source_names[name] for name in load.target.key if name != "_valid_from"]
+                assert load.starts_empty and source.is_unique(key) and not source.loose, seed
+                straight += 1
+            for load in step.loads if isinstance(step, p.Merge) else ():
+                assert load.starts_empty or not load.inserts or load.skips_present or load.refuses_present or load.removal, seed
+                assert set(load.target.key) - {"_valid_from"} in (set(), set(load.key)), seed
+    assert straight > 20
 
 
 def test_a_swap_publishes_every_table_in_one_step_and_touches_none_before(runnable):
