@@ -29,14 +29,15 @@ def hook():
     ("dialect", "message"),
     [
         ("duckdb+missing", "dialect duckdb.missing can't be loaded.*Install it"),
-        # As DuckDB's own dialect does, this one expects another kind of connection than the hook opens.
+        # This dialect expects another kind of connection than the hook opens.
         ("postgresql+psycopg", r"get_conn\(\) must open a DB-API connection of the kind.*as files"),
     ],
 )
-def test_duckdb_is_refused_at_either_end(other, tmp_path, monkeypatch, dialect, message):
+def test_a_dialect_that_does_not_fit_the_hook_is_refused_at_either_end(other, hook, tmp_path, monkeypatch, dialect, message):
     path = str(tmp_path / "a.duckdb")
     duckdb.connect(path).execute("CREATE TABLE u (id integer)").close()
-    settings = {"conn_type": "duckdb", "host": path, "extra": {"streams_dialect": dialect}}
+    monkeypatch.setattr(hook, "get_conn", lambda _: duckdb.connect(path))
+    settings = {"conn_type": hook.conn_type, "host": path, "extra": {"streams_dialect": dialect}}
     monkeypatch.setenv("AIRFLOW_CONN_DUCK", json.dumps(settings))
     for ends in (("duck", other), (other, "duck")):
         with pytest.raises(ConfigError, match=f"Connection 'duck'.*{message}"):
