@@ -49,7 +49,7 @@ def _import_what_runs(*ends):
     for end in ends:
         if isinstance(end, dict) and end.get("format") == "delta":
             modules |= _lake_modules("delta")
-            others |= {"airflow.sdk.io", "deltalake"}
+            others |= {"airflow.sdk.io", "deltalake", "duckdb"}
         elif isinstance(end, dict):
             modules |= {"engines.files.read", "engines.files.write", "engines.frames.frame", "engines.frames.duck"}
             others |= {"airflow.sdk.io", "pyarrow.parquet", "openpyxl"}
@@ -60,7 +60,7 @@ def _import_what_runs(*ends):
             others.add(BY_TYPE[kind].hook.rpartition(".")[0])
             if kind == "iceberg":
                 modules |= _lake_modules("iceberg")
-                others |= {"pyiceberg.catalog.sql", "pyiceberg.io.pyarrow"}
+                others |= {"pyiceberg.catalog.sql", "pyiceberg.io.pyarrow", "duckdb"}
     for module in (*(f"airflow_streams_provider.{module}" for module in modules), *others):
         import_module(module)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
 
@@ -69,14 +70,15 @@ def test_operators_create_load_and_change_a_table_and_announce_it(engine, run_da
 
     target = new_db(engine)
     ends = {"target": target.id, "tables": ["customers"]} | ({"retention_days": 1} if engine in LAKES else {})
+    deleted = {"op": "delete", "id": 1, "name": "one", "updated_at": datetime(2026, 1, 1)}
     with new_dag() as dag:
         (
             SchemaPolicyOperator(task_id="create", source="shop", **ends)
             >> LoadOperator(task_id="load", source="shop", write_mode="upsert", **ends)
-            >> CdcApplyOperator(task_id="change", changes=[{"op": "delete", "id": 1}], **ends)
+            >> CdcApplyOperator(task_id="change", changes=[deleted], **ends)
         )
 
-    assert run_dag(dag).state == "success"
+    assert run_dag(dag).states == dict.fromkeys(("create", "load", "change"), "success")
 
     assert target.all("customers") == shop.all("customers")[1:]
     with create_session() as session:
