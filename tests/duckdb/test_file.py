@@ -149,7 +149,13 @@ def test_memory_is_limited_unless_the_connection_says_otherwise_and_nothing_is_d
     settings = "current_setting('memory_limit') AS memory, current_setting('autoinstall_known_extensions') AS installs"
     table = Table("settings", query=f"SELECT {settings}")
     run(other, duck, tables=[table])
-    run(other.register(extra={"memory_limit": "1GiB"}), duck, tables=[table], schema_policy="ignore", write_mode="append")
+    run(
+        other.register(extra={"memory_limit": "1GiB"}),
+        duck,
+        tables=[table],
+        schema_policy="ignore",
+        write_mode="append",
+    )
     assert duck.all("settings") == [("1.0 GiB", False), ("183.1 MiB", False)]
 
 

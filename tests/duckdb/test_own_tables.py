@@ -74,7 +74,9 @@ def test_foreign_keys_are_obeyed_and_what_duckdb_cannot_do_is_explained(shop, du
 
 
 def test_a_case_insensitive_key_is_refused(new_db, duck):
-    source = new_db("sqlite").run("CREATE TABLE t (code text NOT NULL PRIMARY KEY)", "INSERT INTO t VALUES ('a'), ('A')")
+    source = new_db("sqlite").run(
+        "CREATE TABLE t (code text NOT NULL PRIMARY KEY)", "INSERT INTO t VALUES ('a'), ('A')"
+    )
     duck.run("CREATE TABLE t (code text COLLATE nocase PRIMARY KEY)")
     with pytest.raises(PolicyError, match="would merge keys"):
         run(source, duck, **UPSERT)

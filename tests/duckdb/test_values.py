@@ -147,7 +147,9 @@ def test_decimals_that_are_kept_as_text_sort_as_numbers(duck):
     numbers = [random.choice(["", "-"]) + digits() + random.choice(["", f".{digits()}"]) for _ in range(500)]
     numbers += ["-0", "0.0", "Infinity", "-Infinity"]
     duck.run("CREATE TABLE t (n VARCHAR)").insert("t", [(number,) for number in [*numbers, "NaN"]])
-    ranks = dict(duck.rows(f"SELECT n, dense_rank() OVER (ORDER BY {DuckdbSyntax().ordered('n', DECIMAL_TEXT)}) FROM t"))
+    ranks = dict(
+        duck.rows(f"SELECT n, dense_rank() OVER (ORDER BY {DuckdbSyntax().ordered('n', DECIMAL_TEXT)}) FROM t")
+    )
     in_order = sorted(set(map(Decimal, numbers)))
     assert ranks == {number: in_order.index(Decimal(number)) + 1 for number in numbers} | {"NaN": len(in_order) + 1}
 
@@ -170,7 +172,9 @@ def test_columns_that_differ_only_in_case_are_refused(duck, other):
     assert not duck.tables()
 
 
-@pytest.mark.parametrize("native", ["nonsense", "STRUCT(a INT)", "INT); DROP TABLE items; --", "VARCHAR COLLATE nocase"])
+@pytest.mark.parametrize(
+    "native", ["nonsense", "STRUCT(a INT)", "INT); DROP TABLE items; --", "VARCHAR COLLATE nocase"]
+)
 def test_a_type_that_cannot_be_chosen_is_refused(shop, duck, native):
     with pytest.raises(ConfigError):
         run(shop, duck, tables=[Table("items", types={"name": native})])

@@ -33,7 +33,9 @@ def hook():
         ("postgresql+psycopg", r"get_conn\(\) must open a DB-API connection of the kind.*as files"),
     ],
 )
-def test_a_dialect_that_does_not_fit_the_hook_is_refused_at_either_end(other, hook, tmp_path, monkeypatch, dialect, message):
+def test_a_dialect_that_does_not_fit_the_hook_is_refused_at_either_end(
+    other, hook, tmp_path, monkeypatch, dialect, message
+):
     path = str(tmp_path / "a.duckdb")
     duckdb.connect(path).execute("CREATE TABLE u (id integer)").close()
     monkeypatch.setattr(hook, "get_conn", lambda _: duckdb.connect(path))

@@ -27,7 +27,9 @@ class StoredLake:
             extra |= {"s3.access-key-id": LOGIN, "s3.secret-access-key": PASSWORD}
         else:
             account = f"AccountName={LOGIN};AccountKey={AZURE_KEY};BlobEndpoint={self.store.endpoint}"
-            extra["warehouse"] = path.replace("abfs:", "abfss:").replace("/out", "@127.0.0.1/out")  # as Iceberg spells it
+            extra["warehouse"] = path.replace("abfs:", "abfss:").replace(
+                "/out", "@127.0.0.1/out"
+            )  # as Iceberg spells it
             extra["adls.connection-string"] = f"DefaultEndpointsProtocol=http;{account}"
         self._monkeypatch.setenv(
             f"AIRFLOW_CONN_{self.name.upper()}", json.dumps({"conn_type": "iceberg", "extra": extra})

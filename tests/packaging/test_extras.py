@@ -9,7 +9,7 @@ from tests.support.databases import ANALYTIC
 SCRIPT = """
 import sys
 
-for name in ("deltalake", "pyiceberg", "airflow.providers.duckdb", "airflow.providers.apache.iceberg"):
+for name in ("deltalake", "pyiceberg", "airflow.providers.duckdb.hooks", "airflow.providers.apache.iceberg.hooks"):
     sys.modules[name] = None  # importing it now fails, as it does where it is not installed
 
 from airflow_streams_provider import ConfigError, Database, Files, Stream
@@ -31,4 +31,7 @@ def test_without_the_analytic_extras_other_streams_run_and_each_extra_is_named(t
     output = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=variables, text=True)
 
     assert all(f"[{extra}]" in output for extra in ANALYTIC), output
-    assert sorted(path.name for path in tmp_path.iterdir() if not path.name.startswith(("_", "."))) == ["plain", "t.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir() if not path.name.startswith(("_", "."))) == [
+        "plain",
+        "t.csv",
+    ]

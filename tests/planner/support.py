@@ -23,12 +23,12 @@ from airflow_streams_provider.core.write_times import timed
 from airflow_streams_provider.engines.doris.ddl import DorisDialect
 from airflow_streams_provider.engines.doris.settings import read_settings
 from airflow_streams_provider.engines.duckdb.ddl import DuckdbDialect
-from airflow_streams_provider.engines.lake.ddl import LakeDialect
-from airflow_streams_provider.engines.lake.delta.types import DeltaTypes
-from airflow_streams_provider.engines.lake.iceberg.types import IcebergTypes
 from airflow_streams_provider.engines.files.ddl import FilesDialect
 from airflow_streams_provider.engines.generic.vendors.mssql import SqlServer
 from airflow_streams_provider.engines.generic.vendors.oracle import Oracle
+from airflow_streams_provider.engines.lake.ddl import LakeDialect
+from airflow_streams_provider.engines.lake.delta.types import DeltaTypes
+from airflow_streams_provider.engines.lake.iceberg.types import IcebergTypes
 from airflow_streams_provider.engines.mysql.ddl import MySqlDialect
 from airflow_streams_provider.engines.mysql.names import shortened
 from airflow_streams_provider.engines.postgres.ddl import PostgresDialect

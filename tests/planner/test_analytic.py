@@ -67,8 +67,9 @@ def test_a_first_load_is_staged_only_if_the_source_may_repeat_the_key(engine):
 
 
 @on_each_target
-def test_an_append_refuses_the_keys_that_are_there(engine):
-    appended = load(plan([table()], [filled()], engine, **APPEND))
+@pytest.mark.parametrize("version", [None, "n"])
+def test_an_append_refuses_the_keys_that_are_there(engine, version):
+    appended = load(plan([table()], [filled()], engine, tables=[Table("t", version=version)], **APPEND))
     assert appended.refuses_present and not (appended.updates or appended.skips_present)
 
 

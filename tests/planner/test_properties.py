@@ -195,7 +195,8 @@ def test_a_key_that_no_index_guards_is_checked_unless_it_cannot_repeat(runnable)
                 assert load.starts_empty and source.is_unique(key) and not source.loose, seed
                 straight += 1
             for load in step.loads if isinstance(step, p.Merge) else ():
-                assert load.starts_empty or not load.inserts or load.skips_present or load.refuses_present or load.removal, seed
+                if load.inserts and load.target.key and not load.starts_empty:
+                    assert load.skips_present or load.refuses_present, seed
                 assert set(load.target.key) - {"_valid_from"} in (set(), set(load.key)), seed
     assert straight > 20
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Asset
 
 from airflow_streams_provider import (
     CdcApplyOperator,
@@ -88,16 +88,14 @@ def test_operators_create_load_and_change_a_table_and_announce_it(engine, run_da
         "delta": f"file://{target.path}",
         "iceberg": f"iceberg://{target.name}/lake",
     }
-    assert uris == {f"{origins[engine]}/customers"}
+    assert uris == {Asset(f"{origins[engine]}/customers").uri}
 
 
 @pytest.mark.parametrize("engine", ANALYTIC)
 def test_the_command_line_copies_verifies_and_shows_the_status(engine, command, shop, new_db):
     target = new_db(engine)
     plan = json.loads(command("copy", "shop", *in_shell(target), "--plan", "--json").out)
-    assert plan["warnings"] == [
-        "This target's tables get only their columns and their key. Not copied: 1 foreign key."
-    ]
+    assert plan["warnings"] == ["This target's tables get only their columns and their key. Not copied: 1 foreign key."]
     assert target.tables() == []
 
     done = command("copy", "shop", *in_shell(target), "--verify")

@@ -30,7 +30,9 @@ ELEMENTS = {
     "string": lambda rng: "".join(rng.choices(PIECES, k=rng.randrange(5))),
     "boolean": lambda rng: rng.random() < 0.5,
     "long": lambda rng: rng.randrange(-(2**63), 2**63) >> rng.randrange(64),
-    "double": lambda rng: rng.choice([-0.0, 1e15, 1e23, float("inf"), rng.uniform(-1, 1) * 10 ** rng.randrange(-30, 30)]),
+    "double": lambda rng: rng.choice(
+        [-0.0, 1e15, 1e23, float("inf"), rng.uniform(-1, 1) * 10 ** rng.randrange(-30, 30)]
+    ),
     "float": lambda rng: rng.uniform(-1, 1) * 10 ** rng.randrange(-30, 30),
     "decimal(30,12)": lambda rng: Decimal(rng.randrange(-(10**25), 10**25) >> rng.randrange(90)).scaleb(-12),
     "binary": lambda rng: rng.randbytes(rng.randrange(4)),

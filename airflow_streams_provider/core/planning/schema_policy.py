@@ -130,8 +130,20 @@ def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]
         findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
         findings += compare_partitioning(table, plan.target)
         findings += compare_constraints(
-            wanted, plan.target, whole, indexes=job.copies_indexes, foreign_keys=job.copies_foreign_keys
+            wanted,
+            _comparable(table, plan.target),
+            whole,
+            indexes=job.copies_indexes,
+            foreign_keys=job.copies_foreign_keys,
         )
+
+
+def _comparable(table: TableContext, found: TableSchema) -> TableSchema:
+    """Where only a key is copied, the source's other constraints are not known here, and the target's are its own."""
+    if table.dialect.capabilities.enforces_keys:
+        return found
+    keys = tuple(index for index in found.indexes if index.is_key and index.columns == found.key)
+    return replace(found, indexes=keys[:1], checks=(), foreign_keys=())
 
 
 def _check_shard_columns(table: TableContext, target: TableSchema) -> None:

@@ -87,13 +87,15 @@ def _checking_own_key(table: TableContext, plan: TablePlan, load: Load) -> Load:
     """No index refuses a repeated key, so rows that may repeat one are staged and checked."""
     key = load.target.key
     # A log inserts only what its source did.
-    if not (key and load.inserts) or load.key or table.task.purpose is Purpose.CDC_CHANGES:
+    if not (key and load.inserts) or table.task.purpose is Purpose.CDC_CHANGES:
         return load
+    may_be_present = not load.starts_empty or bool(table.task.pre_sql)
+    if load.key:  # as in an append with a version
+        return replace(load, refuses_present=may_be_present and not load.skips_present)
     columns = [column for column in plan.columns if column.found and column.found.name in key]
     if not set(key) <= load.source_names.keys():  # the target gives it values itself
         return load
     may_repeat = not _is_unique_in_source(table.job.source, table.besides_shard(columns))
-    may_be_present = not load.starts_empty or bool(table.task.pre_sql)
     if not (may_repeat or may_be_present):
         return load
     return replace(load, key=key, may_repeat_keys=may_repeat, refuses_present=may_be_present)

@@ -77,7 +77,9 @@ class Catalog:
 
     def _by_table(self, function: str, columns: str, order: str, where: str = "true") -> dict[TableName, list[Any]]:
         found = defaultdict(list)
-        query = f"SELECT schema_name, table_name, {columns} FROM {function}() WHERE {_HERE} AND {where} ORDER BY {order}"
+        query = (
+            f"SELECT schema_name, table_name, {columns} FROM {function}() WHERE {_HERE} AND {where} ORDER BY {order}"
+        )
         for schema, table, *row in self._session.rows(query):
             found[self._spelled(schema, table)].append(row)
         return found
@@ -171,7 +173,11 @@ class Catalog:
         column = Column(name, of, is_nullable, comment=None if marks.is_ours(comment) else comment)
         declared = re.search(r"COLLATE ((?:\S+ \. )*\S+)", " ".join(words[1:])) if "COLLATE" in words[1:] else None
         collation = declared[1].replace(" ", "") if declared else self._default_collation
-        if of.kind is Kind.TEXT and of.labels is None and collation.strip('"').lower() not in ("", "binary", "c", "posix"):
+        if (
+            of.kind is Kind.TEXT
+            and of.labels is None
+            and collation.strip('"').lower() not in ("", "binary", "c", "posix")
+        ):
             column = replace(column, type=replace(of, base=COLLATED), collation=collation, folding=Folding.LETTERS)
         if "GENERATED" in words[1:]:
             return replace(column, generated=Default(default or ""))

@@ -133,7 +133,9 @@ def _open(access: FileAccess, stack: ExitStack, *, writes: bool) -> Any:
         if writes and not Path(access.path).exists():
             _create(Path(access.path))
         root = stack.enter_context(closing(access.connect(read_only=not writes, settings=settings)))
-        (kind,) = root.execute("SELECT type FROM duckdb_databases() WHERE database_name = current_database()").fetchone()
+        (kind,) = root.execute(
+            "SELECT type FROM duckdb_databases() WHERE database_name = current_database()"
+        ).fetchone()
     except duckdb.Error as error:
         raise _explained(access.path, error) from error
     if kind != "duckdb":  # where its extension is installed, DuckDB opens a SQLite file too
@@ -163,7 +165,9 @@ def _explained(path: str, error: Exception) -> _Busy | StreamError:
     if not_duckdb := _not_duckdb(path):
         return not_duckdb
     if isinstance(error, duckdb.IOException):
-        return PolicyError(f"{path} can't be opened: {text}. Check the path, and the rights on the file and its folder.")
+        return PolicyError(
+            f"{path} can't be opened: {text}. Check the path, and the rights on the file and its folder."
+        )
     return ConfigError(f"{path} can't be opened: {text}. Check the extras of its connection.")
 
 

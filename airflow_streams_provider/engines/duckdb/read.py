@@ -57,7 +57,9 @@ class DuckdbSource(SqlSource):
         """No other process can write while this one reads."""
 
     def can_evaluate_filter(self, columns: Sequence[Column]) -> bool:
-        return all(c.type.kind is Kind.INTEGER or (c.type.kind is Kind.TEXT and c.type.base != COLLATED) for c in columns)
+        return all(
+            c.type.kind is Kind.INTEGER or (c.type.kind is Kind.TEXT and c.type.base != COLLATED) for c in columns
+        )
 
     def describe_tables(self, names: Sequence[TableName]) -> Mapping[TableName, TableSchema]:
         with self.session.reading():

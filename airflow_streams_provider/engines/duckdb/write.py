@@ -158,7 +158,9 @@ class DuckdbTarget(SqlTarget):
         for column in load.target.columns:
             if not column.autoincrement or column.name not in load.source_names:
                 continue
-            highest = self.session.value(self.dialect.select(p.Read(load.target), f"max({self.dialect.quote(column.name)})"))
+            highest = self.session.value(
+                self.dialect.select(p.Read(load.target), f"max({self.dialect.quote(column.name)})")
+            )
             wanted, sequence = max(highest or 0, load.last_issued.get(column.name, 0)), sequence_of(column)
             issued = self.session.value(f"SELECT nextval({sequence})")
             if issued < wanted and IS_VERSION_2:

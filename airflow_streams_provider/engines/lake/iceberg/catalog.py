@@ -19,7 +19,6 @@ from pyiceberg.exceptions import (
 )
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from pyiceberg.table.update import RemoveSnapshotsUpdate
 from pyiceberg.types import NestedField, StringType
 
 from ....core.errors import ConfigError

@@ -85,7 +85,9 @@ class DuckdbSyntax(Syntax):
         (column,) = read.columns
         name = self.quote(column.name)
         key = self.ordered(name, column.type)
-        return self.select(read, self.canonical_text(f"max({name})" if key == name else f"arg_max({name}, {key})", column.type))
+        return self.select(
+            read, self.canonical_text(f"max({name})" if key == name else f"arg_max({name}, {key})", column.type)
+        )
 
     def canonical_text(self, sql: str, of: DataType) -> str:
         """The value of `sql` as canonical text. An instant keeps its offset, +00."""
