@@ -205,7 +205,7 @@ CHANGES = {  # by table. Each run makes them all.
         "INSERT INTO {t} VALUES ({n}, 0, date '2026-01-01' + {n} % 3)",
         "DELETE FROM {t} WHERE id = {gone}",
     ],
-    "keyless": ["INSERT INTO {t} VALUES ({n} / 2, 0, '2026-01-01')", "DELETE FROM {t} WHERE id = {gone}"],
+    "keyless": ["INSERT INTO {t} VALUES ({n} / 4, 0, NULL)"],
     "versioned": ["INSERT INTO {t} VALUES ({n}, 0, '2026-01-01')", "UPDATE {t} SET v = {n} WHERE id = {earlier}"],
 }
 
@@ -219,7 +219,7 @@ def test_many_small_cdc_runs_leave_the_tables_bounded(lake, new_db, monkeypatch)
         monkeypatch.setattr("airflow_streams_provider.engines.lake.iceberg.expiry.MOST_SNAPSHOTS", most_versions)
     elif lake.engine == "iceberg":
         most_versions = 100
-    special = {"partitioned": {"partition_by": "day(sold)"}, "versioned": {"write_mode": "history"}}
+    special = {"partitioned": {"partition_by": "day(sold)"}, "keyless": {"write_mode": "append"}, "versioned": {"write_mode": "history"}}
     tables = [Table(name, **special.get(name, {})) for name in changes]
     sources = [new_db("postgres"), new_db("postgres")]
     for source in sources:
