@@ -6,6 +6,8 @@ from signal import raise_signal
 
 import pytest
 
+from airflow_streams_provider.core.names import LEDGER
+from airflow_streams_provider.engines.lake.catalog import TableCommit
 from airflow_streams_provider.engines.lake.publish import LakePublisher
 from airflow_streams_provider.engines.storage.lease import WriteLease
 from airflow_streams_provider.engines.storage.store import Store
@@ -28,12 +30,19 @@ def catalog_class(lake):
     return IcebergCatalog
 
 
+def _creates_ledger(argument):
+    """Iceberg's ledger is the folder of an empty table, which the first lock creates."""
+    return isinstance(argument, TableCommit) and argument.table.name == LEDGER
+
+
 def _signal_around(methods, point, signal):
     """Point 0 is before the first call of one of these methods, 1 after it, 2 before the second, and so on."""
     points = count()
 
     def wrap(method):
         def wrapped(*arguments):
+            if _creates_ledger(arguments[-1]):
+                return method(*arguments)
             if next(points) == point:
                 raise_signal(signal)
             result = method(*arguments)

@@ -193,6 +193,7 @@ def test_an_upsert_never_overwrites_another_programs_commit(new_db, lake, monkey
 @on_one_lake
 def test_a_commit_whose_answer_is_lost_counts_once(new_db, lake, monkeypatch):
     source, target = two_tables(new_db("sqlite"), NEW), new_db(lake)
+    run(source, target, **APPEND)
     commit = catalog_class(lake).commit
 
     def commit_and_time_out(catalog, change):
@@ -202,7 +203,21 @@ def test_a_commit_whose_answer_is_lost_counts_once(new_db, lake, monkeypatch):
     monkeypatch.setattr(catalog_class(lake), "commit", commit_and_time_out)
     run(source, target, **APPEND)
 
-    assert rows_of(target, "a") == rows_of(target, "b") == NEW
+    assert rows_of(target, "a") == rows_of(target, "b") == sorted(NEW * 2)
+
+
+@in_the_soak
+def test_of_two_streams_with_other_ledgers_the_later_commit_fails_and_is_retried(new_db, monkeypatch):
+    source, target = make(new_db("sqlite"), NEW, NO_KEY), new_db("iceberg")
+    run(source, target, **APPEND)
+    before_publishing(monkeypatch, lambda: run(source, target, ledger_schema="other", **APPEND))
+
+    with pytest.raises(TransientError, match="another stream has written it"):
+        try_task(source, target, APPEND)
+    for number in (2, 3):
+        try_task(source, target, APPEND, number=number)
+
+    assert rows_of(target, "t") == sorted(NEW * 3)
 
 
 @on_one_lake

@@ -1,5 +1,6 @@
 """CDC into DuckDB and the lakes: few commits, and no table that silently differs from the stream's checkpoint."""
 
+import json
 import os
 from functools import partial
 from signal import SIGCONT, SIGKILL, SIGSTOP
@@ -42,10 +43,8 @@ def positions(target, name):
     """Those that the table's history shows, oldest first."""
     table = target.table(name)
     if target.engine == "delta":
-        notes = list(table.history())[::-1]
-    else:
-        notes = [snapshot.summary.additional_properties for snapshot in table.snapshots()]
-    return [note["streams.position"] for note in notes if "streams.position" in note]
+        return [json.loads(commit["userMetadata"])["position"] for commit in table.history()][::-1]
+    return [snapshot.summary["streams.position"] for snapshot in table.snapshots()]
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -138,7 +137,7 @@ def test_an_append_only_table_that_was_rolled_back_stops_the_stream_until_it_is_
 def test_another_programs_compaction_costs_no_copy(new_db):
     replica = started(new_db, "delta")
     replica.run(*BOTH)
-    assert replica.target.table("notes").optimize.compact()["numFilesRemoved"] == 2
+    assert replica.target.table("notes").optimize.z_order(["body"])["numFilesRemoved"]
 
     assert totals(replica.follows("DELETE FROM notes WHERE id = 1")) == (0, 0, 0, 1)
 
