@@ -19,14 +19,15 @@ FOREIGN_KEYS = "foreign keys that are copied, and whose actions are taken"
 ENFORCED_KEYS = "primary and unique keys that are copied as constraints"
 INDEXES = "indexes that are copied"
 TRIGGERS = "triggers, and columns that count or are generated"
-CONSTRAINTS = "unique keys, checks, defaults and lengths in a table that its owner made"
+CONSTRAINTS = "unique keys, checks and defaults in a table that its owner made"
+LENGTHS = "text with a length"
 USER_SQL = "a database that runs the user's SQL"
 VIEWS = "views"
 LEDGER_TABLE = "a ledger that is a table"
 ONE_COMMIT = "one commit for all tables"
 CONNECTION = "an Airflow connection"
 
-_ANALYTIC_LACKS = {ENFORCED_KEYS, FOREIGN_KEYS, INDEXES, TRIGGERS}
+_ANALYTIC_LACKS = {ENFORCED_KEYS, FOREIGN_KEYS, INDEXES, LENGTHS, TRIGGERS}
 _LAKES_LACK = _ANALYTIC_LACKS | {CONSTRAINTS, LEDGER_TABLE, ONE_COMMIT, USER_SQL, VIEWS}
 
 # What a database's own engine lacks with plain statements, and what the generic engine lacks on each database.

@@ -29,7 +29,6 @@ def test_only_replace_resets_a_column_that_the_source_lacks(source, target, mode
     assert target.all("t") == [(1, 10, reset), (2, 0, 1)]
 
 
-@needs(CONSTRAINTS)
 def test_append_warns_of_a_key_and_fails_on_a_repeat(source, target):
     make(source, NEW), make(target, [(0, 0)])
     assert "repeated key" in warnings(run(source, target, **KEEP, write_mode="insert"))

@@ -9,7 +9,7 @@ from airflow_streams_provider import Table
 from airflow_streams_provider.transfer import ledger
 from tests.support.streams import KEEP, RECREATE, REFRESH, UPSERT, counts, run, warnings
 
-from .features import FOREIGN_KEYS, INDEXES, LEDGER_TABLE, USER_SQL, if_it_has, needs
+from .features import FOREIGN_KEYS, INDEXES, LEDGER_TABLE, LENGTHS, USER_SQL, has, if_it_has, needs
 from .tables import ITEMS, NEW, OLD, holds, ids, make, on, refused, rolled_back, try_task
 
 APPEND = {**KEEP, "write_mode": "append"}
@@ -84,7 +84,8 @@ def test_clearing_only_the_write_after_a_drop_does_not_double_rows(source, targe
 
 
 def test_an_unfinished_table_is_adopted_by_any_run_but_by_fail_if_exists_only_while_empty(source, target):
-    make(source, [(1, 1)], f"{ITEMS}, FOREIGN KEY (n) REFERENCES t (id)").run("CREATE INDEX by_n ON t (n, id)")
+    columns = f"{ITEMS}, FOREIGN KEY (n) REFERENCES t (id)" if has(source, FOREIGN_KEYS) else ITEMS
+    make(source, [(1, 1)], columns).run("CREATE INDEX by_n ON t (n, id)")
     try_task(source, target, {}, ["validate", "create"], run="first")
     try_task(source, target, {}, PHASES[:3], run="second")
     with refused(target, "exists"):
@@ -105,7 +106,8 @@ def test_a_table_that_took_the_place_of_an_unfinished_one_is_not_dropped(source,
 
 def test_a_failed_run_can_be_mended_with_other_types(new_db, target):
     source = make(new_db("postgres"), [(1, "long")], "id integer PRIMARY KEY, s varchar(9)")
-    try_task(source, target, {"tables": [Table("t", types={"s": "varchar(2)"})]}, ["validate", "create"])
+    unfit = "varchar(2)" if has(target, LENGTHS) else "date"
+    try_task(source, target, {"tables": [Table("t", types={"s": unfit})]}, ["validate", "create"])
     run(source, target)
     assert target.all("t") == [(1, "long")]
 

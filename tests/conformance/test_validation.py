@@ -8,6 +8,7 @@ from .features import (
     ENFORCED_KEYS,
     FOREIGN_KEYS,
     KNOWN_CATALOG,
+    LENGTHS,
     SEEN_TRIGGERS,
     SHARED_SQL,
     TRIGGERS,
@@ -38,7 +39,7 @@ WARNINGS = {
 # An engine without the feature has nothing to compare.
 FEATURES = {
     "no key in the target": ENFORCED_KEYS,
-    "wider type": CONSTRAINTS,
+    "wider type": LENGTHS,
     "default": CONSTRAINTS,
     "primary key": ENFORCED_KEYS,
     "index": ENFORCED_KEYS,

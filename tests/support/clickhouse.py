@@ -1,6 +1,7 @@
 """Reads local Delta and Iceberg tables with chdb, an embedded ClickHouse. It shares no code with their writers."""
 
 import atexit
+import shutil
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,9 +41,10 @@ def _read(table_function):
 
 def read_delta(folder):
     """Text comes as bytes, since ClickHouse has one type for both."""
-    with TemporaryDirectory() as temporary:  # ClickHouse takes the path for a URL, and would decode a % in it
-        (link := Path(temporary, "table")).symlink_to(folder)
-        return _read(f"deltaLakeLocal({_text(link)})")
+    if "%" not in str(folder):
+        return _read(f"deltaLakeLocal({_text(folder)})")
+    with TemporaryDirectory() as temporary:  # ClickHouse 26.12 takes the folder a%20b for "a b", even behind a link
+        return read_delta(shutil.copytree(folder, Path(temporary, "table")))
 
 
 def read_iceberg(folder, metadata_file):

@@ -24,6 +24,7 @@ from .databases import Db
 from .duckdb_files import insert_rows, open_duckdb
 
 LEDGER = "_streams_ledger"
+_FOREIGN_KEY = re.compile(r", (CONSTRAINT \w+ )?FOREIGN KEY \(.*?\) REFERENCES \w+ \(.*?\)")  # a lake has none
 
 
 class Copy(NamedTuple):
@@ -160,7 +161,7 @@ class LakeDb(Db):
                     shutil.rmtree(folder)
                 continue
             with self._changing(sql) as connection:
-                connection.execute(sql)
+                connection.execute(_FOREIGN_KEY.sub("", sql))
         return self
 
     script = run

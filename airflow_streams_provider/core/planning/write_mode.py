@@ -125,8 +125,9 @@ def _matches_by_key(
         _require_key(table, key, target)
     elif mode.key is KeyUse.NEVER:
         return False
-    elif key and target.key and not table.dialect.capabilities.enforces_keys:
-        _require_key(table, key, target)  # only the key that rows are matched by is checked
+    elif target.key and not table.dialect.capabilities.enforces_keys and not set(key) <= set(target.key):
+        # Only the key that rows are matched by is checked. Rows that differ in a part of the target's key differ in it.
+        _require_key(table, key, target)
     for column in filter(merges_keys, table.besides_shard(columns)):
         assert column.found
         name = column.found.name
