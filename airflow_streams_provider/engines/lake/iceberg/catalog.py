@@ -28,6 +28,7 @@ from ....core.schema import Column, TableName, TableSchema
 from ...storage.location import without_secrets
 from ...storage.store import Store
 from ..catalog import CommitConflict, LakeTable, Layout, TableCommit
+from ..types import LakeTypes
 from . import commits, expiry
 from .definition import arrow_schema_for, definition_of
 from .errors import reaching_catalog
@@ -48,7 +49,7 @@ class IcebergCatalog:
 
     def __init__(self, connect: Callable[[], Catalog], namespace: str | None, name: str, *, protected: bool) -> None:
         """`name` is what messages call it."""
-        self.types = IcebergTypes()
+        self.types: LakeTypes = IcebergTypes()
         self.protected = protected
         self._connect = connect
         self._namespace = namespace

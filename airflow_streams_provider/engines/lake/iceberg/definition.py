@@ -13,9 +13,9 @@ from pyiceberg.table.metadata import TableMetadata
 
 from ....core.schema import Column, TableName, TableSchema, index_on
 from ..catalog import Layout
+from ..types import LakeTypes
 from .fields import UnknownType, arrow_field, iceberg_field, id_of, is_flat, numbered, with_new_ids
 from .partitions import levels_of, transforms_of
-from .types import IcebergTypes
 
 # Both go by field ids, so they stay right when another program renames a column.
 _KEY: Final = "streams.key-field-ids"
@@ -31,7 +31,7 @@ class Definition(BaseModel):
     properties: dict[str, str]
 
 
-def described(name: TableName, metadata: TableMetadata, types: IcebergTypes) -> tuple[TableSchema, pa.Schema]:
+def described(name: TableName, metadata: TableMetadata, types: LakeTypes) -> tuple[TableSchema, pa.Schema]:
     schema = metadata.schema()
     natives = _recorded(metadata, _TYPES, dict)
     columns, arrow_fields = [], []
@@ -94,7 +94,7 @@ def _recorded(metadata: TableMetadata, name: str, kind: type) -> Any:
     return kind()
 
 
-def arrow_schema_for(table: TableSchema, types: IcebergTypes, base: Layout | None, last_id: int) -> pa.Schema:
+def arrow_schema_for(table: TableSchema, types: LakeTypes, base: Layout | None, last_id: int) -> pa.Schema:
     """A column keeps its id while its name and stored type stay. No id is ever used again for another.
 
     A list's element is numbered right after its column, so that more columns at the end change no earlier id.
@@ -112,7 +112,7 @@ def arrow_schema_for(table: TableSchema, types: IcebergTypes, base: Layout | Non
     return pa.schema(fields)
 
 
-def definition_of(layout: Layout, types: IcebergTypes) -> Definition:
+def definition_of(layout: Layout, types: LakeTypes) -> Definition:
     table = layout.table
     pairs = list(zip(table.columns, layout.arrow_schema, strict=True))
     fields = {column.name: iceberg_field(field, column.comment) for column, field in pairs}

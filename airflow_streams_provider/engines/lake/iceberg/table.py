@@ -16,6 +16,7 @@ from pyiceberg.types import NestedField
 
 from ....core.schema import TableName, TableSchema
 from ..catalog import DataFile, Layout
+from ..types import LakeTypes
 from .definition import described
 from .errors import reaching_catalog
 from .features import data_folder, why_unreadable, why_unwritable
@@ -24,7 +25,6 @@ from .manifests import Entries, deletes_by_file, manifests_of, read_entries
 from .partitions import labels_of, levels_of
 from .scalars import has_text
 from .statistics import FileStatistics
-from .types import IcebergTypes
 
 TOKEN: Final = "streams.commit"  # a property of the table, and an entry in the summary of each snapshot of ours
 
@@ -32,7 +32,7 @@ TOKEN: Final = "streams.commit"  # a property of the table, and an entry in the 
 class IcebergTable:
     """Its manifests are read when its files are first needed."""
 
-    def __init__(self, name: TableName, table: Table, types: IcebergTypes, known: Entries) -> None:
+    def __init__(self, name: TableName, table: Table, types: LakeTypes, known: Entries) -> None:
         """`known` holds the manifests of the version that was read last, and is shared with later ones."""
         self.table = table
         self.metadata = table.metadata
