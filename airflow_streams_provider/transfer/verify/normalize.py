@@ -33,7 +33,7 @@ _BOOLEAN_WORDS: Final = {"t": "1", "true": "1", "f": "0", "false": "0"}
 
 # The usual forms, which need at most their endings trimmed
 _PLAIN_NUMBER: Final = r"-?(?:0|[1-9]\d{0,39})(?:\.\d{1,40})?"
-_PLAIN_MOMENT: Final = r"\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d(?:\.\d+)?(?:\+00:00)?)?"
+_PLAIN_MOMENT: Final = r"\d{4,}-\d\d-\d\d(?: \d\d:\d\d:\d\d(?:\.\d+)?(?:\+00:00)?)?"
 _PLAIN_TIME: Final = r"-?(?:\d\d|[1-9]\d\d+):\d\d:\d\d(?:\.\d+)?"
 _PLAIN_UUID: Final = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
 _HASH: Final = r"[\da-f]{64}"
