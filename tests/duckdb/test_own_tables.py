@@ -107,5 +107,5 @@ def test_the_users_own_sql_is_part_of_the_transaction(shop, duck):
         run(shop, duck, check_sql="SELECT count(*) = 3 FROM items", **options)
     assert duck.all("items") == [(9, "old")]
     run(shop, duck, **options)
-    run(shop, duck, schema_policy="ignore", write_sql="UPDATE items SET name = upper(:name) WHERE id = :id")
+    run(shop, duck, tables=["items"], write_sql="UPDATE items SET name = upper(:name) WHERE id = :id")
     assert duck.all("items") == [(1, "ONE"), (2, "TWO")]

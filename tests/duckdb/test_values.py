@@ -1,5 +1,6 @@
 """Values are exact or refused, into DuckDB and out of it."""
 
+import os
 from datetime import date
 from decimal import Decimal
 from random import Random
@@ -10,7 +11,7 @@ from airflow_streams_provider import ConfigError, DataError, PolicyError, Table
 from airflow_streams_provider.engines.sql.duckdb.syntax import DuckdbSyntax
 from airflow_streams_provider.engines.sql.duckdb.types import DECIMAL_TEXT
 from tests.support.streams import KEEP, UPSERT, counts, run, stream, warnings
-from tests.values.specimens import SPECIMENS
+from tests.values.specimens import ARRAYS, SPECIMENS
 
 KEPT = {
     "HUGEINT": ["170141183460469231731687303715884105727", "-170141183460469231731687303715884105728"],
@@ -73,7 +74,7 @@ def test_a_copy_between_files_keeps_each_type_and_value(duck, other):
 
 @pytest.mark.parametrize("engine", ["postgres", "mariadb", "sqlite"])
 def test_each_type_of_a_source_arrives_and_a_second_run_changes_nothing(source, duck):
-    fill(source, SPECIMENS[source.engine])
+    fill(source, SPECIMENS[source.engine] | (ARRAYS if source.engine == "postgres" else {}))
     run(source, duck, verify_after=True)
     assert counts(run(source, duck, **UPSERT), "updated", "inserted") == (0, 0)
 
@@ -157,11 +158,19 @@ def test_decimals_that_are_kept_as_text_sort_as_numbers(duck):
 def test_an_upsert_sees_what_equality_overlooks(duck, other):
     before = {"DOUBLE": "0.0", "VARCHAR COLLATE nocase": "a", "INTERVAL": "1 month", "DOUBLE[]": "[0.0]", "JSON": "1"}
     after = ["-0.0", "A", "30 days", "[-0.0]", "1.0"]
-    for db in (duck, other):
-        fill(db, {native: [f"'{value}'"] * 5 for native, value in (before | {"FLOAT": "nan"}).items()})
-    other.run(*(f"UPDATE t SET c{at} = '{value}' WHERE id = {at}" for at, value in enumerate(after)))
+    old = {native: [f"'{value}'"] * 5 for native, value in (before | {"FLOAT": "nan"}).items()}
+    fill(duck, old)
+    for at, values in enumerate(list(old.values())[:5]):
+        values[at] = f"'{after[at]}'"
+    fill(other, old)
     assert counts(run(other, duck, **UPSERT), "updated") == (5,)
     assert counts(run(other, duck, **UPSERT), "updated") == (0,)
+
+
+def test_an_update_that_duckdb_would_skip_is_refused(duck, other):
+    fill(duck, {"DOUBLE": ["0"]}).run("CREATE TABLE child (t integer REFERENCES t (id))")
+    with pytest.raises(DataError, match="column 'c0'.*0.0 to -0.0"):
+        run(fill(other, {"DOUBLE": ["'-0.0'"]}), duck, **UPSERT)
 
 
 def test_columns_that_differ_only_in_case_are_refused(duck, other):
@@ -201,3 +210,16 @@ def test_defaults_are_copied_and_then_found_equal(duck, other):
     for db in (duck, other):
         db.run("INSERT INTO t (id) VALUES (1)")
     assert duck.all("t") == other.all("t")
+
+
+@pytest.mark.skipif(not os.environ.get("STREAMS_SOAK"), reason="moves hundreds of megabytes")
+@pytest.mark.parametrize(
+    ("columns", "rows"),
+    [("repeat(md5(range::text), 2000000) AS v", 3), (", ".join(f"range + {n} AS c{n}" for n in range(1000)), 5000)],
+    ids=["large values", "many columns"],
+)
+def test_the_default_memory_limit_leaves_room_for_wide_rows(duck, other, columns, rows):
+    other.run(f"CREATE TABLE t AS SELECT range AS id, {columns} FROM range({rows})")
+    tables = [Table("t", primary_key=["id"])]
+    run(other, duck, tables=tables)
+    assert counts(run(other, duck, tables=tables, verify_after=True, **UPSERT), "read", "updated") == (rows, 0)

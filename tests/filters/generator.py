@@ -30,19 +30,19 @@ class Sample:
 
 
 IGNORING_CASE = {"mariadb": "varchar(40) COLLATE utf8mb4_general_ci", "postgres": "citext"}
-WITH_ZONE = {"postgres": "timestamptz", "sqlite": "TIMESTAMPTZ", "mariadb": "text"}
+WITH_ZONE = {"postgres": "timestamptz", "sqlite": "TIMESTAMPTZ", "mariadb": "text", "duckdb": "timestamptz"}
 COMMON = [
     Sample("integer", WHOLE, "number"),
     Sample("bigint", LARGE, "number"),
-    Sample("integer", WHOLE, "number", dict.fromkeys(("postgres", "mariadb", "sqlite"), "text")),
+    Sample("integer", WHOLE, "number", dict.fromkeys(("postgres", "mariadb", "sqlite", "duckdb"), "text")),
     Sample("double precision", FLOATS, "number"),
     Sample("date", DAYS, "time"),
-    Sample("date", DAYS, "time", {"postgres": "timestamp", "mariadb": "datetime", "sqlite": "DATETIME"}),
+    Sample("date", DAYS, "time", {"postgres": "timestamp", "mariadb": "datetime", "sqlite": "DATETIME", "duckdb": "timestamp_s"}),
 ]
 MYSQL = [
     *COMMON,
     Sample("tinyint(1)", [0, 1, 2], "number"),
-    Sample("tinyint(1)", [0, 1], "number", {"postgres": "boolean", "sqlite": "BOOLEAN"}),
+    Sample("tinyint(1)", [0, 1], "number", {"postgres": "boolean", "sqlite": "BOOLEAN", "duckdb": "boolean"}),
     Sample("bigint unsigned", [0, 1, 2**63, 2**64 - 1], "number"),
     Sample("year", [1999, 2001, 2007, 2027], "number"),
     Sample("decimal(40,20)", DECIMALS, "number"),
@@ -66,6 +66,7 @@ SAMPLES = {
         *COMMON,
         Sample("boolean", [True, False], "number"),
         Sample("numeric(40,20)", DECIMALS, "number"),
+        Sample("numeric(38,1)", ["0.1", "1.5", "9" * 37], "number"),
         Sample("real", FLOATS[:5], "number"),
         Sample("timestamp", TIMES, "time"),
         Sample("timestamptz", TIMES, "time"),
@@ -79,7 +80,7 @@ SAMPLES = {
         Sample("alphabetical", TEXTS, "text"),
         Sample("char(4)", BARE, "text"),
         Sample("citext", TEXTS, "text"),
-        Sample("region", ["ss", "eu", "EU"], "text"),
+        Sample("region", ["ss", "eu", "EU"], "text", {"duckdb": "ENUM('EU', 'eu', 'ss')"}),
         Sample("uuid", UUIDS, "uuid"),
         Sample("uuid", UUIDS, "uuid", {"postgres": "text", "mariadb": "uuid"}),
         Sample("text", [*UUIDS, UUIDS[0].upper()], "uuid", {"postgres": "uuid"}),
@@ -96,6 +97,22 @@ SAMPLES = {
         *MYSQL,
         *(Sample(f"varchar(40) COLLATE utf8mb4_0900_{name}", TEXTS, "text") for name in ("ai_ci", "bin")),
         Sample("char(4) COLLATE utf8mb4_0900_bin", BARE, "text"),
+    ],
+    "duckdb": [
+        *COMMON,
+        Sample("boolean", [True, False], "number"),
+        Sample("ubigint", [0, 1, 2**63, 2**64 - 1], "number"),
+        Sample("hugeint", LARGE, "number"),
+        Sample("bignum", list(map(str, LARGE)), "number"),
+        Sample("decimal(38,20)", DECIMALS, "number"),
+        Sample("float", FLOATS[:5], "number"),
+        *(Sample(name, TIMES, "time") for name in ("timestamp", "timestamptz", "timestamp_s", "timestamp_ns")),
+        Sample("text", TEXTS, "text"),
+        Sample("text", TEXTS, "text", IGNORING_CASE),
+        Sample("text COLLATE nocase", TEXTS, "text"),
+        Sample("text COLLATE noaccent", TEXTS, "text"),
+        Sample("enum('ss', 'EU', '1', 'a')", ["EU", "ss", "1", "a"], "text"),
+        Sample("uuid", UUIDS, "uuid"),
     ],
     "sqlite": [
         *COMMON,

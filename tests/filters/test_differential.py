@@ -1,10 +1,11 @@
 """Each generated filter is refused, or selects the same rows on the target as on the source."""
 
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from random import Random
 
+import duckdb
 import pytest
 
 from airflow_streams_provider import Table
@@ -23,6 +24,10 @@ from . import generator
 SOAK = bool(os.environ.get("STREAMS_SOAK"))
 FILTERS = 10_000 if SOAK else 400
 ROUTES = [(source, target) for source in ENGINES for target in ENGINES if SOAK or "mysql" not in (source, target)]
+ROUTES += [("postgres", "duckdb"), ("duckdb", "postgres")]
+if SOAK:
+    ROUTES += [route for other in ENGINES[1:] for route in ((other, "duckdb"), ("duckdb", other))]
+    ROUTES += [("duckdb", "duckdb")]
 
 
 def copied(source, target, samples):
@@ -52,7 +57,11 @@ def test_an_accepted_filter_selects_the_same_rows_on_both_sides(new_db, source_e
     job = TableJob(source=table.origin, target=table.name, columns=ColumnMap.of(table.origin.columns), mode=APPEND)
     accepted, wrong = 0, []
     # The target is asked over the product's connection, since a filter may use its functions.
-    with closing(target_for(later.target)()) as writer, closing(source_for(stream(target, source))()) as reader:
+    with (
+        closing(target_for(later.target)()) as writer,
+        closing(source_for(stream(target, source))()) as reader,
+        source.kept_open() if source_engine == "duckdb" else nullcontext(),
+    ):
         reader.open_snapshot([])
         for where in dict.fromkeys(generator.condition(random, samples) for _ in range(FILTERS)):
             translated = filter_for_target(replace(job, where=where), table.target, writer.dialect)
@@ -60,7 +69,7 @@ def test_an_accepted_filter_selects_the_same_rows_on_both_sides(new_db, source_e
                 continue
             try:
                 expected = {key for (key,) in source.rows(f"SELECT id FROM t WHERE {where}")}
-            except DRIVER_ERRORS:  # a load is refused for this, too
+            except (*DRIVER_ERRORS, duckdb.Error):  # a load is refused for this, too
                 continue
             accepted += 1
             found = reader.session.rows(reader.syntax.select(Read(table.target, where=translated), "id"))

@@ -1,15 +1,16 @@
 """The statements for a DuckDB file."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Final
 
 from ...core import plan as p
 from ...core.dialect import Capabilities
 from ...core.schema import Column, TableName, TableSchema
-from ...core.state import TargetState
+from ...core.state import ServerFacts, TargetState
 from ...core.types import DataType, Kind
 from ..sql.duckdb.dialect import DuckdbSql
+from ..sql.keyed import Change
 from . import marks
 from .catalog import fold
 from .design import DuckdbDesigner
@@ -24,6 +25,11 @@ _CASTS: Final = {
     (Kind.UUID, Kind.TEXT),
     (Kind.JSON, Kind.TEXT),
 }
+
+
+@dataclass(frozen=True)
+class DuckdbFacts(ServerFacts):
+    referenced: frozenset[TableName] = frozenset()  # by a foreign key
 
 
 class DuckdbDialect(FileSyntax, DuckdbSql):
@@ -94,6 +100,39 @@ class DuckdbDialect(FileSyntax, DuckdbSql):
         changes = replace(step, before=without_staying(step.before), after=without_staying(step.after))
         present = {step.renamed.get(name, name): mark for name, mark in marks.comments(step.before).items()}
         return super().reshape(changes) + self._comment(step.after, present)
+
+    def updates_in_place(self, table: TableSchema) -> bool:
+        """Whether something would notice if a changed row were deleted and inserted again."""
+        is_referenced = isinstance(self.server, DuckdbFacts) and table.name in self.server.referenced
+        return is_referenced or bool(table.triggers) or table.column("rowid") is not None
+
+    def changes(self, step: p.Merge | p.Remove) -> Iterator[Change]:
+        for change in super().changes(step):
+            is_update = isinstance(step, p.Merge) and change.counts_as == "updated"
+            if is_update and not self.updates_in_place(change.load.target):
+                change = change._replace(sql=self._replace_rows(change.load))
+            yield change
+
+    def _replace_rows(self, load: p.Load) -> str:
+        """An update as a DELETE and an INSERT. DuckDB's UPDATE would not turn 0.0 into -0.0."""
+        table, assignments = self.written_table(load), self.assignments(load)
+        names = [self.quote(column.name) for column in load.target.columns if not column.generated]
+        values = ", ".join(f"{assignments.get(name, f't.{name}')} AS {name}" for name in names)
+        changed = f"FROM {self.staged_joined_to_target(load)} WHERE {self.needs_update(load)}"
+        return (
+            f"CREATE OR REPLACE TEMP TABLE _streams_changed AS SELECT t.rowid AS _streams_row, {values} {changed};\n"
+            f"DELETE FROM {table} WHERE rowid IN (SELECT _streams_row FROM _streams_changed);\n"
+            f"INSERT INTO {table} ({', '.join(names)}) SELECT {', '.join(names)} FROM _streams_changed"
+        )
+
+    def default_of(self, column: Column) -> str:
+        return column.default.sql if column.default else "NULL"
+
+    def equal_yet_different_query(self, load: p.Load, column: Column) -> str:
+        """Selects the key of a row whose new value in this column only equals the old one, if there is one."""
+        name = self.quote(column.name)
+        where = f"t.{name} = s.{name} AND {self.differs([column])} AND {self.needs_update(load)}"
+        return self.limited(f"SELECT {self.names(load.key, 's')} FROM {self.staged_joined_to_target(load)} WHERE {where}", 1)
 
     def add_constraints(self, step: p.AddConstraints) -> list[str]:
         """A design has nothing but its recorded key."""

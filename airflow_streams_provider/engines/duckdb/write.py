@@ -9,12 +9,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from ...core import plan as p
-from ...core.errors import ConfigError, PolicyError
+from ...core.errors import ConfigError, DataError, PolicyError
 from ...core.graph import parents_first
 from ...core.listing import Naming
 from ...core.remedies import LEAVE_COLUMN_OUT, Remedy
 from ...core.schema import ForeignKey, TableName, TableSchema
-from ...core.state import ServerFacts, TargetRequest, TargetState, TargetTable
+from ...core.state import TargetRequest, TargetState, TargetTable
+from ...core.types import Kind
 from ..base import Counts, RawRows, Rows
 from ..sql.changes import SqlChangeWriter
 from ..sql.duckdb import transport
@@ -23,9 +24,9 @@ from ..sql.session import Endpoint
 from ..sql.target import SqlTarget, with_attachments
 from . import marks
 from .catalog import IS_VERSION_2, Catalog, fold, sequence_of
-from .ddl import DuckdbDialect
+from .ddl import DuckdbDialect, DuckdbFacts
 from .file import FileAccess
-from .session import WritingSession
+from .session import MAIN, WritingSession
 
 
 class DuckdbTarget(SqlTarget):
@@ -67,7 +68,10 @@ class DuckdbTarget(SqlTarget):
             found = [catalog.table(name) for name in tables if name in plain]
             filled = set(self.tables_with_rows(found))
             self._foreign_keys = tuple(key for name in sorted(plain) for key in catalog.foreign_keys(name))
-        facts = ServerFacts(frozenset({"main", *(fold(name.schema) for name in catalog.kinds)}))
+        facts = DuckdbFacts(
+            schemas=frozenset({MAIN, *(fold(name.schema) for name in catalog.kinds)}),
+            referenced=frozenset(key.parent for key in self._foreign_keys),
+        )
         self.syntax = self.dialect = self.dialect.with_server(facts)
         # DuckDB can't spill an index, nor what an UPDATE must remember for a rollback.
         has_indexes = any(not marks.is_recorded(index) for table in found for index in table.indexes)
@@ -146,6 +150,9 @@ class DuckdbTarget(SqlTarget):
             for load in step.loads:
                 self._advance_sequences(load)
             return {}
+        if isinstance(step, p.Merge):
+            for load in step.loads:
+                self._refuse_updates_that_would_be_skipped(load)
         if isinstance(step, p.Drop):
             groups = parents_first(step.tables, self._foreign_keys)
             step = replace(step, tables=tuple(name for group in reversed(groups) for name in group))
@@ -153,10 +160,23 @@ class DuckdbTarget(SqlTarget):
             self.session.lift_memory_limit()
         return super().execute(step)
 
+    def _refuse_updates_that_would_be_skipped(self, load: p.Load) -> None:
+        """DuckDB's UPDATE keeps an old value that equals the new one."""
+        if not load.updates or load.keeps_history or not self.dialect.updates_in_place(load.target):
+            return
+        for column in self.dialect.updated_columns(load):
+            has_twins = column.type.kind in (Kind.FLOAT, Kind.INTERVAL)
+            if has_twins and self.session.rows(self.dialect.equal_yet_different_query(load, column)):
+                raise DataError(
+                    f"{load.name}, column {column.name!r}: DuckDB would not update a value to one that it takes for "
+                    "equal, such as 0.0 to -0.0 or 1 month to 30 days.",
+                    remedies=["set it to another value in the target first", LEAVE_COLUMN_OUT],
+                )
+
     def _advance_sequences(self, load: p.Load) -> None:
         """Each look at a sequence uses up one of its numbers, since DuckDB shows its position in no other way."""
         for column in load.target.columns:
-            if not column.autoincrement or column.name not in load.source_names:
+            if not (column.autoincrement and sequence_of(column) and column.name in load.source_names):
                 continue
             highest = self.session.value(
                 self.dialect.select(p.Read(load.target), f"max({self.dialect.quote(column.name)})")
