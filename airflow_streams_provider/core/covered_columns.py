@@ -58,7 +58,8 @@ class SeenTable:
 
 
 def has_catalog(source: TableSchema) -> bool:
-    return source.engine not in _WITHOUT_CATALOG
+    """Files share their engine's name with a DuckDB database, whose tables are not loose."""
+    return not (source.loose and source.engine in _WITHOUT_CATALOG)
 
 
 def predecessor(table: TableJob, seen: Iterable[SeenTable], existing: Collection[str] | None) -> SeenTable | None:

@@ -7,6 +7,7 @@ import pytest
 from airflow_streams_provider import Files, PolicyError, Table
 from tests.shaping.masks import SECRET, hashed, masked, use_key
 from tests.shaping.replicas import SOAK, ShapedReplica, cases
+from tests.support.databases import ANALYTIC
 
 HASH = {"email": "hash"}
 EVOLVE = {"schema_policy": "evolve", "write_mode": "upsert", "mask": HASH}
@@ -37,7 +38,7 @@ def refused(stream, target, match="was masked or excluded"):
     assert SECRET not in repr(target.state())
 
 
-@pytest.mark.parametrize("engine", cases(["sqlite", "postgres", "duckdb"], ["mariadb"]))
+@pytest.mark.parametrize("engine", cases(["sqlite", "postgres", *ANALYTIC], ["mariadb"]))
 @pytest.mark.parametrize("reuse", REUSES)
 def test_a_load_refuses_a_rename_that_reuses_a_name(new_db, engine, reuse):
     source, target = users(new_db, engine), new_db("sqlite")
