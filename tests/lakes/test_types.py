@@ -32,7 +32,8 @@ def specimens(source_engine, target_engine):
     types = {native: list(literals) for native, literals in SPECIMENS[source_engine].items()}
     if source_engine == "postgres":
         rare = [(native, literal) for native, literal, _ in RARE["postgres"]]
-        for native, literal in [*rare, *((native, literal) for native in ARRAYS for literal in ARRAYS[native])]:
+        arrays = [(native, literal) for native in ARRAYS for literal in ARRAYS[native]]
+        for native, literal in [*rare, *arrays]:
             types.setdefault(native, []).append(literal)
         for native, literal, targets, _ in REFUSED:
             is_refused = target_engine in targets or (native, literal) == ("numeric(5,2)", "'NaN'")

@@ -1,7 +1,8 @@
 """Fits values into boolean and numeric types."""
 
 from decimal import Decimal
-from typing import Final
+from fractions import Fraction
+from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
@@ -127,7 +128,9 @@ def fit_float(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
     stored = np.float32 if target.precision == 32 else np.float64
 
     def prints_the_same(number: str) -> bool:
-        return number.lower() == "nan" or Decimal(str(stored(number))) == Decimal(number)
+        if number.lower() == "nan" or Decimal(str(stored(number))) == Decimal(number):
+            return True
+        return Decimal(postgres_float_text(float(stored(number)), target)) == Decimal(number)
 
     if pa.types.is_floating(array.type) or _is_strictly(source, Kind.FLOAT):
         doubles = reject_non_finite(array.cast(pa.float64()), target)
@@ -146,3 +149,29 @@ def fit_float(array: pa.Array, source: DataType, target: DataType) -> pa.Array:
         is_rounded = each(doubles, lambda number: stored(round(number, scale)) != stored(number), pa.bool_())
         reject(is_rounded, "would be rounded")
     return doubles
+
+
+def postgres_float_text(number: float, of: DataType) -> str:
+    """The float just as PostgreSQL prints it."""
+    if not np.isfinite(number):
+        return str(Decimal(number))
+    stored = np.float32(number) if of.precision == 32 else np.float64(number)
+    first_with_exponent = 1e6 if of.precision == 32 else 1e15
+    if number == 0 or 1e-4 <= abs(number) < first_with_exponent:
+        return np.format_float_positional(stored, trim="-")
+    text = np.format_float_scientific(stored, trim="-")
+    digits = len(Decimal(text).as_tuple().digits)
+    while _is_halfway(text, stored):  # the server prints more digits then
+        text = np.format_float_scientific(stored, digits, unique=False, trim="-")
+        digits += 1
+    return text
+
+
+def _is_halfway(text: str, number: np.floating[Any]) -> bool:
+    """Whether the text lies exactly between the float and one of its neighbours."""
+    if abs(number) < 2**24:  # no short decimal does
+        return False
+    with np.errstate(over="ignore"):
+        neighbours = [np.nextafter(number, limit) for limit in (number * 0, number * np.inf)]
+    mirrored = 2 * Fraction(text) - Fraction(float(number))
+    return any(mirrored == float(neighbour) for neighbour in neighbours)

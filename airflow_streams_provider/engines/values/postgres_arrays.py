@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from fractions import Fraction
 from functools import partial
 from itertools import chain
 from typing import Any, Final
@@ -20,6 +19,7 @@ from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait
 from .conversion_errors import ConversionError, require
 from .forms import as_text, characters_present, each, escaped, join, to_hex
 from .native_types import rounds_to_microseconds
+from .numbers import postgres_float_text
 from .sift import Convert
 
 MakeConverter = Callable[[DataType, DataType], Convert]  # from the source's type and the target's
@@ -208,32 +208,9 @@ def _floats(numbers: pa.Array, of: DataType) -> pa.Array:
     size = pc.abs(numbers)
     is_plain = pc.or_(pc.equal(size, 0), pc.and_(pc.greater_equal(size, 1e-4), pc.less(size, 1e6)))
     differs = pc.invert(is_plain).fill_null(False)
-    return pc.replace_with_mask(text, differs, each(numbers.filter(differs), partial(_float_text, of=of), pa.string()))
-
-
-def _float_text(number: float, of: DataType) -> str:
-    if not np.isfinite(number):
-        return str(Decimal(number))
-    stored = np.float32(number) if of.precision == 32 else np.float64(number)
-    first_with_exponent = 1e6 if of.precision == 32 else 1e15
-    if number == 0 or 1e-4 <= abs(number) < first_with_exponent:
-        return np.format_float_positional(stored, trim="-")
-    text = np.format_float_scientific(stored, trim="-")
-    digits = len(Decimal(text).as_tuple().digits)
-    while _is_halfway(text, stored):  # the server prints more digits then
-        text = np.format_float_scientific(stored, digits, unique=False, trim="-")
-        digits += 1
-    return text
-
-
-def _is_halfway(text: str, number: np.floating[Any]) -> bool:
-    """Whether the text lies exactly between the float and one of its neighbours."""
-    if abs(number) < 2**24:  # no short decimal does
-        return False
-    with np.errstate(over="ignore"):
-        neighbours = [np.nextafter(number, limit) for limit in (number * 0, number * np.inf)]
-    mirrored = 2 * Fraction(text) - Fraction(float(number))
-    return any(mirrored == float(neighbour) for neighbour in neighbours)
+    return pc.replace_with_mask(
+        text, differs, each(numbers.filter(differs), partial(postgres_float_text, of=of), pa.string())
+    )
 
 
 def _braced(items: list[str], shape: list[int]) -> str:
