@@ -112,7 +112,7 @@ def test_evolve_adds_a_column_without_rewriting_and_widens_one_by_rewriting(new_
     before = ids_by_file(lake)
 
     source.run("ALTER TABLE t ADD note text")
-    described = stream(source, lake, **EVOLVE).plan()["steps"]
+    described = stream(source, lake, **EVOLVE).plan().as_dict()["steps"]
     run(source, lake, **EVOLVE)
     assert ids_by_file(lake) == before
     assert "the column note string" in described[0]["sql"][0]
@@ -130,11 +130,12 @@ def test_a_new_key_under_soft_delete_archives_the_old_rows(new_db, lake):
     replica.start(soft_delete="gone", schema_policy="evolve")
     replica.run("DELETE FROM items WHERE id = 2")
 
-    replica.run("ALTER TABLE items ALTER id TYPE text USING 'k' || id")
+    replica.run("UPDATE items SET name = 'three' WHERE id = 3", "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (name)")
 
     (archive,) = (name for name in lake.tables() if name != "items")
     assert lake.rows(f"SELECT id, gone IS NULL FROM {archive} ORDER BY id") == [(1, True), (2, False), (3, True)]
-    assert lake.rows("SELECT id FROM items ORDER BY id") == [("k1",), ("k3",)]
+    assert lake.rows("SELECT id, name FROM items ORDER BY id") == [(1, "one"), (3, "three")]
+    assert lake.key("items") == ["name"]
 
 
 def test_a_key_that_moves_onto_a_row_which_only_the_target_has_is_not_doubled(new_db, delta):
@@ -145,7 +146,7 @@ def test_a_key_that_moves_onto_a_row_which_only_the_target_has_is_not_doubled(ne
     replica.follows("UPDATE items SET id = 9 WHERE id = 1")
 
 
-def test_truncate_and_a_refused_attempt_in_one_run_keep_their_order(new_db, delta):
+def test_truncate_takes_the_rows_that_the_same_run_has_written(new_db, delta):
     replica = Replica(new_db("postgres"), delta)
     replica.start()
 
@@ -220,7 +221,8 @@ def test_generated_writes_give_what_a_model_does(lake, small_files, monkeypatch,
         mode = chance.choice(["upsert"] * 4 + ["update", "delete", "mirror", "truncate_and_load"]) if step else "upsert"
         source = pa.Table.from_pylist([{"id": k, "at": at, "n": n} for (_, k), (at, n) in rows.items()], schema)
 
-        run(source, lake, **KEEP, write_mode=mode, tables=[table], shard={"shard": shard})
+        how = {"write_mode": "upsert", "delete_missing": True} if mode == "mirror" else {"write_mode": mode}
+        run(source, lake, **KEEP, **how, tables=[table], shard={"shard": shard})
 
         if mode in ("mirror", "truncate_and_load"):
             model = {key: row for key, row in model.items() if key[0] != shard}

@@ -53,16 +53,18 @@ class Matcher(SqlTarget):
 
     def copy(self, step: p.Copy, rows: Rows) -> int:
         assert not isinstance(rows, RawRows)
-        batches = self._measured(step.into, rows) if step.temporary else rows
         table = self.dialect.table(step.into)
         with self.session.reading_a_stream():
-            return transport.insert(self.session, self.dialect, table, step.load.columns, batches)
+            return transport.insert(self.session, self.dialect, table, step.load.columns, self._measured(step, rows))
 
-    def _measured(self, staged: TableName, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        self._staged_bytes[staged] = 0
+    def _measured(self, step: p.Copy, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = size = 0
         for batch in batches:
-            self._staged_bytes[staged] += batch.nbytes
+            rows, size = rows + batch.num_rows, size + batch.nbytes
+            self.session.make_room(batch, rows)
             yield batch
+        if step.temporary:
+            self._staged_bytes[step.into] = size
 
     @contextmanager
     def undoing_on_error(self) -> Iterator[None]:

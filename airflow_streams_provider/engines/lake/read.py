@@ -158,11 +158,8 @@ class LakeSource(SqlSource):
 
     def highest(self, read: Read) -> str | None:
         self._show_rows(read)
-        (column,) = read.columns
-        name = self.syntax.quote(column.name)
-        greatest = self.syntax.canonical_text(f"arg_max({name}, {self.syntax.ordered(name, column.type)})", column.type)
         with self.session.errors_about(read.table.name), reading_rows(read.table.name):
-            value = self.session.value(self.syntax.select(read, greatest))
+            value = self.session.value(self.syntax.highest_query(read))
         return None if value is None else str(value).removesuffix("+00")
 
     def values_left_out(self, read: Read, limit: int) -> list[tuple[str | None, ...]]:

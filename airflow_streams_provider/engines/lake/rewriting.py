@@ -1,9 +1,12 @@
 """Writes a table's files anew: with the changes of its log, with another definition, or just into fewer files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, filterfalse
 
 import pyarrow as pa
 
@@ -39,14 +42,13 @@ class Rewriter:
         if homeless := sum(rows for number, rows in logged.items() if number not in touched):
             numbers = ", ".join(map(str, touched)) or "-1"
             rows = logs.select(table.only(()), f"({FILE_NUMBER} IS NULL OR {FILE_NUMBER} NOT IN ({numbers}))")
-            new_files = self._write(table, rows, homeless, sorts=True)
+            new_files = self._write_sorted(table, rows, homeless)
         rows_left = {file.path: table.live_rows(file) - lost[at] + logged.get(at, 0) for at, file in touched.items()}
-        emptied = [file for file in touched.values() if not rows_left[file.path]]
-        table = table.exchanging(emptied, new_files)
-        for file in touched.values():
-            if rows_left[file.path]:
-                table = table.exchanging([file], self._rewrite(table.only([file]), rows_left[file.path]))
-        self._tables[name] = table
+        remaining = [file for file in touched.values() if rows_left[file.path]]
+        for file in filter(_is_oversized, remaining):
+            new_files += self._write_sorted(table, self._rows_of(table, [file]), rows_left[file.path])
+        new_files += self._rewrite_each(table, filterfalse(_is_oversized, remaining), rows_left)
+        self._tables[name] = table.exchanging(touched.values(), new_files)
         logs.drop(name)
 
     def rewrite(self, name: TableName, files: Sequence[DataFile]) -> None:
@@ -56,46 +58,59 @@ class Rewriter:
         rows = sum(map(table.live_rows, files))
         # The highest keys are the likeliest to change, and a change costs the rewriting of its file.
         apart = NEWEST_ROWS if table.schema.key and rows >= 4 * NEWEST_ROWS else 0
-        merged = self._rewrite(table.only(files), rows, last_rows_apart=apart)
+        merged = self._write_sorted(table, self._rows_of(table, files), rows, last_rows_apart=apart)
         self._tables[name] = table.exchanging(files, merged)
 
-    def _rewrite(self, part: TableFiles, expected_rows: int, last_rows_apart: int = 0) -> list[DataFile]:
-        numbers = ", ".join(str(self._number(part, file)) for file in part.files)
-        rows = self._matcher.logs.select(part, f"{FILE_NUMBER} IN ({numbers})")
-        # One file stays one, even if its values have grown a little. Then the order of its rows does not matter.
-        stays_one_file = len(part.files) == 1 and not _is_oversized(part.files[0])
-        return self._write(
-            part,
-            rows,
-            expected_rows,
-            sorts=not stays_one_file,
-            room=2 if stays_one_file else 1,
-            last_rows_apart=last_rows_apart,
-        )
+    def _rows_of(self, table: TableFiles, files: Sequence[DataFile]) -> str:
+        """Selects the rows that belong in these files, as they are now."""
+        numbers = ", ".join(str(self._number(table, file)) for file in files)
+        return self._matcher.logs.select(table.only(files), f"{FILE_NUMBER} IN ({numbers})")
 
-    def _write(
-        self, table: TableFiles, rows: str, expected_rows: int, *, sorts: bool, room: int = 1, last_rows_apart: int = 0
-    ) -> list[DataFile]:
-        layout = table.layout
+    def _rewrite_each(self, table: TableFiles, files: Iterable[DataFile], rows: Mapping[str, int]) -> list[DataFile]:
+        """One file stays one, even if its values have grown a little. So the order of its rows does not matter.
+
+        Each is read while the one before it is written.
+        """
+        written: list[Future[list[DataFile]]] = []
+        with ThreadPoolExecutor(1) as writer:
+            for file in files:
+                batches = self._session.with_enough_memory(partial(self._read_whole, table, file))
+                if written:
+                    written[-1].result()
+                work = partial(self._written, table.layout, batches, rows[file.path], room=2)
+                written.append(writer.submit(copy_context().run, work))
+        return [file for future in written for file in future.result()]
+
+    def _read_whole(self, table: TableFiles, file: DataFile) -> list[pa.RecordBatch]:
+        return list(self._batches(table, self._rows_of(table, [file])))
+
+    def _write_sorted(self, table: TableFiles, rows: str, expected: int, last_rows_apart: int = 0) -> list[DataFile]:
+        def write() -> list[DataFile]:
+            with closing(self._batches(table, rows, self._order(table.schema))) as batches:
+                if not last_rows_apart:
+                    return self._written(table.layout, batches, expected)
+                first, last = _cut(batches, expected - last_rows_apart)
+                files = self._written(table.layout, first, expected - last_rows_apart)
+                return files + self._written(table.layout, last, last_rows_apart)
+
+        return self._session.with_enough_memory(write)
+
+    def _batches(self, table: TableFiles, rows: str, order: str = "") -> Generator[pa.RecordBatch]:
+        """The selected rows in the Arrow types of the table's files."""
         selected = []
         for column, field in table.columns:
             name, native = self._sql.quote(column.name), sql_type(field.type)
             # DuckDB would give a UUID as text.
             selected.append(f"CAST({name} AS BLOB{native[4:]})" if native.startswith("UUID") else name)
-        query = f"SELECT {', '.join(selected)} FROM ({rows}) t{self._order(table.schema) if sorts else ''}"
+        query = f"SELECT {', '.join(selected)} FROM ({rows}) t{order}"
         with (
             self._session.errors_about(table.schema.name),
             closing(transport.arrow_batches(self._session, query)) as found,
         ):
-            batches = (_cast(batch, layout) for batch in found)
-            if not last_rows_apart:
-                return self._written(layout, batches, expected_rows, room)
-            first, last = _cut(batches, expected_rows - last_rows_apart)
-            files = self._written(layout, first, expected_rows - last_rows_apart)
-            return files + self._written(layout, last, last_rows_apart)
+            yield from (_cast(batch, table.layout) for batch in found)
 
     def _written(
-        self, layout: Layout, batches: Iterator[pa.RecordBatch], expected: int, room: int = 1
+        self, layout: Layout, batches: Iterable[pa.RecordBatch], expected: int, room: int = 1
     ) -> list[DataFile]:
         files = self._tables.write(layout, batches, self._session.check_cancelled, room)
         if (written := sum(file.rows for file in files)) != expected:
@@ -113,6 +128,9 @@ class Rewriter:
 
     def convert(self, step: p.Reshape, rows: p.Read, layout: Layout) -> list[DataFile]:
         """Writes these rows of the step's table into files of another layout, whose table is `step.after`."""
+        return self._session.with_enough_memory(partial(self._convert, step, rows, layout))
+
+    def _convert(self, step: p.Reshape, rows: p.Read, layout: Layout) -> list[DataFile]:
         pairs = carried_columns(step)
         expected = self._matcher.count(rows)
         if not pairs:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Final, TypeVar
 
 import duckdb
+import pyarrow as pa
 
 from ...core.errors import StreamError
 from ..frames.scratch import temporary_folder
@@ -15,6 +16,7 @@ from .numbered_files import NumberedFiles
 
 MEMORY_BYTES = 96 * 2**20
 _MOST_MEMORY_BYTES: Final = 6 * 2**30
+_VECTOR_ROWS: Final = 2048  # DuckDB handles so many at a time, however large they are
 _SETTINGS: Final = {"threads": 2, "preserve_insertion_order": False, "enable_external_file_cache": False}
 _WITHOUT_READ_AHEAD: Final = ("read_ahead_depth", "async_threads")  # DuckDB 2.0 would hold several files in memory
 _TEMPORARY: Final = (
@@ -42,6 +44,7 @@ class Scratch(DuckdbSession):
             connection = connect(folder, file_system=self.files, memory_limit=f"{MEMORY_BYTES}B", **_SETTINGS)
             super().__init__(connection, subject)
             stack.callback(super().close)
+            self._second_connection = stack.enter_context(connection.cursor())
             for (name,) in self.rows(f"SELECT name FROM duckdb_settings() WHERE name IN {_WITHOUT_READ_AHEAD}"):
                 self.run(f"SET {name} = 0")
             self._closing = stack.pop_all()
@@ -53,10 +56,7 @@ class Scratch(DuckdbSession):
         return self.with_enough_memory(partial(super().rows, sql))
 
     def with_enough_memory(self, work: Callable[[], _T]) -> _T:
-        """DuckDB handles 2,048 rows at a time, however large they are. So work that lacks memory runs again with more.
-
-        A try that fails must leave nothing behind.
-        """
+        """Work that lacks memory for its large rows runs again with more. A failed try must leave nothing behind."""
         while True:
             try:
                 return work()
@@ -75,8 +75,16 @@ class Scratch(DuckdbSession):
             self._may_repeat = True
 
     def allow_memory(self, size: int = _MOST_MEMORY_BYTES) -> None:
+        """It may be called while a statement runs."""
         self._memory_bytes = size
-        super().run(f"SET memory_limit = '{size}B'")
+        with self.translating_errors():
+            self._second_connection.execute(f"SET memory_limit = '{size}B'")
+
+    def make_room(self, batch: pa.RecordBatch, rows_so_far: int) -> None:
+        """Raises the limit ahead of a stream's rows, if they are too large for it."""
+        needed = 4 * min(rows_so_far, _VECTOR_ROWS) * batch.nbytes // max(batch.num_rows, 1)
+        if self._memory_bytes < min(needed, _MOST_MEMORY_BYTES):
+            self.allow_memory(min(2 * needed, _MOST_MEMORY_BYTES))
 
     def translate_error(self, error: Exception) -> StreamError:
         failure, self.files.failure = self.files.failure, None

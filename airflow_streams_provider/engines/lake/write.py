@@ -248,8 +248,10 @@ class LakeTarget:
         self._transaction.commit(changes)
 
     def rollback(self) -> None:
-        self._end(commits=False)
-        self._transaction.rollback()
+        try:
+            self._end(commits=False)
+        finally:
+            self._transaction.rollback()
 
     def _end(self, *, commits: bool) -> None:
         self._tables.end(commits=commits)
