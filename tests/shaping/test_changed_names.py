@@ -7,7 +7,7 @@ import pytest
 from airflow_streams_provider import PolicyError, Table
 from airflow_streams_provider.core.placements import renamed_in_target
 from tests.conformance.tables import make, refused
-from tests.support.databases import ANALYTIC
+from tests.support.databases import ANALYTIC, LAKES
 from tests.support.streams import run, stream, warnings
 
 from .replicas import ShapedReplica, cases, hashed
@@ -68,7 +68,8 @@ def test_a_history_goes_on_once_its_columns_are_renamed(new_db, engine, kind, mo
 
     go({})
     source.run("UPDATE t SET b = 11 WHERE id = 1")
-    with refused(target, "Rename 'a' to 'b' in the target"):
+    offers_rename = mode == "cdc" or engine not in LAKES  # a load offers a lake no remedy that takes SQL
+    with refused(target, "Rename 'a' to 'b' in the target" if offers_rename else "Go back to the earlier name"):
         go(moves)
     rename_in(target, STEPS[kind])
     go(moves)

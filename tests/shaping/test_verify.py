@@ -12,7 +12,7 @@ import pytest
 from airflow_streams_provider import ConfigError, Files, MismatchError, Table
 from airflow_streams_provider.transfer.verify import grouping
 from tests.cdc.replica import Replica
-from tests.support.databases import ANALYTIC
+from tests.support.databases import ANALYTIC, LAKES
 from tests.support.streams import REFRESH, UPSERT, run, stream
 from tests.verify.checks import differences, keys, verify
 from tests.verify.conftest import on_the_client, rows_read  # noqa: F401
@@ -118,6 +118,7 @@ def test_a_plain_value_is_found_in_rows_that_the_write_leaves_alone(source, targ
     assert_no_secret((str(raised.value), raised.value.verification))
 
 
+@pytest.mark.parametrize("target", [name for name in TARGETS if name not in LAKES], indirect=True)  # no defaults there
 def test_the_default_that_a_target_gives_an_excluded_column_is_no_leak(source, target):
     target.run(PEOPLE.replace("password varchar(20)", "password varchar(20) NOT NULL DEFAULT 'locked'"))
     run(source, target, **UPSERT, exclude_columns=["password"], verify_after=True)

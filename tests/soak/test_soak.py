@@ -20,8 +20,8 @@ from .trial import Trial
 pytestmark = pytest.mark.xdist_group("soak")
 
 
-# One of each fault, those that have found something, and a sharded history under CDC.
-_SHORT = [*range(10), 106, 268, 712, 10172]
+# One of each fault, those that have found something, a sharded history under CDC, and one for each analytic target.
+_SHORT = [*range(10), 106, 268, 712, 10172, 20017, 20033, 20036]
 _LONG = "0-1199,10000-10599,20000-20359,30000-30239"
 
 
