@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from ipaddress import IPv6Address
+from pathlib import Path
 from typing import Any, Final, NamedTuple
 from urllib.parse import quote
 
@@ -12,7 +13,6 @@ from .core.files import Files
 from .core.names import path_name
 from .core.places import Database
 from .core.schema import TableName
-from .engines.sql.connecting import database_file
 
 _SCHEMES: Final = {"postgresql": "postgres", "mariadb": "mysql"}
 
@@ -83,7 +83,8 @@ def _sqlite_namer(path: str) -> DatasetNamer:
 
 
 def _duckdb_namer(connection: Any, database: Database) -> DatasetNamer:
-    path = database_file(database, connection.extra_dejson.get("database") or connection.host, None)
+    in_fields = "/".join(filter(None, (connection.host, connection.schema)))
+    path = str(Path(database.database or connection.extra_dejson.get("database") or in_fields).expanduser().absolute())
 
     def dataset_of(table: TableName) -> Dataset:
         parts = table.schema or database.schema or "main", table.name

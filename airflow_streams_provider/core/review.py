@@ -59,7 +59,7 @@ class Review:
             yield "\nSteps"
         for step in self.steps:
             yield f"  {step['phase']:8} {step['does']}"
-            yield from (indent(f"{sql};", " " * 13) for sql in step["sql"])
+            yield from (indent(_terminated(sql), " " * 13) for sql in step["sql"])
         yield f"\n{self._verdict()}"
 
     def _verdict(self) -> str:
@@ -92,6 +92,11 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
         steps = [{"phase": str(s.phase), "does": activity(s), "sql": dialect.statements(s)} for s in plan.steps]
     title = f"Plan: {spec.source} -> {spec.target} ({policies(spec)})"
     return Review(title, tables, steps, general, plan.errors, plan.warnings, list(map(_as_data, plan.findings)))
+
+
+def _terminated(sql: str) -> str:
+    """A target that runs no SQL describes its steps in comments, which take no semicolon."""
+    return sql if all(line.startswith("--") for line in sql.splitlines()) else f"{sql};"
 
 
 def _column_as_data(pair: ColumnPair) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from .outcomes import (
     warned,
 )
 from .support import ANALYTIC, LAKES, plan
-from .tables import DATED, ITEMS, KEYLESS, filled, table, trigger
+from .tables import DATED, ITEMS, KEYLESS, filled, table, trigger, with_column
 
 on_each_target = pytest.mark.parametrize("engine", ANALYTIC)
 on_each_lake = pytest.mark.parametrize("engine", LAKES)
@@ -87,6 +87,13 @@ def test_a_whole_database_gets_one_warning_for_its_constraints(engine):
     made = plan([table(f"t{number}", columns, triggers=(trigger(),)) for number in range(16)], [], engine)
     (warning,) = accepted(made).warnings
     assert warning.endswith("Not copied: 16 unique constraints, 16 foreign keys, 16 checks, 16 triggers.")
+
+
+@on_each_target
+def test_on_update_clauses_are_counted_in_that_warning(engine):
+    source = table("t", f"{ITEMS}, at datetime", engine="mariadb")
+    (warning,) = plan([with_column(source, "at", clause="ON UPDATE CURRENT_TIMESTAMP")], [], engine).warnings
+    assert warning.endswith("Not copied: 1 ON UPDATE clause.")
 
 
 @on_each_lake

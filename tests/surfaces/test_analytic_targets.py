@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from datetime import datetime
 from pathlib import Path
 from uuid import uuid4
@@ -96,6 +97,7 @@ def test_the_command_line_copies_verifies_and_shows_the_status(engine, command, 
     target = new_db(engine)
     plan = json.loads(command("copy", "shop", *in_shell(target), "--plan", "--json").out)
     assert plan["warnings"] == ["This target's tables get only their columns and their key. Not copied: 1 foreign key."]
+    assert not re.search(r"^ *--.*;$", command("copy", "shop", *in_shell(target), "--plan").out, re.MULTILINE)
     assert target.tables() == []
 
     done = command("copy", "shop", *in_shell(target), "--verify")

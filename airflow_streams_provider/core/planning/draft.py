@@ -56,7 +56,9 @@ def _with_only_its_key(job: TableJob, findings: list[Finding]) -> TableSchema:
     bare = replace(source, indexes=copied, checks=(), triggers=(), left_behind=())
     table = _Projection(replace(job, source=bare), findings).table()
     candidates = sorted((index for index in table.indexes if index.is_key), key=lambda index: not index.primary)
-    return replace(table, indexes=tuple(index for index in candidates if index.columns == table.key)[:1])
+    key = tuple(index for index in candidates if index.columns == table.key)[:1]
+    columns = (replace(column, clause="") if "ON UPDATE" in column.clause else column for column in table.columns)
+    return replace(table, columns=tuple(columns), indexes=key)
 
 
 class _Projection:

@@ -15,6 +15,7 @@ from .write import DuckdbTarget
 def openers(connection: ConnectionData, make_hook: MakeHook) -> Openers:
     path = _path(connection)
     extra = connection.extra
+    make_hook(connection)  # which names a missing extra before any file is created
 
     def connect(*, read_only: bool, settings: Mapping[str, Any]) -> Any:
         hook = make_hook(connection, database=path, read_only=read_only, settings=dict(settings))

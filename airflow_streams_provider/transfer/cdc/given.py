@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from ...core import plan as p
 from ...core.compare import lacking_indexes
-from ...core.dialect import Storage
 from ...core.errors import ConfigError
 from ...core.job import Job
 from ...core.listing import Listing, Relation
@@ -75,7 +74,7 @@ def apply_given(job: Job, given: Any, target: ReplicaTarget, progress: Progress)
     steps = [step for step in plan.steps if step.phase is Phase.CREATE]
     if planned.is_new and not steps:  # the plan would fill a staging table and swap it in, which takes a source
         steps = [p.Create(Phase.CREATE, (planned.target,))]
-    can_add_keys = target.dialect.capabilities.storage is Storage.TRANSACTIONS
+    can_add_keys = target.dialect.capabilities.has_constraints
     if can_add_keys and planned.built and (keys := lacking_indexes(planned.target, planned.built)):
         steps.append(p.AddConstraints(Phase.CREATE, planned.target, keys))  # changes are matched by them
     mover = _GivenChanges(

@@ -33,7 +33,7 @@ def refuse_idle_options(task: Task, tables: Sequence[TableJob], can: Capabilitie
 
 def left_out(new_tables: Sequence[TableJob]) -> Iterator[Finding]:
     """One warning for all that the copies lack, on a target that only records keys."""
-    lacking = {"unique constraint": 0, "foreign key": 0, "check": 0, "trigger": 0}
+    lacking = {"unique constraint": 0, "foreign key": 0, "check": 0, "trigger": 0, "ON UPDATE clause": 0}
     for table in new_tables:
         source = table.source
         lacking["unique constraint"] += sum(
@@ -42,6 +42,7 @@ def left_out(new_tables: Sequence[TableJob]) -> Iterator[Finding]:
         lacking["foreign key"] += len(source.foreign_keys) if table.copies_foreign_keys else 0
         lacking["check"] += len(source.checks)
         lacking["trigger"] += len(source.triggers)
+        lacking["ON UPDATE clause"] += sum("ON UPDATE" in column.clause for column in table.copied.columns)
     if parts := [counted(number, noun) for noun, number in lacking.items() if number]:
         problem = f"This target's tables get only their columns and their key. Not copied: {', '.join(parts)}."
         yield warning("not_copied", None, problem)
