@@ -53,7 +53,9 @@ def test_generated_files_are_judged_as_their_rows_would_be(native):
         file = DataFile("part-0.parquet", len(values), 1, partition, {"c": statistics})
         start, end = sorted([value(chance), value(chance)])
         cases = {
-            Read(TABLE, range=Range(column, str(start), str(end))): [v is not None and start <= v < end for v in values],
+            Read(TABLE, range=Range(column, str(start), str(end))): [
+                v is not None and start <= v < end for v in values
+            ],
             Read(TABLE, equal=((column, str(start)),)): [v == start for v in values],
             Read(TABLE, equal=((column, None),)): [v is None for v in values],
         }

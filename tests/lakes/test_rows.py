@@ -130,7 +130,10 @@ def test_a_new_key_under_soft_delete_archives_the_old_rows(new_db, lake):
     replica.start(soft_delete="gone", schema_policy="evolve")
     replica.run("DELETE FROM items WHERE id = 2")
 
-    replica.run("UPDATE items SET name = 'three' WHERE id = 3", "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (name)")
+    replica.run(
+        "UPDATE items SET name = 'three' WHERE id = 3",
+        "ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (name)",
+    )
 
     (archive,) = (name for name in lake.tables() if name != "items")
     assert lake.rows(f"SELECT id, gone IS NULL FROM {archive} ORDER BY id") == [(1, True), (2, False), (3, True)]

@@ -28,7 +28,6 @@ from .scratch import Scratch
 from .table_files import TableFiles
 from .types import LakeTypes
 
-
 _QUERY_MEMORY_BYTES: Final = 2**29  # beyond this, a user's query spills to disk
 
 
