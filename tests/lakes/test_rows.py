@@ -4,6 +4,7 @@ import os
 import random
 import tempfile
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -49,7 +50,7 @@ def scanned(monkeypatch):
     paths, select = set(), Scanner.select
 
     def noting(scanner, table):
-        paths.update(os.path.basename(file.path) for file in table.files)
+        paths.update(Path(file.path).name for file in table.files)
         return select(scanner, table)
 
     monkeypatch.setattr(Scanner, "select", noting)
@@ -59,7 +60,7 @@ def scanned(monkeypatch):
 def ids_by_file(lake, table="t"):
     loaded = lake.table(table)
     paths = loaded.file_uris() if lake.engine == "delta" else [t.file.file_path for t in loaded.scan().plan_files()]
-    files = {os.path.basename(path): pq.ParquetFile(path.removeprefix("file://")) for path in paths}
+    files = {Path(path).name: pq.ParquetFile(path.removeprefix("file://")) for path in paths}
     return {name: sorted(file.read(["id"])["id"].to_pylist()) for name, file in files.items()}
 
 

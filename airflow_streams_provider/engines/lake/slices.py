@@ -34,8 +34,8 @@ def slices(pruner: Pruner, files: Sequence[DataFile], column: Column, staged: Se
         rows += file.rows
     found, staged_reads = [], 0
     for start, end in pairwise([None, *cuts, None]):
-        keys = Range(column, *(None if value is None else pruner.text(value, column) for value in (start, end)))
-        found.append(Slice(keys, [file for file, of in bounds if of.overlaps_up_to(start, end)]))
+        first, after = (None if value is None else pruner.text(value, column) for value in (start, end))
+        found.append(Slice(Range(column, first, after), [file for file, of in bounds if of.overlaps_up_to(start, end)]))
         staged_reads += sum(of.overlaps_up_to(start, end) for of in staged)
     reads = sum(file.rows for part in found for file in part.files)
     is_clustered = reads <= _MOST_READS * sum(file.rows for file in files)

@@ -24,8 +24,11 @@ from .session import Session
 class ChangeTarget(Protocol):
     """The part of `SqlTarget` that the writer uses. The contracts are given there."""
 
-    session: Session
-    dialect: SqlDialect
+    @property
+    def session(self) -> Session: ...
+
+    @property
+    def dialect(self) -> SqlDialect: ...
 
     @property
     def key_actions(self) -> KeyActions: ...

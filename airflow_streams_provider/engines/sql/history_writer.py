@@ -18,8 +18,11 @@ from .session import Session
 class HistoryTarget(Protocol):
     """The part of `SqlTarget` that the writer uses. The contracts are given there."""
 
-    session: Session
-    dialect: SqlDialect
+    @property
+    def session(self) -> Session: ...
+
+    @property
+    def dialect(self) -> SqlDialect: ...
 
     def create_temporary_table(self, load: Load) -> None: ...
 

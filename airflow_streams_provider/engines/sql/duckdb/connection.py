@@ -6,7 +6,7 @@ import duckdb
 
 
 def connect(folder: str = "", *, file_system: Any = None, **settings: Any) -> Any:
-    """An in-memory database that never downloads anything, and may touch `folder` and an fsspec `file_system` and nothing else."""
+    """An in-memory database that never downloads anything. It may touch only `folder` and an fsspec `file_system`."""
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(config={**offline, "python_enable_replacements": False, **settings})
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
