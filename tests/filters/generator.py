@@ -37,7 +37,12 @@ COMMON = [
     Sample("integer", WHOLE, "number", dict.fromkeys(("postgres", "mariadb", "sqlite", "duckdb"), "text")),
     Sample("double precision", FLOATS, "number"),
     Sample("date", DAYS, "time"),
-    Sample("date", DAYS, "time", {"postgres": "timestamp", "mariadb": "datetime", "sqlite": "DATETIME", "duckdb": "timestamp_s"}),
+    Sample(
+        "date",
+        DAYS,
+        "time",
+        {"postgres": "timestamp", "mariadb": "datetime", "sqlite": "DATETIME", "duckdb": "timestamp_s"},
+    ),
 ]
 MYSQL = [
     *COMMON,

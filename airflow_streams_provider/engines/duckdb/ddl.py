@@ -132,7 +132,9 @@ class DuckdbDialect(FileSyntax, DuckdbSql):
         """Selects the key of a row whose new value in this column only equals the old one, if there is one."""
         name = self.quote(column.name)
         where = f"t.{name} = s.{name} AND {self.differs([column])} AND {self.needs_update(load)}"
-        return self.limited(f"SELECT {self.names(load.key, 's')} FROM {self.staged_joined_to_target(load)} WHERE {where}", 1)
+        return self.limited(
+            f"SELECT {self.names(load.key, 's')} FROM {self.staged_joined_to_target(load)} WHERE {where}", 1
+        )
 
     def add_constraints(self, step: p.AddConstraints) -> list[str]:
         """A design has nothing but its recorded key."""
