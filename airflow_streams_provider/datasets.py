@@ -10,7 +10,7 @@ from urllib.parse import quote
 from .connections import find_connection, locator, sqlite_path
 from .connections.registry import BY_TYPE
 from .core.files import Files
-from .core.names import path_name
+from .core.names import delta_folder, path_name
 from .core.places import Database
 from .core.schema import TableName
 
@@ -37,7 +37,8 @@ def dataset_namer(place: Database | Files) -> DatasetNamer:
     origin, path = _origin_and_path(place)
     if place.is_one_file:
         return lambda _: _file_dataset(origin, path)
-    return lambda table: _file_dataset(origin, f"{path.rstrip('/')}/{path_name(table.name)}")
+    folder = delta_folder if place.is_delta else path_name
+    return lambda table: _file_dataset(origin, f"{path.rstrip('/')}/{folder(table.name)}")
 
 
 def dataset_of_path(files: Files) -> Dataset:

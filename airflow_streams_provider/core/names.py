@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Final
+from urllib.parse import unquote
 
 from .schema import TableName
 
@@ -35,6 +36,17 @@ def path_name(text: str) -> str:
     if len(name.encode()) <= _LONGEST:
         return name
     return f"{cut(name, _LONGEST - 17).partition('%')[0]}~{digest(text)}"
+
+
+def delta_folder(table: str) -> str:
+    """As `path_name`, but with ~ for %. Delta's readers take a path for a URL, and many decode it once too often."""
+    return path_name(table).replace("%", "~")
+
+
+def delta_table(folder: str) -> str:
+    """The table whose folder this is. One that another program named is its table's name as it stands."""
+    name = unquote(folder.replace("~", "%"))
+    return name if delta_folder(name) == folder else folder
 
 
 def staging_prefix(table: TableName, own_prefix: str = OWN_PREFIX) -> str:

@@ -287,7 +287,7 @@ def test_rows_that_a_vector_deletes_are_known_and_their_file_can_be_removed(cata
 
 def test_a_target_that_is_itself_a_table_is_refused(tmp_path):
     write_deltalake(tmp_path / "t", pa.table({"a": [1]}))
-    with pytest.raises(ConfigError, match=f"Set the path to {tmp_path}, and the table's target to 't'"):
+    with pytest.raises(ConfigError, match=f"Set the path to {tmp_path}, and the table's target_name to 't'"):
         DeltaCatalog.for_writing(locator(Files(tmp_path / "t", format="delta"))())
 
 

@@ -210,6 +210,7 @@ CHANGES = {  # by table. Each run makes them all.
 }
 
 
+@pytest.mark.timeout(3600 if SOAK else 300)
 def test_many_small_cdc_runs_leave_the_tables_bounded(lake, new_db, monkeypatch):
     """Two shards take turns, and all runs fall within the retention."""
     runs, most_versions = (int(os.environ.get("STREAMS_RUNS", 1000)), 500) if SOAK else (10, 4)
@@ -219,7 +220,11 @@ def test_many_small_cdc_runs_leave_the_tables_bounded(lake, new_db, monkeypatch)
         monkeypatch.setattr("airflow_streams_provider.engines.lake.iceberg.expiry.MOST_SNAPSHOTS", most_versions)
     elif lake.engine == "iceberg":
         most_versions = 100
-    special = {"partitioned": {"partition_by": "day(sold)"}, "keyless": {"write_mode": "append"}, "versioned": {"write_mode": "history"}}
+    special = {
+        "partitioned": {"partition_by": "day(sold)"},
+        "keyless": {"write_mode": "append"},
+        "versioned": {"write_mode": "history"},
+    }
     tables = [Table(name, **special.get(name, {})) for name in changes]
     sources = [new_db("postgres"), new_db("postgres")]
     for source in sources:

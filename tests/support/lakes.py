@@ -213,10 +213,11 @@ class DeltaDb(LakeDb):
         self.path.mkdir()
 
     def _folders(self):
-        return {unquote(log.parents[1].name): log.parents[1] for log in self.path.glob("*/_delta_log/*.json")}
+        folders = {log.parents[1] for log in self.path.glob("*/_delta_log/*.json")}
+        return {unquote(folder.name.replace("~", "%")): folder for folder in folders}
 
     def folder(self, table):
-        return self._folders().get(table) or self.path / quote(table, safe="")
+        return self._folders().get(table) or self.path / quote(table, safe="").replace("%", "~")
 
     def table(self, name):
         """deltalake's own object."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ....core.errors import ConfigError
 from ....core.listing import Naming
-from ....core.names import path_name
+from ....core.names import delta_folder, delta_table
 from ....core.schema import TableName, TableSchema
 from ...frames.source import table_name
 from ...storage.location import Location, reaching
@@ -26,6 +26,7 @@ from .table import DeltaVersion
 from .types import DeltaTypes
 
 MOST_VERSIONS = 500  # that the log of a table of ours keeps, unless delta.logRetentionDuration is set
+_LONGEST_FOLDER: Final = 255  # bytes
 _CHECKPOINT_INTERVAL: Final = 10
 _LOG_RETENTION: Final = timedelta(days=30)  # Delta's default
 _logger: Final = logging.getLogger(__name__)
@@ -42,7 +43,8 @@ class DeltaCatalog:
         self.protected = location.protected
         self._location = location
         self._root = Store(location.fs, location.path)
-        self._folders: dict[TableName, str] = {}  # of the tables whose folders are not named as we would name them
+        self._folders: dict[TableName, str] = {}
+        self._only_table: TableName | None = None  # if the path is its folder
         self._is_target = False
         self._is_fenced = False
 
@@ -63,7 +65,7 @@ class DeltaCatalog:
                 parent, name = posixpath.split(catalog.identity())
                 raise ConfigError(
                     f"{catalog.identity()} is a Delta table, and a target is a folder of tables. "
-                    f"Set the path to {parent}, and the table's target to {unquote(name)!r}."
+                    f"Set the path to {parent}, and the table's target_name to {delta_table(name)!r}."
                 )
         return catalog
 
@@ -77,8 +79,9 @@ class DeltaCatalog:
                 if len(names) > 1:
                     raise ConfigError(f"{location.files} is one table, and tables names {len(names)}. Give one name.")
                 is_named = bool(names) and not set(names[0]) & set("*?")
-                own_name = TableName("", unquote(posixpath.basename(location.path)))
-                catalog._folders[table_name(names[0]) if is_named else own_name] = location.path
+                own_name = TableName("", delta_table(posixpath.basename(location.path)))
+                catalog._only_table = table_name(names[0]) if is_named else own_name
+                catalog._folders[catalog._only_table] = location.path
         return catalog
 
     def identity(self) -> str:
@@ -88,20 +91,20 @@ class DeltaCatalog:
         return Naming("", keeps_schemas=False, fit=str, fold=str.casefold)  # some disks ignore case
 
     def tables(self) -> list[TableName]:
-        if self._location.path in self._folders.values():
-            return list(self._folders)
+        if self._only_table:
+            return [self._only_table]
         with self._reaching():
             folders = [name for name, kind in self._root.children("").items() if kind != "file"]
             tables = [name for name in folders if Log(self._root.within(name), name).latest is not None]
-        self._folders |= {TableName("", unquote(name)): self._root.full(name) for name in tables}
-        return [TableName("", unquote(name)) for name in sorted(tables)]
+        self._folders |= {TableName("", delta_table(name)): self._root.full(name) for name in tables}
+        return [TableName("", delta_table(name)) for name in sorted(tables)]
 
     def load(self, name: TableName) -> DeltaVersion | None:
+        if self._only_table not in (None, name):
+            return None
         with self._reaching(name):
             if self._is_target:
-                self._root.confine(path_name(name.name))
-            if self._location.path in self._folders.values() and name not in self._folders:
-                return None
+                self._root.confine(self._folder(name))
             log = self._log(name)
             if log.latest is None:
                 return None
@@ -114,7 +117,7 @@ class DeltaCatalog:
             if store.kind("") == "file" and store.has_folders:
                 return "plain file"
             # A writer that was killed before the first commit leaves its data files and hidden ones.
-            folder = path_name(name.name)
+            folder = delta_folder(name.name)
             is_foreign = any(
                 not path.removeprefix(f"{folder}/").startswith(("_", "."))
                 and not posixpath.basename(path).startswith(OWN_FILE_PREFIX)
@@ -210,7 +213,15 @@ class DeltaCatalog:
         return needed
 
     def _folder(self, name: TableName) -> str:
-        return self._folders.get(name) or self._root.full(path_name(name.name))
+        """Ours, unless another program has made the table in a folder that has its name as it stands."""
+        if name not in self._folders:
+            folder, plain = delta_folder(name.name), name.name
+            may_be_plain = plain != folder and posixpath.basename(plain) == plain and not plain.startswith(".")
+            fits_a_path = "\0" not in plain and len(plain.encode()) <= _LONGEST_FOLDER
+            if may_be_plain and fits_a_path and self._root.kind(f"{plain}/{LOG}") and not self._root.kind(folder):
+                folder = plain
+            self._folders[name] = self._root.full(folder)
+        return self._folders[name]
 
     def _store(self, name: TableName) -> Store:
         return Store(self._location.fs, self._folder(name))
@@ -219,4 +230,6 @@ class DeltaCatalog:
         return Log(self._store(name), self._location.shown(self._folder(name)))
 
     def _reaching(self, name: TableName | None = None) -> AbstractContextManager[None]:
-        return reaching(self._location.shown(self._folder(name)) if name else self.identity())
+        return reaching(
+            f"{self.identity()}/{delta_folder(name.name)}" if name and not self._only_table else self.identity()
+        )
