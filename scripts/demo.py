@@ -62,7 +62,7 @@ def run_dag(title: str, dag_id: str, *, succeeds: bool = True) -> None:
             for line in lines
             if " rows read" in line
         ]
-        shown = [line for line in shown if line.startswith(("customers", "orders"))]
+        shown = [line for line in shown if line.removeprefix("main.").startswith(("customers", "orders"))]
     else:
         shown = [f"Refused: {line[2:]}" for line in lines if line.startswith("- ") and "fail_if_exists" in line]
     print("\n".join(f"   {line}" for line in dict.fromkeys(shown)))

@@ -59,7 +59,7 @@ class Review:
             yield "\nSteps"
         for step in self.steps:
             yield f"  {step['phase']:8} {step['does']}"
-            yield from (indent(_terminated(sql), " " * 13) for sql in step["sql"])
+            yield from (indent(terminated(sql), " " * 13) for sql in step["sql"])
         yield f"\n{self._verdict()}"
 
     def _verdict(self) -> str:
@@ -94,7 +94,7 @@ def review(spec: StreamSpec, plan: p.Plan, dialect: Dialect) -> Review:
     return Review(title, tables, steps, general, plan.errors, plan.warnings, list(map(_as_data, plan.findings)))
 
 
-def _terminated(sql: str) -> str:
+def terminated(sql: str) -> str:
     """A target that runs no SQL describes its steps in comments, which take no semicolon."""
     return sql if all(line.startswith("--") for line in sql.splitlines()) else f"{sql};"
 

@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from ..core.plan import TablePlan
-from ..core.review import policies
+from ..core.review import policies, terminated
 from ..core.wording import counted
 from ..transfer.report import changes_of, size, standing, summary
 from . import CONTENT_SECURITY_POLICY
@@ -130,6 +130,6 @@ def _steps(outcome: Outcome) -> Iterator[dict[str, Any]]:
     for step in outcome.review.steps:
         room -= sum(map(len, step["sql"]))
         if room > 0:
-            yield step | {"cut": False}
+            yield step | {"sql": list(map(terminated, step["sql"])), "cut": False}
         else:
             yield step | {"sql": [], "cut": bool(step["sql"])}

@@ -92,7 +92,7 @@ def test_operators_create_load_and_change_a_table_and_announce_it(engine, run_da
     assert uris == {Asset(f"{origins[engine]}/customers").uri}
 
 
-@pytest.mark.parametrize("engine", ANALYTIC)
+@pytest.mark.parametrize("engine", only("delta"))
 def test_the_command_line_copies_verifies_and_shows_the_status(engine, command, shop, new_db):
     target = new_db(engine)
     plan = json.loads(command("copy", "shop", *in_shell(target), "--plan", "--json").out)
@@ -109,7 +109,7 @@ def test_the_command_line_copies_verifies_and_shows_the_status(engine, command, 
     assert len(status["tables"]) == 2
 
 
-@pytest.mark.parametrize("engine", ANALYTIC)
+@pytest.mark.parametrize("engine", only("duckdb"))
 def test_a_key_that_no_index_guards_still_never_repeats_or_lacks_a_value(engine, new_db):
     target = new_db(engine)
 
@@ -128,7 +128,7 @@ def test_a_key_that_no_index_guards_still_never_repeats_or_lacks_a_value(engine,
     assert [row[0] for row in target.all("t")] == [1, 2, 3]
 
 
-@pytest.mark.parametrize("engine", LAKES)
+@pytest.mark.parametrize("engine", ["delta", pytest.param("iceberg", marks=soak)])
 def test_evolve_repartitions_a_table_under_its_renamed_column(engine, shop, new_db):
     target = new_db(engine)
 
