@@ -13,7 +13,7 @@ def test_a_table_of_ours_records_its_key_without_an_index(shop, duck):
     run(shop, duck)
     assert not duck.indexes("items")
     duck.run("ALTER TABLE items RENAME TO Moved")
-    with pytest.raises(DataError, match="key id=[12] already"):
+    with pytest.raises(DataError, match=r"key id=[12] already"):
         run(shop, duck, tables=[Table("items", target_name="moved")], write_mode="append", **KEEP)
     assert duck.all("Moved") == ROWS
 
@@ -31,7 +31,7 @@ def test_unique_values_may_be_swapped_and_a_true_duplicate_undoes_the_write(shop
     assert duck.all("items") == ROWS
     run(shop, duck, **REFRESH)
     shop.run("UPDATE items SET name = 'new' WHERE id = 1", "INSERT INTO items VALUES (3, 'two')")
-    with pytest.raises(DataError, match="items: .*name: two"):
+    with pytest.raises(DataError, match=r"items: .*name: two"):
         run(shop, duck, **UPSERT)
     assert duck.all("items") == ROWS
 
@@ -65,7 +65,7 @@ def test_foreign_keys_are_obeyed_and_what_duckdb_cannot_do_is_explained(shop, du
     shop.run("UPDATE items SET name = 'second' WHERE id = 2")
     run(shop, duck, verify_after=True, **UPSERT)
     before = duck.contents()
-    with pytest.raises(DataError, match="when the transaction began.*without its foreign key"):
+    with pytest.raises(DataError, match=r"when the transaction began.*without its foreign key"):
         run(shop, duck, **REFRESH)
     with pytest.raises(PolicyError, match="notes"):
         run(shop, duck, tables=["items"], **RECREATE)
@@ -96,7 +96,7 @@ def test_evolve_widens_and_adds_and_leaves_an_indexed_table_as_it_was(duck, othe
     assert duck.columns("t") == other.columns("t")
     duck.run("CREATE INDEX by_n ON t (n)")
     other.run("ALTER TABLE t ALTER d TYPE decimal(30,4)")
-    with pytest.raises(PolicyError, match="depend on it.*Drop its indexes"):
+    with pytest.raises(PolicyError, match=r"depend on it.*Drop its indexes"):
         run(other, duck, schema_policy="evolve", write_mode="upsert")
 
 

@@ -84,7 +84,7 @@ def test_structs_maps_and_nested_lists_are_copied_as_json(duck, other):
     assert "is copied as JSON" in warnings(run(other, duck, verify_after=True))
     assert duck.all("t") == [tuple(NESTED.values())]
     duck.run("DELETE FROM t", "ALTER TABLE t ALTER c2 TYPE INTEGER[][]")
-    with pytest.raises(PolicyError, match="column 'c2' is INTEGER.*Make it JSON"):
+    with pytest.raises(PolicyError, match=r"column 'c2' is INTEGER.*Make it JSON"):
         run(other, duck, **KEEP)
 
 
@@ -98,7 +98,7 @@ def test_structs_maps_and_nested_lists_are_copied_as_json(duck, other):
 )
 def test_nanoseconds_are_refused_and_not_cut(duck, other, value):
     other.run(f"CREATE TABLE t AS SELECT {value} AS moment")
-    with pytest.raises(DataError, match="column 'moment'.*would be rounded"):
+    with pytest.raises(DataError, match=r"column 'moment'.*would be rounded"):
         run(other, duck)
     assert not duck.tables()
 
@@ -169,12 +169,12 @@ def test_an_upsert_sees_what_equality_overlooks(duck, other):
 
 def test_an_update_that_duckdb_would_skip_is_refused(duck, other):
     fill(duck, {"DOUBLE": ["0"]}).run("CREATE TABLE child (t integer REFERENCES t (id))")
-    with pytest.raises(DataError, match="column 'c0'.*0.0 to -0.0"):
+    with pytest.raises(DataError, match=r"column 'c0'.*0.0 to -0.0"):
         run(fill(other, {"DOUBLE": ["'-0.0'"]}), duck, **UPSERT)
 
 
 def test_columns_that_differ_only_in_case_are_refused(duck, other):
-    with pytest.raises(PolicyError, match="(?i)named 'a'"):
+    with pytest.raises(PolicyError, match=r"(?i)named 'a'"):
         run([{"a": 1, "A": 2}], duck, tables=["t"])
     with pytest.raises(PolicyError, match="'a'"):
         run(other, duck, tables=[Table("t", query='SELECT 1 AS a, 2 AS "A"')])
@@ -215,7 +215,7 @@ def test_defaults_are_copied_and_then_found_equal(duck, other):
 @pytest.mark.skipif(not os.environ.get("STREAMS_SOAK"), reason="moves hundreds of megabytes")
 @pytest.mark.parametrize(
     ("columns", "rows"),
-    [("repeat(md5(range::text), 2000000) AS v", 3), (", ".join(f"range + {n} AS c{n}" for n in range(1000)), 5000)],
+    [("repeat(md5(range::text), IF(range < 300000, 1, 2000000)) AS v", 300_003), (", ".join(f"range + {n} AS c{n}" for n in range(1000)), 5000)],
     ids=["large values", "many columns"],
 )
 def test_the_default_memory_limit_leaves_room_for_wide_rows(duck, other, columns, rows):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from ...core import plan as p
+from ...core.cdc.constraints import constraints_of
 from ...core.dialect import Capabilities
 from ...core.schema import Column, TableName, TableSchema
 from ...core.state import ServerFacts, TargetState
@@ -84,7 +85,7 @@ class DuckdbDialect(FileSyntax, DuckdbSql):
     def reshape(self, step: p.Reshape) -> list[str]:
         """DuckDB can't drop a constraint. One that stays follows its columns through a rename by itself."""
         before, after = (
-            {constraint.name for constraint in (*table.indexes, *table.checks, *table.foreign_keys)}
+            {constraint.name for constraint in constraints_of(table)}
             for table in (step.before, step.after)
         )
         staying = (before & after) | {""}

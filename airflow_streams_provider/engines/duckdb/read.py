@@ -16,6 +16,7 @@ from ...core.table_request import TableRequest
 from ...core.types import Kind
 from ..base import Target
 from ..sql.duckdb import transport
+from ..sql.duckdb.session import OutOfMemory
 from ..sql.session import Endpoint
 from ..sql.source import SqlSource
 from .catalog import Catalog, fold
@@ -82,5 +83,26 @@ class DuckdbSource(SqlSource):
         return value and str(value).removesuffix("+00")
 
     def read(self, read: Read) -> Iterator[pa.RecordBatch]:
+        """If large values need more than our memory limit, it reads again without that, and skips what it gave."""
+        given = 0
         with self.session.reading():
-            yield from transport.read(self.session, self.syntax, read)
+            try:
+                for batch in transport.read(self.session, self.syntax, read):
+                    given += batch.num_rows
+                    yield batch
+            except OutOfMemory:
+                if not self.session.access.limits_memory or (given and not self._has_fixed_order(read)):
+                    raise
+            else:
+                return
+            self.session.rows("ROLLBACK; BEGIN TRANSACTION READ ONLY")  # the file is still held, so no row has changed
+            self.session.lift_memory_limit()
+            for batch in transport.read(self.session, self.syntax, read):
+                if given < batch.num_rows:
+                    yield batch.slice(given)
+                given = max(given - batch.num_rows, 0)
+
+    def _has_fixed_order(self, read: Read) -> bool:
+        is_table = read.table.estimated_rows is not None  # a view has none
+        keeps_order = "preserve_insertion_order" not in self.session.access.given
+        return is_table and keeps_order and not (read.query or read.where)

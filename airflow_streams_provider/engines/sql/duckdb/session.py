@@ -16,6 +16,10 @@ _NO_ENDPOINT: Final = Endpoint(Database("duckdb"), duckdb.connect)
 _BAD_VALUES: Final = (duckdb.IntegrityError, duckdb.DataError, duckdb.InvalidInputException)
 
 
+class OutOfMemory(StreamError):
+    """DuckDB needed more than its memory limit for something that it can't spill."""
+
+
 def reason(error: Exception) -> str:
     """DuckDB's message as one sentence, without its excerpt of the statement."""
     return " ".join(re.split(r"\n+LINE \d+:", str(error))[0].split()).rstrip(".")
@@ -54,9 +58,9 @@ class DuckdbSession(Session):
         message = f"{self.subject}: {reason(error)}."
         if self.cancelled or isinstance(error, duckdb.InterruptException):
             return StreamError("The run was stopped.")
-        if isinstance(error, duckdb.OutOfMemoryException):
+        if reason(error).startswith("Out of Memory"):  # by its words, since it may come through Arrow
             cause = reason(error).partition(" Possible solutions")[0]
-            return StreamError(f"{self.subject}: {cause}. {self.memory_advice}")
+            return OutOfMemory(f"{self.subject}: {cause}. {self.memory_advice}")
         if "read-only mode" in message or isinstance(error, duckdb.PermissionException):
             return PolicyError(message)
         if isinstance(error, _BAD_VALUES) or "constraint violat" in message:  # a commit checks constraints too

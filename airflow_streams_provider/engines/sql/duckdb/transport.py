@@ -44,7 +44,8 @@ def insert(
             raise
 
     def consume(received: Iterator[pa.RecordBatch]) -> int:
-        reader = pa.RecordBatchReader.from_batches(pa.schema(zip(positions, schema.types)), stored(received))
+        by_position = pa.schema(zip(positions, schema.types, strict=True))
+        reader = pa.RecordBatchReader.from_batches(by_position, stored(received))
         with session.translating_errors():
             # As a bare stream. DuckDB would scan a reader through pyarrow.dataset, which reads far ahead.
             session.connection.register("_streams_batches", reader.__arrow_c_stream__())
