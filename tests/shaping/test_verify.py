@@ -357,7 +357,7 @@ def test_the_write_and_the_verification_hash_each_type_alike(new_db, engine):
 
 def test_a_file_is_hashed_and_renamed_as_in_its_load(target, tmp_path):
     (tmp_path / "t.csv").write_text("Id,zipCode,netTotal,bornOn\n1,007,1.50,2001-02-03\n2,12,3,\n")
-    tables = [Table("t", primary_key="Id", types={"netTotal": "varchar(9)"})]
+    tables = [Table("t", primary_key="Id", types={"netTotal": "string" if target.engine in LAKES else "varchar(9)"})]
     options = {**REFRESH, **SHAPED, "mask": {"zip*": "hash", "born*": "hash"}, "exclude_columns": None}
     for _ in range(2):  # the second time, the target's types are known, and a guard counts the file's rows
         run(Files(tmp_path / "t.csv"), target, tables=tables, **options, verify_after=True)
