@@ -75,7 +75,7 @@ def test_a_history_goes_on_once_its_columns_are_renamed(new_db, engine, kind, mo
     go(moves)
     go(moves)
     assert sorted(target.rows(f"SELECT id, b, {moves['b']} FROM t")) == [(1, 1, 10), (1, 1, 11), (2, 2, 20)]
-    with refused(target, "Rename 'b' to 'a' in the target"):
+    with refused(target, "Rename 'b' to 'a' in the target" if offers_rename else "Go back to the earlier name"):
         go({})
 
 

@@ -263,8 +263,8 @@ class DeltaDb(LakeDb):
     def _redefine(self, table, _, new):
         from deltalake import write_deltalake
 
-        metadata = {field.name: field.metadata or {} for field in self._schema(table)}
-        schema = pa.schema(field.with_metadata(metadata.get(field.name, {})) for field in self._fields(new))
+        old = {field.name: field for field in self._schema(table)}  # a copy has no NOT NULL and no metadata
+        schema = pa.schema(old.get(field.name, field).with_type(field.type) for field in self._fields(new))
         write_deltalake(self.table(table), new.rows.cast(schema), mode="overwrite", schema_mode="overwrite")
 
     def write(self, table, rows, mode):
