@@ -215,7 +215,10 @@ def test_defaults_are_copied_and_then_found_equal(duck, other):
 @pytest.mark.skipif(not os.environ.get("STREAMS_SOAK"), reason="moves hundreds of megabytes")
 @pytest.mark.parametrize(
     ("columns", "rows"),
-    [("repeat(md5(range::text), IF(range < 300000, 1, 2000000)) AS v", 300_003), (", ".join(f"range + {n} AS c{n}" for n in range(1000)), 5000)],
+    [
+        ("repeat(md5(range::text), IF(range < 300000, 1, 2000000)) AS v", 300_003),
+        (", ".join(f"range + {n} AS c{n}" for n in range(1000)), 5000),
+    ],
     ids=["large values", "many columns"],
 )
 def test_the_default_memory_limit_leaves_room_for_wide_rows(duck, other, columns, rows):

@@ -85,8 +85,7 @@ class DuckdbDialect(FileSyntax, DuckdbSql):
     def reshape(self, step: p.Reshape) -> list[str]:
         """DuckDB can't drop a constraint. One that stays follows its columns through a rename by itself."""
         before, after = (
-            {constraint.name for constraint in constraints_of(table)}
-            for table in (step.before, step.after)
+            {constraint.name for constraint in constraints_of(table)} for table in (step.before, step.after)
         )
         staying = (before & after) | {""}
 
