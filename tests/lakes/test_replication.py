@@ -73,6 +73,16 @@ def test_a_logged_insert_replaces_a_row_that_the_target_has_already(new_db, targ
     replica.follows("INSERT INTO notes VALUES (2, 'second')")
 
 
+@pytest.mark.parametrize("target", ANALYTIC if SOAK else ["duckdb"])
+def test_a_key_change_replaces_a_soft_deleted_row_at_the_new_key(new_db, target):
+    replica = started(new_db, target, soft_delete="gone")
+    replica.run("DELETE FROM items WHERE id = 1")
+
+    replica.run("UPDATE items SET id = 1 WHERE id = 2")
+
+    assert replica.target.rows("SELECT name, gone FROM items WHERE id < 3") == [("two", None)]
+
+
 @on_lakes
 def test_a_backlog_is_one_commit_that_shows_its_position_and_an_idle_run_is_none(new_db, lake, monkeypatch):
     replica = started(new_db, lake)

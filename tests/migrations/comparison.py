@@ -9,6 +9,7 @@ import struct
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 from tests.support.databases import ANALYTIC
 from tests.support.equality import plain
@@ -94,4 +95,4 @@ def _convert(value, family):
         return json.dumps(json.loads(value, parse_int=float), sort_keys=True)
     if family == "char":
         return str(value).rstrip(" ")
-    return value
+    return str(value) if isinstance(value, UUID) else value
