@@ -48,7 +48,7 @@ def _import_what_runs(*ends):
     others = {"pandas", "airflow.sdk.execution_time.context", "airflow.sdk.execution_time.supervisor"}
     for end in ends:
         if isinstance(end, dict) and end.get("format") == "delta":
-            modules |= _lake_modules("delta")
+            modules |= _lake_modules("delta") | {"connections.delta", "connections.fsspec_internals"}
             others |= {"airflow.sdk.io", "deltalake", "duckdb"}
         elif isinstance(end, dict):
             modules |= {"engines.files.read", "engines.files.write", "engines.frames.frame", "engines.frames.duck"}
@@ -61,6 +61,8 @@ def _import_what_runs(*ends):
             if kind == "iceberg":
                 modules |= _lake_modules("iceberg")
                 others |= {"pyiceberg.catalog.sql", "pyiceberg.io.pyarrow", "duckdb"}
+                # Airflow does this at the first use of SQLAlchemy's ORM, on which the `sql` catalog is built.
+                import_module("airflow.models").import_all_models()
     for module in (*(f"airflow_streams_provider.{module}" for module in modules), *others):
         import_module(module)
 
