@@ -109,3 +109,31 @@ def test_the_users_own_sql_is_part_of_the_transaction(shop, duck):
     run(shop, duck, **options)
     run(shop, duck, tables=["items"], write_sql="UPDATE items SET name = upper(:name) WHERE id = :id")
     assert duck.all("items") == [(1, "ONE"), (2, "TWO")]
+
+
+@pytest.mark.parametrize("options", [REFRESH, UPSERT])
+def test_rows_that_refer_to_each_other_are_written_parents_first(duck, other, options):
+    rows = [(1, 3), (2, None), (3, 2), (4, 1)]
+    other.run("CREATE TABLE t (id int PRIMARY KEY, parent int)").insert("t", rows)
+    duck.run("CREATE TABLE t (id int PRIMARY KEY, parent int REFERENCES t (id))")
+    assert counts(run(other, duck, **options), "inserted") == (4,)
+    other.insert("t", [(5, 6), (6, 5), (7, 1)])
+    with pytest.raises(DataError, match=r"2 of its rows .* cycle"):
+        run(other, duck, **UPSERT)
+    assert duck.all("t") == rows
+
+
+def test_a_table_is_not_recreated_without_a_column_that_a_view_needs(shop, duck):
+    duck.run(
+        "CREATE TABLE items (id int, old int, older int)",
+        "CREATE VIEW broken AS SELECT older FROM items",
+        "ALTER TABLE items DROP older",
+        "CREATE VIEW everything AS FROM items",
+        "CREATE VIEW report AS SELECT old FROM everything",
+    )
+    with pytest.raises(PolicyError, match=r"view main.report would no longer work"):
+        run(shop, duck, **RECREATE)
+    assert duck.rows("FROM report") == []
+    duck.run("DROP VIEW report")
+    run(shop, duck, **RECREATE)
+    assert duck.rows("FROM everything ORDER BY id") == ROWS

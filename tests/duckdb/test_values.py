@@ -48,7 +48,12 @@ NESTED = {
     "[[1], [2, 3]]": "[[1], [2, 3]]",
     "{'u': 340282366920938463463374607431768211455::UHUGEINT}": '{"u": "340282366920938463463374607431768211455"}',
     "{'h': 170141183460469231731687303715884105727::HUGEINT}": '{"h": 170141183460469231731687303715884105727}',
-    "union_value(n := 2)": "2",
+    "union_value(n := 2)::UNION(m INT, n INT)": '{"n": 2}',
+    "[union_value(m := 1)::UNION(m INT, n INT), NULL]": '[{"m": 1}, null]',
+    "12345678901234567890.0123456789::VARIANT": "12345678901234567890.0123456789",
+    "{'p': 12345678901234567.89}::VARIANT": '{"p":12345678901234567.89}',
+    "{'VARIANT': [12345678901234567.89::VARIANT, NULL]}": '{"VARIANT": [12345678901234567.89, null]}',
+    "MAP {'k': {'j': '[12345678901234567.89]'::JSON}}": '{"k": {"j": [12345678901234567.89]}}',
     "[1]::VARIANT": "[1]",
 }
 
@@ -81,8 +86,9 @@ def test_each_type_of_a_source_arrives_and_a_second_run_changes_nothing(source, 
 
 def test_structs_maps_and_nested_lists_are_copied_as_json(duck, other):
     other.run(f"CREATE TABLE t AS SELECT {', '.join(f'{sql} AS c{at}' for at, sql in enumerate(NESTED))}")
+    other.run("INSERT INTO t (c0) VALUES (NULL)")
     assert "is copied as JSON" in warnings(run(other, duck, verify_after=True))
-    assert duck.all("t") == [tuple(NESTED.values())]
+    assert set(duck.all("t")) == {tuple(NESTED.values()), (None,) * len(NESTED)}
     duck.run("DELETE FROM t", "ALTER TABLE t ALTER c2 TYPE INTEGER[][]")
     with pytest.raises(PolicyError, match=r"column 'c2' is INTEGER.*Make it JSON"):
         run(other, duck, **KEEP)
@@ -226,3 +232,18 @@ def test_the_default_memory_limit_leaves_room_for_wide_rows(duck, other, columns
     tables = [Table("t", primary_key=["id"])]
     run(other, duck, tables=tables)
     assert counts(run(other, duck, tables=tables, verify_after=True, **UPSERT), "read", "updated") == (rows, 0)
+
+
+def test_a_list_of_the_wrong_length_names_its_column(duck, other):
+    other.run("CREATE TABLE t AS SELECT [1, 2] AS point")
+    duck.run("CREATE TABLE t (point int[3])")
+    with pytest.raises(DataError, match=r"column 'point'.*length is not 3"):
+        run(other, duck, **KEEP)
+
+
+@pytest.mark.parametrize(("native", "old", "new"), [("interval", "1 month", "30 days"), ("double", "0.0", "-0.0")])
+def test_an_upsert_takes_a_key_that_only_equals_the_old_one(duck, other, native, old, new):
+    for value in (old, new):
+        other.run(f"CREATE OR REPLACE TABLE t (id {native})", f"INSERT INTO t VALUES ('{value}')")
+        run(other, duck, tables=[Table("t", primary_key=["id"])], **UPSERT)
+    assert duck.rows("SELECT CAST(id AS VARCHAR) FROM t") == [(new,)]

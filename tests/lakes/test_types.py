@@ -101,12 +101,12 @@ def test_a_value_that_the_type_lacks_is_refused_at_its_row_and_another_type_hold
 
 
 @on_one_lake
-def test_a_number_that_is_held_as_a_string_is_no_key(new_db, lake):
+def test_a_document_that_is_held_as_a_string_is_no_key(new_db, lake):
     source, lake = new_db("sqlite"), new_db(lake)
     source.run("CREATE TABLE t (id NUMERIC PRIMARY KEY)", "INSERT INTO t VALUES (9), (10)")
 
-    with pytest.raises(PolicyError, match=r"'id' is decimal as string.*can't be a key.*decimal\(38,0\)"):
-        run(source, lake, **UPSERT)
+    with pytest.raises(PolicyError, match=r"'id' is json as string.*can't be a key.*decimal\(38,0\)"):
+        run(source, lake, tables=[Table("t", types={"id": "json"})], **UPSERT)
     run(source, lake, tables=[Table("t", types={"id": "decimal(38,0)"})], **UPSERT)
 
     assert lake.all("t") == [(9,), (10,)]

@@ -26,7 +26,10 @@ from ...core.schema import (
 )
 from ...core.sqltext import span, split
 from ...core.types import MOMENTS, DataType, Kind, is_list
+from ..sql.duckdb.transport import arrow_batches
 from ..sql.duckdb.types import DECIMAL_TEXT, is_nested, parse_type
+from ..values.conversion_errors import ConversionError
+from ..values.stored import from_stored
 from . import marks
 from .session import FileSession, FileSyntax
 
@@ -35,6 +38,8 @@ _HERE: Final = "database_name = current_database()"
 _LOWER: Final = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _STRING: Final = r"'(?:[^']|'')*'"
 _CONSTANT: Final = re.compile(rf"{_STRING}|-?[\d.]+|true|false|CAST\({_STRING} AS [\w (),]+\)", re.I)
+_ELEMENT: Final = rf"(?:{_CONSTANT.pattern}|NULL)"
+_CONSTANT_LIST: Final = re.compile(rf"{_STRING}|(?:main\.)?list_value\((?:{_ELEMENT}(?:, {_ELEMENT})*)?\)", re.I)
 _CLOCK: Final = re.compile(r"(?:now|today|get_current_timestamp)\(\)|current_(?:date|timestamp)|localtimestamp", re.I)
 _NEXT_VALUE: Final = re.compile(rf"nextval\(({_STRING})\)")
 
@@ -189,11 +194,15 @@ class Catalog:
     def _default(self, sql: str, of: DataType) -> Default:
         if of.kind in MOMENTS and _CLOCK.fullmatch(sql):
             return Default(sql, clock=True)
-        if is_list(of):
-            return Default(sql, "{}" if sql == "'[]'" else None)
-        if not _CONSTANT.fullmatch(sql) or is_nested(of):
+        if not (_CONSTANT_LIST if is_list(of) else _CONSTANT).fullmatch(sql) or is_nested(of):
             return Default(sql)
         value = f"TRY_CAST({sql} AS {of.native})"
+        if is_list(of):
+            (batch,) = arrow_batches(self._session, f"SELECT {self._syntax.transported(value, of.native)}")
+            try:
+                return Default(sql, from_stored(batch.column(0), of)[0].as_py())
+            except ConversionError:
+                return Default(sql)
         text = rf"'\x' || lower(hex({value}))" if of.kind is Kind.BYTES else self._syntax.canonical_text(value, of)
         literal = self._session.value(f"SELECT {text}")
         return Default(sql, literal.removesuffix("+00") if literal and of.kind is Kind.INSTANT else literal)

@@ -1,5 +1,6 @@
 """A DuckDB file as a target. A task's whole work, DDL included, is one transaction."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -20,13 +21,16 @@ from ..base import Counts, RawRows, Rows
 from ..sql.changes import SqlChangeWriter
 from ..sql.duckdb import transport
 from ..sql.duckdb.types import is_nested
+from ..sql.keyed import Change
 from ..sql.session import Endpoint
 from ..sql.target import SqlTarget, with_attachments
 from . import marks
 from .catalog import IS_VERSION_2, Catalog, fold, sequence_of
 from .ddl import DuckdbDialect, DuckdbFacts
 from .file import FileAccess
+from .self_references import insert_parents_first, self_references
 from .session import MAIN, WritingSession
+from .views import ViewWatch
 
 
 class DuckdbTarget(SqlTarget):
@@ -42,6 +46,7 @@ class DuckdbTarget(SqlTarget):
         self.session = WritingSession(endpoint, access)
         self.syntax = self.dialect = DuckdbDialect(access.path)
         self._foreign_keys: tuple[ForeignKey, ...] = ()  # of the whole database
+        self._views = ViewWatch(self.session, self.dialect)
 
     def default_schema(self) -> str:
         return self.session.schema
@@ -110,13 +115,37 @@ class DuckdbTarget(SqlTarget):
         return self.session.undoing_on_error()
 
     def commit(self) -> None:
+        self._views.check()
         self.session.commit()
 
     def rollback(self) -> None:
+        self._views.forget()
         self.session.cancelled = False
         self.session.close()
 
     def copy(self, step: p.Copy, rows: Rows) -> int:
+        load = step.load
+        if step.temporary or not self_references(load):
+            return self._insert(step, rows, self.dialect.table(step.into))
+        names = [column.name for column in load.columns]
+        return insert_parents_first(self.session, self.dialect, load, names, partial(self._insert, step, rows))
+
+    def run_change(self, change: Change) -> Counter[str]:
+        load = change.load
+        if change.counts_as != "inserted" or not self_references(load):
+            return super().run_change(change)
+        names, select = self.dialect.inserted_names(load), self.dialect.select_inserted(load)
+        count = insert_parents_first(
+            self.session, self.dialect, load, names, lambda table: self.session.run(f"INSERT INTO {table} {select}")
+        )
+        return Counter(inserted=count)
+
+    def prepare_staged(self, load: p.Load) -> None:
+        for sql in self.dialect.respell_keys(load):
+            self.session.run(sql)
+        super().prepare_staged(load)
+
+    def _insert(self, step: p.Copy, rows: Rows, table: str) -> int:
         assert not isinstance(rows, RawRows)
         session, columns = self.session, step.load.columns
         if nested := next((column for column in columns if is_nested(column.type)), None):
@@ -140,7 +169,7 @@ class DuckdbTarget(SqlTarget):
                     kept.clear()
                 yield batch
 
-        insert = partial(transport.insert, session, self.dialect, self.dialect.table(step.into), columns)
+        insert = partial(transport.insert, session, self.dialect, table, columns)
         count = insert(watched())
         session.record(partial(insert, kept), size)
         return count
@@ -153,6 +182,8 @@ class DuckdbTarget(SqlTarget):
         if isinstance(step, p.Merge):
             for load in step.loads:
                 self._refuse_updates_that_would_be_skipped(load)
+        if isinstance(step, p.Drop | p.Reshape):
+            self._views.watch(step.tables if isinstance(step, p.Drop) else [step.before.name])
         if isinstance(step, p.Drop):
             groups = parents_first(step.tables, self._foreign_keys)
             step = replace(step, tables=tuple(name for group in reversed(groups) for name in group))

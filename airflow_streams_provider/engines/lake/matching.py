@@ -57,6 +57,13 @@ class Matcher(SqlTarget):
         with self.session.reading_a_stream():
             return transport.insert(self.session, self.dialect, table, step.load.columns, self._measured(step, rows))
 
+    def prepare_staged(self, load: p.Load) -> None:
+        if statements := self.dialect.respell_keys(load):
+            with self.showing_staged_keys(load, replace(load, old_key=())):
+                for sql in statements:
+                    self.session.run(sql)
+        super().prepare_staged(load)
+
     def _measured(self, step: p.Copy, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         rows = size = 0
         for batch in batches:

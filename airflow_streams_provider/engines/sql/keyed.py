@@ -125,6 +125,10 @@ class KeyedSql(Syntax):
         """
         return []
 
+    def key_values(self, load: Load) -> str:
+        """A list of expressions in which two staged rows are equal if they have the same key."""
+        return self.names(load.key)
+
     def stage_changed_rows(self, load: Load) -> list[str]:
         """The statements that fill `changed_rows`, for an engine that first sets the unchanged rows aside."""
         return []
@@ -166,9 +170,12 @@ class KeyedSql(Syntax):
             yield Change(load, "deleted", self._delete_statement(replace(load, removal=Removal.MATCHED), ()))
 
     def insert_statement(self, load: Load) -> str:
-        columns, values = self._inserted_columns_and_values(load)
-        into = self.table(load.staging_table or load.name)
-        return f"INSERT INTO {into} {columns} SELECT {values} FROM {self._rows_to_insert(load)}"
+        columns, _ = self._inserted_columns_and_values(load)
+        return f"INSERT INTO {self.table(load.staging_table or load.name)} {columns} {self.select_inserted(load)}"
+
+    def select_inserted(self, load: Load) -> str:
+        """Selects the `inserted_names` of the rows to insert."""
+        return f"SELECT {self._inserted_columns_and_values(load)[1]} FROM {self._rows_to_insert(load)}"
 
     def _merge_statement(self, load: Load, assignments: Mapping[str, str]) -> Change:
         sql = f"MERGE INTO {self.written_table(load)} t USING {self.changed_rows(load)} s ON ({self.keys_match(load)}) "
@@ -200,7 +207,7 @@ class KeyedSql(Syntax):
             return rows
         version = self._version(load, "r")
         highest_first = f"CASE WHEN {version} IS NULL THEN 1 ELSE 0 END, {version} DESC"
-        rank = f"RANK() OVER (PARTITION BY {self.names(load.key)} ORDER BY {highest_first})"
+        rank = f"RANK() OVER (PARTITION BY {self.key_values(load)} ORDER BY {highest_first})"
         rank_column = self.helper_column(load, "rank")
         return f"(SELECT * FROM (SELECT r.*, {rank} AS {rank_column} FROM {rows} r) r WHERE {rank_column} = 1)"
 
@@ -273,13 +280,15 @@ class KeyedSql(Syntax):
         """The SET list for an `update_in_place` that changes only these columns."""
         return _set_list(self.only_assigning(table, values))
 
-    def _inserted_columns_and_values(self, load: Load) -> tuple[str, str]:
+    def inserted_names(self, load: Load) -> list[str]:
         names = [column.name for column in load.columns if not column.generated]
-        times = self.times_written(load)
-        values = ", ".join(times.get(name) or f"s.{self.quote(name)}" for name in names)
+        return [*names, load.soft_delete] if load.soft_delete and load.stamps else names
+
+    def _inserted_columns_and_values(self, load: Load) -> tuple[str, str]:
+        names, times = self.inserted_names(load), self.times_written(load)
         if load.soft_delete and load.stamps:
-            names.append(load.soft_delete)
-            values += f", {self.now}"
+            times = {**times, load.soft_delete: self.now}
+        values = ", ".join(times.get(name) or f"s.{self.quote(name)}" for name in names)
         return f"({self.names(names)}){self.identity_override}", values
 
     # Conditions
@@ -354,7 +363,7 @@ class KeyedSql(Syntax):
 
     def repeated_key_query(self, load: Load) -> str:
         """Selects one key that several staged rows share, if there is one."""
-        key = self.names(load.key)
+        key = self.key_values(load)
         return self.limited(f"SELECT {key} FROM {self.staged_rows(load)} s GROUP BY {key} HAVING count(*) > 1", 1)
 
     def present_key_query(self, load: Load) -> str:

@@ -1,6 +1,7 @@
 """Arrow's lists, structs and maps as JSON text, a whole column at a time."""
 
 from contextlib import suppress
+from typing import Final
 
 import numpy as np
 import numpy.typing as npt
@@ -13,10 +14,14 @@ from .moments import unusual_text, unusual_years
 from .objects import json_text
 from .sift import Convert
 
+JSON_TEXT: Final = pa.opaque(pa.string(), "json", "streams")  # a member that is JSON already
+
 
 def json_of(array: pa.Array, carried: Convert) -> pa.Array:
     """Each value as JSON text. NULL stays NULL. `carried` checks and spells the values that Python has no class for."""
     of = array.type
+    if of == JSON_TEXT:
+        return array.storage
     if pa.types.is_dictionary(of):
         return json_of(array.dictionary_decode(), carried)
     if isinstance(of, pa.BaseExtensionType) and pa.types.is_nested(of.storage_type):

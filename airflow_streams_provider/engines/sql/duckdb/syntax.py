@@ -54,9 +54,10 @@ class DuckdbSyntax(Syntax):
         return f"TIMESTAMP {self.literal(f'{day} {time}')}" if time else f"DATE {self.literal(day)}"
 
     def ordered(self, sql: str, of: DataType) -> str:
-        if of.kind is Kind.DECIMAL and self.column_type(of) == "VARCHAR":
-            return _sort_key_of_decimal(sql)
-        return sql
+        return _sort_key_of_decimal(sql) if self.is_decimal_text(of) else sql
+
+    def is_decimal_text(self, of: DataType) -> bool:
+        return of.kind is Kind.DECIMAL and self.column_type(of) == "VARCHAR"
 
     def selected(self, column: Column) -> str:
         return self.transported(self.quote(column.name), self.column_type(column.type))
@@ -65,8 +66,6 @@ class DuckdbSyntax(Syntax):
         """The value of `sql`, which has this DuckDB type, as its `transport_type`."""
         of = parse_type(native)
         if is_nested(of):
-            if "VARIANT" in native:
-                return f"CAST(to_json({sql}) AS VARCHAR)"
             return sql if kept_in_arrow(native) == native else f"CAST({sql} AS {kept_in_arrow(native)})"
         if is_list(of):
             assert of.element

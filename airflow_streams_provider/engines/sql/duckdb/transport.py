@@ -14,9 +14,10 @@ from ...base import batch_bytes
 from ...pipeline import stream_behind
 from ...values.stored import stored_batch, travelling_batch
 from .dialect import DuckdbSql
+from .json_members import may_have_json_members, with_json_members
 from .session import DuckdbSession
 from .syntax import DuckdbSyntax
-from .types import transport_type
+from .types import is_nested, kept_in_arrow, parse_type, transport_type
 
 _QUEUED_BATCHES: Final = 8
 _ROWS_PER_FETCH: Final = 8192
@@ -64,8 +65,15 @@ def insert(
 
 def read(session: DuckdbSession, syntax: DuckdbSyntax, rows: Read) -> Generator[pa.RecordBatch]:
     """The read's rows, as travelling batches."""
+    natives = (syntax.column_type(column.type) for column in rows.columns)
+    nested = {at: kept_in_arrow(native) for at, native in enumerate(natives) if is_nested(parse_type(native))}
+    with session.translating_errors():
+        with_json = {at: session.connection.sqltype(of) for at, of in nested.items() if may_have_json_members(of)}
     with session.errors_about(rows.table.name), closing(arrow_batches(session, syntax.select(rows))) as batches:
         for batch in batches:
+            for at, of in with_json.items():
+                array = with_json_members(batch.column(at), of)
+                batch = batch.set_column(at, batch.schema.names[at], getattr(array, "storage", array))
             count = max(1, batch.num_rows * batch_bytes(batch.num_columns) * 2 // max(1, batch.nbytes))
             for start in range(0, batch.num_rows, count):
                 yield travelling_batch(batch.slice(start, count), rows.columns, rows.table.name)

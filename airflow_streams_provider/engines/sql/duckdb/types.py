@@ -66,7 +66,9 @@ _ARROW_TYPES: Final = {native: of for of, native in _BY_ARROW_TYPE.items() if na
 }
 _DECIMAL: Final = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 # Arrow would get these types without their offset, or as DuckDB's inner bytes. A name in quotes is no type.
-_LOST_IN_ARROW: Final = re.compile(r"""("[^"]*"|'[^']*')|\b(?:TIME WITH TIME ZONE|BIT|BIGNUM|VARINT|UHUGEINT)\b""")
+_LOST_IN_ARROW: Final = re.compile(
+    r"""("[^"]*"|'[^']*')|\b(TIME WITH TIME ZONE|BIT|BIGNUM|VARINT|UHUGEINT|VARIANT)(?=[,)\[]|$)"""
+)
 _LIST: Final = re.compile(r"(.*)\[\d*\]", re.DOTALL)
 
 
@@ -89,8 +91,17 @@ def parse_type(native: str) -> DataType:
 
 
 def kept_in_arrow(native: str) -> str:
-    """The type with VARCHAR in place of each part that Arrow would lose."""
-    return _LOST_IN_ARROW.sub(lambda found: found[1] or "VARCHAR", native)
+    """The type with text in place of each part that Arrow would lose.
+
+    A VARIANT is cast to JSON by itself. `to_json`, or a cast of what holds it, would round its decimals.
+    """
+    return _LOST_IN_ARROW.sub(lambda found: found[1] or ("JSON" if found[2] == "VARIANT" else "VARCHAR"), native)
+
+
+def array_size(native: str) -> int | None:
+    """The length of each value, if the type fixes it."""
+    found = re.search(r"\[(\d+)\]$", native)
+    return int(found[1]) if found else None
 
 
 def is_nested(of: DataType) -> bool:
