@@ -1,9 +1,11 @@
 """The commands and their arguments."""
 
+from contextlib import suppress
 from typing import Annotated, Any, cast
 
 import typer
 
+from ..core.errors import ConfigError
 from ..core.files import Files
 from ..core.modes import WriteMode
 from ..core.places import Database
@@ -153,6 +155,10 @@ def status(
         place = _target(target or where, schema, file_format)
         with using_airflow():  # only the target is read, so any source will do
             tables = Stream(source=place, target=place).runner().status(None, name)
+            if not tables and isinstance(place, Files) and not file_format and not place.is_one_file:
+                lake = _target(target or where, schema, "delta")
+                with suppress(ConfigError):  # no Delta table can be written there
+                    tables = Stream(source=lake, target=lake).runner().status(None, name)
     if as_json:
         print_json({"tables": tables})
     else:

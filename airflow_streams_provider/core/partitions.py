@@ -12,6 +12,7 @@ from .remedies import RENAME_COLUMN
 from .schema import Column, TableSchema
 from .types import MOMENTS, Kind
 
+NOT_FOR_PARTITIONS: Final = (Kind.BYTES, Kind.JSON, Kind.FLOAT)
 UNITS: Final = {"year": 4, "month": 7, "day": 10, "hour": 13}  # how many characters of an ISO time name each
 
 
@@ -114,7 +115,7 @@ def _partition(table: TableSchema, name: str, unit: str | None, zone: tzinfo) ->
     kind = column.type.kind
     if unit and kind not in MOMENTS:
         raise ConfigError(f"{about} the {unit} of {name!r}, which is {column.type}. Choose a date or timestamp.")
-    if kind in (Kind.BYTES, Kind.JSON, Kind.FLOAT):
+    if kind in NOT_FOR_PARTITIONS:
         raise ConfigError(f"{about} {name!r}, which is {column.type}. Choose a column with few distinct values.")
     # Local hours repeat when the clocks go back, so hours are always those of UTC.
     is_local = kind is Kind.INSTANT and unit not in (None, "hour")

@@ -1,11 +1,19 @@
-"""The ledger's entries that don't describe a table's rows, and what CDC asks of a lake's ledger."""
+"""The names of the ledger's entries, and what CDC asks of a lake's ledger."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import Final, Protocol, runtime_checkable
 
 from ..core.names import digest
 from ..core.schema import TableName
 
+RECORD: Final = "table"
+SHARD_RECORD: Final = "shard"
+SHARING: Final = "sharing"
+INTENT: Final = "intent"
+PRUNED: Final = "pruned"
+NOT_RECEIPTS: Final = (RECORD, SHARD_RECORD, SHARING, INTENT, PRUNED)  # of a table's entries
 STREAM: Final = "stream"  # a CDC stream's checkpoint
 DEFINITIONS: Final = "shapes"  # its tables' definitions; the entry has this name in every format
 COVERED: Final = "covered"  # one for each target table and shard: a list with one item for each stream, latest last
@@ -13,6 +21,29 @@ COVERED: Final = "covered"  # one for each target table and shard: a list with o
 
 def stream_subject(stream: str) -> str:
     return digest("stream", stream, length=32)
+
+
+def without_progress(entries: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+    """A table's entries, by subject, for when it may or may not have the rows that they tell of.
+
+    Cursors start over, and receipts count as pruned. What guards the table, such as its masks and shards, stays.
+    """
+    kept: dict[str, dict[str, str]] = {}
+    for subject, stored in entries.items():
+        kept[subject] = {}
+        tries = []
+        for name, content in stored.items():
+            entry = json.loads(content)
+            value = entry["value"]
+            if name in (RECORD, SHARD_RECORD):
+                kept[subject][name] = json.dumps(entry | {"value": value | {"cursors": {}}})
+            elif name == SHARING:
+                kept[subject][name] = content
+            elif value and name != INTENT:
+                tries.append(entry | {"value": value if name == PRUNED else value["started"]})
+        if tries:
+            kept[subject][PRUNED] = json.dumps(max(tries, key=lambda each: datetime.fromisoformat(each["value"])))
+    return kept
 
 
 @runtime_checkable

@@ -29,17 +29,12 @@ from ..core.shards import is_staged_by_another_shard, shard_label
 from ..core.state import Receipt, TableHistory, TargetState
 from ..core.task import Task
 from ..engines.base import IdentifiesTables, LedgerKey, LedgerStore, Target
+from ..engines.ledger_entries import INTENT, NOT_RECEIPTS, PRUNED, RECORD, SHARD_RECORD, SHARING
 from .shard_records import ShardRecord, Sharing
 
 FORMAT: Final = 2  # the latest. An entry has the earliest format that holds it, so that few have this one.
 RECEIPTS_KEPT: Final = 1000  # for each table
 _PRUNE_EVERY: Final = 100  # commits
-RECORD: Final = "table"
-SHARD_RECORD: Final = "shard"
-_SHARING: Final = "sharing"
-_INTENT: Final = "intent"
-_PRUNED: Final = "pruned"
-_NOT_RECEIPTS: Final = (RECORD, SHARD_RECORD, _SHARING, _INTENT, _PRUNED)
 
 
 def _subject(table: TableName, shard: str = "") -> str:
@@ -79,7 +74,7 @@ class Ledger:
         self._subjects_with_intent: set[str] = set()
         self._tables_to_prune: set[TableName] = set()
         if state.has_ledger and self._has_rights:
-            stored = self._store.get(self._table_of, (*_NOT_RECEIPTS, self._receipt_entry))
+            stored = self._store.get(self._table_of, (*NOT_RECEIPTS, self._receipt_entry))
             self._values = {key: decode(content)["value"] for key, content in stored.items()}
         self._recover_interrupted_swaps()
 
@@ -87,7 +82,7 @@ class Ledger:
         """Takes over the entries of each intent whose swap took place, which shows in its staging table being gone."""
         for table in self._tables:
             subject = _subject(table)
-            intent = self._values.pop((subject, _INTENT), None)
+            intent = self._values.pop((subject, INTENT), None)
             if not intent:
                 continue
             self._subjects_with_intent.add(subject)
@@ -299,11 +294,11 @@ class Ledger:
         return stored.brought_up_to_date(self._table_record(table), self._sharing(table))
 
     def _sharing(self, table: TableName) -> Sharing | None:
-        stored = self._values.get((_subject(table), _SHARING))
+        stored = self._values.get((_subject(table), SHARING))
         return Sharing(**stored) if stored and stored["table_epoch"] == self._table_record(table).epoch else None
 
     def _set_sharing(self, table: TableName, sharing: Sharing) -> None:
-        self._set((_subject(table), _SHARING), vars(sharing))
+        self._set((_subject(table), SHARING), vars(sharing))
 
     def _share(self, table: TableName) -> Sharing:
         """Notes that shards like this stream's share the table, unless that is known."""
@@ -344,12 +339,12 @@ class Ledger:
         for swap in swaps:
             subject = _subject(swap.table.name)
             subjects = (subject, self._own_subject(swap.table.name))
-            keys = self._unsaved.intersection(product(subjects, (RECORD, SHARD_RECORD, _SHARING, self._receipt_entry)))
+            keys = self._unsaved.intersection(product(subjects, (RECORD, SHARD_RECORD, SHARING, self._receipt_entry)))
             entries = {key[1]: self._values[key] for key in keys if key[0] == subject}
             intent: dict[str, Any] = {"staged": swap.staged.name, "entries": entries}
             if self._shard:  # whoever writes the table next recovers them, and that may be another shard
                 intent["shard_entries"] = [(*key, self._values[key]) for key in keys if key[0] != subject]
-            intents[subject, _INTENT] = encode(swap.table.name, intent)
+            intents[subject, INTENT] = encode(swap.table.name, intent)
             self._subjects_with_intent.add(subject)
         self._store.put(intents)
 
@@ -365,13 +360,13 @@ class Ledger:
 
     def _delete_intents(self) -> None:
         for subject in sorted(self._subjects_with_intent):
-            self._store.delete(subject, [_INTENT])
+            self._store.delete(subject, [INTENT])
 
     # Old receipts
 
     def _all_receipts(self, table: TableName) -> dict[str, Any]:
         stored = self._store.get([self._own_subject(table)], None)
-        return {entry: decode(content)["value"] for (_, entry), content in stored.items() if entry not in _NOT_RECEIPTS}
+        return {entry: decode(content)["value"] for (_, entry), content in stored.items() if entry not in NOT_RECEIPTS}
 
     def _prune(self, table: TableName) -> None:
         """Keeps the latest receipts, and all since this DAG run began, as its other tasks may yet be retried."""
@@ -384,7 +379,7 @@ class Ledger:
                 pruned[entry] = started
         latest = max(filter(None, [self._pruned_until(table), *pruned.values()]), default=None)
         until = latest.isoformat() if latest else None
-        self._store.put({(self._own_subject(table), _PRUNED): encode(table, until, in_format=2)})
+        self._store.put({(self._own_subject(table), PRUNED): encode(table, until, in_format=2)})
         self._store.delete(self._own_subject(table), list(pruned))
 
     def _may_have_pruned(self, table: TableName) -> bool:
@@ -397,7 +392,7 @@ class Ledger:
 
     def _pruned_until(self, table: TableName) -> datetime | None:
         """When the latest try began whose receipt was pruned."""
-        key = self._own_subject(table), _PRUNED
+        key = self._own_subject(table), PRUNED
         if key not in self._values and self._record(table).commits > RECEIPTS_KEPT + _PRUNE_EVERY:
             # 0.2.0 kept no such entry. What it pruned is older than what it left.
             starts = [datetime.fromisoformat(receipt["started"]) for receipt in self._all_receipts(table).values()]

@@ -9,9 +9,9 @@ from ..core.placements import PLACEMENTS
 from ..core.shards import is_stream_of_shard
 from ..core.state import TableHistory
 from ..engines.base import LedgerKey, Target
-from ..engines.ledger_entries import DEFINITIONS, STREAM
+from ..engines.ledger_entries import DEFINITIONS, RECORD, SHARD_RECORD, STREAM
 from .cdc.checkpoint import read_definitions
-from .ledger import RECORD, SHARD_RECORD, decode
+from .ledger import decode
 
 
 def read_status(target: Target, ledger_schema: str | None, stream: str | None) -> list[dict[str, Any]]:

@@ -43,7 +43,9 @@ def prepared(catalog, rows=(), *, table=None, removed=(), name=None, **options):
     arrays = [pa.array([row[at] for row in rows], field.type) for at, field in enumerate(fields)]
     added = write_files(layout, [pa.RecordBatch.from_arrays(arrays, schema=fields)], lambda: None)
     stored = catalog.stored_definition(layout) if table else None
-    return TableCommit(name, layout.location, base and base.version, next(_tokens), stored, added, removed, **options)
+    return TableCommit(
+        name, layout.location, layout.owner, base and base.version, next(_tokens), stored, added, removed, **options
+    )
 
 
 def commit(catalog, rows=(), **options):

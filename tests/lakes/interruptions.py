@@ -92,7 +92,7 @@ def roll_back(target, name, version):
     if target.engine == "delta":
         target.table(name).restore(version)
     else:
-        target.table(name).manage_snapshots().rollback_to_snapshot(version).commit()
+        target.table(name).manage_snapshots().set_current_snapshot(version).commit()
 
 
 def version_of(target, name):

@@ -34,7 +34,9 @@ def layout_of(folder, natives, partition_by=()):
         for at, column in enumerate(columns)
     ]
     table = TableSchema(NAME, "iceberg", columns, partition_by=partition_by)
-    return Layout(table, Store(fsspec.filesystem("file"), str(folder)), "data", pa.schema(fields), folder.as_uri())
+    return Layout(
+        table, Store(fsspec.filesystem("file"), str(folder)), "data", pa.schema(fields), folder.as_uri(), "owner"
+    )
 
 
 def write(layout, batches):

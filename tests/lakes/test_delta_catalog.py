@@ -49,6 +49,7 @@ def prepared(catalog, rows=None, table=None, keeps_files=True):
     return TableCommit(
         T,
         layout.location,
+        layout.owner,
         base and base.version,
         next(TOKENS),
         definition=catalog.stored_definition(layout) if table else None,

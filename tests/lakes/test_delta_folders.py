@@ -7,8 +7,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from airflow_streams_provider import ConfigError, Files, PolicyError, Table
+from airflow_streams_provider.cli.commands import status
 from tests.lakes.test_delta_catalog import delete_by_vector
-from tests.support.streams import KEEP, UPSERT, run
+from tests.support.streams import KEEP, RECREATE, UPSERT, run
 
 ROWS = pa.table({"id": [1, 2, 3], "v": ["a", "b", None]})
 EXPECTED = [(1, "a"), (2, "b"), (3, None)]
@@ -61,6 +62,30 @@ def test_a_folder_of_other_files_is_not_made_a_table(tmp_path):
     run(ROWS, Files(f"{tmp_path}/", format="parquet"), tables=["t"])
     with pytest.raises(PolicyError, match="folder of other files"):
         run(ROWS, Files(tmp_path, format="delta"), tables=["t"], **KEEP)
+
+
+@pytest.mark.parametrize("format", ["delta", "iceberg"])
+def test_plain_files_are_not_written_into_a_table(new_db, format):
+    run(ROWS, lake := new_db(format), tables=["t"])
+    folder = lake.folder("t")
+    before = sorted(folder.rglob("*"))
+    for path in (f"{folder.parent}/", f"{folder}/", f"{folder}/data/", f"{folder}/v=a/one.parquet"):
+        with pytest.raises(ConfigError, match=f"(?i){format} table, whose readers would not see plain files"):
+            run(ROWS, Files(path, format="parquet"), tables=["t"], **RECREATE)
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_status_finds_delta_tables_without_the_format(new_db, capsys):
+    run(ROWS, lake := new_db("delta"), tables=["t"])
+    status(f"{lake.path}/")
+    assert "last run" in capsys.readouterr().out
+
+
+def test_a_table_that_is_partitioned_by_a_float_is_only_read(new_db, tmp_path):
+    write_deltalake(tmp_path / "t", rows := pa.table({"id": [1], "k": [0.5]}), partition_by="k")
+    assert read_back(new_db, Files(tmp_path, format="delta")) == [(1, 0.5)]
+    with pytest.raises(PolicyError, match="partitions by the double column 'k', which can't be written"):
+        run(rows, Files(tmp_path, format="delta"), tables=["t"], write_mode="append", **KEEP)
 
 
 def test_the_missing_extra_is_named(new_db, tmp_path, monkeypatch):

@@ -67,6 +67,7 @@ def test_no_secret_reaches_the_metadata_or_the_log(source, new_db, caplog):
     ("extra", "message"),
     [
         ({"type": "sqll"}, "'sqll' is not a valid.*type and warehouse"),
+        ({"type": "sql", "uri": "sqlite:///no/catalog.db"}, "unable to open.*Check the connection's uri"),
         ({"type": "sql"}, "Check the connection's host"),
         ({"type": "sql", "uri": "sqlite:///catalog.db"}, "Check the warehouse"),
         ({"type": "sql", "uri": "sqlite:///catalog.db", "warehouse": "files"}, "relative path"),

@@ -133,8 +133,11 @@ def test_only_our_own_files_go(lake, tmp_path):
     (data / "p=link").symlink_to(outside)
     (data / "p=loop").symlink_to(data)
     (folder / "inner").mkdir()
-    others += [outside / "streams-1.parquet", folder / "inner/streams-2.parquet", data / "notes.parquet"]
-    orphan = data / "streams-of-a-killed-writer.parquet"
+    (data / "p=copy/_delta_log").mkdir(parents=True)
+    own = "-".join(next(data.glob("streams-*")).name.split("-")[:2])
+    others += [outside / f"{own}-1.parquet", folder / f"inner/{own}-2.parquet", data / f"p=copy/{own}-3.parquet"]
+    others += [data / "notes.parquet", data / "streams-of-another-table.parquet"]
+    orphan = data / f"{own}-of-a-killed-writer.parquet"
     for path in (*others, orphan):
         path.touch()
     load(lake, [3], retention_days=0, **REFRESH)
@@ -153,6 +156,30 @@ def test_what_a_tag_or_a_branch_needs_stays(new_db):
     table = lake.table("t")
     for name in ("tagged", "branched"):
         assert table.scan().use_ref(name).to_arrow()["v"].to_pylist() == [name]
+
+
+@pytest.mark.parametrize("how", ["renamed", "dropped", "registered"])
+def test_the_files_of_another_table_in_the_folder_stay(new_db, how):
+    lake = new_db("iceberg")
+    load(lake, [1], "old")
+    old, folder = lake.table("t"), lake.folder("t")
+    before = [path for path in folder.rglob("*") if path.is_file()]
+    name = "copy" if how == "registered" else "t"
+    if how == "registered":
+        copy = lake.catalog.register_table("lake.copy", old.metadata_location)
+        copy.transaction().set_properties({"write.metadata.previous-versions-max": "1"}).commit_transaction()
+    else:
+        lake.catalog.rename_table("lake.t", "lake.archive") if how == "renamed" else lake.catalog.drop_table("lake.t")
+        assert lake.catalog.create_table("lake.t", old.schema(), properties=old.properties).location() == old.location()
+
+    for value in ("a", "b"):
+        load(lake, [1], value, Table("t", target_name=name, primary_key="id"), retention_days=0, **UPSERT)
+
+    assert all(path.exists() for path in before)
+    assert len(list(folder.glob("data/*"))) == 2
+    if how == "renamed":
+        load(lake, [1], "c", Table("t", target_name="archive", primary_key="id"), retention_days=0, **UPSERT)
+    assert lake.table(name).scan().to_arrow()["v"].to_pylist() == ["b"]
 
 
 def readable_contents(path):

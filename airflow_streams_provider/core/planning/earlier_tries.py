@@ -54,7 +54,7 @@ def refuse_if_forgotten(table: TableContext, plan: TablePlan) -> TablePlan:
         return plan
     table.refuse(
         "receipt_pruned",
-        "An earlier try of this task may have appended its rows, so long ago that the ledger no longer knows. "
+        "An earlier try of this task may have appended its rows, and the ledger no longer knows. "
         "Adding them again could double them.",
         "delete them if they are there and start a new run",
         *_REPEATABLE_MODES,

@@ -27,6 +27,7 @@ from .ddl import FilesDialect, folder_name
 from .ledger import ManifestLedger
 from .manifest import SUFFIX, Manifest, committed
 from .publish import ManifestPublisher, commit_manifests
+from .readers.table_logs import refuse_as_target
 from .writers.parts import write_parts
 
 
@@ -62,6 +63,7 @@ class FilesTarget:
             if self._store.kind("") == "file":
                 raise ConfigError(f"{self._store.full('')} is a file, where a folder is needed. Set another path.")
             if tables:
+                refuse_as_target(self._location, self._store.full(""))
                 entries = list(map(self._entry, tables))
                 self._lease = WriteLease(self._store, request.attempt, entries, self._cancelled, ManifestPublisher())
                 self._lease.take()
@@ -76,11 +78,14 @@ class FilesTarget:
         with self._reaching():
             if not self._lease:  # a plan, which takes no lock
                 self._store.require_bucket()
+                refuse_as_target(self._location, self._store.full(""))
             work = self._store.children(WORK)
             for name in tables:
                 entry = self._entry(name)
                 self._store.confine(entry)
                 kind = self._store.kind(entry)
+                if kind == "directory":
+                    refuse_as_target(self._location, self._store.full(entry))
                 if kind == ("directory" if self._one_file else "file"):
                     others[name] = "folder" if self._one_file else "plain file"
                 elif table := self._look_at(name, kind, work):

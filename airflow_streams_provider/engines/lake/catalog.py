@@ -47,6 +47,15 @@ class Layout:
     data_folder: str  # within it; empty if the files lie in the folder itself
     arrow_schema: pa.Schema  # one field for each of the table's columns, with the format's name and id for it
     location: str  # the URL of the table's folder
+    owner: str  # a word in the name of each file that we write. No other table in the folder has it.
+
+    @property
+    def file_prefix(self) -> str:
+        return file_prefix(self.owner)
+
+
+def file_prefix(owner: str) -> str:
+    return f"{OWN_FILE_PREFIX}{owner}-"
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class TableCommit:
 
     table: TableName
     location: str  # as its `Layout` gave it
+    owner: str  # likewise
     base: str | None  # the `version` that it follows; None creates the table
     token: int  # positive, below 2**63, and higher than the base's. The new version has it as its own.
     # The definition from now on, as `Catalog.stored_definition` gave it. None keeps the base's.
@@ -83,6 +93,12 @@ class LakeTable(Protocol):
     @property
     def token(self) -> int | None:
         """That of our last commit. It outlasts other programs' commits, and the expiry of old versions."""
+
+    def token_in_history(self) -> int | None:
+        """That of the latest commit of ours that this version builds on, which is another after a rollback.
+
+        None if there is none, or if the table's history does not prove it.
+        """
 
     @property
     def layout(self) -> Layout: ...
@@ -144,7 +160,10 @@ class Catalog(Protocol):
         """Makes one atomic commit, and never retries it. Raises `CommitConflict` unless the table is at its base."""
 
     def expire_versions(self, table: LakeTable, before: datetime) -> None:
-        """Forgets the versions that were replaced before this time, and deletes no data file."""
+        """Forgets the versions that were replaced before this time, and deletes no data file.
+
+        Those that `token_in_history` needs stay.
+        """
 
     def needed_files(self, table: LakeTable, since: datetime) -> Collection[str]:
         """The paths of all files that a version needs which is not forgotten, or was current at or after `since`."""

@@ -15,14 +15,14 @@ from typing import Final, TypeVar
 from ...core.errors import PolicyError
 from ...core.schema import TableName
 from ..storage.store import PARTIAL_PREFIX, Store
-from .catalog import OWN_FILE_PREFIX, Catalog, LakeTable, Layout
+from .catalog import Catalog, LakeTable, Layout
 from .own_files import SUFFIX, read_value, write_value
 from .table_ledger import FOLDER, expired_ledger_files, token_at
 
 COMMITS_BETWEEN = 50
 _LONGEST_INTERVAL: Final = timedelta(days=1)
-_LAST_RUN: Final = f"{FOLDER}/cleaned{SUFFIX}"  # apart from the marks, since each write reads it
-_MARKS: Final = f"{FOLDER}/unneeded{SUFFIX}"
+_LAST_RUN: Final = "cleaned"  # apart from the marks, since each write reads it
+_MARKS: Final = "unneeded"
 _METADATA_FOLDERS: Final = ("metadata", "_delta_log")
 T = TypeVar("T")
 
@@ -37,11 +37,11 @@ class _Marks:
     since: dict[str, datetime] = field(default_factory=dict)  # by the file's name
 
 
-def is_due(store: Store, tokens: Sequence[int], retention: timedelta, now: datetime) -> bool:
+def is_due(layout: Layout, tokens: Sequence[int], retention: timedelta, now: datetime) -> bool:
     """`tokens` are those of the table's latest commits."""
     if not retention:
         return True
-    last = _read(store, _LAST_RUN, _LastRun).token or min(tokens, default=token_at(now))
+    last = _read(layout, _LAST_RUN, _LastRun).token or min(tokens, default=token_at(now))
     interval = min(retention / 4, _LONGEST_INTERVAL)
     has_many_commits = sum(token > last for token in tokens) >= COMMITS_BETWEEN
     return has_many_commits or last <= token_at(now - interval)
@@ -54,19 +54,21 @@ def clean_up(
     before = now - retention
     if not (table := _writable(catalog, name)):
         return 0
-    store = table.layout.store
+    layout, store = table.layout, table.layout.store
     store.confine(FOLDER)
     store.make_folder(FOLDER)
     # First, so that a clean-up that keeps failing is not tried after every write.
-    write_value(store, _LAST_RUN, _LastRun(max(token_at(now), table.token or 0)))
-    own = list(_own_files(table.layout))
+    write_value(store, _path(layout, _LAST_RUN), _LastRun(max(token_at(now), table.token or 0)))
+    own = list(_own_files(layout))
     catalog.expire_versions(table, before)
-    if not (table := _writable(catalog, name)) or table.layout.store.full("") != store.full(""):
+    if not (table := _writable(catalog, name)):
+        return 0
+    if (table.layout.location, table.layout.owner) != (layout.location, layout.owner):  # it was replaced meanwhile
         return 0
     # By name, which is unique. A path may have several spellings, as on a disk that ignores case.
     needed = set(map(posixpath.basename, catalog.needed_files(table, before)))
     current = {posixpath.basename(file.path) for file in table.files}
-    earlier = _read(store, _MARKS, _Marks).since
+    earlier = _read(layout, _MARKS, _Marks).since
 
     marks, due = {}, expired_ledger_files(table, before)
     for path in own:
@@ -80,12 +82,13 @@ def clean_up(
         else:
             marks[file] = since
 
+    due = _outside_inner_tables(store, due)
     check_lock()
     for path in due:
         store.remove(path)
     for folder in sorted({folder for path in due for folder in _partition_folders(path)}, reverse=True):
         store.remove_if_empty(folder)
-    write_value(store, _MARKS, _Marks(marks))
+    write_value(store, _path(layout, _MARKS), _Marks(marks))
     return len(due)
 
 
@@ -95,19 +98,30 @@ def _writable(catalog: Catalog, name: TableName) -> LakeTable | None:
     return None if table is None or table.unwritable else table
 
 
-def _read(store: Store, path: str, kind: type[T]) -> T:
+def _path(layout: Layout, name: str) -> str:
+    return f"{FOLDER}/{name}.{layout.owner}{SUFFIX}"
+
+
+def _read(layout: Layout, name: str, kind: type[T]) -> T:
     """A file that is missing or damaged only delays the removal."""
     with suppress(PolicyError):
-        return read_value(store, path, kind, "") or kind()
+        return read_value(layout.store, _path(layout, name), kind, "") or kind()
     return kind()
 
 
 def _own_files(layout: Layout) -> Iterator[str]:
-    """Those that are named as ours, and lie where we put them. Another folder may hold another table."""
+    """Those that are named as this table's, and lie where we put them. Other tables may have files there too."""
     for folder in (layout.data_folder, *_METADATA_FOLDERS):
         for path in layout.store.files_in(folder, enters=_is_partition):
-            if posixpath.basename(path).startswith((OWN_FILE_PREFIX, PARTIAL_PREFIX)):
+            if posixpath.basename(path).startswith((layout.file_prefix, PARTIAL_PREFIX)):
                 yield path
+
+
+def _outside_inner_tables(store: Store, paths: Sequence[str]) -> list[str]:
+    """A folder that is named like a partition may be a table of its own, such as a copy of this one."""
+    folders = {folder for path in paths for folder in _partition_folders(path)}
+    tables = {folder for folder in folders if any(store.kind(f"{folder}/{name}") for name in _METADATA_FOLDERS)}
+    return [path for path in paths if tables.isdisjoint(_partition_folders(path))]
 
 
 def _is_partition(folder_name: str) -> bool:

@@ -58,7 +58,7 @@ class _FileWriter:
         self._layout = layout
         self._check_cancelled = check_cancelled
         self._partitions = partitions(layout.table.partition_by, layout.table, UTC)
-        self._stem = f"{OWN_FILE_PREFIX}{uuid4().hex}"
+        self._stem = f"{layout.file_prefix}{uuid4().hex}"
         self._paths: list[str] = []
         self._changed_folders: set[str] = set()
 

@@ -173,5 +173,5 @@ class LakePublisher:
     def _commit(self, pending: PendingCommit, now: LakeTable | None, folder: Store) -> None:
         commit = pending.commit
         kept = {file.path for file in now.files} - set(commit.removed) if now else set()
-        write_table_ledger(folder, pending.ledger, [*kept, *(file.path for file in commit.added)])
+        write_table_ledger(folder, commit.owner, pending.ledger, [*kept, *(file.path for file in commit.added)])
         self._catalog.commit(replace(commit, base=now.version if now else None))

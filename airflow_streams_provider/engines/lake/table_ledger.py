@@ -1,8 +1,9 @@
 """A table's own entries of the ledger: its record, its receipts and its cursors.
 
-Each of our commits first writes them to a new file, `_streams/TOKEN.DIGEST.json.gz`, in the table's folder. The table's
-token names the file, so the entries change in the same commit as the rows. The digest is of the table's data files
-after that commit. If someone rolls the table back, its data files are those of an earlier file, and that one counts.
+Each of our commits first writes them to a new file, `_streams/TOKEN.DIGEST.OWNER.json.gz`, in the table's folder. The
+table's token names the file, so the entries change in the same commit as the rows. The digest is of the table's data
+files after that commit. A rollback leaves the token as it is, so the file of the commit that the table provably
+contains is the one that counts. If there is none, nothing counts as written.
 """
 
 import random
@@ -10,10 +11,11 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Final
+from typing import Final, NamedTuple
 
 from ...core.errors import PolicyError
 from ...core.names import digest
+from ..ledger_entries import without_progress
 from ..storage.store import Store
 from .catalog import LakeTable
 from .own_files import SUFFIX, read_value, write_once
@@ -47,12 +49,18 @@ def _files_digest(paths: Iterable[str]) -> str:
     return digest(*sorted(paths))
 
 
-def _path(token: int, paths: Iterable[str]) -> str:
-    return f"{FOLDER}/{token}.{_files_digest(paths)}{SUFFIX}"
+class _File(NamedTuple):
+    token: int
+    data_files: str  # a digest
+    owner: str
+
+    @property
+    def path(self) -> str:
+        return f"{FOLDER}/{self.token}.{self.data_files}.{self.owner}{SUFFIX}"
 
 
-def write_table_ledger(store: Store, ledger: TableLedger, data_files: Iterable[str]) -> None:
-    write_once(store, _path(ledger.tokens[-1], data_files), ledger)
+def write_table_ledger(store: Store, owner: str, ledger: TableLedger, data_files: Iterable[str]) -> None:
+    write_once(store, _File(ledger.tokens[-1], _files_digest(data_files), owner).path, ledger)
 
 
 def read_table_ledger(table: LakeTable | None) -> TableLedger:
@@ -63,46 +71,41 @@ def read_table_ledger(table: LakeTable | None) -> TableLedger:
         f"Restore it. Or delete {store.full(FOLDER)}: the table's cursors and receipts are then forgotten, "
         "and CDC copies it again."
     )
-    path = _path(table.token, (file.path for file in table.files))
-    if found := read_value(store, path, TableLedger, remedy):
+    latest = _File(table.token, _files_digest(file.path for file in table.files), table.layout.owner)
+    if found := read_value(store, latest.path, TableLedger, remedy):
         return found
     stored = _stored_files(store)
     if not stored:
         return TableLedger()
     in_force = _in_force(table, stored)
-    if in_force and (found := read_value(store, in_force, TableLedger, remedy)):
-        return found
+    file = in_force or _of_commit(table, table.token, stored)
+    if file and (found := read_value(store, file.path, TableLedger, remedy)):
+        return found if in_force else TableLedger(without_progress(found.entries))
     raise PolicyError(f"{store.full(f'{FOLDER}/{table.token}')}.*{SUFFIX} is missing. {remedy}")
 
 
-def _stored_files(store: Store) -> dict[str, int]:
-    """The token of each file in the folder, by path."""
-    tokens = {name: name.partition(".")[0] for name in store.children(FOLDER)}
-    return {f"{FOLDER}/{name}": int(token) for name, token in tokens.items() if token.isdecimal()}
+def _stored_files(store: Store) -> list[_File]:
+    names = (name.removesuffix(SUFFIX).split(".") for name in store.children(FOLDER) if name.endswith(SUFFIX))
+    return [_File(int(parts[0]), parts[1], parts[2]) for parts in names if len(parts) == 3 and parts[0].isdecimal()]
 
 
-def _in_force(table: LakeTable, stored: Mapping[str, int]) -> str | None:
-    """The latest file that was written for just the table's data files, or else that of our last commit."""
-    last = table.token or 0
-    ending = f".{_files_digest(file.path for file in table.files)}{SUFFIX}"
-    own = [path for path, token in stored.items() if token == last and path.endswith(SUFFIX)]
-    if not own:
+def _in_force(table: LakeTable, stored: Sequence[_File]) -> _File | None:
+    """The latest that was written for just the table's data files, or else the one that its history leads to."""
+    last, data_files = table.token or 0, _files_digest(file.path for file in table.files)
+    if all(file.token != last for file in stored):
         return None
-    # A commit that was given up has left a file too, so only those count that led to the last one.
-    for path in sorted(stored, key=stored.__getitem__, reverse=True):
-        if path.endswith(ending) and stored[path] <= last and _led_to(table, stored[path], stored):
-            return path
-    return own[0]
+    # The names of data files are unique. That there are none proves nothing about an earlier commit.
+    exact = [file for file in stored if file.data_files == data_files and file.token <= last]
+    if found := [file for file in exact if table.files or file.token == last]:
+        return max(found)
+    return _of_commit(table, table.token_in_history(), stored)
 
 
-def _led_to(table: LakeTable, token: int, stored: Mapping[str, int]) -> bool:
-    """Whether the commit with this token was published. Each file lists some that were, before it."""
-    paths = {its_token: path for path, its_token in stored.items() if path.endswith(SUFFIX)}
-    known: Sequence[int] = [table.token or 0]
-    while token < known[0] and known[0] in paths:
-        found = read_value(table.layout.store, paths.pop(known[0]), TableLedger, "Restore it, or delete it.")
-        known = found.tokens if found else known
-    return token in known
+def _of_commit(table: LakeTable, token: int | None, stored: Sequence[_File]) -> _File | None:
+    found = [file for file in stored if file.token == token]
+    # Tables in one folder share a token if one commit wrote them. A table that was renamed has another owner.
+    own = [file for file in found if file.owner == table.layout.owner]
+    return min(own or found) if own or len({file.owner for file in found}) == 1 else None
 
 
 def expired_ledger_files(table: LakeTable, before: datetime) -> list[str]:
@@ -111,7 +114,8 @@ def expired_ledger_files(table: LakeTable, before: datetime) -> list[str]:
     The caller must hold the table's lock.
     """
     stored = _stored_files(table.layout.store)
+    own = [file for file in stored if file.owner == table.layout.owner]
     limit = min(token_at(before), table.token or 0)
-    current_then = max((token for token in stored.values() if token <= limit), default=0)
-    in_force = _in_force(table, stored)
-    return [path for path, token in stored.items() if token < current_then and path != in_force]
+    current_then = max((file.token for file in own if file.token <= limit), default=0)
+    in_force = _in_force(table, stored) if own else None
+    return [file.path for file in own if file.token < current_then and file != in_force]

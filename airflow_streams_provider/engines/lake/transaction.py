@@ -217,6 +217,7 @@ class LakeTransaction:
         commit = TableCommit(
             name,
             self._layout(change).location,
+            self._layout(change).owner,
             base.version if base else None,
             token,
             definition=self._catalog.stored_definition(change.layout) if change.layout else None,

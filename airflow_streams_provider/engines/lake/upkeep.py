@@ -68,7 +68,7 @@ class Upkeep:
                 self._transaction.lock([name], self.request, waits=False)
                 self._compact(name)
         with self._apart(name, "old files were not removed"):
-            if cleanup.is_due(layout.store, outlook.tokens, outlook.retention, now()):
+            if cleanup.is_due(layout, outlook.tokens, outlook.retention, now()):
                 # With no retention, the user counts on old values being gone when the run ends.
                 self._transaction.lock([name], self.request, waits=not outlook.retention)
                 removed = cleanup.clean_up(self._catalog, name, outlook.retention, now(), self._transaction.check_lock)

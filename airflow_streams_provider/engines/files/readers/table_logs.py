@@ -57,10 +57,32 @@ def _exists(fs: Any, path: str) -> bool:
         return False
 
 
+def refuse_as_target(location: Location, folder: str) -> None:
+    """A table's readers would not see a file that is put into its folder, and its clean-up would delete it."""
+    fs = location.fs
+    for place in sorted(_possible_tables(folder, [f"{folder}/file"])):
+        if _exists(fs, f"{place}/{DELTA_LOG}"):
+            kind, remedy = "a Delta table", "Set format='delta' (--format delta), with the folder above it as the path"
+        elif _is_iceberg(fs, place):
+            kind, remedy = "an Iceberg table", "Write to it through an iceberg connection"
+        elif other := next((kind for name, kind in _OTHER_LOGS.items() if _exists(fs, f"{place}/{name}")), None):
+            kind, remedy = other, "Write to it with a program that knows the format"
+        else:
+            continue
+        raise ConfigError(
+            f"{location.shown(place)} is {kind}, whose readers would not see plain files. "
+            f"{remedy}, or set another path."
+        )
+
+
+def _is_iceberg(fs: Any, folder: str) -> bool:
+    metadata = f"{folder}/metadata"
+    return _exists(fs, metadata) and any(".metadata.json" in path for path in fs.ls(metadata, detail=False))
+
+
 def _refuse_other_formats(location: Location, folder: str) -> None:
     fs, shown = location.fs, location.shown(folder)
-    metadata = f"{folder}/metadata"
-    if _exists(fs, metadata) and any(".metadata.json" in path for path in fs.ls(metadata, detail=False)):
+    if _is_iceberg(fs, folder):
         raise ConfigError(
             f"{shown} is an Iceberg table, and only its catalog knows which files are current. "
             'Read it through an iceberg connection: Database(conn_id, schema="namespace").'

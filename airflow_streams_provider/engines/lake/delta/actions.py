@@ -5,7 +5,7 @@ the same commit as files, on a given base. deltalake reads each commit back befo
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Final
 from urllib.parse import quote
@@ -17,8 +17,9 @@ from ....core.schema import TableSchema
 from ..catalog import DataFile, TableCommit
 from . import definition, statistics
 from .features import Field, protocol_for
+from .history import APPLICATION
 from .log import milliseconds
-from .table import APPLICATION, DeltaVersion
+from .table import DeltaVersion
 
 _INDEXED_COLUMNS: Final = 32  # readers look at the statistics of only so many, unless a property says otherwise
 
@@ -29,18 +30,28 @@ def stored_definition(table: TableSchema, fields: list[Field]) -> str:
 
 
 def commit_file(commit: TableCommit, base: DeltaVersion | None) -> bytes:
-    return "".join(f"{json.dumps(action, separators=(',', ':'))}\n" for action in _actions(commit, base)).encode()
+    return _lines(_actions(commit, base))
 
 
-def empty_commit_file() -> bytes:
-    return json.dumps({"commitInfo": _commit_info("VACUUM START", {}, milliseconds())}).encode() + b"\n"
+def empty_commit_file(token: int | None) -> bytes:
+    """It repeats the token of the commit before it, which can then leave the log."""
+    info = {"commitInfo": _commit_info("VACUUM START", {}, milliseconds())}
+    return _lines([info, _transaction(token)] if token else [info])
+
+
+def _lines(actions: Iterable[Mapping[str, Any]]) -> bytes:
+    return "".join(f"{json.dumps(action, separators=(',', ':'))}\n" for action in actions).encode()
+
+
+def _transaction(token: int) -> dict[str, Any]:
+    """With no time of its own, delta.setTransactionRetentionDuration can't make it expire."""
+    return {"txn": {"appId": APPLICATION, "version": token}}
 
 
 def _actions(commit: TableCommit, base: DeltaVersion | None) -> Iterator[dict[str, Any]]:
     now = milliseconds()
     yield {"commitInfo": _commit_info(_operation(commit), commit.notes, now)}
-    # With no time of its own, delta.setTransactionRetentionDuration can't make it expire.
-    yield {"txn": {"appId": APPLICATION, "version": commit.token}}
+    yield _transaction(commit.token)
 
     if commit.definition:
         defined = json.loads(commit.definition)

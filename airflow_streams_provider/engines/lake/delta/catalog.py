@@ -20,7 +20,7 @@ from ...storage.location import Location, reaching
 from ...storage.store import Store
 from ..catalog import OWN_FILE_PREFIX, CommitConflict, LakeTable, Layout, TableCommit
 from ..types import LakeTypes
-from . import LOG, actions, definition, features
+from . import LOG, OWNER, actions, definition, features, history
 from .log import Log, commit_path
 from .table import DeltaVersion
 from .types import DeltaTypes
@@ -134,7 +134,7 @@ class DeltaCatalog:
         defined = actions.stored_definition(table, definition.fields_of(table, kept))
         columns = [pa.field(c.name, self.types.stored_type(c.type), c.nullable) for c in table.columns]
         shown = self._location.shown(self._folder(table.name))
-        return _NewLayout(table, self._store(table.name), "", pa.schema(columns), shown, definition=defined)
+        return _NewLayout(table, self._store(table.name), "", pa.schema(columns), shown, OWNER, definition=defined)
 
     def folder(self, name: TableName, location: str) -> Store:
         return self._store(name)
@@ -185,6 +185,8 @@ class DeltaCatalog:
             oldest = log.version_at(before) or 0
             if is_ours_to_trim:
                 oldest = max(oldest, table.number - MOST_VERSIONS)
+            if (own := history.last_own_commit(log, table.number)) and own.version < table.number:
+                oldest = min(oldest, own.version)
             if oldest == log.latest == table.number and log.commits != {oldest}:
                 log = self._start_log_afresh(table, before)
                 oldest = max(log.checkpoints)
@@ -193,7 +195,8 @@ class DeltaCatalog:
     def _start_log_afresh(self, table: DeltaVersion, before: datetime) -> Log:
         """Adds an empty commit and a checkpoint, which name no removed file. A path may show a partition's value."""
         log = self._log(table.name)
-        content = actions.empty_commit_file()
+        own = history.last_own_commit(log, table.number)
+        content = actions.empty_commit_file(own.token if own else None)
         with log.copied() as copy:
             if log.latest != table.number or not log.store.create_exclusively(commit_path(table.number + 1), content):
                 raise CommitConflict(f"Another writer changed {log.shown} in the meantime.")

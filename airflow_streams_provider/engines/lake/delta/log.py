@@ -97,8 +97,16 @@ class Log:
 
     def actions(self, version: int, kind: str) -> list[dict[str, Any]]:
         """A commit's actions of one kind."""
-        lines = (self.store.read(commit_path(version)) or b"").splitlines()
-        return [action[kind] for action in map(json.loads, filter(bytes.strip, lines)) if action.get(kind)]
+        return self.actions_by_kind(version)[kind]
+
+    def actions_by_kind(self, version: int) -> defaultdict[str, list[dict[str, Any]]]:
+        """Empty if the commit is gone."""
+        found = defaultdict(list)
+        for line in filter(bytes.strip, (self.store.read(commit_path(version)) or b"").splitlines()):
+            for kind, action in json.loads(line).items():
+                if action:
+                    found[kind].append(action)
+        return found
 
     def version_at(self, moment: datetime) -> int | None:
         """The version that was current then. None if the log starts later. A commit with no time counts as later."""

@@ -18,18 +18,19 @@ from deltalake import DeltaTable
 
 from ....core.errors import ConfigError, DataError, StreamError
 from ....core.hidden_values import without_covered_folders
+from ....core.partitions import NOT_FOR_PARTITIONS
 from ....core.schema import TableName, TableSchema
 from ...storage.location import reaching
 from ...values.forms import as_text
 from ..catalog import OWN_FILE_PREFIX, DataFile, Layout, Statistics
-from . import LOG, definition, features
+from . import LOG, OWNER, definition, features, history
 from .definition import arrow_type, physical_name, visible
 from .features import Field
+from .history import APPLICATION
 from .log import Log, LogCopy
 from .statistics import widened
 from .types import DeltaTypes
 
-APPLICATION: Final = "airflow-streams"  # whose transaction version is our token
 _FROM_Z85: Final = str.maketrans(
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#",
     "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~",
@@ -82,7 +83,12 @@ class DeltaVersion:
             pa.field(physical_name(field), arrow_type(field["type"]) or pa.string(), field["nullable"])
             for field in visible(self.fields)
         ]
-        return Layout(self.schema, self.log.store, "", pa.schema(columns), self.log.shown)
+        return Layout(self.schema, self.log.store, "", pa.schema(columns), self.log.shown, OWNER)
+
+    def token_in_history(self) -> int | None:
+        with reaching(self.log.shown):
+            found = history.last_own_commit(self.log, self.number)
+        return found.token if found else None
 
     @property
     def is_own(self) -> bool:
@@ -155,6 +161,8 @@ class DeltaVersion:
             holds_no_null = isinstance(field["type"], dict) and field["type"].get("containsNull") is False
             if holds_no_null or field["type"] == "void" or DeltaTypes.is_nested(column.type):
                 found.append(f"the type of the column {column.name!r}")
+            elif column.name in self.partition_columns and column.type.kind in NOT_FOR_PARTITIONS:
+                found.append(f"partitions by the {column.type} column {column.name!r}")
         if self.unreadable or not found:
             return self.unreadable
         return (

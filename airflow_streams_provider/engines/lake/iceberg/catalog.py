@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import count
@@ -18,7 +19,7 @@ from pyiceberg.exceptions import (
     TableAlreadyExistsError,
 )
 from pyiceberg.schema import Schema
-from pyiceberg.table import Table
+from pyiceberg.table import Table, TableProperties
 from pyiceberg.types import NestedField, StringType
 
 from ....core.errors import ConfigError
@@ -28,6 +29,7 @@ from ....core.schema import Column, TableName, TableSchema
 from ...storage.location import without_secrets
 from ...storage.store import Store
 from ..catalog import CommitConflict, LakeTable, Layout, TableCommit
+from ..table_ledger import FOLDER
 from ..types import LakeTypes
 from . import commits, expiry
 from .definition import arrow_schema_for, definition_of
@@ -36,7 +38,7 @@ from .folder import TableFolder
 from .manifests import Entries
 from .partitions import check_partitions
 from .pyiceberg_internals import staged_table
-from .table import IcebergTable
+from .table import IcebergTable, owner_of
 from .types import IcebergTypes
 
 DEFAULT_NAMESPACE: Final = "default"
@@ -111,7 +113,7 @@ class IcebergCatalog:
                 table = self._catalog.load_table(self._identifier(name))
             except (NoSuchTableError, NoSuchNamespaceError, *_NOT_ICEBERG):
                 return None
-            return IcebergTable(name, table, self.types, self._manifests[name])
+            return IcebergTable(self.identity(), name, table, self.types, self._manifests[name])
 
     def occupant(self, name: TableName) -> str | None:
         with self._reaching(name):
@@ -133,7 +135,7 @@ class IcebergCatalog:
             table = TableSchema(name, self.types.engine, (column,), comment=_LEDGER_COMMENT)
             layout = self.new_layout(table, None, keeps_files=False)
             with suppress(CommitConflict):  # another writer was quicker
-                self.commit(TableCommit(name, layout.location, None, 1, self.stored_definition(layout)))
+                self.commit(TableCommit(name, layout.location, layout.owner, None, 1, self.stored_definition(layout)))
             ledger = self.load(name)
         return ledger.layout.store if ledger else None
 
@@ -143,12 +145,13 @@ class IcebergCatalog:
             if base is None:
                 folder = TableFolder(self._stage(table.name))
                 arrow_schema = arrow_schema_for(table, self.types, None, 0)
-                layout = Layout(table, folder.store, "data", arrow_schema, folder.location)
+                owner = owner_of(self.identity(), table.name, folder.location, None)
+                layout = Layout(table, folder.store, "data", arrow_schema, folder.location, owner)
             else:
                 assert isinstance(base, IcebergTable)
                 old = base.layout
                 arrow_schema = arrow_schema_for(table, self.types, old, base.metadata.last_column_id)
-                layout = Layout(table, old.store, old.data_folder, arrow_schema, old.location)
+                layout = replace(old, table=table, arrow_schema=arrow_schema)
             check_partitions(table, definition_of(layout, self.types).columns)
             return layout
 
@@ -172,9 +175,8 @@ class IcebergCatalog:
         if location != staged.location():
             staged = self._stage_at(name, location)
         TableFolder(staged).store.require_bucket()
-        # A table that was renamed or dropped leaves its files there, and our clean-up would delete them.
         for number in count(2):
-            if not any(".metadata.json" in file for file in TableFolder(staged).store.children("metadata")):
+            if not _was_used(staged):
                 break
             staged = self._stage_at(name, f"{location}~{number}")
         self._staged[name] = staged
@@ -245,6 +247,14 @@ class IcebergCatalog:
         assert isinstance(table, IcebergTable)
         with self._reaching(table.schema.name):
             return expiry.needed_files(table)
+
+
+def _was_used(staged: Table) -> bool:
+    """A table that was renamed or dropped leaves its files in the folder, and our clean-up would take them for ours."""
+    store = TableFolder(staged).store
+    if TableProperties.WRITE_METADATA_PATH in staged.properties and store.children(FOLDER):
+        return True
+    return any(".metadata.json" in file for file in store.children("metadata"))
 
 
 def _safe_location(location: str, name: TableName) -> str:

@@ -3,6 +3,7 @@
 # pyiceberg's models also take their fields by name, while mypy sees only aliases such as "schema-id".
 # mypy: disable-error-code="call-arg"
 
+import gzip
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Final
@@ -16,13 +17,13 @@ from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 
 from ....core.schema import TableName
-from ..catalog import CommitConflict, TableCommit
+from ..catalog import CommitConflict, Layout, TableCommit
 from .definition import Definition
 from .folder import TableFolder
 from .manifests import Entries
 from .partitions import spec_for
 from .snapshots import SnapshotWriter
-from .table import TOKEN, IcebergTable
+from .table import FIRST_IN_FOLDER, TOKEN, IcebergTable
 
 # Each metadata file lists all snapshots. So only the latest 100 files are kept, which costs no snapshot.
 _NEW_TABLE_PROPERTIES: Final = {TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true"}
@@ -39,6 +40,7 @@ def create(commit: TableCommit, staged: Table) -> Entries:
     schema = definition.columns
     spec = spec_for(definition.transforms, schema, None)
     properties = staged.properties | _NEW_TABLE_PROPERTIES | definition.properties
+    properties[FIRST_IN_FOLDER] = str(staged.metadata.table_uuid)
     after = staged.metadata.model_copy(
         update={
             "schemas": [schema],
@@ -155,4 +157,11 @@ def _delete_old_metadata(base: IcebergTable, committed: TableMetadata) -> None:
     for entry in base.metadata.metadata_log:
         if entry.metadata_file not in logged:
             with suppress(Exception):  # the commit stands, and a REST catalog deletes them itself
-                base.folder.store.remove(base.folder.path(entry.metadata_file))
+                _delete_if_own(base.layout, base.folder.path(entry.metadata_file))
+
+
+def _delete_if_own(layout: Layout, path: str) -> None:
+    """The log of a registered copy starts with the original's files. Those name no manifest list of the copy's."""
+    content = layout.store.read(path) or b""
+    if layout.file_prefix.encode() in (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content):
+        layout.store.remove(path)

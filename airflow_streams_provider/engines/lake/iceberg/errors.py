@@ -1,5 +1,6 @@
 """Turns what pyiceberg and its clients raise into our errors, which hold no secret."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
@@ -34,6 +35,11 @@ _TRANSIENT: Final = {
     "TTransportException",
     "WaitingForLockException",
 }
+# SQLite's, PostgreSQL's and MySQL's words for what a retry does not mend. The class of the error does not tell.
+_WRONG_SETTING: Final = re.compile(
+    "unable to open database|readonly database|not a database|authentication failed|no password supplied|"
+    "does not exist|no pg_hba.conf entry|invalid connection option|permission denied|Access denied|Unknown database"
+)
 
 
 @contextmanager
@@ -56,6 +62,8 @@ def _translated(error: Exception, place: str) -> StreamError | None:
     reason = without_secrets(str(getattr(error, "orig", None) or error)).strip().rstrip(".")
     if classes & _DENIED:
         return ConfigError(f"{place}: access is denied ({reason}). Check the connection and its rights.")
+    if "DBAPIError" in classes and _WRONG_SETTING.search(reason):
+        return ConfigError(f"{place}: its database refuses ({reason}). Check the connection's uri, and its rights.")
     if classes & _TRANSIENT:
         return TransientError(f"{place}: the request failed ({reason}). Check the connection, or try again.")
     if classes & {"NotInstalledError", "ImportError"}:

@@ -1,16 +1,14 @@
 """Which snapshots a table may forget, and which files the others need."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Final
 
 from pyiceberg.table import TableProperties
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
-from pyiceberg.table.snapshots import Snapshot
 
 from .manifests import manifests_of, read_entries
-from .table import TOKEN, IcebergTable
+from .table import IcebergTable, token_of
 
 MOST_SNAPSHOTS: Final = 100
 
@@ -18,7 +16,8 @@ MOST_SNAPSHOTS: Final = 100
 def expired_snapshots(table: IcebergTable, before: datetime) -> list[int]:
     """Those that were current once, and were replaced before this time.
 
-    Tags stay, and so do other branches with their history, and snapshots that wait to be published.
+    Tags stay, and so do other branches with their history, and snapshots that wait to be published. So do
+    our last commit and those after it, which prove that the table contains it.
 
     Each commit reads and writes the list of all snapshots. So ours go sooner once there are many newer ones, unless the
     table's own properties say how long to keep them.
@@ -28,32 +27,23 @@ def expired_snapshots(table: IcebergTable, before: datetime) -> list[int]:
         return []
     limit = before.astimezone(UTC).timestamp() * 1000
     replaced_at = {entry.snapshot_id: later.timestamp_ms for entry, later in pairwise(metadata.snapshot_log)}
-    snapshots = {snapshot.snapshot_id: snapshot for snapshot in metadata.snapshots}
-    kept = set()
+    kept: set[int] = set()
     for name, ref in metadata.refs.items():
-        history = list(_ancestors(ref.snapshot_id, snapshots))
+        history = list(table.ancestors(ref.snapshot_id))
         if name == MAIN_BRANCH:
             fewest = ref.min_snapshots_to_keep or metadata.properties.get(TableProperties.MIN_SNAPSHOTS_TO_KEEP, 1)
-            history = history[: max(int(fewest), 1)]
+            since_ours = next((count for count, each in enumerate(history, 1) if token_of(each)), 1)
+            history = history[: max(int(fewest), since_ours)]
         elif ref.snapshot_ref_type == SnapshotRefType.TAG:
             history = history[:1]
-        kept.update(history)
+        kept.update(each.snapshot_id for each in history)
     expired = {each for each, time in replaced_at.items() if time < limit}
     if table.retention is None:
-        older = list(_ancestors(metadata.current_snapshot_id, snapshots))[MOST_SNAPSHOTS:]
-        expired.update(each for each in older if _is_ours(snapshots[each]))
-    return [each for each in snapshots if each in expired and each not in kept]
-
-
-def _is_ours(snapshot: Snapshot) -> bool:
-    return snapshot.summary is not None and snapshot.summary[TOKEN] is not None
-
-
-def _ancestors(snapshot_id: int | None, snapshots: dict[int, Snapshot]) -> Iterator[int]:
-    """The snapshot itself comes first."""
-    while snapshot_id is not None and snapshot_id in snapshots:
-        yield snapshot_id
-        snapshot_id = snapshots[snapshot_id].parent_snapshot_id
+        older = list(table.ancestors(metadata.current_snapshot_id))[MOST_SNAPSHOTS:]
+        expired.update(each.snapshot_id for each in older if token_of(each))
+    return [
+        each.snapshot_id for each in metadata.snapshots if each.snapshot_id in expired and each.snapshot_id not in kept
+    ]
 
 
 def needed_files(table: IcebergTable) -> set[str]:

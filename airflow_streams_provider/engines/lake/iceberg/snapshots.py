@@ -14,7 +14,7 @@ from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 
-from ..catalog import OWN_FILE_PREFIX, TableCommit
+from ..catalog import TableCommit, file_prefix
 from .definition import described
 from .folder import TableFolder
 from .manifests import Entries
@@ -40,7 +40,7 @@ class SnapshotWriter:
         self._id = after.new_snapshot_id()
         self._sequence_number = after.next_sequence_number()
         provider = load_location_provider(folder.location, after.properties)
-        stem = f"{OWN_FILE_PREFIX}{uuid4().hex}"
+        stem = f"{file_prefix(commit.owner)}{uuid4().hex}"
         self._urls = (provider.new_metadata_location(f"{stem}-{number}.avro") for number in count())
         self.entries: Entries = {}  # of the new snapshot
 

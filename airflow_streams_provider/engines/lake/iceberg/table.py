@@ -1,7 +1,7 @@
 """One version of an Iceberg table."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Final
@@ -12,8 +12,10 @@ import pyarrow.parquet as pq
 from pyiceberg.manifest import DataFileContent, ManifestEntry
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, TableProperties
+from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.types import NestedField
 
+from ....core.names import digest
 from ....core.schema import TableName, TableSchema
 from ..catalog import DataFile, Layout
 from ..types import LakeTypes
@@ -27,13 +29,22 @@ from .scalars import has_text
 from .statistics import FileStatistics
 
 TOKEN: Final = "streams.commit"  # a property of the table, and an entry in the summary of each snapshot of ours
+FIRST_IN_FOLDER: Final = "streams.first-in-folder"  # a property of a table that we created: its UUID
+
+
+def owner_of(catalog: str, name: TableName, location: str, uuid: str | None) -> str:
+    """The `Layout.owner`. `uuid` is None for the first table in the folder, whose first files are older than its UUID.
+
+    A table that took over a name may share the folder, and a copy that was registered shares the UUID too.
+    """
+    return digest(catalog, *name, location, uuid, length=12)
 
 
 class IcebergTable:
     """Its manifests are read when its files are first needed."""
 
-    def __init__(self, name: TableName, table: Table, types: LakeTypes, known: Entries) -> None:
-        """`known` holds the manifests of the version that was read last, and is shared with later ones."""
+    def __init__(self, catalog: str, name: TableName, table: Table, types: LakeTypes, known: Entries) -> None:
+        """`catalog` is its identity. `known` holds the manifests that were read last, for all versions."""
         self.table = table
         self.metadata = table.metadata
         self.folder = TableFolder(table)
@@ -41,8 +52,10 @@ class IcebergTable:
         self.version = table.metadata_location
         self.schema, arrow_schema = described(name, self.metadata, types)
         folder = self.folder
+        is_first = self.metadata.properties.get(FIRST_IN_FOLDER) == self.identity
+        owner = owner_of(catalog, name, folder.location, None if is_first else self.identity)
         self.layout = Layout(
-            self.schema, folder.store, data_folder(self.metadata, folder), arrow_schema, folder.location
+            self.schema, folder.store, data_folder(self.metadata, folder), arrow_schema, folder.location, owner
         )
         self._known = known
         self._positions_in = lru_cache(maxsize=16)(self._read_positions)
@@ -51,6 +64,16 @@ class IcebergTable:
     def token(self) -> int | None:
         token = self.metadata.properties.get(TOKEN, "")
         return int(token) if token.isdecimal() else None
+
+    def token_in_history(self) -> int | None:
+        return next(filter(None, map(token_of, self.ancestors(self.metadata.current_snapshot_id))), None)
+
+    def ancestors(self, snapshot_id: int | None) -> Iterator[Snapshot]:
+        """The snapshot itself comes first. They end where one has expired."""
+        snapshots = {snapshot.snapshot_id: snapshot for snapshot in self.metadata.snapshots}
+        while snapshot_id is not None and (snapshot := snapshots.pop(snapshot_id, None)):
+            yield snapshot
+            snapshot_id = snapshot.parent_snapshot_id
 
     @property
     def retention(self) -> timedelta | None:
@@ -122,6 +145,12 @@ class IcebergTable:
                 for data_url, positions in zip(grouped["file_path"], grouped["pos_list"], strict=True):
                     found[data_url.as_py()].append(positions.values)
         return dict(found)
+
+
+def token_of(snapshot: Snapshot) -> int | None:
+    """None if it is another program's."""
+    token = str(snapshot.summary[TOKEN]) if snapshot.summary is not None else ""
+    return int(token) if token.isdecimal() else None
 
 
 def fields_with_text(table: TableSchema, schema: Schema) -> dict[str, NestedField]:
