@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 from .column_map import BoundColumn
 from .findings import Finding, drift, error
-from .remedies import LEAVE_COLUMN_OUT, USE_EVOLVE, Remedy
+from .remedies import LEAVE_COLUMN_OUT, USE_EVOLVE, Remedy, use_policy
 from .schema import Check, Column, Constant, Folding, ForeignKey, Hash, Index, TableName, TableSchema
 from .sqltext import signature
 from .types import MOMENTS, NUMBERS, Kind, holds
@@ -117,7 +117,9 @@ def _default(column: Column) -> object:
     return ("literal", default.literal)
 
 
-def compare_unwritten(found: TableSchema, columns: Iterable[BoundColumn], *, inserts: bool) -> Iterator[Finding]:
+def compare_unwritten(
+    found: TableSchema, columns: Iterable[BoundColumn], *, inserts: bool, runs_sql: bool
+) -> Iterator[Finding]:
     """The findings about the target's columns that have no source."""
     written = {column.found.name for column in columns if column.found}
     for column in found.columns:
@@ -125,7 +127,9 @@ def compare_unwritten(found: TableSchema, columns: Iterable[BoundColumn], *, ins
             continue
         if inserts and column.needs_a_value:
             problem = f"Column {column.name!r} is NOT NULL with no default, and the source lacks it."
-            remedies = "give it a default", "drop NOT NULL"
+            recreate = use_policy("drop_and_recreate", "to replace the table")
+            in_lake = (recreate,) if column.name in found.primary_key else (USE_EVOLVE,)
+            remedies = ("give it a default", "drop NOT NULL") if runs_sql else in_lake
             yield error("column_unfilled", found.name, problem, *remedies, column=column.name)
         else:
             problem = f"Column {column.name!r} has no source column."

@@ -12,7 +12,7 @@ from .table_job import TableJob
 from .types import Trait
 
 FILTER_REMEDIES: Final = (
-    Remedy("compare copied columns with constants, and MySQL's text as in name = BINARY 'text'"),
+    Remedy("compare copied columns with constants of their own type, and MySQL's text as in name = BINARY 'text'"),
     Remedy("move the filter into a query if the target table holds no other rows", uses="query"),
 )
 

@@ -122,7 +122,7 @@ def _partition(table: TableSchema, name: str, unit: str | None, zone: tzinfo) ->
     partition = Partition(column, unit, zone if is_local else UTC)
     if table.column(partition.key):
         raise ConfigError(
-            f"{about} folders {partition.key!r}, and a column has the same name.",
+            f"{table.name}: its partitions by {partition} are named {partition.key!r}, and a column has the same name.",
             remedies=[RENAME_COLUMN, "partition by another column"],
         )
     return partition

@@ -99,7 +99,9 @@ def _keep(table: TableContext, found: TableSchema) -> TablePlan:
         changes = evolution(
             columns_to_evolve, found, table.dialect, has_rows=table.has_rows, is_shared=bool(task.shard)
         )
-        if task.follows_log or task.shard or table.mode.keeps_history:
+        # A lake runs no SQL, so there no one else can lift the NOT NULL of a column that the source has dropped.
+        fills_lake = table.dialect.capabilities.commits_files and table.mode.inserts
+        if task.follows_log or task.shard or table.mode.keeps_history or fills_lake:
             changes += evolution_for_log(wanted, found, table.soft_delete_columns, table.dialect)
         else:
             changes += tuple((None, column) for column in table.soft_delete_columns if not found.column(column.name))
@@ -127,7 +129,12 @@ def _validate(table: TableContext, plan: TablePlan, whole: Collection[TableName]
         findings += for_shared_columns(about_columns) if table.task.shard else about_columns
         own_columns = tuple(column for column in plan.target.columns if column.name != job.soft_delete)
         only_updates = table.mode.updates and not table.mode.inserts
-        findings += compare_unwritten(replace(plan.target, columns=own_columns), plan.columns, inserts=not only_updates)
+        findings += compare_unwritten(
+            replace(plan.target, columns=own_columns),
+            plan.columns,
+            inserts=not only_updates,
+            runs_sql=not table.dialect.capabilities.commits_files,
+        )
         findings += compare_partitioning(table, plan.target)
         findings += compare_constraints(
             wanted,

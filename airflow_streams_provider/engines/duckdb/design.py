@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import cache
 
 import duckdb
+import pyarrow as pa
 
 from ...core.dialect import Draft
 from ...core.errors import ConfigError
 from ...core.findings import warning
 from ...core.remedies import Remedy
-from ...core.schema import Column, Default, Index, TableSchema
+from ...core.schema import Column, Default, Index, TableName, TableSchema
 from ...core.sqltext import enclosed
 from ...core.types import DataType, Kind, is_list, list_element
 from ..sql.design import Designer
@@ -19,6 +20,7 @@ from ..sql.duckdb import types
 from ..sql.duckdb.connection import connect
 from ..sql.duckdb.session import reason
 from ..values.conversion_errors import ConversionError
+from ..values.defaults import as_in_a_row
 
 
 @cache
@@ -73,6 +75,15 @@ class DuckdbDesigner(Designer):
     def adjust_column(self, draft: Draft, column: Column) -> Column:
         return replace(column, autoincrement=False, comment=None)
 
+    def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
+        if column.default and column.default.literal is not None:
+            try:
+                literal = as_in_a_row(column.default.literal, column.type)
+            except ConversionError:
+                literal = None
+            column = replace(column, default=replace(column.default, literal=literal))
+        return super().translated_default(table, column, of)
+
     def literal_default(self, text: str, of: DataType) -> Default:
         """As a string, which DuckDB casts to the column's type."""
         if is_list(of):
@@ -82,6 +93,8 @@ class DuckdbDesigner(Designer):
         spelled = text
         if of.kind is Kind.BYTES:
             spelled = re.sub("..", r"\\x\g<0>", text[2:])
+        elif of.kind is Kind.FLOAT and of.precision == 32:  # the value that the catalog will show
+            text = str(pa.scalar(float(text), pa.float32()).as_py())
         elif of.kind is Kind.INTERVAL:
             spelled = text.replace("+", "")
         elif of.kind is Kind.INSTANT and text[-1].isdigit():

@@ -147,7 +147,7 @@ class Catalog(Protocol):
     def new_layout(self, table: TableSchema, base: LakeTable | None, *, keeps_files: bool) -> Layout:
         """The layout that a table has once it is given this definition. It changes nothing.
 
-        With `keeps_files`, the definition only adds columns to the base's. Otherwise, the commit removes every file.
+        With `keeps_files`, the definition only adds columns or allows NULL. Otherwise, the commit removes every file.
         """
 
     def folder(self, name: TableName, location: str) -> Store:

@@ -71,8 +71,12 @@ class LakeDialect(DuckdbSql):
             return f"t.{self.quote(column.name)} IS DISTINCT FROM s.{self.quote(column.name)}"
         return super()._differs_in(column)
 
+    def _compares(self, of: DataType) -> bool:
+        """A decimal that is stored as text is compared by its value too."""
+        return of.kind is Kind.DECIMAL or self.types.compares_as_stored(of)
+
     def ordered(self, sql: str, of: DataType) -> str:
-        if of.kind is not Kind.DECIMAL and not self.types.compares_as_stored(of):
+        if not self._compares(of):
             raise ConfigError(
                 f"A lake can't put values of the type {of} in order, and {sql} has that type.",
                 remedies=[Remedy("name a number or a time in version", uses="version")],
@@ -82,5 +86,5 @@ class LakeDialect(DuckdbSql):
     def translate_filter(self, where: str, source: TableSchema, target: TableSchema) -> str | None:
         """Where equal values may be spelled differently, a filter may only ask whether they are NULL."""
         opaque = DataType(Kind.OTHER, "string", base="spelled")
-        columns = (c if self.types.compares_as_stored(c.type) else replace(c, type=opaque) for c in target.columns)
+        columns = (c if self._compares(c.type) else replace(c, type=opaque) for c in target.columns)
         return super().translate_filter(where, source, replace(target, columns=tuple(columns)))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...core import plan as p
 from ...core.schema import Column, TableSchema
 from ..sql.reshape import difference
-from .redefining import as_reshape, only_adds_columns
+from .redefining import as_reshape, filled_columns, keeps_files
 
 
 def described(step: p.Step) -> Iterator[str]:
@@ -52,11 +52,12 @@ def _reshaped(step: p.Reshape) -> Iterator[str]:
     yield from (f"Change a column of {name} from {_column(old)} to {_column(new)}." for old, new in change.altered)
     yield from (f"Replace a column of {name} with an empty {_column(new)}." for _, new in change.cleared)
     yield from (f"Add to {name} the column {_column(column)}." for column in change.new)
+    yield from (f"Give its rows the value {text!r} in {column.name}." for column, text in filled_columns(step).items())
     if step.before.key != step.after.key:
         yield f"Give {name} the key ({', '.join(step.after.key)})." if step.after.key else f"Leave {name} with no key."
     if step.before.partition_by != step.after.partition_by:
         yield f"Partition {name} by {', '.join(step.after.partition_by) or 'nothing'}."
-    if not (step.empties or only_adds_columns(step)):
+    if not (step.empties or keeps_files(step)):
         yield f"This rewrites all files of {name}."
 
 

@@ -10,9 +10,11 @@ from ...core.dialect import Draft
 from ...core.findings import Finding, error, warning
 from ...core.partitions import partitions
 from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
-from ...core.schema import Column, TableSchema, index_on
+from ...core.schema import Column, Default, TableSchema, index_on
 from ...core.state import TargetState
 from ...core.types import Kind, Trait
+from ..values.conversion_errors import ConversionError
+from ..values.defaults import as_in_a_row, canonical_default
 from ..values.forms import MAX_DIGITS
 from .types import LakeTypes
 
@@ -29,6 +31,8 @@ def design(types: LakeTypes, drafts: Sequence[Draft], state: TargetState) -> tup
         draft = given.with_enums(())  # a lake has none
         table = _table(types, draft)
         found = state.tables.get(table.name)
+        if found:
+            table = _with_defaults(draft, table, found.schema, findings)
         tables.append(table)
         findings += _column_names(types, table)
         findings += _types_without_counterpart(draft, table)
@@ -46,6 +50,22 @@ def _table(types: LakeTypes, draft: Draft) -> TableSchema:
     indexes = (index_on("", source.key, primary=True),) if source.key else ()
     table = TableSchema(source.name, types.engine, tuple(columns), indexes, loose=source.loose)
     return replace(table, partition_by=tuple(map(str, partitions(source.partition_by, table, UTC))))
+
+
+def _with_defaults(draft: Draft, table: TableSchema, found: TableSchema, findings: list[Finding]) -> TableSchema:
+    """A lake stores no default. Only a column that the table lacks has one, for the rows that are there."""
+    columns = dict(table.by_name)
+    for source in draft.table.columns:
+        name, default = source.name, source.default
+        if found.column(name) or default is None or default.literal is None:
+            continue
+        try:
+            text = canonical_default(as_in_a_row(default.literal, source.type), source.type, columns[name].type)
+            columns[name] = replace(columns[name], default=Default(default.sql, literal=text))
+        except ConversionError:
+            problem = f"The default of column {name!r}, {default.sql}, has no translation and is left out."
+            findings.append(warning("default_not_copied", table.name, problem, column=name))
+    return replace(table, columns=tuple(columns.values()))
 
 
 def _column_names(types: LakeTypes, table: TableSchema) -> Iterator[Finding]:
@@ -92,7 +112,8 @@ def _unusable_columns(
             yield error("column_nested", table.name, problem, remedy, LEAVE_COLUMN_OUT, column=name)
         elif name in partitioned and not types.compares_as_stored(column.type):
             problem = f"Column {name!r} is {column.type}, which can't name a partition."
-            yield error("partition_type", table.name, problem, _SET_TYPE, "partition by another column", column=name)
+            remedies = () if column.type.element else (_SET_TYPE,)
+            yield error("partition_type", table.name, problem, *remedies, "partition by another column", column=name)
         elif name in matched and not types.compares_as_stored(column.type.element or column.type):
             problem = f"Column {name!r} is {column.type}, whose equal values may differ in text, so it can't be a key."
             yield error("key_type", table.name, problem, _SET_TYPE, column=name)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ...core.errors import DataError
 from ...core.partitions import Partition, partitions
+from ...core.remedies import USE_EVOLVE
 from ..pipeline import stream_behind
 from ..values.stored import from_stored
 from ..writing.parquet import write_parquet
@@ -80,7 +81,8 @@ class _FileWriter:
         schema = self._layout.arrow_schema
         for field, values in zip(schema, batch.columns, strict=True):
             if values.null_count and not field.nullable:
-                raise DataError(f"{self._layout.table.name}: column {field.name!r} is NOT NULL, and a row has NULL.")
+                problem = f"{self._layout.table.name}: column {field.name!r} is NOT NULL, and a row has NULL."
+                raise DataError(problem, remedies=[USE_EVOLVE])
             if pa.types.is_list(field.type) and not field.type.value_field.nullable and values.flatten().null_count:
                 raise DataError(f"{self._layout.table.name}: the lists of column {field.name!r} can't hold NULL.")
         return pa.RecordBatch.from_arrays(batch.columns, schema=schema)

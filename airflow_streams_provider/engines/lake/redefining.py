@@ -8,7 +8,10 @@ import pyarrow as pa
 from ...core import plan as p
 from ...core.modes import APPEND
 from ...core.schema import Column, TableSchema
+from ..sql.reshape import difference
 from ..values.convert import BatchConverter
+from ..values.defaults import default_value
+from ..values.forms import batch_of
 from .catalog import Layout
 
 
@@ -24,25 +27,40 @@ def as_reshape(step: p.Alter, table: TableSchema) -> p.Reshape:
     )
 
 
-def only_adds_columns(step: p.Reshape) -> bool:
-    """Whether the table's files can stay as they are. They lack the new columns, which readers take for NULL."""
+def keeps_files(step: p.Reshape) -> bool:
+    """Whether the table's files can stay as they are: columns only come to allow NULL, or are new and all NULL."""
     before, after = step.before, step.after
     kept, added = after.columns[: len(before.columns)], after.columns[len(before.columns) :]
     is_same_otherwise = (before.key, before.partition_by) == (after.key, after.partition_by)
-    are_values_kept = not (step.cleared or step.renamed) and list(map(_stored, kept)) == list(
-        map(_stored, before.columns)
-    )
-    return is_same_otherwise and are_values_kept and all(column.nullable for column in added)
+    are_values_kept = len(kept) == len(before.columns) and all(map(_takes_files_of, kept, before.columns))
+    are_added_null = all(column.nullable for column in added) and not filled_columns(step)
+    return is_same_otherwise and are_values_kept and are_added_null and not (step.cleared or step.renamed)
 
 
-def _stored(column: Column) -> tuple[object, ...]:
-    return column.name, column.type.native, column.nullable
+def _takes_files_of(new: Column, old: Column) -> bool:
+    return (new.name, new.type.native) == (old.name, old.type.native) and new.nullable >= old.nullable
 
 
 def extends(layout: Layout, earlier: Layout) -> bool:
     """Whether files of the earlier layout are files of this one too: each field has kept its name and its id."""
     fields = zip(earlier.arrow_schema, layout.arrow_schema, strict=False)
-    return layout.location == earlier.location and all(old.equals(new, check_metadata=True) for old, new in fields)
+    return layout.location == earlier.location and all(
+        old.with_nullable(old.nullable or new.nullable).equals(new, check_metadata=True) for old, new in fields
+    )
+
+
+def without_defaults(table: TableSchema) -> TableSchema:
+    """The table as a lake stores it."""
+    return replace(table, columns=tuple(replace(column, default=None) for column in table.columns))
+
+
+def filled_columns(step: p.Reshape) -> dict[Column, str]:
+    """The new columns that have a constant default, which the table's rows get."""
+    return {
+        column: column.default.literal
+        for column in difference(step).new
+        if column.default and column.default.literal is not None
+    }
 
 
 def carried_columns(step: p.Reshape) -> list[tuple[Column, Column]]:
@@ -52,8 +70,10 @@ def carried_columns(step: p.Reshape) -> list[tuple[Column, Column]]:
 
 
 def converted(step: p.Reshape, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Fits travelling batches of the `carried_columns` to their new types, as exactly as a load would."""
+    """Fits travelling batches of the `carried_columns` to their new types, and appends the `filled_columns`."""
     old, new = zip(*carried_columns(step), strict=True)
     label = step.after.key if set(step.after.key) <= {column.name for column in new} else ()
     load = p.Load(p.Read(step.before, old), step.after, new, APPEND, p.Read(step.after), label=label)
-    return map(BatchConverter(load), batches)
+    constants = [default_value(text, column.type, column.type)[0] for column, text in filled_columns(step).items()]
+    for batch in map(BatchConverter(load), batches):
+        yield batch_of([*batch.columns, *(pa.repeat(constant, batch.num_rows) for constant in constants)])

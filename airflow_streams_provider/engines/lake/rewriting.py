@@ -19,7 +19,7 @@ from ..values.stored import travelling_batch
 from . import file_writer
 from .catalog import DataFile, Layout
 from .matching import Matcher
-from .redefining import carried_columns, converted
+from .redefining import carried_columns, converted, filled_columns
 from .scan import FILE_NUMBER
 from .table_files import PendingTables, TableFiles, in_layout
 
@@ -144,7 +144,8 @@ class Rewriter:
             closing(transport.arrow_batches(self._session, query)) as found,
         ):
             batches = converted(step, (travelling_batch(batch, old, step.before.name) for batch in found))
-            return self._written(layout, (in_layout(batch, new, layout) for batch in batches), expected)
+            given = (*new, *filled_columns(step))
+            return self._written(layout, (in_layout(batch, given, layout) for batch in batches), expected)
 
 
 def _is_oversized(file: DataFile) -> bool:

@@ -16,7 +16,7 @@ from .catalog import Catalog, LakeTable
 from .compaction import small_file_groups
 from .ddl import LakeDialect
 from .pruning import Pruner
-from .redefining import as_reshape, extends, only_adds_columns
+from .redefining import as_reshape, extends, keeps_files, without_defaults
 from .table_files import PendingTables, TableFiles, in_layout
 from .transaction import LakeTransaction, TableChange
 from .upkeep import Upkeep
@@ -146,7 +146,7 @@ class LakeTarget:
         if earlier and not earlier.is_dropped:
             raise PolicyError(f"{table.name} exists already, so it is not created. Run again.")
         base = earlier.base if earlier else None
-        layout = self._catalog.new_layout(table, base, keeps_files=False)
+        layout = self._catalog.new_layout(without_defaults(table), base, keeps_files=False)
         self._tables[table.name] = created = TableFiles(layout, (), base, is_redefined=True)
         return created
 
@@ -160,13 +160,14 @@ class LakeTarget:
             self._empty(name)
         table = self._tables[name]
         step = replace(step, before=table.schema)
+        after = without_defaults(step.after)
         layout = self._catalog.new_layout(
-            step.after, table.base, keeps_files=table.keeps_files_of_base and only_adds_columns(step)
+            after, table.base, keeps_files=table.keeps_files_of_base and keeps_files(step)
         )
-        if only_adds_columns(step) and extends(layout, table.layout):
+        if keeps_files(step) and extends(layout, table.layout):
             self._tables[name] = replace(table, layout=layout, is_redefined=True, only_gains_files=False)
             return
-        layout = self._catalog.new_layout(step.after, table.base, keeps_files=False)
+        layout = self._catalog.new_layout(after, table.base, keeps_files=False)
         files = self._rewriter.convert(step, p.Read(table.schema), layout) if table.files else []
         self._tables[name] = TableFiles(layout, tuple(files), table.base, is_redefined=True)
 

@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-import pyarrow as pa
-
 from ...core.collations import matches_as_loosely
 from ...core.dialect import Draft
 from ...core.enums import ENUM, is_enum
@@ -20,10 +18,9 @@ from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
 from ...core.schema import Check, Column, Default, Folding, ForeignKey, Index, IndexPart, TableName, TableSchema
 from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
-from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, integer, is_list, without_list
+from ...core.types import MOMENTS, DataType, Kind, Trait, integer, is_list, without_list
 from ..values.conversion_errors import ConversionError
-from ..values.convert import LOOSE_TEXT, converter
-from ..values.forms import as_text
+from ..values.defaults import canonical_default
 from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
@@ -316,7 +313,7 @@ class Designer(ABC):
             return Default(self.current_time_default(of), clock=True)
         if default.literal is not None:
             with suppress(ConversionError):
-                return self.literal_default(_canonical(default.literal, column.type, of), of)
+                return self.literal_default(canonical_default(default.literal, column.type, of), of)
         problem = f"The default of column {column.name!r}, {default.sql}, has no translation and is left out."
         self.findings.append(warning("default_not_copied", table, problem, column=self.fit(column.name)))
         return None
@@ -508,18 +505,3 @@ def _compares_alike(source: DataType, chosen: DataType) -> bool:
 def _without_column_list(action: str) -> str:
     """PostgreSQL alone has actions such as SET NULL (a, b)."""
     return re.sub(r" \(.*", "", action)
-
-
-def _canonical(literal: str, source: DataType, of: DataType) -> str:
-    """A default's value as the canonical text of its new type. It is checked as a row's value would be."""
-    if of.kind in NUMBERS:
-        literal = {"true": "1", "false": "0"}.get(literal.lower(), literal)
-    is_hex = source.kind is Kind.BYTES and literal.startswith("\\x")
-    read_as = source if source.kind is Kind.BITS else LOOSE_TEXT
-    if source.kind is Kind.INSTANT:
-        read_as = replace(read_as, kind=Kind.INSTANT)
-    given = bytes.fromhex(literal[2:]) if is_hex else literal
-    converted = converter(read_as, of)(pa.array([given]))
-    if of.kind is Kind.BYTES:
-        return f"\\x{converted[0].as_py().hex()}"
-    return str(as_text(converted)[0].as_py())

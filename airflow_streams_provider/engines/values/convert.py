@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...core.errors import DataError
 from ...core.plan import Load
-from ...core.remedies import FOR_A_BAD_VALUE, Remedy, with_remedies
+from ...core.remedies import FOR_A_BAD_VALUE, Remedy, use_policy, with_remedies
 from ...core.types import MOMENTS, NUMBERS, DataType, Kind, Trait, holds, is_list, list_element
 from ..schemaless import BadRow, Rejects
 from . import json_documents, native_types, numbers, texts, times
@@ -40,6 +40,7 @@ _FIT: Final[Mapping[Kind, Callable[[pa.Array, DataType, DataType], pa.Array]]] =
     **dict.fromkeys((Kind.TIME, Kind.DURATION, Kind.INTERVAL), times.fit_time),
 }
 _REMEDIES: Final = (*FOR_A_BAD_VALUE, Remedy("give the column another type (types=)", uses="types"))
+_ALLOW_NULL: Final = use_policy("evolve", "to drop the NOT NULL")
 # Only a load has a rejects file.
 _REMEDIES_IN_REJECTS_FILE: Final = tuple(remedy for remedy in _REMEDIES if remedy.mode != "cdc")
 
@@ -156,10 +157,14 @@ class BatchConverter:
         values = {name: array[bad.row].as_py() for name, array in zip(names, batch.columns, strict=True)}
         value = shown(values[column.name])
         # A workaround replaces the value, which can't be done in a key.
-        workarounds = () if column.name in (*load.key, *load.target.primary_key) else bad.error.remedies
+        is_key = column.name in (*load.key, *load.target.primary_key)
+        workarounds = () if is_key else bad.error.remedies
+        remedies: Sequence[Remedy] = (*workarounds, *_REMEDIES)
+        if values[column.name] is None:  # no other type would take it
+            remedies = FOR_A_BAD_VALUE if is_key else (*FOR_A_BAD_VALUE, _ALLOW_NULL)
         error = DataError(
             f"{load.name}, column {column.name!r} ({column.type}), {row}: {value} {bad.error.reason}.",
-            remedies=[*workarounds, *_REMEDIES],
+            remedies=remedies,
         )
         if self._rejects is None:
             raise error

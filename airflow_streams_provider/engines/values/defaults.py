@@ -1,0 +1,40 @@
+"""A column's constant default, as a value of the type that the column has in a target."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+import pyarrow as pa
+
+from ...core.types import NUMBERS, DataType, Kind, Trait
+from .convert import LOOSE_TEXT, converter
+from .forms import as_text
+
+
+def as_in_a_row(literal: str, source: DataType) -> str:
+    """The constant as the source's column holds it. One that the source would round raises a ConversionError."""
+    if source.kind is Kind.TEXT and Trait.PADDED in source.traits:
+        return literal.ljust(source.length or 0)
+    if source.kind in (Kind.DECIMAL, Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME):
+        text = canonical_default(literal, source, source)
+        if source.kind is Kind.DECIMAL and source.precision:
+            return f"{Decimal(text):.{max(source.scale or 0, 0)}f}"
+    return literal
+
+
+def default_value(literal: str, source: DataType, of: DataType) -> pa.Array:
+    """An array of that one value, as it travels. It is checked as a row's value would be."""
+    if of.kind in NUMBERS:
+        literal = {"true": "1", "false": "0"}.get(literal.lower(), literal)
+    is_hex = source.kind is Kind.BYTES and literal.startswith("\\x")
+    read_as = source if source.kind is Kind.BITS else LOOSE_TEXT
+    if source.kind is Kind.INSTANT:
+        read_as = replace(read_as, kind=Kind.INSTANT)
+    given = bytes.fromhex(literal[2:]) if is_hex else literal
+    return converter(read_as, of)(pa.array([given]))
+
+
+def canonical_default(literal: str, source: DataType, of: DataType) -> str:
+    converted = default_value(literal, source, of)
+    if of.kind is Kind.BYTES:
+        return f"\\x{converted[0].as_py().hex()}"
+    return str(as_text(converted)[0].as_py())
