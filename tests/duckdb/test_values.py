@@ -247,3 +247,25 @@ def test_an_upsert_takes_a_key_that_only_equals_the_old_one(duck, other, native,
         other.run(f"CREATE OR REPLACE TABLE t (id {native})", f"INSERT INTO t VALUES ('{value}')")
         run(other, duck, tables=[Table("t", primary_key=["id"])], **UPSERT)
     assert duck.rows("SELECT CAST(id AS VARCHAR) FROM t") == [(new,)]
+
+
+def test_a_list_default_fills_the_old_rows(duck, other):
+    other.run(
+        "CREATE TABLE t (id int PRIMARY KEY, a int[] DEFAULT [1, -2], b text[] DEFAULT ['it''s', NULL], "
+        "c timestamptz[] DEFAULT ['2027-01-01 10:00:00+02'], d bool[] DEFAULT [true], e int[] DEFAULT [])"
+    )
+    duck.run("CREATE TABLE t (id int)", "INSERT INTO t VALUES (5)")
+    for _ in range(2):
+        run(other, duck, schema_policy="evolve", write_mode="upsert")
+    other.run("INSERT INTO t (id) VALUES (5)")
+    as_text = "SELECT CAST(COLUMNS(*) AS VARCHAR) FROM t"
+    assert duck.rows(as_text) == other.rows(as_text)
+
+
+@pytest.mark.parametrize("native", ["jsonb", "numeric[]"])
+def test_a_key_whose_equal_values_may_differ_in_text_is_refused(new_db, duck, native):
+    source = new_db("postgres").run(f"CREATE TABLE t (id {native} PRIMARY KEY)", "INSERT INTO t VALUES ('{}')")
+    with pytest.raises(PolicyError, match=r"'id' may differ in text"):
+        run(source, duck, **UPSERT)
+    run(source, duck, tables=[Table("t", types={"id": "VARCHAR"})], **UPSERT)
+    assert duck.all("t") == [("{}",)]

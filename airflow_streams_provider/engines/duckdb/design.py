@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ...core.dialect import Draft
 from ...core.errors import ConfigError
-from ...core.findings import warning
+from ...core.findings import error, warning
 from ...core.remedies import Remedy
 from ...core.schema import Column, Default, Index, TableName, TableSchema
 from ...core.sqltext import enclosed
@@ -21,6 +21,7 @@ from ..sql.duckdb.connection import connect
 from ..sql.duckdb.session import reason
 from ..values.conversion_errors import ConversionError
 from ..values.defaults import as_in_a_row
+from ..values.lists import split_lists
 
 
 @cache
@@ -73,6 +74,15 @@ class DuckdbDesigner(Designer):
         return super().mapped(draft, column)
 
     def adjust_column(self, draft: Draft, column: Column) -> Column:
+        is_matched = column.name in draft.table.key and (draft.is_updated or draft.is_cdc)
+        listed = list_element(draft.table.by_name[column.name].type) if is_matched else None
+        has_spellings = (column.type.element or column.type).kind is Kind.JSON or (
+            listed and column.name not in draft.types and types.map_type(listed) == types.DECIMAL_TEXT
+        )
+        if is_matched and has_spellings:
+            problem = f"Equal values of column {column.name!r} may differ in text, so it can't be a key."
+            remedy = Remedy("give it another type with types=, such as VARCHAR to match by the text", uses="types")
+            self.findings.append(error("key_type", draft.table.name, problem, remedy, column=column.name))
         return replace(column, autoincrement=False, comment=None)
 
     def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
@@ -87,9 +97,12 @@ class DuckdbDesigner(Designer):
     def literal_default(self, text: str, of: DataType) -> Default:
         """As a string, which DuckDB casts to the column's type."""
         if is_list(of):
-            if text != "{}":
-                raise ConversionError(0, "is not an empty list")
-            return Default("'[]'", literal=text)
+            assert of.element
+            elements = (
+                "NULL" if element is None else self.literal_default(element, of.element).sql
+                for element in split_lists(pa.array([text]))[0].as_py()
+            )
+            return Default(f"list_value({', '.join(elements)})", literal=text)
         spelled = text
         if of.kind is Kind.BYTES:
             spelled = re.sub("..", r"\\x\g<0>", text[2:])
@@ -98,7 +111,7 @@ class DuckdbDesigner(Designer):
         elif of.kind is Kind.INTERVAL:
             spelled = text.replace("+", "")
         elif of.kind is Kind.INSTANT and text[-1].isdigit():
-            spelled += "+00"
+            spelled = text.removesuffix("+00") + "+00"
         return Default(self.syntax.literal(spelled), literal=text)
 
     def adjust_index(self, index: Index, table: TableSchema) -> Index:

@@ -12,7 +12,7 @@ from ...core.partitions import partitions
 from ...core.remedies import LEAVE_COLUMN_OUT, RENAME_COLUMN, Remedy
 from ...core.schema import Column, Default, TableSchema, index_on
 from ...core.state import TargetState
-from ...core.types import Kind, Trait
+from ...core.types import DataType, Kind, Trait
 from ..values.conversion_errors import ConversionError
 from ..values.defaults import as_in_a_row, canonical_default
 from ..values.forms import MAX_DIGITS
@@ -98,6 +98,11 @@ def _types_without_counterpart(draft: Draft, table: TableSchema) -> Iterator[Fin
             yield warning("type_as_text", table.name, problem, remedy, column=target.name)
 
 
+def _can_match(types: LakeTypes, of: DataType) -> bool:
+    """A decimal that is held as a string is matched by its value: see `respell_keys`."""
+    return of.kind is Kind.DECIMAL or types.compares_as_stored(of.element or of)
+
+
 def _unusable_columns(
     types: LakeTypes, draft: Draft, table: TableSchema, found: TableSchema | None
 ) -> Iterator[Finding]:
@@ -114,6 +119,6 @@ def _unusable_columns(
             problem = f"Column {name!r} is {column.type}, which can't name a partition."
             remedies = () if column.type.element else (_SET_TYPE,)
             yield error("partition_type", table.name, problem, *remedies, "partition by another column", column=name)
-        elif name in matched and not types.compares_as_stored(column.type.element or column.type):
+        elif name in matched and not _can_match(types, column.type):
             problem = f"Column {name!r} is {column.type}, whose equal values may differ in text, so it can't be a key."
             yield error("key_type", table.name, problem, _SET_TYPE, column=name)
