@@ -269,3 +269,14 @@ def test_a_key_whose_equal_values_may_differ_in_text_is_refused(new_db, duck, na
         run(source, duck, **UPSERT)
     run(source, duck, tables=[Table("t", types={"id": "VARCHAR"})], **UPSERT)
     assert duck.all("t") == [("{}",)]
+
+
+@pytest.mark.skipif(not os.environ.get("STREAMS_SOAK"), reason="needs a table of 30 million rows")
+@pytest.mark.parametrize("mode", ["upsert", "history"])
+def test_the_default_memory_limit_leaves_room_for_changes_all_over_a_long_table(duck, other, mode):
+    other.run("CREATE TABLE t AS SELECT -1 AS id, 0 AS n")
+    options = {"tables": [Table("t", primary_key=["id"])], **KEEP, "write_mode": mode}
+    run(other, duck, **options)
+    duck.run("INSERT INTO t SELECT t.* REPLACE (range AS id) FROM t, range(30_000_000)")
+    other.run("INSERT INTO t SELECT range, 1 FROM range(0, 30_000_000, 2000)")
+    assert counts(run(other, duck, **options), "inserted", "updated") == (0, 15_000)

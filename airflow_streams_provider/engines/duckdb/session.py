@@ -24,6 +24,7 @@ _NARROW_COLUMNS: Final = 24
 _MB_PER_COLUMN: Final = 6
 _LARGE_BATCH_BYTES: Final = 8 * 2**20  # only large values make a batch this size
 _MB_PER_LARGE_BATCH: Final = 64
+_SPARE_MB: Final = 80  # of the limit, which the marks on changed rows may take
 _RESERVED_CATALOGS: Final = (MAIN, "temp", "system")
 
 
@@ -53,6 +54,7 @@ class FileSession(DuckdbSession):
         self.is_writing = False
         self._held = ExitStack()
         self._memory_mb = MEMORY_MB
+        self._extra_mb = 0  # for the marks on the rows that this transaction changes
 
     def begin(self, *, writes: bool = False) -> None:
         """Waits for the file, and begins a transaction. One that is open goes on, if it is enough."""
@@ -99,6 +101,17 @@ class FileSession(DuckdbSession):
         for_values = batch_bytes // _LARGE_BATCH_BYTES * _MB_PER_LARGE_BATCH
         self._raise_memory_limit(MEMORY_MB + for_columns + for_values)
 
+    def make_room_for_marks(self, megabytes: int) -> None:
+        """DuckDB can't spill its marks on changed rows, and its joins plan as if that memory were free."""
+        if not self.access.limits_memory or megabytes <= _SPARE_MB // 4:
+            return
+        if not self.rows("SELECT 1 FROM duckdb_settings() WHERE name = 'operator_memory_limit'"):  # an older DuckDB
+            self.lift_memory_limit()
+            return
+        self.rows(f"SET operator_memory_limit = '{self._memory_mb * 2 // 5}MB'")
+        self._extra_mb = max(megabytes - _SPARE_MB, self._extra_mb)
+        self._set_memory_limit(self._connection)
+
     def lift_memory_limit(self) -> None:
         """For work that DuckDB can't spill to disk. The limit becomes its own default."""
         self._raise_memory_limit(_ALL_MEMORY_MB)
@@ -111,13 +124,14 @@ class FileSession(DuckdbSession):
 
     def _set_memory_limit(self, connection: Any) -> None:
         """Through another connection, since this one may be inserting. A limit that the user has chosen stays."""
-        if self.access.limits_memory and self._memory_mb > MEMORY_MB:
+        megabytes = self._memory_mb + self._extra_mb
+        if self.access.limits_memory and megabytes > MEMORY_MB:
             with self.translating_errors(), closing(connection.cursor()) as other:
-                other.execute(f"SET memory_limit = '{min(self._memory_mb, _ALL_MEMORY_MB)}MB'")
+                other.execute(f"SET memory_limit = '{min(megabytes, _ALL_MEMORY_MB)}MB'")
 
     def close(self) -> None:
         """Rolls back, and releases the file. The session can begin again."""
-        self._connection, self.is_writing = None, False
+        self._connection, self.is_writing, self._extra_mb = None, False, 0
         self._held.close()
 
 

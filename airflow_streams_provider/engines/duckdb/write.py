@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 import pyarrow as pa
 
@@ -32,6 +33,11 @@ from .self_references import insert_parents_first, self_references
 from .session import MAIN, WritingSession
 from .views import ViewWatch
 
+# To delete or update one row, DuckDB keeps a mark in memory for each row of its vector, until the transaction ends.
+_VECTOR_ROWS: Final = 2048
+_DELETE_MARK_BYTES: Final = 9
+_UPDATE_MARK_BYTES: Final = 48  # for the few columns that close a version, or soft-delete a row
+
 
 class DuckdbTarget(SqlTarget):
     session: WritingSession
@@ -47,6 +53,7 @@ class DuckdbTarget(SqlTarget):
         self.syntax = self.dialect = DuckdbDialect(access.path)
         self._foreign_keys: tuple[ForeignKey, ...] = ()  # of the whole database
         self._views = ViewWatch(self.session, self.dialect)
+        self._mark_bytes = Counter[TableName]()  # at most so many, in this transaction
 
     def default_schema(self) -> str:
         return self.session.schema
@@ -115,10 +122,12 @@ class DuckdbTarget(SqlTarget):
         return self.session.undoing_on_error()
 
     def commit(self) -> None:
+        self._mark_bytes.clear()
         self._views.check()
         self.session.commit()
 
     def rollback(self) -> None:
+        self._mark_bytes.clear()
         self._views.forget()
         self.session.cancelled = False
         self.session.close()
@@ -132,6 +141,8 @@ class DuckdbTarget(SqlTarget):
 
     def run_change(self, change: Change) -> Counter[str]:
         load = change.load
+        if change.counts_as != "inserted":
+            self._make_room_for(change)
         if change.counts_as != "inserted" or not self_references(load):
             return super().run_change(change)
         names, select = self.dialect.inserted_names(load), self.dialect.select_inserted(load)
@@ -190,6 +201,20 @@ class DuckdbTarget(SqlTarget):
         if isinstance(step, p.RunSql | p.Alter | p.Reshape):
             self.session.lift_memory_limit()
         return super().execute(step)
+
+    def _make_room_for(self, change: Change) -> None:
+        """Allows for the worst case, in which each changed row is in another vector."""
+        load, session = change.load, self.session
+        is_delete = change.counts_as == "deleted"
+        is_in_place = load.keeps_history or bool(is_delete and load.soft_delete)
+        size = _UPDATE_MARK_BYTES if is_in_place else _DELETE_MARK_BYTES
+        before = self._mark_bytes[load.name]
+        most = size * int(session.value(f"SELECT count(*) FROM {self.dialect.written_table(load)}"))
+        if not is_delete or (load.removal is p.Removal.MATCHED and not load.keeps_history):
+            staged = int(session.value(f"SELECT count(*) FROM {self.dialect.temporary_table_sql(load)}"))
+            most = min(most, before + size * staged * _VECTOR_ROWS)
+        self._mark_bytes[load.name] = max(most, before)
+        session.make_room_for_marks(self._mark_bytes.total() // 10**6)
 
     def _refuse_updates_that_would_be_skipped(self, load: p.Load) -> None:
         """DuckDB's UPDATE keeps an old value that equals the new one."""
