@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC
 from typing import Final
@@ -14,7 +14,7 @@ import pyarrow as pa
 from ...core.errors import DataError
 from ...core.partitions import Partition, partitions
 from ...core.remedies import USE_EVOLVE
-from ..pipeline import stream_behind
+from ..pipeline import stream_behind, write_behind
 from ..values.stored import from_stored
 from ..writing.parquet import write_parquet
 from ..writing.partitioning import by_file, by_folder, folders_of
@@ -64,16 +64,20 @@ class _FileWriter:
         self._changed_folders: set[str] = set()
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> list[DataFile]:
-        checked = map(self._checked, batches)
-        groups = by_folder(map(self._with_partition, checked)) if self._partitions else [("", checked)]
-        files = []
-        for group, rows in groups:
-            labels = _labels(group) if self._partitions else []
-            for file_batches in by_file(rows, MAX_FILE_BYTES * self._room, MAX_FILE_ROWS * self._room):
-                files.append(self._write_file(labels, pa.Table.from_batches(file_batches)))
+        """Each file is written while the next one's rows are gathered, so that the source need not wait for it."""
+        files = list(write_behind(lambda file: self._write_file(*file), self._gathered(batches)))
         for folder in self._changed_folders:
             self._layout.store.sync_folder(folder)
         return files
+
+    def _gathered(self, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[list[str | None], pa.Table]]:
+        """Each file's partition values and rows."""
+        checked = map(self._checked, batches)
+        groups = by_folder(map(self._with_partition, checked)) if self._partitions else [("", checked)]
+        for group, rows in groups:
+            labels = _labels(group) if self._partitions else []
+            for file_batches in by_file(rows, MAX_FILE_BYTES * self._room, MAX_FILE_ROWS * self._room):
+                yield labels, pa.Table.from_batches(file_batches)
 
     def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The batch with the layout's own schema, which has the fields' ids."""
