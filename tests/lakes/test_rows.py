@@ -97,7 +97,7 @@ def test_a_row_whose_partition_changes_moves_and_a_whole_partition_goes_unread(s
 def test_a_merge_in_slices_gives_what_one_merge_would(shop, delta, small_files, monkeypatch):
     run(shop, delta)
     shop.run("UPDATE t SET n = NULL WHERE id % 10 < 2", "INSERT INTO t (id) VALUES (-5), (99)")
-    monkeypatch.setattr(matching, "LARGEST_JOINED_BYTES", 0)
+    monkeypatch.setattr(matching, "LARGEST_JOINED_BYTES", 64)
     cut, found = matching.slices, []
     monkeypatch.setattr(matching, "slices", lambda *given: found.extend(cut(*given)) or found)
 
@@ -210,7 +210,7 @@ def test_generated_writes_give_what_a_model_does(lake, small_files, monkeypatch,
     """A file that was wrongly passed over would leave a row doubled, stale or undeleted."""
     chance = random.Random(f"{lake.engine} {seed}")
     key_of = list(KEYS.values())[seed % 3]
-    monkeypatch.setattr(matching, "LARGEST_JOINED_BYTES", chance.choice([0, 2**20]))
+    monkeypatch.setattr(matching, "LARGEST_JOINED_BYTES", chance.choice([64, 2**20]))
     monkeypatch.setattr(matching, "_MOST_LISTED_KEYS", chance.choice([3, 1000]))
     table = Table("t", primary_key="id", partition_by=chance.choice([(), "day(at)", "shard"]))
     schema = pa.schema({"id": pa.array([key_of(0)]).type, "at": pa.timestamp("us", "UTC"), "n": pa.int64()})

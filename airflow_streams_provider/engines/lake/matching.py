@@ -1,11 +1,12 @@
 """Runs the keyed SQL of `engines/sql` on lake tables, and shows each statement only the files that it can touch."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
-from typing import Final
+from typing import Any, Final
 
 import pyarrow as pa
 
@@ -28,6 +29,7 @@ from .table_files import PendingTables
 
 _MOST_LISTED_KEYS: Final = 20_000  # of more staged keys than this, only the lowest and the highest rule files out
 LARGEST_JOINED_BYTES = 16 * 2**20  # of staged rows; more are merged in slices
+_SAMPLED_KEYS: Final = 128  # for each slice
 _ROW_GROUP: Final = 122_880  # the rows that DuckDB stores, and skips, together
 
 
@@ -124,8 +126,8 @@ class Matcher(SqlTarget):
             return super().change_rows(step)
 
     def _slices(self, load: p.Load, files: Sequence[DataFile]) -> list[Slice]:
-        is_large = self._staged_bytes.get(load.temporary_table, 0) > LARGEST_JOINED_BYTES
-        if not is_large or load.old_key or load.target.column("rowid"):  # such a column hides DuckDB's own
+        count = math.ceil(self._staged_bytes.get(load.temporary_table, 0) / LARGEST_JOINED_BYTES)
+        if count < 2 or load.old_key or load.target.column("rowid"):  # such a column hides DuckDB's own
             return []
         for column in filter(self.pruner.can_prune_by, (load.target.by_name[name] for name in load.key)):
             name = self.dialect.quote(column.name)
@@ -133,9 +135,18 @@ class Matcher(SqlTarget):
             rows = self.dialect.temporary_table_sql(load)
             groups = self.session.rows(f"SELECT {ends} FROM {rows} GROUP BY rowid // {_ROW_GROUP}")
             staged = [Bounds(*(self.pruner.value(text, column) for text in texts)) for texts in groups]
-            if parts := slices(self.pruner, files, column, staged):
+            if parts := slices(self.pruner, files, column, staged, self._quantiles(rows, column, count)):
                 return parts
         return []
+
+    def _quantiles(self, rows: str, column: Column, count: int) -> list[Any]:
+        """Values of the column that cut the staged rows into `count` parts of about one size."""
+        sample = f"SELECT {self.dialect.quote(column.name)} AS v FROM {rows} USING SAMPLE {count * _SAMPLED_KEYS} ROWS"
+        texts = self.session.rows(
+            f"SELECT {self.dialect.canonical_text('v', column.type)} FROM ({sample} (reservoir, 0))"
+        )
+        values = sorted(value for (text,) in texts if (value := self.pruner.value(text, column)) is not None)
+        return [values[len(values) * at // count] for at in range(1, count)] if values else []
 
     def _merge_in_slices(self, step: p.Merge, name: TableName, parts: Sequence[Slice]) -> Counter[str]:
         counts = Counter[str]()

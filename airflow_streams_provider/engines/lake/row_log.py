@@ -145,6 +145,10 @@ class LoggingSql(LakeDialect):
         rows, keys = self.staged_rows(load), self._logs.shown_keys
         return rows if keys == "true" else f"(SELECT * FROM {rows} WHERE {keys})"
 
+    def without_match(self, table: str, match: str) -> str:
+        """For NOT EXISTS, DuckDB 2.0 would put all of the table's keys into a hash table, however few are staged."""
+        return f"ANTI JOIN {table} t ON {match}"
+
     def default_of(self, column: Column) -> str:
         return "NULL"
 

@@ -98,6 +98,10 @@ class KeyedSql(Syntax):
             keys += f" WHERE {where}"
         return f"({self.names(names, 't')}) IN ({keys})"
 
+    def without_match(self, table: str, match: str) -> str:
+        """What follows the rows `s` in a FROM, to keep those that `match` joins to no row `t` of `table`."""
+        return f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {match})"
+
     def concatenated(self, first: str, second: str) -> str:
         """The expression that joins two texts."""
         return f"CONCAT({first}, {second})"
@@ -230,7 +234,7 @@ class KeyedSql(Syntax):
     def _rows_to_insert(self, load: Load) -> str:
         rows = f"{self.changed_rows(load)} s"
         if load.skips_present:
-            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {self.written_table(load)} t WHERE {self.keys_match(load)})"
+            rows += " " + self.without_match(self.written_table(load), self.keys_match(load))
         return rows
 
     # The columns and values that they write
