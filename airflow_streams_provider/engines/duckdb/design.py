@@ -12,15 +12,13 @@ from ...core.dialect import Draft
 from ...core.errors import ConfigError
 from ...core.findings import error, warning
 from ...core.remedies import Remedy
-from ...core.schema import Column, Default, Index, TableName, TableSchema
+from ...core.schema import Column, Default, Index, TableSchema
 from ...core.sqltext import enclosed
 from ...core.types import DataType, Kind, is_list, list_element
 from ..sql.design import Designer
 from ..sql.duckdb import types
 from ..sql.duckdb.connection import connect
 from ..sql.duckdb.session import reason
-from ..values.conversion_errors import ConversionError
-from ..values.defaults import as_in_a_row
 from ..values.lists import split_lists
 
 
@@ -84,15 +82,6 @@ class DuckdbDesigner(Designer):
             remedy = Remedy("give it another type with types=, such as VARCHAR to match by the text", uses="types")
             self.findings.append(error("key_type", draft.table.name, problem, remedy, column=column.name))
         return replace(column, autoincrement=False, comment=None)
-
-    def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
-        if column.default and column.default.literal is not None:
-            try:
-                literal = as_in_a_row(column.default.literal, column.type)
-            except ConversionError:
-                literal = None
-            column = replace(column, default=replace(column.default, literal=literal))
-        return super().translated_default(table, column, of)
 
     def literal_default(self, text: str, of: DataType) -> Default:
         """As a string, which DuckDB casts to the column's type."""

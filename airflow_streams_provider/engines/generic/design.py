@@ -130,7 +130,7 @@ class GenericDesigner(Designer):
             return Default("1" if text == "true" else "0", text)
         return super().literal_default(text, of)
 
-    def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
+    def translated_default(self, table: TableSchema, column: Column, of: DataType) -> Default | None:
         default = super().translated_default(table, column, of)
         would_be_null = default is not None and default.literal == "" and Trait.NO_EMPTY in of.traits
         return None if would_be_null else default

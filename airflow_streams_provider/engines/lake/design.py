@@ -60,7 +60,8 @@ def _with_defaults(draft: Draft, table: TableSchema, found: TableSchema, finding
         if found.column(name) or default is None or default.literal is None:
             continue
         try:
-            text = canonical_default(as_in_a_row(default.literal, source.type), source.type, columns[name].type)
+            literal = as_in_a_row(default.literal, source.type, draft.table.engine)
+            text = canonical_default(literal, source.type, columns[name].type)
             columns[name] = replace(columns[name], default=Default(default.sql, literal=text))
         except ConversionError:
             problem = f"The default of column {name!r}, {default.sql}, has no translation and is left out."

@@ -169,7 +169,7 @@ class MySqlDesigner(Designer):
             plain = self.rebuilt(draft, column, column.type)
             column = replace(plain, collation=column.collation, folding=column.folding)
         elif column.default and (column.default.literal is None or column.default.sql.startswith("(")):
-            column = replace(column, default=self.translated_default(table, column, column.type))
+            column = replace(column, default=self.translated_default(draft.table, column, column.type))
         for clause in re.findall(r"SRID \d+|INVISIBLE", column.clause):
             problem = f"Column {column.name!r} is copied without {clause}."
             self._warn("column_clause_lost", table, problem, column=column.name)

@@ -20,7 +20,7 @@ from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
 from ...core.types import MOMENTS, DataType, Kind, Trait, integer, is_list, without_list
 from ..values.conversion_errors import ConversionError
-from ..values.defaults import canonical_default
+from ..values.defaults import as_in_a_row, canonical_default
 from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
@@ -300,11 +300,11 @@ class Designer(ABC):
             self.findings.append(warning("on_update_not_copied", table, problem, column=name))
         is_whole_number = of.kind is Kind.INTEGER or (of.kind is Kind.DECIMAL and of.scale == 0)
         autoincrement = column.autoincrement and is_whole_number
-        default = None if autoincrement else self.translated_default(table, column, of)
+        default = None if autoincrement else self.translated_default(draft.table, column, of)
         rebuilt = Column(name, of, column.nullable, default, autoincrement, comment=column.comment)
         return self.adjust_column(draft, rebuilt)
 
-    def translated_default(self, table: TableName, column: Column, of: DataType) -> Default | None:
+    def translated_default(self, table: TableSchema, column: Column, of: DataType) -> Default | None:
         """The column's default for its new type, if it is a constant or the current time. Warns of any other."""
         default = column.default
         if default is None:
@@ -313,9 +313,10 @@ class Designer(ABC):
             return Default(self.current_time_default(of), clock=True)
         if default.literal is not None:
             with suppress(ConversionError):
-                return self.literal_default(canonical_default(default.literal, column.type, of), of)
+                literal = as_in_a_row(default.literal, column.type, table.engine)
+                return self.literal_default(canonical_default(literal, column.type, of), of)
         problem = f"The default of column {column.name!r}, {default.sql}, has no translation and is left out."
-        self.findings.append(warning("default_not_copied", table, problem, column=self.fit(column.name)))
+        self.findings.append(warning("default_not_copied", table.name, problem, column=self.fit(column.name)))
         return None
 
     def literal_default(self, text: str, of: DataType) -> Default:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from decimal import Decimal
+from typing import Final
 
 import pyarrow as pa
 
@@ -9,11 +10,13 @@ from ...core.types import NUMBERS, DataType, Kind, Trait
 from .convert import LOOSE_TEXT, converter
 from .forms import as_text
 
+_READ_CHAR_UNPADDED: Final = ("mysql", "mariadb", "doris")
 
-def as_in_a_row(literal: str, source: DataType) -> str:
+
+def as_in_a_row(literal: str, source: DataType, engine: str) -> str:
     """The constant as the source's column holds it. One that the source would round raises a ConversionError."""
     if source.kind is Kind.TEXT and Trait.PADDED in source.traits:
-        return literal.ljust(source.length or 0)
+        return literal.rstrip(" ") if engine in _READ_CHAR_UNPADDED else literal.ljust(source.length or 0)
     if source.kind in (Kind.DECIMAL, Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME):
         text = canonical_default(literal, source, source)
         if source.kind is Kind.DECIMAL and source.precision:
