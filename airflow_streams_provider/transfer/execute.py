@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from typing import Final, Protocol, TypeGuard
 
 from ..core import plan as p
@@ -72,7 +73,9 @@ class Execution:
         for warning in self._plan.warnings:
             log.warning("%s", warning)
         must_clean_up = self._phases != {Phase.VALIDATE} and self._ledger.needs_cleanup
-        if self._steps or self._tables_to_finish() or must_clean_up:
+        # The try that wrote the rows may have been killed before it purged a lake's old versions.
+        must_purge = Phase.WRITE in self._phases and self._prepared.task.retention == timedelta(0)
+        if self._steps or self._tables_to_finish() or must_clean_up or must_purge:
             with self._dropping_staging_tables():
                 self._run_phases()
         return Report(tables=list(map(self._table_report, self._plan.tables)), warnings=self._warnings(), seconds=0)

@@ -9,6 +9,7 @@ import pytest
 from airflow_streams_provider.core.names import LEDGER
 from airflow_streams_provider.engines.lake.catalog import TableCommit
 from airflow_streams_provider.engines.lake.publish import LakePublisher
+from airflow_streams_provider.engines.lake.table_files import PendingTables
 from airflow_streams_provider.engines.storage.lease import WriteLease
 from airflow_streams_provider.engines.storage.store import Store
 from tests.support.databases import LAKES
@@ -63,6 +64,10 @@ def signal_at_any_change(lake, point, signal):
 
 def signal_at_table_commit(lake, point, signal):
     _signal_around([(catalog_class(lake), "commit")], point, signal)
+
+
+def signal_at_first_data_file(signal):
+    _signal_around([(PendingTables, "write")], 1, signal)
 
 
 def signal_at_lease_commit(point, signal):

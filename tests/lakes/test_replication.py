@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from functools import partial
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
@@ -9,6 +10,7 @@ import pytest
 
 from airflow_streams_provider import DataError, Table, TransientError
 from airflow_streams_provider.engines.postgres.cdc import replication
+from airflow_streams_provider.engines.storage import lease
 from tests.cdc.replica import Replica, totals
 from tests.conformance.tables import try_task, until
 from tests.conformance.workers import exit_code, is_stopped, worker
@@ -24,6 +26,7 @@ from .interruptions import (
     on_one_lake,
     roll_back,
     signal_at_any_change,
+    signal_at_first_data_file,
     signal_at_table_commit,
     version_of,
 )
@@ -194,4 +197,38 @@ def test_a_run_that_wakes_after_its_successor_moves_nothing_back(new_db, lake, p
         assert exit_code(stale) != 0
 
     assert replica.stream().status() == status
+    assert totals(replica.follows()) == (0, 0, 0, 0)
+
+
+@in_the_soak
+@on_lakes
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("successor", ["retry", "another run"])
+@pytest.mark.parametrize("moment", ["before its commit", "between two tables"])
+def test_a_stopped_run_is_replaced_and_changes_nothing_when_it_wakes(
+    new_db, lake, source, successor, moment, monkeypatch
+):
+    """A retry takes over at once, and any other run once the heartbeats have stopped for the time of a lease."""
+    replica = started(new_db, lake, source)
+    replica.source.run(*BOTH)
+    ends = replica.source, replica.target, replica.options
+    trap = partial(signal_at_table_commit, lake, 1, SIGSTOP)
+    if moment == "before its commit":
+        trap = partial(signal_at_first_data_file, SIGSTOP)
+    with worker(*ends, trap) as stale:
+        until(lambda: is_stopped(stale))
+        replica.source.run("UPDATE items SET amount = 8", "DELETE FROM notes WHERE id = 2")
+        seconds = 3600 if successor == "retry" else float(os.environ.get("STREAMS_LEASE_SECONDS", 2))
+        monkeypatch.setattr(lease, "LEASE_SECONDS", seconds)
+        began = time.monotonic()
+        try_task(*ends, **({"number": 2} if successor == "retry" else {"run": "later"}))
+        waited = time.monotonic() - began
+        assert successor == "retry" or seconds < waited < seconds + 60
+        assert_same(replica.source, replica.target)
+        before = replica.stream().status(), [version_of(replica.target, name) for name in ("items", "notes")]
+
+        os.kill(stale.pid, SIGCONT)
+        assert exit_code(stale) != 0
+
+    assert (replica.stream().status(), [version_of(replica.target, name) for name in ("items", "notes")]) == before
     assert totals(replica.follows()) == (0, 0, 0, 0)

@@ -1,16 +1,18 @@
 """What follows when a running stream's options no longer shape a table as they did.
 
 A new copy mends the table if it overwrites every value that the earlier options wrote. Where it would leave some, the
-stream refuses to go on for as long as the target has them: it never discards them itself.
+stream refuses to go on for as long as the target has them: it never discards them unasked. A lake's user has
+no SQL to do that with, and asks with `full_refresh`.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from ..findings import Finding, error
 from ..mask_changes import NO_VALUES, PLAIN, treatment_change
 from ..placements import rename_advice, renamed_in_target
+from ..plan import Phase, Reshape
 from ..remedies import SET_TARGET_NAME, Remedy
 from ..schema import Column, TableSchema
 from ..table_job import TableJob
@@ -26,6 +28,7 @@ class Leftover(NamedTuple):
 
     column: Column | None  # the target's; None stands for the rows themselves
     error: Finding
+    goes_with_refresh: bool = False  # in a lake, if the table is named in `full_refresh`
 
 
 @dataclass
@@ -36,10 +39,16 @@ class OptionChanges:
 
 
 def option_changes(
-    definition: Definition, job: TableJob, found: TableSchema, fit: Callable[[str], str], *, is_whole_copy: bool
+    definition: Definition,
+    job: TableJob,
+    found: TableSchema,
+    fit: Callable[[str], str],
+    *,
+    is_whole_copy: bool,
+    is_lake: bool = False,
 ) -> OptionChanges:
     """`found` is the target's table, and `fit` shortens a name as its engine does."""
-    return _Comparison(definition, job, found, fit, is_whole_copy).run()
+    return _Comparison(definition, job, found, fit, is_whole_copy, is_lake).run()
 
 
 class _Comparison:
@@ -50,7 +59,9 @@ class _Comparison:
         found: TableSchema,
         fit: Callable[[str], str],
         is_whole_copy: bool,
+        is_lake: bool,
     ) -> None:
+        self._is_lake = is_lake
         self._definition = definition
         self._before = definition.shaping or Shaping()
         self._job = job
@@ -104,7 +115,11 @@ class _Comparison:
     def _follow_mode(self) -> None:
         written = "as a history" if self._before.keeps_history else "without history"
         problem = f"Its rows were written {written}, and write_mode is now {self._job.mode.name}, whose key is another."
-        remedies = [SET_TARGET_NAME, _PUT_IT_BACK, *([] if self._job.shard else [Remedy("drop the table")])]
+        remedies = [
+            SET_TARGET_NAME,
+            _PUT_IT_BACK,
+            *([] if self._job.shard or self._is_lake else [Remedy("drop the table")]),
+        ]
         self._result.leftovers.append(Leftover(None, error("write_mode_changed", self._job.target, problem, *remedies)))
         self._result.unlogged.append(UnloggedChange("its write mode has changed", invalidates_log=True))
 
@@ -147,7 +162,14 @@ class _Comparison:
         job = self._job
         rows = "this shard's rows" if job.shard else "all rows"
         mask_problem = treatment_change(column.name, old.treatment, new.treatment)
-        if mask_problem is None and earlier_name in self._moves and not job.shard:
+        is_expendable = bool(mask_problem or self._copy_reaches_all_rows) and not job.shard and name not in key_of(job)
+        way_on: str | None = None
+        if self._is_lake:
+            if is_expendable:
+                way_on = f"run once with full_refresh={[str(job.source.name)]} to discard that column's values"
+            elif job.shard and name not in key_of(job):
+                way_on = "replace this shard's rows with one load under truncate_and_load that excludes the column"
+        elif mask_problem is None and earlier_name in self._moves and not job.shard:
             way_on = rename_advice(earlier_name, self._moves, *self._column_order)
         elif name in key_of(job):
             way_on = f"delete {rows} of the table"
@@ -156,5 +178,18 @@ class _Comparison:
         problem = mask_problem or f"Column {name!r} was written to {column.name!r}, and is now to go to {new.name!r}."
         problem += " A new copy would leave those values in the table."
         code = "mask_changed" if mask_problem else "column_name_changed"
-        finding = error(code, job.target, problem, way_on, SET_TARGET_NAME, _PUT_IT_BACK, column=column.name)
-        self._result.leftovers.append(Leftover(column, finding))
+        ways = [way_on] if way_on else []
+        finding = error(code, job.target, problem, *ways, SET_TARGET_NAME, _PUT_IT_BACK, column=column.name)
+        self._result.leftovers.append(Leftover(column, finding, self._is_lake and is_expendable))
+
+
+def discarding(table: TableSchema, names: Collection[str]) -> Reshape:
+    """Drops these columns. One that the table is partitioned by stays, and becomes NULL."""
+    levels = table.partition_by
+    cleared = frozenset(name for name in names if any(at == name or at.endswith(f"({name})") for at in levels))
+    columns = tuple(
+        replace(column, nullable=True) if column.name in cleared else column
+        for column in table.columns
+        if column.name in cleared or column.name not in names
+    )
+    return Reshape(Phase.CREATE, table, replace(table, columns=columns), cleared)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ..dialect import Capabilities
+from ..dialect import Capabilities, Storage
 from ..findings import Finding
 from ..modes import KeyUse, rules_of
 from ..policies import SchemaPolicy
@@ -12,12 +12,15 @@ from ..schema import TableName
 from ..state import TargetState
 from ..table_job import TableJob
 from ..task import Task
+from .lake_remedies import for_a_lake
 
 
 def with_fitting_remedies(
     findings: Iterable[Finding], task: Task, jobs: Mapping[TableName, TableJob], state: TargetState, can: Capabilities
 ) -> list[Finding]:
     def fitted(finding: Finding) -> Finding:
+        if can.storage is Storage.LAKE_TABLES:
+            finding = for_a_lake(finding)
         if not finding.remedies:
             return finding
         table = jobs.get(finding.table) if finding.table else None

@@ -16,7 +16,7 @@ from ...core.names import LEDGER
 from ...core.schema import TableName
 from ...core.state import TargetRequest
 from ..ledger_entries import stream_subject
-from ..storage.lease import WriteLease
+from ..storage.lease import LeaseHeld, WriteLease
 from ..storage.location import reaching
 from ..storage.work_folder import work_path
 from .catalog import Catalog, DataFile, LakeTable, Layout, TableCommit
@@ -77,12 +77,19 @@ class LakeTransaction:
         name = self.ledger_name(request.ledger_schema)
         with self._reaching():
             if all(table.schema == LEDGER for table in tables):  # the lock on a whole run, which has no commit
-                self._held = self._take(name, list(map(str, tables)))
+                self._held = self._take_run(name, list(map(str, tables)))
                 # So the run reads its checkpoint and its tables only once an earlier one's last commit is complete.
                 self._take(name, self._stream_entries()).lease.end()
             else:
                 self._held = self._take(name, [*map(str, tables), *self._stream_entries()], waits=waits)
         self._work.locked = set(tables)
+
+    def _take_run(self, ledger: TableName, entries: Collection[str]) -> _Held:
+        with suppress(LeaseHeld):
+            return self._take(ledger, entries, waits=False)
+        # A run that froze during a commit has two leases. Watched together, they expire in the time of one.
+        self._take(ledger, [*entries, *self._stream_entries()]).lease.end()
+        return self._take(ledger, entries)
 
     def _stream_entries(self) -> list[str]:
         """Two runs of a stream share its checkpoint, even if they select different tables."""
@@ -112,10 +119,17 @@ class LakeTransaction:
         """The version that this transaction first saw, and that its commit follows."""
         return self._work.table(name)
 
-    def locked_tables(self) -> dict[TableName, tuple[LakeTable | None, Sequence[int]]]:
-        """Each that was looked at, with the tokens of its latest commits."""
-        work = self._work
-        return {name: (work.table(name), work.stored_ledger(name).tokens) for name in work.locked & work.tables.keys()}
+    def locked_tables(self) -> list[TableName]:
+        return sorted(self._work.locked)
+
+    def tokens(self, name: TableName) -> Sequence[int]:
+        """Those of our latest commits to the table."""
+        return self._work.stored_ledger(name).tokens
+
+    def commit_same_files(self, name: TableName) -> None:
+        """Gives the locked table a new version that changes nothing."""
+        self._work.changing(name)
+        self.commit()
 
     def check_lock(self) -> None:
         assert self._held

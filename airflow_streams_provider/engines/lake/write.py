@@ -12,8 +12,7 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetRequest, TargetState, TargetTable
 from ..base import Counts, LedgerStore, RawRows, Rows
 from ..change_writer import ChangeWriter, VersionWriter
-from .catalog import Catalog, LakeTable
-from .compaction import small_file_groups
+from .catalog import Catalog, DataFile, LakeTable
 from .ddl import LakeDialect
 from .pruning import Pruner
 from .redefining import as_reshape, extends, keeps_files, without_defaults
@@ -234,11 +233,10 @@ class LakeTarget:
         for name, outlook in outlooks.items():
             self._upkeep.run(name, outlook)
 
-    def _compact(self, name: TableName) -> None:
-        """Merges the locked table's small files, and commits that as a version with the same rows."""
+    def _compact(self, name: TableName, groups: Sequence[Sequence[DataFile]]) -> None:
+        """Merges each group of the locked table's files, and commits that as a version with the same rows."""
         try:
-            table = self._tables[name]
-            for files in small_file_groups(table.schema, table.files, self._pruner):
+            for files in groups:
                 self._rewriter.rewrite(name, files)
             self._commit([replace(_as_change(self._tables[name]), changes_rows=False)])
         finally:

@@ -77,8 +77,9 @@ def open_stream(
         target = stack.enter_context(connections.replica())
         if lock and target.dialect.capabilities.locks_tables:
             # A run commits many times, so a second connection holds the lock on the stream.
-            progress.start("Waiting for another run of the stream")
+            progress.start("Locking the stream, once any other run of it ends")
             stack.enter_context(connections.target()).lock([TableName(LEDGER, job.spec.state_name)], job.request)
+            progress.start("Reading the stream's position")
         transaction = CheckpointedTransaction(job, target, only_plans=not lock)
         with connections.source() as source:
             saved = transaction.checkpoint

@@ -9,14 +9,16 @@ from dataclasses import replace
 from typing import Final
 
 from ...core.cdc.alterations import Alterations, SchemaComparison
-from ...core.cdc.changed_options import OptionChanges, option_changes
+from ...core.cdc.changed_options import OptionChanges, discarding, option_changes
 from ...core.cdc.constraints import constraints_of
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
 from ...core.cdc.tasks import for_altering
+from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
 from ...core.plan import Phase, Reshape, Step
+from ...core.planning.lake_remedies import for_a_lake
 from ...core.planning.sharded_table import own_values_in_shared_column
 from ...core.policies import SchemaPolicy
 from ...core.remedies import USE_EVOLVE
@@ -29,6 +31,7 @@ from .tracker import TableTracker
 from .transaction import CheckpointedTransaction, TargetAltered
 
 _STOPPED: Final = "The stream stands at the commit before, and goes on once you have run on the target:"
+_STOPPED_LAKE: Final = "The stream stands at the commit before."
 
 
 def compare_schemas(
@@ -74,6 +77,8 @@ class Evolution:
         self._evolves = self._policy is SchemaPolicy.EVOLVE
         self._logs_generated = logs_generated
         self._clashing: dict[TableName, tuple[TableSchema, Column]] = {}
+        self._is_lake = transaction.target.dialect.capabilities.storage is Storage.LAKE_TABLES
+        self._discards: list[Reshape] = []
         # While there are any, nothing may be written, nor may the tracker commit.
         self.refusals = self._catalog.renamed_secrets(tracker.followed_definitions)
         with transaction.inspecting():
@@ -100,7 +105,11 @@ class Evolution:
     @property
     def problems(self) -> list[Finding]:
         errors = [finding for finding in self.immediate.findings if finding.is_error]
-        return [*self._comparison.uncomputable_columns(), *errors, *self._left_to_user.refusals]
+        found = [*self._comparison.uncomputable_columns(), *errors, *self._left_to_user.refusals]
+        return list(map(self._fitted, found))
+
+    def _fitted(self, finding: Finding) -> Finding:
+        return for_a_lake(finding) if self._is_lake else finding
 
     # Looking at the target
 
@@ -126,8 +135,14 @@ class Evolution:
             if job.target in self.state.tables:
                 table = self.state.tables[job.target].schema
                 is_whole_copy = tracker.is_whole_copy(name) or job.full_refresh
-                changes = option_changes(definition, job, table, fit, is_whole_copy=is_whole_copy)
-                self.refusals += [left.error for left in changes.leftovers if self._has_values(job, table, left.column)]
+                changes = option_changes(
+                    definition, job, table, fit, is_whole_copy=is_whole_copy, is_lake=self._is_lake
+                )
+                leftovers = [left for left in changes.leftovers if self._has_values(job, table, left.column)]
+                going = [left for left in leftovers if left.goes_with_refresh and job.full_refresh]
+                self.refusals += [left.error for left in leftovers if left not in going]
+                if names := {left.column.name for left in going if left.column}:
+                    self._discards.append(discarding(table, names))
             tracker.adopt_options(name, changes)
         self._remember_target_columns()
         self._comparison.use_definitions(tracker.definitions.values())
@@ -177,7 +192,7 @@ class Evolution:
         is_the_users = has_values and name not in self._transaction.checkpoint.stale and not once_ours
         clashes = is_the_users and self._evolves and not job.has_fixed_columns
         if clashes and job.shard:
-            self.refusals.append(own_values_in_shared_column(table.name, column.name))
+            self.refusals.append(self._fitted(own_values_in_shared_column(table.name, column.name)))
         elif clashes:
             self._clashing[table.name] = table, column
         else:
@@ -275,6 +290,21 @@ class Evolution:
             self._warnings.append(warning("column_set_aside", table.name, problem, column=column.name))
         return bool(self._clashing)
 
+    def discard_leftovers(self) -> bool:
+        """Returns whether there were any. They go in the commit that adopts the options, and calls for a copy."""
+        if not self._discards:
+            return False
+        transaction = self._transaction
+        with transaction.rolling_back():
+            transaction.begin(for_altering(transaction.job.task))
+            for step in self._discards:
+                transaction.target.execute(step)
+            self._tracker.commit()
+        for step in self._discards:
+            problem = "the values that its earlier options wrote are discarded, as full_refresh asks."
+            self._warnings.append(warning("values_discarded", step.before.name, problem))
+        return True
+
     def alter_target(self) -> None:
         if problems := self.problems:
             raise refusal([str(problem) for problem in problems])
@@ -293,6 +323,8 @@ class Evolution:
         step = self._comparison.step_to_add(self._catalog.tables[name].target, columns)
         if name not in self._alterable:
             problem = f"{name}: the log has values in a column that the source has since dropped or renamed."
+            if self._is_lake:
+                raise PolicyError(f"{problem} {_STOPPED_LAKE} Run once with schema_policy='evolve'.")
             raise PolicyError("\n".join([problem, _STOPPED, *self._statements([step])]))
         self._alter([step])
         definition = self._tracker.definitions[name]
@@ -339,7 +371,8 @@ class Evolution:
     def with_target_only_constraints(self, error: DataError, names: Collection[str]) -> DataError:
         """The error, with the constraints of these tables that may be its cause, and are not the stream's to drop."""
         lines = [self._quoted(error)]
-        if steps := self._comparison.steps_to_drop_target_only_constraints(self._catalog.targets(names)):
+        steps = self._comparison.steps_to_drop_target_only_constraints(self._catalog.targets(names))
+        if steps and not self._is_lake:
             lines.append("If the cause is a constraint that only the target has, this drops it:")
             lines += self._statements(steps)
         return DataError("\n".join(lines))
@@ -356,8 +389,11 @@ class Evolution:
         lines = [*map(str, self._comparison.column_errors(planned.tables)), *map(str, planned.findings)]
         lines.append(
             f"The source's definition has changed, and schema_policy={self._policy.value!r} does not alter the target. "
-            + _STOPPED
+            + (f"{_STOPPED_LAKE} The tables need this:" if self._is_lake else _STOPPED)
         )
+        if self._is_lake:
+            needs = [line.replace("-- ", "", 1).removesuffix(";") for line in self._statements(planned.before)]
+            return "\n".join([*lines, *needs, " ".join(self._alternatives(planned))])
         lines += self._statements(planned.before)
         if planned.after and planned.tables.keys() & self._catalog.targets(self._tracker.to_copy_again):
             lines.append("After the next run, which copies the rows again, this restores the rest:")
@@ -371,7 +407,7 @@ class Evolution:
         sentences = []
         can_evolve = self._transaction.target.dialect.capabilities.evolves
         if can_evolve and self._transaction.job.task.allows(USE_EVOLVE):
-            sentences.append("Or let the stream do it: use schema_policy='evolve'.")
+            sentences.append(f"{'Let' if self._is_lake else 'Or let'} the stream do it: use schema_policy='evolve'.")
         table_ids = self._catalog.id_of_target
         jobs = [self._catalog.tables[table_ids[name]] for name in planned.tables if name in table_ids]
         if sources := [str(job.source.name) for job in jobs]:

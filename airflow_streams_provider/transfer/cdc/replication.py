@@ -120,7 +120,7 @@ class Replication:
         evolution = self._evolution()
         if evolution.refusals:
             raise refusal([str(problem) for problem in evolution.refusals])
-        if evolution.rename_clashing_columns():
+        if evolution.discard_leftovers() or evolution.rename_clashing_columns():
             return False
         if self._tracker.followed:
             self._follow_definitions(evolution)

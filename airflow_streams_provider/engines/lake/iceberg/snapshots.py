@@ -92,7 +92,8 @@ class SnapshotWriter:
             if old.content == ManifestContent.DELETES:
                 if any(entry.data_file in applying for entry in entries):
                     self.entries[old] = entries
-            elif is_merged or any(entry.data_file in removed for entry in entries):
+            # An entry for a file that an earlier commit removed still shows that file's lowest and highest values.
+            elif is_merged or old.deleted_files_count or any(entry.data_file in removed for entry in entries):
                 yield from (self._carried(entry, is_removed=entry.data_file in removed) for entry in entries)
             elif entries:
                 self.entries[old] = entries

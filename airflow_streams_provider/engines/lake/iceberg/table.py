@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyiceberg.manifest import DataFileContent, ManifestEntry
+from pyiceberg.manifest import DataFileContent, ManifestContent, ManifestEntry
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, TableProperties
 from pyiceberg.table.snapshots import Snapshot
@@ -126,6 +126,12 @@ class IcebergTable:
     @cached_property
     def unwritable(self) -> str | None:
         return why_unwritable(self.metadata, self.folder, self.schema) or self.unreadable
+
+    def lists_removed_files(self) -> bool:
+        return any(old.content == ManifestContent.DATA and old.deleted_files_count for old in self.entries)
+
+    def dropped_field_ids(self) -> set[int]:
+        return set(range(1, self.metadata.last_column_id + 1)) - self.metadata.schema().field_ids
 
     def deleted_rows(self, file: DataFile) -> pa.Array | None:
         if not self.deletes or file.path not in self.data:
