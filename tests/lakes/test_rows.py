@@ -67,6 +67,7 @@ def ids_by_file(lake, table="t"):
 def test_only_the_file_with_a_changed_key_is_read_and_rewritten(shop, lake, small_files, scanned):
     run(shop, lake)
     before = ids_by_file(lake)
+    scanned.clear()
     shop.run("UPDATE t SET n = 0 WHERE id = 25")
 
     report = run(shop, lake, **UPSERT, tables=[Table("t", where="id IN (24, 25)")])
@@ -89,9 +90,10 @@ def test_a_row_whose_partition_changes_moves_and_a_whole_partition_goes_unread(s
     assert_same(shop, lake)
     assert [1] in ids_by_file(lake).values() and [2] in ids_by_file(lake).values()
 
+    before = ids_by_file(lake)
     scanned.clear()
     assert counts(run(shop, lake, **KEEP, write_mode="truncate_and_load", tables=tables), "deleted") == (40,)
-    assert not scanned
+    assert scanned.isdisjoint(before)
 
 
 def test_a_merge_in_slices_gives_what_one_merge_would(shop, delta, small_files, monkeypatch):
@@ -252,3 +254,21 @@ def test_files_stay_few_and_clustered_through_many_upserts(delta, monkeypatch):
     assert sorted(n for ids in files for n in ids) == list(range(last))
     assert len(files) <= 30
     assert sum(ids[-1] - ids[0] for ids in files) <= 1.5 * last
+
+
+@pytest.mark.parametrize("write_mode", ["append", "upsert"])
+def test_a_first_load_is_not_staged_and_refuses_a_key_that_two_files_have(delta, small_files, monkeypatch, write_mode):
+    monkeypatch.delattr(matching.Matcher, "copy")
+
+    def load(ids):
+        rows = [{"id": number, "part": "a"} for number in ids]
+        return run(rows, delta, tables=[Table("t", primary_key=["id", "part"])], write_mode=write_mode, **KEEP)
+
+    with pytest.raises(DataError, match="several source rows have the key id=3, part='a'"):
+        load([*range(25), 3])
+    with pytest.raises(DataError, match=r"(?i)null"):
+        load([*range(25), None])
+    assert not delta.tables()
+    assert not list(Path(delta.path).rglob("*.parquet"))
+    load(range(25))
+    assert delta.all("t") == [(number, "a") for number in range(25)]

@@ -70,7 +70,10 @@ class Work:
         if not load.key:
             return False
         is_plain_insert = load.inserts and not load.version and not any(column.generated for column in load.columns)
-        has_nothing_to_match = load.starts_empty and self._stays_empty and not load.may_repeat_keys
+        checks_new_files = self.can.commits_files and self.can.matches_keys  # for repeated keys, before the commit
+        has_nothing_to_match = (
+            load.starts_empty and self._stays_empty and (checks_new_files or not load.may_repeat_keys)
+        )
         return not (is_plain_insert and has_nothing_to_match)
 
     def staging_table(self, table: TableName, suffix: str = "") -> TableName:

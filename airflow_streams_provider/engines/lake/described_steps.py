@@ -26,6 +26,8 @@ def described(step: p.Step) -> Iterator[str]:
             yield f"Stage the source's rows for {step.load.name} on the worker."
         case p.Copy():
             yield f"Write the source's rows into new files of {step.load.name}."
+            if step.load.may_repeat_keys:
+                yield f"Fail if two of them have the same ({', '.join(step.load.key)})."
         case p.Merge():
             yield from map(_merged, step.loads)
         case p.Remove():

@@ -25,7 +25,7 @@ from .row_log import LoggingSql, RowLogs
 from .scan import Scanner
 from .scratch import Scratch
 from .slices import Slice, slices
-from .table_files import PendingTables
+from .table_files import PendingTables, TableFiles
 
 _MOST_LISTED_KEYS: Final = 20_000  # of more staged keys than this, only the lowest and the highest rule files out
 LARGEST_JOINED_BYTES = 16 * 2**20  # of staged rows; more are merged in slices
@@ -65,6 +65,14 @@ class Matcher(SqlTarget):
                 for sql in statements:
                     self.session.run(sql)
         super().prepare_staged(load)
+
+    def refuse_repeated_keys(self, load: p.Load, written: TableFiles) -> None:
+        """For rows that went straight into files. Those stand in for the staged rows, and only their keys are read."""
+        view = self.dialect.temporary_table_sql(load)
+        with self.session.errors_about(load.name):
+            self.session.run(f"CREATE TEMP VIEW {view} AS {self.scanner.select(written)}")
+            super().prepare_staged(load)
+            self.session.run(f"DROP VIEW {view}")
 
     def _measured(self, step: p.Copy, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         rows = size = 0

@@ -105,6 +105,8 @@ class LakeTarget:
         table = self._tables[load.name]
         batches = (in_layout(batch, load.columns, table.layout) for batch in rows)
         files = self._tables.write(table.layout, batches, self.check_cancelled)
+        if load.may_repeat_keys and files:
+            self._matcher.refuse_repeated_keys(load, table.only(files))
         is_blind = load.mode.appends and not table.schema.key and load.name not in self._tables.changed
         self._tables[load.name] = replace(table.exchanging(added=files), only_gains_files=is_blind)
         return sum(file.rows for file in files)
