@@ -191,6 +191,7 @@ def test_every_batch_size_gives_the_same_rows(replica, new_db, monkeypatch, seed
 @pytest.mark.parametrize("source", ["postgres", "mariadb"])
 def test_every_batch_size_gives_the_same_rows_in_duckdb_and_lakes(new_db, monkeypatch, source, target, seed):
     monkeypatch.setattr(log_consumer, "_GATHERED_BYTES", 200)
+    monkeypatch.setattr(log_consumer, "_APPLIED_BYTES", 50)
     test_every_batch_size_gives_the_same_rows(Replica(new_db(source), new_db(target)), new_db, monkeypatch, seed)
 
 

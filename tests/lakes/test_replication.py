@@ -11,6 +11,7 @@ import pytest
 from airflow_streams_provider import DataError, Table, TransientError
 from airflow_streams_provider.engines.postgres.cdc import replication
 from airflow_streams_provider.engines.storage import lease
+from airflow_streams_provider.transfer.cdc import log_consumer
 from tests.cdc.replica import Replica, totals
 from tests.conformance.tables import try_task, until
 from tests.conformance.workers import exit_code, is_stopped, worker
@@ -232,3 +233,22 @@ def test_a_stopped_run_is_replaced_and_changes_nothing_when_it_wakes(
 
     assert (replica.stream().status(), [version_of(replica.target, name) for name in ("items", "notes")]) == before
     assert totals(replica.follows()) == (0, 0, 0, 0)
+
+
+@on_one_lake
+def test_a_backlog_that_is_applied_in_pieces_is_one_commit(new_db, monkeypatch, lake):
+    monkeypatch.setattr(log_consumer, "_APPLIED_BYTES", 1)
+    replica = started(new_db, lake)
+    before = len(positions(replica.target, "notes"))
+
+    report = replica.follows(
+        "INSERT INTO notes VALUES (2, 'second')",
+        "TRUNCATE notes",
+        "INSERT INTO notes VALUES (2, 'again'), (3, 'third')",
+        "UPDATE notes SET id = 1 WHERE id = 2",
+        "DELETE FROM notes WHERE id = 3",
+    )
+
+    assert totals(report) == (0, 3, 1, 1)
+    assert replica.target.all("notes") == [(1, "again")]
+    assert len(positions(replica.target, "notes")) == before + 1

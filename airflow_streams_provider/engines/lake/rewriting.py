@@ -82,7 +82,8 @@ class Rewriter:
         return [file for future in written for file in future.result()]
 
     def _read_whole(self, table: TableFiles, file: DataFile) -> list[pa.RecordBatch]:
-        return list(self._batches(table, self._rows_of(table, [file])))
+        """Copied into Arrow's memory. DuckDB's batches are in the C library's, which keeps much of what is freed."""
+        return [pa.concat_batches([batch]) for batch in self._batches(table, self._rows_of(table, [file]))]
 
     def _write_sorted(self, table: TableFiles, rows: str, expected: int, last_rows_apart: int = 0) -> list[DataFile]:
         def write() -> list[DataFile]:

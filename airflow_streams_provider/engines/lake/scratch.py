@@ -30,6 +30,12 @@ class _OutOfMemory(StreamError):
     """DuckDB could not spill enough to stay within its limit."""
 
 
+def _release_freed_memory() -> None:
+    """Arrow, the C library and DuckDB each have an allocator, and none can use what another keeps for later."""
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
+
+
 class Scratch(DuckdbSession):
     """It reaches the files that were given a number, and its own folder, which `close` removes."""
 
@@ -58,6 +64,7 @@ class Scratch(DuckdbSession):
     def with_enough_memory(self, work: Callable[[], _T]) -> _T:
         """Work that lacks memory for its large rows runs again with more. A failed try must leave nothing behind."""
         while True:
+            _release_freed_memory()
             try:
                 return work()
             except _OutOfMemory:

@@ -36,6 +36,7 @@ from ...engines.pipeline import read_ahead
 from ..progress import Progress
 from ..report import CHANGES
 from .applier import Applier
+from .commit_times import CommitTimes
 from .schema_check import SchemaCheck
 from .tracker import TableTracker
 from .transaction import CheckpointedTransaction
@@ -46,7 +47,8 @@ _BATCHES_AHEAD: Final = 2  # one that is ready, and one that is being decoded
 _IDLE_CHECKPOINT_SECONDS: Final = 10
 _CATALOG_CHECK_SECONDS: Final = 5  # while following
 # A commit into a lake rewrites files, so whole transactions are gathered first, up to one of these limits.
-_GATHERED_BYTES: Final = 32 * 2**20
+_GATHERED_BYTES: Final = 16 * 2**20
+_APPLIED_BYTES: Final = 6 * 2**20  # of gathered changes, applied at a time
 _GATHER_SECONDS: Final = 60
 _GATHER_SECONDS_WHILE_FOLLOWING: Final = 5
 
@@ -143,7 +145,7 @@ class LogConsumer:
         with closing(batches), self._transaction.rolling_back():
             for batch in self._committing_before_failure(batches):
                 self._transaction.target.check_cancelled()
-                self._changes = joined([*self._changes, *batch.changes])
+                self._changes += batch.changes
                 self._events += batch.events
                 if self._clock:
                     self._clock.read(batch)
@@ -248,7 +250,7 @@ class LogConsumer:
         for event in ddl:
             self.failed_tables = {self._table_ids[event.table]}
             self._check.check_event(self._applier, event)
-        self._apply(end)
+        self._apply(end, self._cuts(commits))
         if ddl:
             self._record_ddl(ddl)
         # An idle stream moves its checkpoint too, or the source would keep its log for ever.
@@ -297,6 +299,7 @@ class LogConsumer:
 
     def _apply_part(self, end: int) -> None:
         """Applies what has been read of a long transaction, and leaves the target's transaction open."""
+        self._changes = joined(self._changes)  # so that a long one is not held twice
         try:
             self._apply(end)
         except DataError:  # it may need changes that are yet to come
@@ -307,8 +310,15 @@ class LogConsumer:
             self._discard_applied(end)
             self._parts_end = end
 
-    def _apply(self, end: int) -> None:
-        """Writes the changes and TRUNCATEs whose order is below `end`."""
+    def _cuts(self, commits: Sequence[Commit]) -> list[int]:
+        """The orders at which gathered transactions are applied in turn, since applying takes several copies."""
+        pieces = min(self._unapplied_bytes() // _APPLIED_BYTES, len(commits))
+        if pieces < 2 or not self._transaction.target.dialect.capabilities.commits_files:
+            return []
+        return [commits[len(commits) * at // pieces - 1].order for at in range(1, pieces)]
+
+    def _apply(self, end: int, cuts: Sequence[int] = ()) -> None:
+        """Writes the changes and TRUNCATEs whose order is below `end`. Each of `cuts` ends a transaction."""
         changes = between(self._changes, 0, end)
         truncates = [event for event in self._events if event.order < end and event.truncates]
         if not (changes or truncates):
@@ -317,9 +327,16 @@ class LogConsumer:
         sources = {part.table for part in changes} | {event.table for event in truncates}
         self.failed_tables = {self._table_ids[table] for table in sources}
         times = self._clock.times(changes, truncates) if self._clock else None
+        for start, stop in pairwise([0, *cuts, end]):
+            piece = between(changes, start, stop)
+            emptying = [event for event in truncates if start <= event.order < stop]
+            if piece or emptying:
+                self._write(joined(piece), emptying, times)
+        self.failed_tables = set()
+
+    def _write(self, changes: Sequence[Changes], truncates: Sequence[TableEvent], times: CommitTimes | None) -> None:
         changes = list(self._applier.within_filters(changes))
         changed = self._applier.writer.apply(changes, truncates, times)
-        self.failed_tables = set()
         self._transaction.changed.update(map(str, changed))
         for part in changes:
             self._uncommitted_counts[part.table].update(op_counts(part))
