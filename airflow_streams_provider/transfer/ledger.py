@@ -24,6 +24,7 @@ from ..core.names import digest
 from ..core.placements import PLACEMENTS, placements_after
 from ..core.plan import Swap, TablePlan
 from ..core.planning.loosening import copied_constraints
+from ..core.planning.mask_record import with_treatments
 from ..core.schema import TableName
 from ..core.shards import is_staged_by_another_shard, shard_label
 from ..core.state import Receipt, TableHistory, TargetState
@@ -212,6 +213,10 @@ class Ledger:
 
     def record_emptied(self, table: TableName) -> None:
         self._record_commit(table, self._in_new_epoch(self._record(table)), counts=None)
+
+    def record_treatments(self, table: TableName, treatments: Mapping[str, str]) -> None:
+        record = self._record(table)
+        self._set_record(table, replace(record, masks=with_treatments(record.masks, treatments)))
 
     def forget_cursors(self, table: TableName, added: Sequence[str]) -> bool:
         """Makes the streams that may lack values in these new columns start over. Returns whether there may be any."""

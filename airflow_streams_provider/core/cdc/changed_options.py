@@ -3,14 +3,17 @@
 A new copy mends the table if it overwrites every value that the earlier options wrote. Where it would leave some, the
 stream refuses to go on for as long as the target has them: it never discards them unasked. A lake's user has
 no SQL to do that with, and asks with `full_refresh`.
+
+Only the table's own record proves that its rows were covered. The stream's memory does not, since the table may have
+been written by another stream, renamed or restored.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from ..findings import Finding, error
-from ..mask_changes import NO_VALUES, PLAIN, treatment_change
+from ..mask_changes import NO_VALUES, PLAIN, treatment_change, treatment_of
 from ..placements import rename_advice, renamed_in_target
 from ..plan import Phase, Reshape
 from ..remedies import SET_TARGET_NAME, Remedy
@@ -31,8 +34,18 @@ class Leftover(NamedTuple):
     goes_with_refresh: bool = False  # in a lake, if the table is named in `full_refresh`
 
 
+class KeptRows(NamedTuple):
+    """The stream's rows in the target."""
+
+    table: TableSchema
+    treatments: Mapping[str, str]  # by the table's own record
+    have_values: Callable[[Column], bool]
+
+
 @dataclass
 class OptionChanges:
+    # The table's record once the options are adopted. A column that a copy is to overwrite keeps its entry until then.
+    treatments: dict[str, str] = field(default_factory=dict)
     leftovers: list[Leftover] = field(default_factory=list)
     unlogged: list[UnloggedChange] = field(default_factory=list)  # why the table needs a new copy
     reshaped: set[str] = field(default_factory=set)  # the source's columns that may need another type in the target
@@ -41,14 +54,14 @@ class OptionChanges:
 def option_changes(
     definition: Definition,
     job: TableJob,
-    found: TableSchema,
+    kept: KeptRows,
     fit: Callable[[str], str],
     *,
     is_whole_copy: bool,
     is_lake: bool = False,
 ) -> OptionChanges:
-    """`found` is the target's table, and `fit` shortens a name as its engine does."""
-    return _Comparison(definition, job, found, fit, is_whole_copy, is_lake).run()
+    """`fit` shortens a name as the target's engine does."""
+    return _Comparison(definition, job, kept, fit, is_whole_copy, is_lake).run()
 
 
 class _Comparison:
@@ -56,7 +69,7 @@ class _Comparison:
         self,
         definition: Definition,
         job: TableJob,
-        found: TableSchema,
+        kept: KeptRows,
         fit: Callable[[str], str],
         is_whole_copy: bool,
         is_lake: bool,
@@ -65,12 +78,13 @@ class _Comparison:
         self._definition = definition
         self._before = definition.shaping or Shaping()
         self._job = job
-        self._found = found
+        self._kept = kept
+        self._found = kept.table
         self._fit = fit
         keeps_old_rows = definition.stamp or job.soft_delete or job.mode.keeps_history
         self._copy_reaches_all_rows = is_whole_copy and not keeps_old_rows
-        self._result = OptionChanges()
-        self._column_order = definition.target_columns, tuple(found.by_name)  # at the last run, and now
+        self._result = OptionChanges(self._todays_treatments())
+        self._column_order = definition.target_columns, tuple(kept.table.by_name)  # at the last run, and now
         self._moves = self._moved_columns()
         self._renamed = renamed_in_target(self._moves, *self._column_order)
 
@@ -78,25 +92,51 @@ class _Comparison:
         if self._before.keeps_history != self._job.mode.keeps_history:
             self._follow_mode()
             return self._result
-        for name, old, new in self._changed_columns():
+        for name, remembered, new in self._columns():
+            old = self._as_recorded(remembered, new)
+            if old == new:
+                continue
             if name in self._job.source.by_name:
                 self._follow_column(name, old, new)
             elif old.treatment == PLAIN and new.treatment != PLAIN:
                 self._leave(name, old, new)  # the source has dropped it, and the target has kept its values
         return self._result
 
-    def _changed_columns(self) -> Iterator[tuple[str, ShapedColumn, ShapedColumn]]:
-        for name in sorted({*self._definition.columns, *self._definition.dropped, *self._before.columns}):
-            old, new = self._before.column(name), shaped_column(self._job, name)
-            if old and new and old != new:
-                yield name, old, new
+    def _columns(self) -> Iterator[tuple[str, ShapedColumn, ShapedColumn]]:
+        """Each by the source's name, as the stream remembers it, and under today's options."""
+        known = {*self._definition.columns, *self._definition.dropped, *self._before.columns}
+        for name in sorted({*known, *self._job.source.covered}):
+            if new := shaped_column(self._job, name):
+                yield name, (self._before.column(name) if name in known else None) or new, new
+
+    def _as_recorded(self, old: ShapedColumn, new: ShapedColumn) -> ShapedColumn:
+        recorded = self._kept.treatments.get(self._earlier_name(old), PLAIN)
+        column = self._holder(old, new)
+        if column and recorded != old.treatment and self._kept.have_values(column):
+            return replace(old, treatment=recorded)
+        return old
+
+    def _holder(self, old: ShapedColumn, new: ShapedColumn) -> Column | None:
+        """The target's column that has the earlier values."""
+        return self._in_target(new.name if self._earlier_name(old) in self._renamed else old.name)
+
+    def _todays_treatments(self) -> dict[str, str]:
+        job = self._job
+        treatments = {name: was for name, was in self._kept.treatments.items() if name in self._found.by_name}
+        for name in job.source.covered:
+            if name not in job.columns.by_source and (column := self._in_target(job.columns.target_name(name))):
+                treatments[column.name] = NO_VALUES
+        for mapped in job.columns.by_source.values():
+            treatments[self._name_in_target(mapped.name)] = treatment_of(mapped.source)
+        return treatments
 
     def _moved_columns(self) -> dict[str, str]:
         """The name that each is to have in the target, by the one that it had there."""
         moves = {}
-        for name, old, new in self._changed_columns():
+        for name, old, new in self._columns():
             old_name, new_name = self._earlier_name(old), self._name_in_target(new.name)
-            if name in self._job.columns.by_source and old.treatment != NO_VALUES and old_name != new_name:
+            had_values = name in self._job.columns.by_source and old.treatment != NO_VALUES
+            if had_values and old != new and old_name != new_name:
                 moves[old_name] = new_name
         return moves
 
@@ -133,6 +173,8 @@ class _Comparison:
             reason = f"column {name!r} has another {'name' if is_moved else 'mask'}"
             if self._is_overwritten(name, old):
                 result.unlogged.append(UnloggedChange(reason, invalidates_log=True))
+                overwritten = self._name_in_target(old.name)
+                result.treatments[overwritten] = self._kept.treatments.get(overwritten, PLAIN)
             else:
                 self._leave(name, old, new)
                 result.unlogged.append(UnloggedChange(reason, frozenset({name})))
@@ -156,7 +198,7 @@ class _Comparison:
     def _leave(self, name: str, old: ShapedColumn, new: ShapedColumn) -> None:
         earlier_name = self._earlier_name(old)
         is_renamed = earlier_name in self._renamed
-        column = self._in_target(new.name if is_renamed else old.name)
+        column = self._holder(old, new)
         if column is None or (is_renamed and old.treatment == new.treatment):
             return
         job = self._job
@@ -181,6 +223,13 @@ class _Comparison:
         ways = [way_on] if way_on else []
         finding = error(code, job.target, problem, *ways, SET_TARGET_NAME, _PUT_IT_BACK, column=column.name)
         self._result.leftovers.append(Leftover(column, finding, self._is_lake and is_expendable))
+
+
+def as_if_followed(today: Definition, job: TableJob, found: TableSchema, fit: Callable[[str], str]) -> Definition:
+    """For a table that the stream takes over. It may have covered columns that the source has since dropped."""
+    written = {column.name for column in job.columns.find_in(found, fit).values()}
+    others = {name for name in found.by_name.keys() - written if name not in job.source.by_name}
+    return replace(today, dropped=frozenset(filter(job.mask_rules.kind_of, others)))
 
 
 def discarding(table: TableSchema, names: Collection[str]) -> Reshape:

@@ -1,7 +1,11 @@
-"""What the ledger remembers of a table's masks, and the loads that are refused for it. CDC has its own record."""
+"""What the ledger remembers of a table's masks, and the loads that are refused for it.
 
+CDC keeps the same record, and checks it in `cdc/changed_options.py`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Final
+from typing import Any, Final
 
 from ..column_map import Role
 from ..mask_changes import NO_VALUES, PLAIN, treatment_change, treatment_of
@@ -9,6 +13,7 @@ from ..plan import Load, Removal, TablePlan
 from ..remedies import Remedy
 from ..schema import Folding, Hash
 from ..state import TableHistory
+from ..task import Purpose
 from ..types import Kind, Trait
 from .table_context import TableContext
 
@@ -24,13 +29,26 @@ class _Record:
     read_as: dict[str, str] = field(default_factory=dict)  # of hashed columns whose type was inferred from a file
 
 
+def recorded_treatments(history: TableHistory) -> dict[str, str]:
+    return _Record(**history.masks).treatments
+
+
+def with_treatments(masks: Mapping[str, Any], treatments: Mapping[str, str]) -> dict[str, Any]:
+    """A stored record, with these treatments in place of its own."""
+    covered = {name: now for name, now in treatments.items() if now != PLAIN}
+    return asdict(replace(_Record(**masks), treatments=covered))
+
+
 def with_mask_record(table: TableContext, plan: TablePlan) -> TablePlan:
     """Refuses a load that the record speaks against. The plan gets the record that will be true after its write."""
     stored = table.state.records.get(table.name, TableHistory()).masks
     has_no_records = table.job.source.borrows_columns
-    if table.task.follows_log or has_no_records or not (stored or table.job.source.covered):
+    if table.task.purpose is Purpose.CDC_CHANGES or has_no_records or not (stored or table.job.source.covered):
         return replace(plan, masks=stored) if stored else plan
     record = _Record(**stored)
+    if plan.load and table.task.follows_log:
+        kept = {} if plan.load.starts_empty else record.treatments
+        return replace(plan, masks=with_treatments(stored, kept | _written_treatments(table, plan.load)))
     if plan.load and not table.task.write_sql:
         _check_key_spelling(table, plan.load)
         record = _checked_rows(table, plan, plan.load, record)

@@ -6,10 +6,11 @@ the stream, and prints the statements to run. `core/cdc/alterations.py` works th
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 from ...core.cdc.alterations import Alterations, SchemaComparison
-from ...core.cdc.changed_options import OptionChanges, discarding, option_changes
+from ...core.cdc.changed_options import KeptRows, OptionChanges, as_if_followed, discarding, option_changes
 from ...core.cdc.constraints import constraints_of
 from ...core.cdc.definition import Definition, UnloggedChange
 from ...core.cdc.reshape import set_aside
@@ -17,8 +18,10 @@ from ...core.cdc.tasks import for_altering
 from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import Finding, warning
+from ...core.mask_changes import PLAIN
 from ...core.plan import Phase, Reshape, Step
 from ...core.planning.lake_remedies import for_a_lake
+from ...core.planning.mask_record import recorded_treatments
 from ...core.planning.sharded_table import own_values_in_shared_column
 from ...core.policies import SchemaPolicy
 from ...core.remedies import USE_EVOLVE
@@ -26,6 +29,7 @@ from ...core.schema import Column, TableName, TableSchema
 from ...core.state import TargetState
 from ...core.table_job import TableJob
 from ...engines.change_writer import is_refusal_by
+from ..ledger import Ledger
 from .applier import inspect_target
 from .tracker import TableTracker
 from .transaction import CheckpointedTransaction, TargetAltered
@@ -78,7 +82,8 @@ class Evolution:
         self._logs_generated = logs_generated
         self._clashing: dict[TableName, tuple[TableSchema, Column]] = {}
         self._is_lake = transaction.target.dialect.capabilities.storage is Storage.LAKE_TABLES
-        self._discards: list[Reshape] = []
+        self.discards: list[Reshape] = []
+        self._treatments: dict[TableName, dict[str, str]] = {}  # of the tables whose records are to change
         # While there are any, nothing may be written, nor may the tracker commit.
         self.refusals = self._catalog.renamed_secrets(tracker.followed_definitions)
         with transaction.inspecting():
@@ -128,24 +133,40 @@ class Evolution:
     def _follow_options(self) -> None:
         """Compares today's options with those that wrote the target's rows."""
         tracker = self._tracker
-        fit = self._catalog.naming.fit
-        for name, definition in tracker.followed_definitions.items():
-            job = self._catalog.tables[name]
+        followed = tracker.followed_definitions
+        starts_anew = self._policy is SchemaPolicy.DROP_AND_RECREATE and self._transaction.checkpoint.position is None
+        records = self._ledger(self._catalog.targets(self._catalog.tables)).with_history().records
+        for name, job in self._catalog.tables.items():
             changes = OptionChanges()
-            if job.target in self.state.tables:
-                table = self.state.tables[job.target].schema
-                is_whole_copy = tracker.is_whole_copy(name) or job.full_refresh
-                changes = option_changes(
-                    definition, job, table, fit, is_whole_copy=is_whole_copy, is_lake=self._is_lake
-                )
-                leftovers = [left for left in changes.leftovers if self._has_values(job, table, left.column)]
-                going = [left for left in leftovers if left.goes_with_refresh and job.full_refresh]
-                self.refusals += [left.error for left in leftovers if left not in going]
-                if names := {left.column.name for left in going if left.column}:
-                    self._discards.append(discarding(table, names))
-            tracker.adopt_options(name, changes)
+            if job.target in self.state.tables and (name in followed or not starts_anew):
+                recorded = recorded_treatments(records[job.target])
+                changes = self._option_changes(name, recorded)
+                covered = {column: now for column, now in changes.treatments.items() if now != PLAIN}
+                if name in followed and covered != recorded:
+                    self._treatments[job.target] = covered
+            if name in followed:
+                tracker.adopt_options(name, changes)
         self._remember_target_columns()
         self._comparison.use_definitions(tracker.definitions.values())
+
+    def _option_changes(self, name: str, recorded: Mapping[str, str]) -> OptionChanges:
+        """Also notes the values that are refused or discarded."""
+        job, fit = self._catalog.tables[name], self._catalog.naming.fit
+        table = self.state.tables[job.target].schema
+        definition = self._tracker.definitions.get(name)
+        definition = definition or as_if_followed(self._catalog.definition(name), job, table, fit)
+        kept = KeptRows(table, recorded, partial(self._has_values, job, table))
+        is_whole_copy = self._tracker.is_whole_copy(name) or job.full_refresh
+        changes = option_changes(definition, job, kept, fit, is_whole_copy=is_whole_copy, is_lake=self._is_lake)
+        leftovers = [left for left in changes.leftovers if self._has_values(job, table, left.column)]
+        going = [left for left in leftovers if left.goes_with_refresh and job.full_refresh]
+        self.refusals += [left.error for left in leftovers if left not in going]
+        if names := {left.column.name for left in going if left.column}:
+            self.discards.append(discarding(table, names))
+        return changes
+
+    def _ledger(self, tables: Collection[TableName]) -> Ledger:
+        return Ledger(self._transaction.job.task, self._transaction.target, self.state, tables)
 
     def _remember_target_columns(self) -> None:
         for name, definition in self._tracker.followed_definitions.items():
@@ -292,18 +313,29 @@ class Evolution:
 
     def discard_leftovers(self) -> bool:
         """Returns whether there were any. They go in the commit that adopts the options, and calls for a copy."""
-        if not self._discards:
+        if not self.discards:
             return False
         transaction = self._transaction
+        transaction.create_ledger()
         with transaction.rolling_back():
             transaction.begin(for_altering(transaction.job.task))
-            for step in self._discards:
+            for step in self.discards:
                 transaction.target.execute(step)
-            self._tracker.commit()
-        for step in self._discards:
+            self.commit_options()
+        for step in self.discards:
             problem = "the values that its earlier options wrote are discarded, as full_refresh asks."
             self._warnings.append(warning("values_discarded", step.before.name, problem))
         return True
+
+    def commit_options(self) -> None:
+        """Commits the tracker, and with it what the tables' own records say of their covered columns."""
+        if self._treatments:
+            self._transaction.begin()
+            ledger = self._ledger(self._treatments)
+            for table, treatments in self._treatments.items():
+                ledger.record_treatments(table, treatments)
+            ledger.save()
+        self._tracker.commit()
 
     def alter_target(self) -> None:
         if problems := self.problems:

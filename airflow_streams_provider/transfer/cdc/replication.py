@@ -118,8 +118,8 @@ class Replication:
         if owner_problems or (problems and self._tracker.followed):
             raise refusal([str(problem) for problem in (*problems, *owner_problems)])
         evolution = self._evolution()
-        if evolution.refusals:
-            raise refusal([str(problem) for problem in evolution.refusals])
+        if evolution.refusals or (problems and evolution.discards):
+            raise refusal([str(problem) for problem in (*problems, *evolution.refusals)])
         if evolution.discard_leftovers() or evolution.rename_clashing_columns():
             return False
         if self._tracker.followed:
@@ -204,7 +204,7 @@ class Replication:
     def _follow_definitions(self, evolution: Evolution) -> None:
         tracker = self._tracker
         self._transaction.claim()
-        tracker.commit()  # the need for a copy must be on record before an ALTER discards any values
+        evolution.commit_options()  # the need for a copy must be on record before an ALTER discards any values
         evolution.alter_target()
         self._deferred = evolution.deferred
         if not self._log.logs_ddl:

@@ -14,6 +14,7 @@ from ...core.cdc.alterations import Alterations
 from ...core.cdc.constraints import describe_constraints
 from ...core.cdc.definition import has_rewritten_key
 from ...core.cdc.tasks import copy_task, for_altering, for_copy
+from ...core.dialect import Storage
 from ...core.errors import DataError, PolicyError, StreamError, refusal
 from ...core.findings import error
 from ...core.plan import Copy, Plan
@@ -154,7 +155,10 @@ class Snapshot:
         tracker = self.tracker
         alterable = set(table_ids) & set(tracker.to_copy_again)
         if self.transaction.job.spec.schema_policy is not SchemaPolicy.EVOLVE:
-            alterable &= tracker.refreshed & tracker.definitions.keys()
+            # A lake's table that is taken over may lack a covered column, whose values were discarded.
+            is_lake = self.transaction.target.dialect.capabilities.storage is Storage.LAKE_TABLES
+            covered = {name for name, table in tracker.catalog.tables.items() if is_lake and table.source.covered}
+            alterable &= tracker.refreshed & {*tracker.definitions, *covered}
         return alterable
 
     def _alterations(self, alterable: set[str], catalog: SourceCatalog) -> Alterations:
