@@ -7,7 +7,7 @@ import pytest
 
 from airflow_streams_provider import PolicyError, Table
 from tests.conformance.tables import NEW, make, try_task
-from tests.support.streams import KEEP, UPSERT, stream
+from tests.support.streams import KEEP, UPSERT, run, stream
 
 from .interruptions import SOAK, in_the_soak, on_lakes, roll_back, version_of
 
@@ -70,6 +70,42 @@ def test_no_rollback_loses_rows(new_db, lake, mode):
     follower.go_to(theirs)
     follower.gains(12)
     assert mode == "cdc" or follower.rows_read == 7
+
+
+@on_lakes
+def test_a_rollback_is_noticed_after_a_copy_that_changed_nothing(new_db, lake):
+    follower = Follower(new_db, lake, "cdc")
+    first = follower.gains(1)
+    follower.gains(2)
+    options = {"mode": "cdc", "tables": ["t"], "full_refresh": ["t"], **UPSERT}
+    run(follower.source, follower.target, name=follower.target.name, **options)
+    follower.go_to(first)
+    follower.gains()
+
+
+@pytest.mark.parametrize("remedy", ["undo", "drop"])
+def test_an_iceberg_rollback_past_a_change_of_columns_is_refused(new_db, remedy):
+    source = new_db("postgres").run("CREATE TABLE t (id bigint PRIMARY KEY, v integer)").insert("t", [(1, 10)])
+    target = new_db("iceberg")
+    options = {"tables": [Table("t", cursor="id")], "write_mode": "upsert", "schema_policy": "evolve"}
+    loading = stream(source, target, name=target.name, **options)
+    loading.run()
+    before = version_of(target, "t")
+    source.run("ALTER TABLE t ALTER v TYPE numeric(20, 2)").insert("t", [(2, 20)])
+    loading.run()
+    after = version_of(target, "t")
+    roll_back(target, "t", before)
+    append(target, {"id": [-1], "v": [None]})  # so the current snapshot has the newer schema
+    for attempt in (loading.run, lambda: run(target, new_db("sqlite"), tables=["t"])):
+        with pytest.raises(PolicyError, match=f"before a change of its columns.*snapshot {after}"):
+            attempt()
+
+    if remedy == "undo":
+        roll_back(target, "t", after)
+    else:
+        target.catalog.drop_table(target.table("t").name())
+    loading.run()
+    assert sorted(tuple(row.values()) for row in target.arrow("t").to_pylist()) == [(1, 10), (2, 20)]
 
 
 @on_lakes

@@ -136,7 +136,13 @@ class LakeLedger:
         return found
 
     def expect_copy(self, tables: Collection[TableName]) -> None:
-        self.workspace().to_be_copied.update(tables)
+        work = self.workspace()
+        work.to_be_copied.update(tables)
+        # The copy may change nothing. So each gets a commit now, by which a later rollback is noticed.
+        with reaching(work.catalog.identity()):
+            for name in work.locked.intersection(tables):
+                if (table := work.table(name)) and not table.unwritable:
+                    work.changing(name)
         self.reported.difference_update(tables)
 
     def note_position(self, position: str) -> None:

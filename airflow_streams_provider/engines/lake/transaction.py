@@ -211,7 +211,7 @@ class LakeTransaction:
         for name in work.to_be_copied:
             tokens.pop(str(name), None)
         for name, change in changes.items():
-            if not change.changes_content:
+            if not self._gets_mark(change):
                 continue
             is_out_of_step = name not in work.to_be_copied and work.is_out_of_step(name, subject, stored)
             if is_out_of_step and name not in self._reported:
@@ -221,6 +221,9 @@ class LakeTransaction:
                 )
             tokens[str(name)] = _NO_COMMIT if is_out_of_step else token
         return tokens
+
+    def _gets_mark(self, change: TableChange) -> bool:
+        return change.changes_content or change.name in self._work.to_be_copied
 
     def _pending(self, change: TableChange, token: int, marks: Mapping[str, int]) -> PendingCommit:
         work, name = self._work, change.name
@@ -242,7 +245,7 @@ class LakeTransaction:
         )
         ledger = TableLedger(
             work.entries(name),
-            {**before.streams, **marks} if change.changes_content else before.streams,
+            {**before.streams, **marks} if self._gets_mark(change) else before.streams,
             [*before.tokens, token][-RECENT_TOKENS:],
         )
         ignores_rows = not change.removed and (change.only_adds or not change.added)

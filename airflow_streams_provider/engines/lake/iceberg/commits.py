@@ -18,12 +18,14 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 
 from ....core.schema import TableName
 from ..catalog import CommitConflict, Layout, TableCommit
-from .definition import Definition
+from .definition import Definition, described
 from .folder import TableFolder
 from .manifests import Entries
 from .partitions import spec_for
+from .rollbacks import have_same_columns, noting_new_columns
 from .snapshots import SnapshotWriter
 from .table import FIRST_IN_FOLDER, TOKEN, IcebergTable
+from .types import IcebergTypes
 
 # Each metadata file lists all snapshots. So only the latest 100 files are kept, which costs no snapshot.
 _NEW_TABLE_PROPERTIES: Final = {TableProperties.METADATA_DELETE_AFTER_COMMIT_ENABLED: "true"}
@@ -76,7 +78,12 @@ def change(commit: TableCommit, base: IcebergTable) -> Entries:
         updates = list(_redefining(Definition.model_validate_json(commit.definition), base.metadata))
         after = update.update_table_metadata(base.metadata, tuple(updates))
     writer = SnapshotWriter(commit, base, after, base.folder)
-    _update(base, [*updates, *_making_current(writer.write(), after, commit.token)])
+    snapshot = writer.write()
+    if commit.definition and len(commit.removed) == len(base.data):
+        table, _ = described(commit.table, after, IcebergTypes())
+        if not have_same_columns(table, base.schema):
+            updates.append(update.SetPropertiesUpdate(updates=noting_new_columns(after, snapshot)))
+    _update(base, [*updates, *_making_current(snapshot, after, commit.token)])
     return writer.entries
 
 

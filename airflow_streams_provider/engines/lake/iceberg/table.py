@@ -25,6 +25,7 @@ from .features import data_folder, why_unreadable, why_unwritable
 from .folder import TableFolder
 from .manifests import Entries, deletes_by_file, manifests_of, read_entries
 from .partitions import labels_of, levels_of
+from .rollbacks import why_files_are_outdated
 from .scalars import has_text
 from .statistics import FileStatistics
 
@@ -121,7 +122,8 @@ class IcebergTable:
     @cached_property
     def unreadable(self) -> str | None:
         data = [entry.data_file for entry in self.data.values()]
-        return why_unreadable(self.metadata, self.folder, data, self.deletes)
+        outdated = why_files_are_outdated(self.metadata, self.data.values())
+        return outdated or why_unreadable(self.metadata, self.folder, data, self.deletes)
 
     @cached_property
     def unwritable(self) -> str | None:
