@@ -116,6 +116,27 @@ def test_a_load_is_offered_what_a_stream_can_do_and_that_purges(new_db, lake, wa
     run(source, target, **UPSERT, **rule)
 
 
+KEEPING_LOADS = [
+    (UPSERT | {"tables": [Table("users", cursor="n")]}, REFRESH),
+    (KEEP | {"write_mode": "history"}, RECREATE | {"write_mode": "history"}),
+    (UPSERT | {"delete_missing": True, "soft_delete": "gone"}, REFRESH),
+]
+
+
+@on_one_lake
+@pytest.mark.parametrize(("usual", "once"), KEEPING_LOADS)
+def test_the_remedy_for_a_new_mask_works_whatever_rows_the_load_keeps(new_db, lake, usual, once):
+    source, target = new_db("sqlite").run(*USERS), new_db(lake)
+    run(source, target, **usual)
+    with pytest.raises(PolicyError, match=r"a history needs drop_and_recreate\) and without cursor.* soft_delete"):
+        run(source, target, **usual, **HASH)
+
+    run(source, target, **once, **HASH, retention_days=0)
+
+    run(source, target, **usual, **HASH)
+    assert not traces(target)
+
+
 @on_one_lake
 def test_the_retry_of_a_load_that_died_before_its_purge_purges(new_db, lake, monkeypatch):
     source, target = new_db("sqlite").run(*USERS), new_db(lake)

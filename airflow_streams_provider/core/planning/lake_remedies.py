@@ -8,7 +8,10 @@ from ..remedies import SET_TARGET_NAME, Remedy, use_policy
 
 _IF_COMPLETE: Final = "if the source still has every row"
 _RECREATE: Final = replace(use_policy("drop_and_recreate", f"for one run {_IF_COMPLETE}"), mode="load")
-_RELOAD: Final = Remedy(f"replace the rows with one load under truncate_and_load {_IF_COMPLETE}")
+_RELOAD: Final = Remedy(
+    f"replace the rows {_IF_COMPLETE}, with one load under truncate_and_load (a history needs drop_and_recreate) "
+    "and without cursor, window, delete_missing and soft_delete"
+)
 _REBUILD: Final = (_RECREATE, SET_TARGET_NAME)
 _EARLIER_RULE: Final = Remedy("restore the earlier rule and key")
 _ANOTHER_COLUMN: Final = Remedy("choose another column")
@@ -26,7 +29,7 @@ _IN_PLACE_OF_SQL: Final[dict[str, tuple[Remedy, ...]]] = {
     "history_key_changed": (),
     "history_unique_key": (SET_TARGET_NAME,),
     "loaded_at_coarse": (_ANOTHER_COLUMN, _RECREATE),
-    "mask_changed": (_EARLIER_RULE, _RELOAD, *_REBUILD),
+    "mask_changed": (_EARLIER_RULE, _RELOAD, SET_TARGET_NAME),
     "not_a_history_table": (),
     "receipt_pruned": (Remedy("start a new run if they are not there"),),
     "shard_column_missing": (),
