@@ -82,6 +82,13 @@ class DataType:
     significant: int | None = None  # digits of a decimal whose point floats
 
     @property
+    def has_twins(self) -> bool:
+        """Whether equal values may be stored differently, as 1.0 and 1.00, 0 and -0, or 1 month and 30 days."""
+        if self.kind is Kind.DECIMAL:
+            return self.scale is None
+        return self.kind in (Kind.FLOAT, Kind.INTERVAL, Kind.JSON, Kind.OTHER)
+
+    @property
     def resolution(self) -> timedelta:
         """Of a date or a timestamp: its type holds each multiple of this."""
         if self.base == "minutes":

@@ -7,7 +7,7 @@ from itertools import product
 import duckdb
 import pytest
 
-from airflow_streams_provider import DataError, Table
+from airflow_streams_provider import DataError, StreamError, Table
 from airflow_streams_provider.engines.sql.duckdb.dialect import _shortest_decimal
 from tests.cdc.replica import Replica
 from tests.support.databases import ANALYTIC
@@ -45,6 +45,16 @@ def test_a_load_finds_a_row_in_any_spelling(source, target):
     with pytest.raises(DataError, match="has a row with the key"):
         run(source, target, **KEEP, write_mode="append")
     assert held(target) == held(source)
+
+
+def test_a_users_text_column_is_compared_as_a_number_once_it_is_marked(source, duck):
+    duck.run("CREATE TABLE t (id VARCHAR, part VARCHAR, v int, PRIMARY KEY (id, part))")
+    duck.run("INSERT INTO t VALUES ('1', 'a', 0)")
+    with pytest.raises(StreamError, match=r"'id' is plain text.* IS 'streams: decimal as text'"):
+        run(source, duck, **UPSERT)
+    duck.run("COMMENT ON COLUMN t.id IS 'streams: decimal as text'")
+    run(source, duck, **UPSERT)
+    assert held(duck) == held(source)
 
 
 def test_two_spellings_in_the_source_are_one_key(source, target):

@@ -36,6 +36,12 @@ def test_unique_values_may_be_swapped_and_a_true_duplicate_undoes_the_write(shop
     assert duck.all("items") == ROWS
 
 
+def test_a_key_that_cannot_be_widened_has_a_remedy(shop, duck):
+    duck.run("CREATE TABLE items (id smallint PRIMARY KEY, name text)")
+    with pytest.raises(PolicyError, match="reate the table again"):
+        run(shop, duck, write_mode="upsert", schema_policy="evolve")
+
+
 def test_defaults_sequences_and_generated_columns_keep_working(shop, duck):
     duck.run(
         "CREATE SEQUENCE ids",

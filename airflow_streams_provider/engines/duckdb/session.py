@@ -169,6 +169,9 @@ class WritingSession(FileSession):
                 "columns or lists, if another referred to it when the transaction began.",
                 remedies=["create the referring table without its foreign key"],
             )
+        elif "Cannot change the type of a column that has" in translated.problem:
+            remedy = "create the table again with the source's new types, or drop it and name it in full_refresh"
+            translated = PolicyError(translated.problem, remedies=[remedy])
         elif isinstance(error, duckdb.DependencyException):
             translated = PolicyError(translated.problem, remedies=["drop its indexes, and the keys that refer to it"])
         if self.is_writing:

@@ -137,6 +137,8 @@ class HistorySql(KeyedSql):
             chosen = f"{previous} IS NULL"
             before = f"{self.written_table(versions)} t WHERE {self.keys_match(versions)}"
         is_alike = f"CASE WHEN {self.is_outdated(versions)} THEN 1 ELSE 0 END = 0"
+        # Naming the start keeps DuckDB from running the subquery once for two equal keys, such as 0.0 and -0.0.
+        is_alike += f" AND s.{start} IS NOT NULL"
         where = f"{chosen} AND NOT EXISTS (SELECT 1 FROM {before} AND {is_alike})"
         return self.copy_rows(boundaries, self.temporary_table_sql(versions), where, alias="s")
 

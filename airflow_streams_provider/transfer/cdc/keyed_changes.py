@@ -15,11 +15,12 @@ from ...core.errors import DataError
 from ...core.graph import acts_on_update
 from ...core.plan import Load, Removal
 from ...core.schema import Column
-from ...core.types import Kind, Trait
+from ...core.types import NUMBERS, Kind, Trait
 from ...engines.changes import DELETE, INSERT, UPDATE, Changes, Integers, Mask
 from ...engines.values.conversion_errors import ConversionError
 from ...engines.values.convert import BatchConverter, converter
 from ...engines.values.forms import arrow_type, batch_of
+from ...engines.values.hashed_form import hashed_form
 from .row_chains import numbered, unequal
 
 
@@ -105,6 +106,10 @@ def keyed_changes(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> 
 
     if load.key:
         keys, new, old = _numbered_keys(changes, load)
+        for at, (source, column) in enumerate(zip(load.read.columns, load.columns, strict=True)):
+            if column.name in load.key and _is_one_key_in_any_spelling(source, column, load):
+                spelled = keys.column(load.key.index(column.name)).take(new[has_row])
+                values = batch_of([*values.columns[:at], spelled, *values.columns[at + 1 :]])
     else:
         keys = values
         new = old = np.arange(len(ops))
@@ -128,15 +133,32 @@ def _before_and_after(
 
 def _numbered_keys(changes: Changes, load: Load) -> tuple[pa.RecordBatch, Integers, Integers]:
     """The fields `keys`, `new` and `old` of `KeyedChanges`."""
-    count = len(changes.ops)
+    key = load_of_columns(load, load.key)
     before, after, moved = _before_and_after(changes, load, load.key)
-    both = [pa.concat_arrays([now, then.filter(pa.array(moved))]) for then, now in zip(before, after, strict=True)]
-    codes, examples = numbered(both)
-    keys = BatchConverter(load_of_columns(load, load.key))(batch_of(both).take(examples))
-    new = codes[:count]
+    # The new keys come last, so that a key's example has its latest spelling.
+    both = [pa.concat_arrays([then.filter(pa.array(moved)), now]) for then, now in zip(before, after, strict=True)]
+    compared = [
+        hashed_form(array, source.type) if _is_one_key_in_any_spelling(source, column, load) else array
+        for array, source, column in zip(both, key.read.columns, key.columns, strict=True)
+    ]
+    codes, examples = numbered(compared)
+    keys = BatchConverter(key)(batch_of(both).take(examples))
+    left, new = np.split(codes, [moved.sum()])
     old = new.copy()
-    old[moved] = codes[count:]
+    old[moved] = left
     return keys, new, old
+
+
+def _is_one_key_in_any_spelling(source: Column, target: Column, load: Load) -> bool:
+    """Whether the target does not follow a key from 1.0 to 1.00, or from 0 to -0, so that both must be one key here.
+
+    Where it does follow, the new spelling is a change of key like any other.
+    """
+    if source.type.kind not in (Kind.DECIMAL, Kind.FLOAT) or target.type.kind not in NUMBERS:
+        return False
+    if target.type.kind is Kind.FLOAT and source.type.kind is Kind.FLOAT:
+        return load.target.engine in ("mysql", "mariadb", "sqlite")
+    return not (load.target.engine == "postgres" and target.type.kind is Kind.DECIMAL and target.type.scale is None)
 
 
 def _cascade_starts(changes: Changes, load: Load, cascades: Sequence[Cascade]) -> tuple[Mask, dict[str, pa.Array]]:

@@ -10,11 +10,13 @@ from ...core.added_columns import VALID_FROM
 from ...core.errors import DataError
 from ...core.plan import Load
 from ...core.schema import ForeignKey
+from ...core.types import Kind
 from ...engines.change_writer import ChangeWriter, StagingChangeWriter
 from ...engines.changes import Mask
 from ...engines.values.comparable import Incomparable, comparable
 from ...engines.values.computed import computed_batch
 from ...engines.values.convert import BatchConverter
+from ...engines.values.hashed_form import hashed_form
 from .keyed_changes import load_of_keys
 
 
@@ -33,10 +35,11 @@ def live_keys(writer: ChangeWriter, load: Load, logged: Mapping[str, pa.Array], 
     try:
         wanted = _as_tuples(keys, key_load)
         with writer.undoing_on_error():
-            found = set(writer.read_children(key_load, keys, own_key, load, names, count))
+            found = _by_value(writer.read_children(key_load, keys, own_key, load, names, count), key_load)
     except Incomparable:
         return None
-    is_live[places] = [key in found for key in wanted]
+    live = set(found)
+    is_live[places] = [key in live for key in _by_value(wanted, key_load)]
     return is_live
 
 
@@ -55,3 +58,12 @@ def _converted(load: Load, keys: pa.RecordBatch, first: int) -> tuple[list[int],
 
 def _as_tuples(keys: pa.RecordBatch, load: Load) -> list[tuple[Any, ...]]:
     return list(zip(*map(comparable, keys.columns, load.columns), strict=True))
+
+
+def _by_value(keys: list[tuple[Any, ...]], load: Load) -> list[tuple[Any, ...]]:
+    """With each decimal in one spelling, since the target may have 1.0 for the log's 1.00."""
+    columns: list[Any] = list(zip(*keys, strict=True))
+    for at, column in enumerate(load.columns):
+        if keys and column.type.kind is Kind.DECIMAL:
+            columns[at] = hashed_form(pa.array(columns[at], pa.string()), column.type).to_pylist()
+    return list(zip(*columns, strict=True))

@@ -129,8 +129,10 @@ class StagingWriter:
         self._check_update_actions(staged, late_deletes, order)
         for group in order.groups:
             of_group = [one for name in group for one in staged.get(name, ())]
-            if of_group:
-                self._merge(of_group, late_deletes, as_one=group[0] in order.as_one)
+            # A step may compare all its rows with the target at once, and then not see that one must be restored.
+            early = [one for one in of_group if _may_stamp_a_live_key(one.load)]
+            for together in filter(None, (early, [one for one in of_group if not _may_stamp_a_live_key(one.load)])):
+                self._merge(together, late_deletes, as_one=group[0] in order.as_one)
             for load, values in direct_inserts:
                 if load.name in group:
                     copy_rows(self._target, p.Copy(Phase.WRITE, load, load.name), values)
@@ -310,6 +312,12 @@ class StagingWriter:
         if load.inserts or load.left_out:
             return None
         return replace(load, inserts=True, updates=False)
+
+
+def _may_stamp_a_live_key(load: p.Load) -> bool:
+    """Whether it has soft-deleted rows, whose keys a live row may have in another spelling."""
+    key = (load.target.by_name[name] for name in load.key)
+    return load.stamps and any(column.folding or column.type.has_twins for column in key)
 
 
 def _with_columns(load: p.Load, sources: Sequence[Column], targets: Sequence[Column]) -> p.Load:
