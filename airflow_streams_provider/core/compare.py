@@ -51,21 +51,15 @@ def compare_columns(table: TableName, columns: Iterable[BoundColumn], *, loose: 
 
 def _compare_types(table: TableName, column: BoundColumn, found: Column, *, loose: bool) -> Iterator[Finding]:
     wanted, name = column.wanted, column.wanted.name
-    if (
-        too_narrow(column)
-        and not loose
-        and (found.type.kind, wanted.type.kind, found.type.native)
-        == (
-            Kind.TEXT,
-            Kind.DECIMAL,
-            wanted.type.native,
-        )
-    ):  # DuckDB's decimal as text, which only a comment tells from other text
+    is_too_narrow = too_narrow(column) and not loose
+    # DuckDB keeps a long decimal as text, which only a comment tells from other text.
+    is_text_for_decimal = found.type.kind is Kind.TEXT and wanted.type.kind is Kind.DECIMAL
+    if is_too_narrow and is_text_for_decimal and found.type.native == wanted.type.native:
         problem = f"Column {name!r} is plain text in the target, where the source's 1.0 and 1.00 would differ."
         mark = "have it compared as a number, with COMMENT ON COLUMN ... IS 'streams: decimal as text'"
         retype = Remedy("make it a DECIMAL, and name that type in types", uses="types")
         yield error("column_too_narrow", table, problem, mark, retype, column=name)
-    elif too_narrow(column) and not loose:
+    elif is_too_narrow:
         native = found.type.native
         if found.type.charset and found.type.charset != wanted.type.charset:
             native += f" character set {found.type.charset}"

@@ -72,3 +72,12 @@ def test_a_key_is_one_row_in_all_its_spellings(new_replica, of, to, mode):
         for part, rows in enumerate(parts):
             held = sorted((number(key), v) for at, key, v in found if at == part)
             assert held == sorted(row for row in rows.items() if mode != "filter" or row[1] == 1), str(done[part])
+
+
+@pytest.mark.parametrize(("of", "before", "after"), [("numeric", "1.0", "1.00"), ("interval", "1 mon", "30 days")])
+def test_a_key_whose_new_spelling_came_with_a_copy_can_be_deleted(new_replica, of, before, after):
+    replica = new_replica("postgres", "postgres")
+    replica.run(f"CREATE TABLE t (k {of} PRIMARY KEY, v int)", f"INSERT INTO t VALUES ('{before}', 1)")
+    replica.run(f"UPDATE t SET k = '{after}'", full_refresh=["t"])
+    replica.run("DELETE FROM t")
+    assert replica.target.all("t") == []

@@ -322,10 +322,9 @@ class PostgresDialect(PostgresSyntax, SqlDialect):
         return name if column.type.kind is Kind.BYTES else f"{name}::text"
 
     def updated_columns(self, load: p.Load) -> list[Column]:
-        """A row that is restored takes its key's new spelling, such as 1.00 for 1.0, by which CDC will delete it."""
-        if load.soft_delete:
-            load = replace(load, key=tuple(name for name in load.key if not load.target.by_name[name].type.has_twins))
-        return super().updated_columns(load)
+        """A row takes its key's new spelling, such as 1.00 for 1.0, by which CDC will delete it."""
+        fixed = tuple(name for name in load.key if not load.target.by_name[name].type.has_twins)
+        return super().updated_columns(replace(load, key=fixed))
 
     def can_update(self, column: Column) -> bool:
         return not column.clause.startswith("GENERATED ALWAYS")

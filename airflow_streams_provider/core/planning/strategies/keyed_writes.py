@@ -62,10 +62,8 @@ class KeyedWrites:
         if not parent or not parent.updates or parent.starts_empty:
             return False
         referred = (column for column in parent.columns if column.name in key.parent_columns)
-        return acts_on_update(key) and any(
-            column.name not in parent.key or column.folding or (parent.soft_delete and column.type.has_twins)
-            for column in referred
-        )
+        may_change = (column.name not in parent.key or column.folding or column.type.has_twins for column in referred)
+        return acts_on_update(key) and any(may_change)
 
     def _spoils_a_replica(self, key: ForeignKey, path: tuple[ForeignKey, ...] = ()) -> bool:
         """Whether its ON UPDATE action changes rows of a replica that this copy does not write afterwards."""
