@@ -20,7 +20,7 @@ parser.add_argument(
     "--route", nargs="+", help="such as postgres-mariadb, sqlite-postgres, postgres-csv or postgres-delta"
 )
 parser.add_argument("--tool", nargs="+", help="such as ours or duckdb")
-parser.add_argument("--case", default="", help="only the cases with this in their title")
+parser.add_argument("--case", action="append", help="only the cases with this in their title; may be repeated")
 parser.add_argument("--rows", type=int, default=1_000_000, help="of the reference table; the other shapes follow it")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cap", type=int, default=30, help="the seconds after which a peer is stopped")

@@ -130,7 +130,7 @@ class Bench(ExitStack):
         options = self.options
         if shape not in (options.shape or [shape]) or route not in (options.route or [route]):
             return
-        if options.case.lower() not in case.lower():
+        if options.case and not any(words.lower() in case.lower() for words in options.case):
             return
         wanted = ["ours"] if options.profile else options.tool
         tools = [tool for tool in trials if not wanted or any(word.lower() in tool.lower() for word in wanted)]

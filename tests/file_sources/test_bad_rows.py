@@ -93,7 +93,7 @@ def test_a_missing_key_is_a_bad_row(pg, save):
         ({"rejects": "bad.txt", "max_bad_rows": 1}, ".csv or .jsonl"),
         ({"rejects": "t.csv", "max_bad_rows": 1}, "overwrite the source"),
         ({"max_bad_rows": 1, "write_mode": "upsert", "delete_missing": True}, "would delete"),
-        ({"mode": "cdc", "name": "n"}, "from a database"),
+        ({"mode": "cdc", "name": "n"}, "log of a database"),
     ],
 )
 def test_options_that_disagree_are_refused(options, problem):

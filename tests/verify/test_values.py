@@ -223,8 +223,10 @@ def test_rows_too_long_for_the_server_to_hash_are_still_compared(new_db):
 def test_every_type_is_equal_in_files_and_found_when_changed(source, format, tmp_path):
     create_specimens(source)
     files = Files(tmp_path / "export", format=format)
-    run(source, files, verify_after=True)
+    # No list holds these arrays' bounds, dimensions or infinity.
+    options = {"type_map": {"integer[]": "text", "timestamptz[]": "text"}} if format == "parquet" else {}
+    run(source, files, verify_after=True, **options)
 
     names = plant_in_every_column(source)
 
-    assert verify(source, files)["columns"] == dict.fromkeys(names, 1)
+    assert verify(source, files, **options)["columns"] == dict.fromkeys(names, 1)
