@@ -11,7 +11,7 @@ test: system-packages lint
 check: lint
 	$(BIN)/pytest -q -n 2 --dist loadgroup --quick
 
-# 1,800 seeded runs with faults, long fuzzing, every case on every engine, and large inputs.
+# 2,400 seeded runs with faults, long fuzzing, every case on every engine, and large inputs.
 soak: system-packages .venv/.installed test-stores
 	STREAMS_SOAK=10 $(BIN)/pytest -q -n 2 --dist loadgroup --timeout 1800
 
@@ -19,7 +19,7 @@ soak: system-packages .venv/.installed test-stores
 test-generic: system-packages .venv/.installed
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m generic
 
-# Files on Ceph's S3 gateway and on Azurite, with racing and stale writers.
+# Files and lakes on Ceph's S3 gateway and on Azurite, with racing and stale writers.
 test-stores: system-packages .venv/.installed
 	scripts/install-stores
 	$(BIN)/pytest -q -m stores
