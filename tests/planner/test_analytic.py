@@ -55,14 +55,15 @@ def test_a_window_is_replaced_by_row_whatever_the_partitions(engine):
 
 
 @on_each_target
-def test_a_first_load_is_staged_only_if_the_source_may_repeat_the_key(engine):
+def test_a_first_load_is_checked_only_if_the_source_may_repeat_the_key(engine):
     assert outline(plan([table()], [], engine), "write") == ["Copy t"]
     assert outline(plan([table("t", KEYLESS)], [], engine), "write") == ["Copy t"]
     for made in (
         plan([table("t", KEYLESS)], [], engine, tables=[Table("t", primary_key="id")]),
         plan([table(keys_are_enforced=False)], [], engine),
     ):
-        assert outline(made, "write") == ["Stage t", "Merge t"]
+        # A lake checks the keys in its new files.
+        assert outline(made, "write") == (["Copy t"] if engine in LAKES else ["Stage t", "Merge t"])
         assert load(made).may_repeat_keys and not load(made).refuses_present
 
 

@@ -10,7 +10,7 @@ from airflow_streams_provider.core import plan as p
 
 from .generator import case, shaped_case
 from .outcomes import names, tables_in
-from .support import ANALYTIC, SQL_ENGINES, plan
+from .support import ANALYTIC, LAKES, SQL_ENGINES, plan
 
 MATCHING_KEYS = (*SQL_ENGINES, *ANALYTIC)
 SEEDS = 1000 * int(os.environ.get("STREAMS_SOAK", "1"))
@@ -192,7 +192,9 @@ def test_a_key_that_no_index_guards_is_checked_unless_it_cannot_repeat(runnable)
             if isinstance(step, p.Copy) and not step.temporary and step.load.target.key:
                 load, source = step.load, step.load.read.table
                 key = [load.source_names[name] for name in load.target.key if name != "_valid_from"]
-                assert load.starts_empty and source.is_unique(key) and not source.loose, seed
+                is_checked_in_its_files = given["engine"] in LAKES and load.may_repeat_keys and load.key
+                assert load.starts_empty, seed
+                assert is_checked_in_its_files or (source.is_unique(key) and not source.loose), seed
                 straight += 1
             for load in step.loads if isinstance(step, p.Merge) else ():
                 if load.inserts and load.target.key and not load.starts_empty:
