@@ -249,6 +249,11 @@ class Alter(Step):
     table: TableSchema
     changes: tuple[tuple[Column | None, Column], ...]  # before and after
 
+    @property
+    def altered_table(self) -> TableSchema:
+        columns = self.table.by_name | {after.name: after for _, after in self.changes}
+        return replace(self.table, columns=tuple(columns.values()))
+
 
 @dataclass(frozen=True)
 class Reshape(Step):

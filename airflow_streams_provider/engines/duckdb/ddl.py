@@ -76,10 +76,7 @@ class DuckdbDialect(FileSyntax, DuckdbSql):
     def statements(self, step: p.Step) -> list[str]:
         statements = super().statements(step)
         if isinstance(step, p.Alter):
-            columns = step.table.by_name | {after.name: after for _, after in step.changes}
-            statements += self._comment(
-                replace(step.table, columns=tuple(columns.values())), marks.comments(step.table)
-            )
+            statements += self._comment(step.altered_table, marks.comments(step.table))
         return statements
 
     def reshape(self, step: p.Reshape) -> list[str]:

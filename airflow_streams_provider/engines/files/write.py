@@ -144,8 +144,7 @@ class FilesTarget:
                 for table in step.tables:
                     self._describe(table)
             case p.Alter():
-                columns = step.table.by_name | {after.name: after for _, after in step.changes}
-                self._describe(replace(step.table, columns=tuple(columns.values())))
+                self._describe(step.altered_table)
             case p.RemoveFiles():
                 name = step.scope.table.name
                 return {name: self._retire(name, self._files_within(step.scope))}

@@ -14,7 +14,7 @@ from ...core.schema import Column, Default, TableSchema, index_on
 from ...core.state import TargetState
 from ...core.types import DataType, Kind, Trait
 from ..values.conversion_errors import ConversionError
-from ..values.defaults import as_in_a_row, canonical_default
+from ..values.defaults import default_not_copied, translated_literal
 from ..values.forms import MAX_DIGITS
 from .types import LakeTypes
 
@@ -60,12 +60,10 @@ def _with_defaults(draft: Draft, table: TableSchema, found: TableSchema, finding
         if found.column(name) or default is None or default.literal is None:
             continue
         try:
-            literal = as_in_a_row(default.literal, source.type, draft.table.engine)
-            text = canonical_default(literal, source.type, columns[name].type)
+            text = translated_literal(default.literal, source.type, draft.table.engine, columns[name].type)
             columns[name] = replace(columns[name], default=Default(default.sql, literal=text))
         except ConversionError:
-            problem = f"The default of column {name!r}, {default.sql}, has no translation and is left out."
-            findings.append(warning("default_not_copied", table.name, problem, column=name))
+            findings.append(default_not_copied(table.name, name, default, target_column=name))
     return replace(table, columns=tuple(columns.values()))
 
 

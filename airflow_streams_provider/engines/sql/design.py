@@ -20,7 +20,7 @@ from ...core.sqltext import mentioned, tokens
 from ...core.state import TargetState
 from ...core.types import MOMENTS, DataType, Kind, Trait, integer, is_list, without_list
 from ..values.conversion_errors import ConversionError
-from ..values.defaults import as_in_a_row, canonical_default
+from ..values.defaults import default_not_copied, translated_literal
 from .syntax import Syntax
 
 _INDEX_RULES: Final = ("EXCLUDE", "DEFERRABLE", "NULLS NOT DISTINCT")  # what the neutral model of an index omits
@@ -313,10 +313,8 @@ class Designer(ABC):
             return Default(self.current_time_default(of), clock=True)
         if default.literal is not None:
             with suppress(ConversionError):
-                literal = as_in_a_row(default.literal, column.type, table.engine)
-                return self.literal_default(canonical_default(literal, column.type, of), of)
-        problem = f"The default of column {column.name!r}, {default.sql}, has no translation and is left out."
-        self.findings.append(warning("default_not_copied", table.name, problem, column=self.fit(column.name)))
+                return self.literal_default(translated_literal(default.literal, column.type, table.engine, of), of)
+        self.findings.append(default_not_copied(table.name, column.name, default, target_column=self.fit(column.name)))
         return None
 
     def literal_default(self, text: str, of: DataType) -> Default:

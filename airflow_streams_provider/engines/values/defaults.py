@@ -6,6 +6,8 @@ from typing import Final
 
 import pyarrow as pa
 
+from ...core.findings import Finding, warning
+from ...core.schema import Default, TableName
 from ...core.types import NUMBERS, DataType, Kind, Trait
 from .convert import LOOSE_TEXT, converter
 from .forms import as_text
@@ -13,12 +15,22 @@ from .forms import as_text
 _READ_CHAR_UNPADDED: Final = ("mysql", "mariadb", "doris")
 
 
-def as_in_a_row(literal: str, source: DataType, engine: str) -> str:
+def translated_literal(literal: str, source: DataType, engine: str, of: DataType) -> str:
+    """The canonical text, in the type `of`, of the value that the source's rows get. May raise a ConversionError."""
+    return _canonical_default(_as_in_a_row(literal, source, engine), source, of)
+
+
+def default_not_copied(table: TableName, column: str, default: Default, *, target_column: str) -> Finding:
+    problem = f"The default of column {column!r}, {default.sql}, has no translation and is left out."
+    return warning("default_not_copied", table, problem, column=target_column)
+
+
+def _as_in_a_row(literal: str, source: DataType, engine: str) -> str:
     """The constant as the source's column holds it. One that the source would round raises a ConversionError."""
     if source.kind is Kind.TEXT and Trait.PADDED in source.traits:
         return literal.rstrip(" ") if engine in _READ_CHAR_UNPADDED else literal.ljust(source.length or 0)
     if source.kind in (Kind.DECIMAL, Kind.TIMESTAMP, Kind.INSTANT, Kind.TIME):
-        text = canonical_default(literal, source, source)
+        text = _canonical_default(literal, source, source)
         if source.kind is Kind.DECIMAL and source.precision:
             return f"{Decimal(text):.{max(source.scale or 0, 0)}f}"
     return literal
@@ -36,7 +48,7 @@ def default_value(literal: str, source: DataType, of: DataType) -> pa.Array:
     return converter(read_as, of)(pa.array([given]))
 
 
-def canonical_default(literal: str, source: DataType, of: DataType) -> str:
+def _canonical_default(literal: str, source: DataType, of: DataType) -> str:
     converted = default_value(literal, source, of)
     if of.kind is Kind.BYTES:
         return f"\\x{converted[0].as_py().hex()}"
